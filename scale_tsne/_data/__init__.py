@@ -1,0 +1,1 @@
+"""Input and output: which matrix, its row blocks, readers, counts to PCs, saving."""

@@ -1,0 +1,1 @@
+"""The nearest neighbours of every cell, found shard by shard on Dask."""

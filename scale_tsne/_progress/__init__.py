@@ -1,0 +1,1 @@
+"""One stream of progress events, and the displays that show it."""

@@ -1,0 +1,1 @@
+"""How work is run: Numba, threads, Dask, memory and checkpoints."""

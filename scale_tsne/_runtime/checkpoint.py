@@ -1,0 +1,71 @@
+"""Named sets of arrays in a folder: atomic, versioned, free of pickle, and tied to their data and options."""
+
+import hashlib
+import json
+import os
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError, warn
+
+FORMAT_VERSION = 1
+
+
+def digest(array: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:32]
+
+
+class Checkpoint:
+    """Without a folder it holds nothing and saves nothing."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, interval: float = 60.0) -> None:
+        self.folder = None if folder is None else Path(folder).expanduser().absolute()
+        self.interval = interval  # least seconds between two saves of the descent
+        if self.folder is not None:
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=self.folder).close()
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write checkpoints in {self.folder} ({error.strerror}). Choose another folder."
+                ) from None
+
+    def has(self, name: str) -> bool:
+        return self.folder is not None and (self.folder / f"{name}.npz").exists()
+
+    def load(self, name: str, origin: Mapping[str, Any]) -> dict[str, np.ndarray] | None:
+        """The saved arrays, if any. `origin` holds, as JSON values, all that they depend on."""
+        if self.folder is None or not self.has(name):
+            return None
+        path, remedy = self.folder / f"{name}.npz", "Choose another checkpoint folder, or delete this one to start anew."
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
+                if saved["format_version"] > FORMAT_VERSION:
+                    raise InputError(f"{path} was written by a newer scale_tsne. Upgrade to continue from it.")
+                then, now = json.loads(str(saved["origin"])), json.loads(json.dumps(origin))
+                if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
+                    raise InputError(f"{path} comes from a run with other {', '.join(changed)}. {remedy}")
+                return {key: saved[key] for key in saved.files if key not in ("format_version", "origin")}
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            raise InputError(f"{path} is damaged or is no checkpoint ({error}). {remedy}") from None
+
+    def save(self, name: str, origin: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+        if self.folder is None:
+            return
+        partial = self.folder / f"{name}.partial"
+        try:
+            with partial.open("wb") as file:
+                np.savez(file, format_version=FORMAT_VERSION, origin=json.dumps(origin), **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.folder / f"{name}.npz")
+        except OSError as error:  # a full disk must not cost the work that is still in memory
+            partial.unlink(missing_ok=True)
+            warn(f"Could not save a checkpoint in {self.folder} ({error.strerror}). The run goes on without it.")

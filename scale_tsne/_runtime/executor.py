@@ -1,0 +1,172 @@
+"""Runs Dask tasks on threads or on a distributed.Client, with progress, stops and bounded memory."""
+
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import dask
+import dask.threaded
+from dask.delayed import Delayed
+
+from .._errors import InputError, WorkerError
+from .._version import __version__
+from .run import Run
+
+Receiver = Callable[[int, Any], None]
+
+
+def task(name: str, function: Callable[..., Any], *inputs: Any, **constants: Any) -> Delayed:
+    """function(*inputs, **constants), shown as `name` in the dashboard. Only `inputs` may hold other tasks."""
+    call = dask.delayed(partial(function, **constants), name=name, traverse=False)
+    return call(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+
+
+def constant(name: str, value: Any) -> Delayed:
+    """A value that tasks can share. It is part of the graph, so it outlives any worker."""
+    return task(name, _identity, value=value)
+
+
+def find_client(client: Any) -> Any:
+    """The client that was passed, else the current one, else None."""
+    distributed = sys.modules.get("distributed")
+    if client is not None:
+        if distributed is None or not isinstance(client, distributed.Client):
+            raise InputError(f"client={client!r} is not a distributed.Client. Pass Client(address), or leave it out.")
+        return client
+    try:
+        return distributed.default_client() if distributed else None
+    except ValueError:
+        return None
+
+
+class Executor:
+    """Runs the tasks of one stage. `span` is the part of the stage's bar, in percent, that a call fills."""
+
+    def __init__(self, run: Run, stage: str) -> None:
+        self.run, self.stage = run, stage
+
+    def compute(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Any]:
+        results: list[Any] = [None] * len(tasks)
+        self.stream(tasks, results.__setitem__, span, note)
+        return results
+
+    def stream(
+        self, tasks: Sequence[Delayed], receive: Receiver, span: tuple[int, int] = (0, 100), note: str = ""
+    ) -> None:
+        """Hand each result to receive(index, result) as it comes, in any order and on any thread, and drop it."""
+
+        def tick(done: int, **details: Any) -> None:
+            self.run.raise_if_stopped()
+            percent = span[0] + (span[1] - span[0]) * done // max(len(tasks), 1)
+            self.run.report(self.stage, percent, 100, note=note, **details)
+
+        if self.run.client is None:
+            _on_threads(tasks, receive, tick, self.run.threads)
+        else:
+            with _explained():
+                _on_workers(tasks, receive, tick, self.run)
+
+    def keep(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Delayed]:
+        """Compute tasks for later ones to read. On workers the results stay there, and are rebuilt if lost."""
+        if self.run.client is None:
+            return [constant("kept", value) for value in self.compute(tasks, span, note)]
+        with _explained():
+            kept = self.run.client.persist(list(tasks), optimize_graph=False)
+        self.compute([task("wait", _nothing, value) for value in kept], span, note)
+        return list(kept)
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _nothing(_: Any) -> None:
+    return None
+
+
+def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], threads: int) -> None:
+    sinks = [task("receive", partial(receive, index), value) for index, value in enumerate(tasks)]
+    waiting = {sink.key for sink in sinks}
+
+    def after_task(key: Any, *_: Any) -> None:
+        waiting.discard(key)
+        tick(len(sinks) - len(waiting))
+
+    tick(0)
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="scale-tsne")
+    try:
+        hooks = [(None, None, None, after_task, None)]
+        dask.compute(*sinks, scheduler=dask.threaded.get, pool=pool, callbacks=hooks, optimize_graph=False)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _on_workers(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], run: Run) -> None:
+    from distributed import wait
+
+    client, waiting, done = run.client, iter(enumerate(tasks)), 0
+    running: dict[Any, int] = {}
+    checked: set[str] = set()
+    last_seen = time.monotonic()
+    try:
+        while True:
+            threads = client.nthreads()
+            if threads:
+                last_seen = time.monotonic()
+                _check_versions(client, threads.keys() - checked)
+                checked.update(threads)
+            elif time.monotonic() - last_seen > run.worker_wait:
+                raise WorkerError(
+                    f"No Dask worker arrived in {run.worker_wait:g} s. Check the queue and the workers' logs."
+                )
+            tick(done, workers=len(threads), dashboard=client.dashboard_link or "")
+            # A window of tasks, refilled when half empty, bounds what workers hold while the driver gathers.
+            window = 8 * max(sum(threads.values()), 1)
+            if 2 * len(running) <= window and (batch := dict(islice(waiting, window - len(running)))):
+                running.update(zip(client.compute(list(batch.values()), optimize_graph=False), batch, strict=True))
+            if not running:
+                return
+            try:
+                finished = wait(list(running), timeout=0.25, return_when="FIRST_COMPLETED").done
+                for future in finished:
+                    receive(running[future], future.result(timeout=30))
+                    del running[future]
+                    done += 1
+            except TimeoutError:  # also when the worker that held a result has just died
+                continue
+    finally:
+        if running and client.status == "running":
+            client.cancel(list(running))
+
+
+def _check_versions(client: Any, workers: set[str]) -> None:
+    def installed_version() -> str:  # nested, so that it travels by value to a worker without the package
+        try:
+            return str(__import__("scale_tsne").__version__)
+        except ImportError:
+            return "missing"
+
+    found = client.run(installed_version, workers=list(workers), on_error="ignore") if workers else {}
+    for worker, version in found.items():
+        if version != __version__:
+            raise WorkerError(
+                f"scale_tsne is {version} on worker {worker} and {__version__} here. Use one environment for both."
+            )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    # Blocks of an in-memory matrix travel in the graph on purpose: scattered data dies with its worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise WorkerError(
+                f"A worker cannot see the input ({error}). Put it on a file system that the workers share."
+            ) from error

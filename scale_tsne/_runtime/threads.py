@@ -1,0 +1,44 @@
+"""Serial nogil kernels spread over plain threads, which avoids Numba's threading layers and their compile time."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from typing import Any, Self
+
+from .._errors import InputError
+
+
+def allowed_threads(n_jobs: int | None = None) -> int:
+    """n_jobs, capped by the affinity mask, the cgroup, SLURM and NUMBA_NUM_THREADS. -1 is all, -2 all but one."""
+    from dask.system import cpu_count
+
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs={n_jobs!r} is not a number of threads. Pass a positive integer, or None for all.")
+    stated = [os.environ.get(name, "") for name in ("SLURM_CPUS_PER_TASK", "NUMBA_NUM_THREADS")]
+    limit = max(1, min([cpu_count(), *(int(value) for value in stated if value.isdigit())]))
+    if n_jobs is None:
+        return limit
+    return int(min(n_jobs, limit) if n_jobs > 0 else max(1, limit + 1 + n_jobs))
+
+
+class Threads:
+    """A pool that lives for one run. The caller only waits, so an interrupt reaches it at once."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.pool = ThreadPoolExecutor(count, thread_name_prefix="scale-tsne")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.pool.shutdown(wait=failure is None, cancel_futures=True)
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return list(self.pool.map(function, items))
+
+    def over_rows(self, kernel: Callable[..., Any], n_rows: int, *arguments: Any) -> None:
+        """Call kernel(*arguments, first, last) on ranges that cover the rows."""
+        size = min(max(n_rows // (4 * self.count), 1024), 65_536)
+        self.map(lambda first: kernel(*arguments, first, min(first + size, n_rows)), range(0, n_rows, size))

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real data beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def worker_client():
+    """Two real single-threaded worker processes. It is not the current client: pass it."""
+    from distributed import Client
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(set_as_default=False, **options) as client:
+        yield client
