@@ -1,0 +1,102 @@
+"""The HTML of the notebook display. All text is escaped here, and colours follow the notebook's theme."""
+
+import html
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .colors import Colors, ramp
+from .events import Event
+from .stages import Stage
+
+LEGEND_LIMIT = 40
+_LABEL_LIMIT = 60
+_ACCENT, _FAILURE, _TRACK = "#2196f3", "#e5484d", "rgba(128,128,128,0.3)"
+
+
+def bars(stages: Iterable[Stage], running: bool = True) -> str:
+    return "".join(_bar(stage, running) for stage in stages)
+
+
+def cluster(event: Event) -> str:
+    if not (event.workers or event.dashboard):
+        return ""
+    facts = f"{event.workers} Dask worker{'s' * (event.workers != 1)}"
+    if event.dashboard.startswith(("http://", "https://", "/")):  # a path is how JupyterHub's proxy is linked
+        link = f'href="{html.escape(event.dashboard)}" target="_blank" rel="noopener"'
+        facts += f' · <a {link} style="color:{_ACCENT};text-decoration:underline">dashboard</a>'
+    return line(facts, escape=False)
+
+
+def kl_curve(history: Sequence[tuple[int, float]], total: int) -> str:
+    """KL against the step, from at most 100 of the (step, KL) pairs."""
+    if len(history) < 2:
+        return ""
+    steps, values = np.array(
+        [history[index] for index in np.unique(np.linspace(0, len(history) - 1, 100, dtype=int))]
+    ).T
+    heights = (values - values.min()) / (np.ptp(values) or 1.0)
+    points = " ".join(f"{2 + 236 * x:.1f},{68 - 66 * y:.1f}" for x, y in zip(steps / total, heights, strict=True))
+    return line(f"KL {values[-1]:.2f} at step {steps[-1]:.0f} of {total}") + (
+        f'<svg width="240" height="70" role="img" aria-label="KL by step" '
+        f'style="display:block;border:solid {_TRACK};border-width:0 0 1px 1px;margin-bottom:10px">'
+        f'<polyline points="{points}" fill="none" stroke="{_ACCENT}" stroke-width="2"/></svg>'
+    )
+
+
+def legend(colors: Colors | None, drawn: int, n_cells: int) -> str:
+    if colors is None:
+        key = _scale("sparse", "dense")
+    elif colors.limits:
+        key = _scale(*(f"{limit:.4g}" for limit in colors.limits))
+    else:
+        hidden = len(colors.legend) - LEGEND_LIMIT
+        entries = [_entry(label, shade) for label, shade in colors.legend[:LEGEND_LIMIT]]
+        key = " ".join([*entries, f"and {hidden:,} more" if hidden > 0 else ""])
+    title = f"<b>{_text(colors.title, _LABEL_LIMIT) if colors else 'Density'}</b>"
+    sample = f" ({drawn:,} of {n_cells:,} cells drawn)" if drawn < n_cells else ""
+    return line(f"{title}{sample}<br>{key}", escape=False)
+
+
+def failure(message: str) -> str:
+    style = f"border-left:3px solid {_FAILURE};padding-left:8px;margin-top:6px"
+    return f'<div style="{style}">{line(message)}</div>'
+
+
+def line(text: str, escape: bool = True) -> str:
+    # The classes keep MathJax, versions 2 and 3, from typesetting what stands between two dollar signs.
+    style = "line-height:1.6;max-width:720px"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{_text(text) if escape else text}</div>'
+
+
+def _bar(stage: Stage, running: bool) -> str:
+    shade = _ACCENT if running or stage.finished else _FAILURE
+    detail = stage.timing if stage.finished else stage.detail if running else f"stopped at {stage.percent}%"
+    title = _text(stage.title)
+    return line(
+        f'<span style="display:inline-block;width:105px">{title}</span>'
+        f'<span role="progressbar" aria-label="{title}" aria-valuenow="{stage.percent}" '
+        f'style="display:inline-block;width:200px;height:8px;margin-right:10px;background-color:{_TRACK}">'
+        f'<span style="display:block;width:{stage.percent}%;height:8px;background-color:{shade}"></span></span>'
+        f"{_text(detail)}",
+        escape=False,
+    )
+
+
+def _entry(label: str, shade: str) -> str:
+    swatch = (
+        f"display:inline-block;width:9px;height:9px;margin-right:4px;border:1px solid gray;background-color:{shade}"
+    )
+    return (
+        f'<span style="display:inline-block;margin-right:10px"><span style="{swatch}"></span>'
+        f"{_text(label, _LABEL_LIMIT)}</span>"
+    )
+
+
+def _scale(low: str, high: str) -> str:
+    step = '<span style="display:inline-block;width:6px;height:10px;background-color:#{}"></span>'
+    return f"{low} {''.join(step.format(shade.tobytes().hex()) for shade in ramp(np.linspace(0, 1, 20)))} {high}"
+
+
+def _text(text: str, limit: int = 500) -> str:
+    return html.escape(text if len(text) <= limit else text[: limit - 1] + "…")

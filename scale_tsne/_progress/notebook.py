@@ -1,0 +1,124 @@
+"""The display in Jupyter: a widget while the run lasts, then a plain picture and a line that a saved notebook keeps."""
+
+import base64
+import math
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from IPython.display import DisplayHandle, display
+
+from . import markup
+from .base import Display
+from .colors import Colors, cell_colors
+from .events import Event
+from .picture import sample_rows, to_png
+from .stages import Pace, Stages
+
+if TYPE_CHECKING:
+    from .widget import Widget
+
+CELLS_DRAWN = 30_000
+PICTURE_WIDTH = 400  # on the page; the picture has more pixels, for sharp screens
+
+
+class NotebookDisplay(Display):
+    """Without ipywidgets it shows a text bar until the final picture."""
+
+    def __init__(self, adata: Any, color: str | None) -> None:
+        self._stages = Stages()
+        self._bar_pace, self._picture_pace = Pace(0.25), Pace(0.5, share=0.01)
+        self._kl: list[tuple[int, float]] = []
+        self._n_cells = 0 if adata is None else adata.n_obs
+        self._rows = sample_rows(self._n_cells, CELLS_DRAWN)
+        self._colors: Colors | None = None if color is None else cell_colors(adata, color, self._rows)
+        self._png, self._summary = b"", ""
+        self._widget: Widget | None = None
+        self._output: DisplayHandle | None = None  # opened by the first event, so that a refused call leaves no trace
+
+    def __call__(self, event: Event) -> None:
+        news = self._stages.update(event)
+        if self._output is None:
+            self._open()
+        if event.kl is not None and math.isfinite(event.kl):
+            self._note_kl(event.done, event.kl)
+        if self._bar_pace.due() or news:
+            self._show_bars(event)
+            self._bar_pace.rest()
+        if self._widget and event.positions and event.done < event.total and self._picture_pace.due():
+            if not self._n_cells:
+                self._choose_rows(len(event.positions(slice(None))))
+            self._draw(event.positions(self._rows))
+            self._widget.show_picture(self._png)
+            self._widget.legend.value = self._widget.legend.value or self._legend()
+            self._picture_pace.rest()
+
+    def finish(self, coordinates: np.ndarray, record: Mapping[str, Any]) -> None:
+        self._summary = self._stages.summary(coordinates, record)
+        if not self._n_cells:
+            self._choose_rows(len(coordinates))
+        self._draw(coordinates[self._rows])
+
+    def close(self, error: BaseException | None) -> None:
+        """Put plain outputs in the widget's place. They need no kernel, no widget state and no trust."""
+        if self._output is None and not self._summary:
+            return
+        if self._summary:
+            text, page = self._summary, markup.line(self._summary)
+        elif error is None:
+            text, page = self._text_bars(), markup.bars(self._stages.by_name.values())
+        else:
+            text = _explain(error)
+            page = markup.bars(self._stages.by_name.values(), running=False) + markup.failure(text)
+        show = display if self._output is None else self._output.update
+        if self._png:
+            picture = {"image/png": base64.b64encode(self._png).decode(), "text/plain": "<t-SNE map>"}
+            show(picture, raw=True, metadata={"image/png": {"width": PICTURE_WIDTH, "height": PICTURE_WIDTH}})
+            show, page = display, self._legend() + page
+        show({"text/html": page, "text/plain": text}, raw=True)
+        if self._widget:
+            self._widget.close()
+
+    def _open(self) -> None:
+        if find_spec("ipywidgets"):
+            from .widget import Widget
+
+            self._widget = Widget(PICTURE_WIDTH)
+        self._output = display(self._widget.bundle() if self._widget else {"text/plain": ""}, raw=True, display_id=True)
+
+    def _show_bars(self, event: Event) -> None:
+        if self._widget:
+            self._widget.bars.value = markup.bars(self._stages.by_name.values())
+            # Stages on the driver report no workers, and the link should outlast them.
+            self._widget.cluster.value = markup.cluster(event) or self._widget.cluster.value
+            if event.kl is not None:
+                self._widget.curve.value = markup.kl_curve(self._kl, event.total)
+        elif self._output:
+            self._output.update({"text/plain": self._text_bars()}, raw=True)
+
+    def _text_bars(self) -> str:
+        return "\n".join(
+            f"{stage.title:<14}[{'#' * (stage.percent // 5):<20}] {stage.percent:>3}%  {stage.detail or stage.timing}"
+            for stage in self._stages.by_name.values()
+        )
+
+    def _note_kl(self, step: int, kl: float) -> None:
+        if self._kl and step < self._kl[-1][0]:  # another descent has begun
+            self._kl.clear()
+        self._kl.append((step, kl))
+
+    def _choose_rows(self, n_cells: int) -> None:
+        self._n_cells, self._rows = n_cells, sample_rows(n_cells, CELLS_DRAWN)
+
+    def _draw(self, points: np.ndarray) -> None:
+        self._png = to_png(points, None if self._colors is None else self._colors.rgb)
+
+    def _legend(self) -> str:
+        return markup.legend(self._colors, len(self._rows), self._n_cells)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. The object is unchanged. With checkpoint=, running the cell again continues."
+    return f"{type(error).__name__}: {error}"
