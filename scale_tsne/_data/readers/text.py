@@ -1,0 +1,143 @@
+"""CSV, TSV and their relatives, as people and spreadsheets save them."""
+
+import bz2
+import gzip
+import lzma
+import re
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ..._errors import InputError
+from .columns import annotation, assemble, choose_features, is_bookkeeping, storable_names
+from .layout import MISSING, SEPARATORS, Layout, find_layout, holds_numbers
+from .options import ReadOptions
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SAMPLE_LINES = 100
+_CHUNK_VALUES = 2**24
+
+
+def read_text(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
+    try:
+        with _open(path, options) as file:
+            layout = find_layout(list(islice(file, _SAMPLE_LINES)), options)
+        names = layout.names if layout.has_header else [str(at + 1) for at in range(len(layout.names))]
+        features = choose_features(names, _measured_columns(layout, names), options)
+        with _open(path, options) as file:
+            values, rest = _read_body(file, layout, names, features, options)
+    except UnicodeError:
+        raise InputError(
+            f"This is not {options.encoding} text. Save it as UTF-8, or pass --encoding (Excel writes cp1252 or utf-16)."
+        ) from None
+    except pd.errors.ParserError as error:
+        raise InputError(f"{str(error).split('C error: ')[-1].strip()}. Correct that row, or quote its text.") from None
+
+    facts = [f"separated by {SEPARATORS[layout.separator]}"]
+    facts += ["decimal commas"] if layout.decimal == "," else []
+    facts += [] if layout.has_header else ["no header"]
+    facts += [f"{layout.title_rows} row(s) above it skipped"] if layout.title_rows else []
+    if _ends_in_totals(values):
+        values, rest = values[:-1], rest.iloc[:-1]
+        facts.append("a last row of totals skipped")
+    notes.append(f"Table: {', '.join(facts)}")
+
+    rest = pd.DataFrame({at: _typed(rest[at], layout.decimal) for at in rest}, index=rest.index)
+    labels = [names[at] or f"column {at + 1}" for at in features]
+    adata = assemble(values, labels, rest.set_axis([names[at] for at in rest], axis=1), options, notes)
+    for name, row in zip(storable_names([row[0] for row in layout.annotations]), layout.annotations, strict=True):
+        adata.obs[name] = annotation(pd.Series([row[at] for at in features], index=adata.obs_names))
+        notes.append(f"Row set aside in obs: {name}")
+    return adata
+
+
+def _open(path: Path, options: ReadOptions) -> TextIO:
+    encoding = "utf-8-sig" if options.encoding.lower() in ("utf-8", "utf8") else options.encoding
+    return _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding)
+
+
+def _measured_columns(layout: Layout, names: list[str]) -> list[int]:
+    def as_numbers(fields: tuple[str, ...]) -> np.ndarray:
+        return np.array([float(field) if field.isdecimal() else np.nan for field in fields])
+
+    columns = enumerate(zip(*layout.sample, strict=True))
+    return [at for at, fields in columns if holds_numbers(fields) and not is_bookkeeping(names[at], as_numbers(fields))]
+
+
+def _read_body(
+    file: TextIO, layout: Layout, names: list[str], features: list[int], options: ReadOptions
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """The features as float32 and the other columns as text. Chunks keep pandas' wider copies small."""
+    others = sorted(set(range(len(names))) - set(features))
+    chunks = pd.read_csv(
+        file,
+        sep=layout.separator,
+        decimal=layout.decimal,
+        skiprows=layout.first_row,
+        header=None,
+        names=range(len(names)),
+        dtype=dict.fromkeys(others, object),
+        keep_default_na=False,  # "NA" is a fine name for a cell, and "nan" is a gene
+        na_values=[""],
+        skipinitialspace=True,
+        skip_blank_lines=False,  # so that messages can give the row's number
+        low_memory=False,
+        chunksize=max(_CHUNK_VALUES // len(names), 1),
+    )
+    blocks, rests = [], []
+    for chunk in chunks:
+        chunk = chunk.dropna(how="all")
+        numbers = chunk[features]
+        unparsed = [at for at, dtype in numbers.dtypes.items() if dtype.kind not in "biuf"]
+        if unparsed:
+            parsed = pd.DataFrame(
+                {at: _parse(chunk[at], layout.decimal, options.decimal is not None) for at in unparsed}
+            )
+            numbers = pd.concat([numbers.drop(columns=unparsed), parsed], axis=1)[features]
+        with np.errstate(over="ignore"):
+            block = numbers.to_numpy(np.float32)
+        if not (finite := np.isfinite(block)).all():
+            row, column = np.unravel_index(finite.argmin(), finite.shape)
+            at = features[column]
+            raise _not_a_number(chunk[at].iloc[row], layout.first_row + chunk.index[row] + 1, names[at])
+        blocks.append(block)
+        rests.append(chunk[others])
+    return np.ascontiguousarray(np.concatenate(blocks)), pd.concat(rests)
+
+
+def _parse(column: pd.Series, decimal: str, grouped: bool = False) -> pd.Series:
+    """Numbers from text, NaN where there is none. Thousands marks count only in groups of exactly three digits."""
+    text, other = column.astype(str).str.strip(), "," if decimal == "." else "."
+    if grouped:
+        in_groups = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{decimal}\d*)?", na=False)
+        text = text.mask(in_groups, text.str.replace(other, ""))
+    text = text.mask(text.str.contains(other, regex=False, na=False), "")
+    return pd.to_numeric(text.str.replace(decimal, "."), errors="coerce")
+
+
+def _not_a_number(field: object, row: int, name: str) -> InputError:
+    found = "is empty" if pd.isna(field) else f"holds {str(field)[:40]!r}, which is not a plain, finite number"
+    marks = ", name the decimal mark with --decimal" if re.fullmatch(r"[-+]?\d+([.,]\d+)+", str(field)) else ""
+    return InputError(
+        f"Row {row}, column {name!r} {found}. Correct it{marks}, or set the column aside with --exclude-columns."
+    )
+
+
+def _typed(column: pd.Series, decimal: str) -> pd.Series:
+    """Numbers where the whole column holds measurements; whole numbers only if that keeps their spelling (007)."""
+    text = column.map(str.strip, na_action="ignore")
+    present = text[text.notna() & ~text.isin(MISSING)]
+    if present.empty or _parse(present.head(10), decimal).isna().any() or _parse(present, decimal).isna().any():
+        return text
+    spelling_matters = present.str.fullmatch(r"0\d+|\d{16,}").any()
+    return text if spelling_matters else _parse(text, decimal)
+
+
+def _ends_in_totals(values: np.ndarray) -> bool:
+    totals = values[:-1].sum(axis=0, dtype=np.float64)
+    return len(values) > 10 and np.count_nonzero(totals) > 2 and np.allclose(values[-1], totals, rtol=1e-4, atol=0.01)
