@@ -15,7 +15,10 @@ _DISTINCT = (
     *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"),
     *("#aec7e8", "#ffbb78", "#98df8a", "#ff9896", "#c5b0d5", "#c49c94", "#f7b6d2", "#393b79", "#dbdb8d", "#9edae5"),
 )
-RAMP = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c", "#28ae80", "#5ec962", "#addc30", "#fde725")
+RAMP = (
+    *("#440154", "#48186a", "#472d7b", "#424086", "#3b528b", "#33638d", "#2c728e", "#26828e", "#21918c"),
+    *("#1fa088", "#28ae80", "#3fbc73", "#5ec962", "#84d44b", "#addc30", "#d8e219", "#fde725"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ def cell_colors(adata: Any, color: str, rows: np.ndarray | slice = slice(None)) 
     values = pd.Series(column[rows] if row_in_owner is None else column.take(row_in_owner[rows], allow_fill=True))
     if pd.api.types.is_any_real_numeric_dtype(values):
         return _by_number(color, values.to_numpy(dtype=float, na_value=np.nan))
-    stored = list(adata.uns.get(f"{color}_colors", owner.uns.get(f"{name}_colors", ())))
+    palette = adata.uns.get(f"{color}_colors", owner.uns.get(f"{name}_colors", ()))
+    stored = np.array(palette, dtype=object, ndmin=1).tolist()  # read_lazy makes a Dask array even of this
     if not isinstance(values.dtype, pd.CategoricalDtype):
         labels = values.astype(object).map(str, na_action="ignore")
         values = pd.Series(pd.Categorical(labels, categories=sorted(labels.dropna().unique(), key=_natural_order)))

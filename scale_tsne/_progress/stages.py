@@ -91,6 +91,7 @@ class Pace:
     def __init__(self, interval: float, share: float = 0.005) -> None:
         self._interval, self._share = interval, share
         self._asked = self._next = -np.inf
+        self._last_cost = 0.0
 
     def due(self) -> bool:
         self._asked = monotonic()
@@ -99,7 +100,9 @@ class Pace:
     def rest(self) -> None:
         """Call after the update that followed `due`. The wait keeps updates to their share of the run's time."""
         now = monotonic()
-        self._next = now + max(self._interval, min((now - self._asked) / self._share, 10 * self._interval))
+        cost = now - self._asked
+        usual_cost, self._last_cost = min(cost, self._last_cost), cost  # one slow update, as the first is, means little
+        self._next = now + min(max(self._interval, usual_cost / self._share), 4 * self._interval)
 
 
 def duration(seconds: float) -> str:
