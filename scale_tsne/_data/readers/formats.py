@@ -60,8 +60,11 @@ _CONVERT_FIRST = {
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, csv.Error, zlib.error, lzma.LZMAError)
 
 
-def read_input(path: Path, options: ReadOptions) -> Input:
-    """The cells in a file. h5ad and zarr are only opened; every other format is loaded."""
+def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None = None) -> Input:
+    """The cells in a file. h5ad and zarr are only opened; every other format is loaded.
+
+    With `obs_columns`, only those columns and no cell names are read from h5ad and zarr.
+    """
     form = _format_of(path)
     for option in sorted(options.model_dump(exclude_defaults=True).keys() - set(form.options)):
         raise InputError(f"--{option.replace('_', '-')} does not apply to {form.name} ({path}). Leave it out.")
@@ -74,7 +77,7 @@ def read_input(path: Path, options: ReadOptions) -> Input:
     else:
         from ..lazy import open_lazily
 
-        adata = open_lazily(path)
+        adata = open_lazily(path, obs_columns)
     if options.cofactor:
         import numpy as np
 

@@ -45,6 +45,10 @@ def holds_numbers(fields: Iterable[str]) -> bool:
     return 2 * sum(votes) > len(votes)
 
 
+def too_many_fields(row: int) -> InputError:
+    return InputError(f"Row {row} has more fields than there are columns. Correct it, or put its text in quotes.")
+
+
 def find_layout(lines: list[str], options: ReadOptions) -> Layout:
     separator = max(SEPARATORS, key=lambda mark: _count_numbers(lines[-20:], mark))
     if not _count_numbers(lines, separator):
@@ -71,9 +75,7 @@ def find_layout(lines: list[str], options: ReadOptions) -> Layout:
     names = [""] * width if header is None else _fit_header(rows[header], list(sample.values()), width)
     for at, row in sample.items():
         if len(row) > len(names):
-            raise InputError(
-                f"Row {at + 1} has {len(row)} fields where {len(names)} are expected. Correct it, or quote its text."
-            )
+            raise too_many_fields(at + 1)
     between = [at for at in rows if header is not None and header < at < first]
     if between and not options.transpose:
         raise InputError(

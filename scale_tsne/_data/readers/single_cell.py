@@ -55,8 +55,8 @@ def read_10x_folder(path: Path, options: ReadOptions, notes: list[str]) -> AnnDa
     counts = anndata.io.read_mtx(found[0]).X.T.tocsr()
     if counts.shape != (len(barcodes), len(genes)):
         raise InputError(
-            f"The matrix has {counts.shape[0]:,} cells and {counts.shape[1]:,} features, but {len(barcodes):,} barcodes "
-            f"and {len(genes):,} features are listed. Take all three files from one run."
+            f"The matrix has {counts.shape[0]:,} cells and {counts.shape[1]:,} features, but {len(barcodes):,} "
+            f"barcodes and {len(genes):,} features are listed. Take all three files from one run."
         )
     var = pd.DataFrame({name: genes[at] for at, name in ((0, "gene_ids"), (2, "feature_types")) if at in genes})
     var.index = pd.Index(genes[1 if 1 in genes else 0].tolist())

@@ -15,7 +15,7 @@ from anndata import AnnData
 
 from ..._errors import InputError
 from .columns import annotation, assemble, choose_features, is_bookkeeping, storable_names
-from .layout import MISSING, SEPARATORS, Layout, find_layout, holds_numbers
+from .layout import MISSING, SEPARATORS, Layout, find_layout, holds_numbers, too_many_fields
 from .options import ReadOptions
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -33,10 +33,12 @@ def read_text(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
             values, rest = _read_body(file, layout, names, features, options)
     except UnicodeError:
         raise InputError(
-            f"This is not {options.encoding} text. Save it as UTF-8, or pass --encoding (Excel writes cp1252 or utf-16)."
+            f"This is not {options.encoding} text. Save it as UTF-8, or pass --encoding (Excel: cp1252 or utf-16)."
         ) from None
     except pd.errors.ParserError as error:
-        raise InputError(f"{str(error).split('C error: ')[-1].strip()}. Correct that row, or quote its text.") from None
+        if line := re.search(r"fields in line (\d+)", str(error)):
+            raise too_many_fields(int(line[1])) from None
+        raise InputError(f"{str(error).split('C error: ')[-1].strip()}. Check the quotes in that row.") from None
 
     facts = [f"separated by {SEPARATORS[layout.separator]}"]
     facts += ["decimal commas"] if layout.decimal == "," else []
@@ -80,7 +82,7 @@ def _read_body(
         decimal=layout.decimal,
         skiprows=layout.first_row,
         header=None,
-        names=range(len(names)),
+        names=range(len(names) + 1),  # pandas cuts a chunk's first row short in silence; a spare column shows it
         dtype=dict.fromkeys(others, object),
         keep_default_na=False,  # "NA" is a fine name for a cell, and "nan" is a gene
         na_values=[""],
@@ -92,6 +94,8 @@ def _read_body(
     blocks, rests = [], []
     for chunk in chunks:
         chunk = chunk.dropna(how="all")
+        for index in chunk[len(names)].dropna().index:
+            raise too_many_fields(layout.first_row + index + 1)
         numbers = chunk[features]
         unparsed = [at for at, dtype in numbers.dtypes.items() if dtype.kind not in "biuf"]
         if unparsed:
@@ -110,13 +114,18 @@ def _read_body(
     return np.ascontiguousarray(np.concatenate(blocks)), pd.concat(rests)
 
 
-def _parse(column: pd.Series, decimal: str, grouped: bool = False) -> pd.Series:
-    """Numbers from text, NaN where there is none. Thousands marks count only in groups of exactly three digits."""
+def _parse(column: pd.Series, decimal: str, stated: bool = False) -> pd.Series:
+    """Numbers from text, NaN where there is none. Thousands marks count only once the decimal mark is stated."""
     text, other = column.astype(str).str.strip(), "," if decimal == "." else "."
-    if grouped:
+    marked = text.str.contains(other, regex=False, na=False)
+    if marked.any():
         in_groups = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{decimal}\d*)?", na=False)
-        text = text.mask(in_groups, text.str.replace(other, ""))
-    text = text.mask(text.str.contains(other, regex=False, na=False), "")
+        if stated:
+            text = text.mask(marked, text.str.replace(other, "").where(in_groups, ""))
+        elif (marked & ~in_groups).any() and not text.str.contains(decimal, regex=False, na=False).any():
+            decimal = other  # this column was pasted in from a program with the other mark
+        else:
+            text = text.mask(marked, "")
     return pd.to_numeric(text.str.replace(decimal, "."), errors="coerce")
 
 
