@@ -1,0 +1,110 @@
+"""What a workflow file may hold. The options of readers, counts and maps are the Python API's own models."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from .._data.counts import CountsOptions
+from .._data.readers import ReadOptions
+from .._options import Key, Options
+from .cluster_spec import Cluster, Duration, FilePath, LocalMachine, Section, as_list
+
+FORMAT_VERSION = 1
+MAX_MAPS = 100
+
+
+def _labels(value: Any) -> Any:
+    return [str(label) if isinstance(label, bool) else label for label in as_list(value)]
+
+
+def _path_or_section(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"path": value}
+
+
+def _switch_or_section(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+_Label = str | float | bool
+
+
+class Cells(Section):
+    """Embed only the cells that have one of these values in this column of obs."""
+
+    column: Key
+    values: Annotated[
+        tuple[str, ...], Field(min_length=1), BeforeValidator(_labels, json_schema_input_type=list[_Label] | _Label)
+    ]
+
+
+class Input(ReadOptions):
+    """The file to embed, and how to read it."""
+
+    model_config = Section.model_config
+
+    path: FilePath | None = None
+    simulated_cells: Annotated[int, Field(ge=100, le=1_000_000)] | None = None
+    """In place of a path: simulate this many cells' raw counts, to try a workflow without data."""
+    cells: Cells | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is None) == (self.simulated_cells is None):
+            raise ValueError("needs either a path or simulated_cells")
+        return self
+
+
+class Output(Section):
+    """Where the maps go."""
+
+    path: FilePath | None = None
+    """An .h5ad, .zarr or .csv."""
+    in_place: bool = False
+    """In place of a path: add the maps to the input."""
+    small: bool = False
+    """Write only the maps, the cells' names and the run's record."""
+    plot: FilePath | None = None
+    """A .png, .pdf or .svg, with one panel for each map."""
+    color: Key | None = None
+    """The column of obs that colours the plot."""
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if (self.path is not None) == self.in_place:
+            raise ValueError("needs either a path or in_place: true")
+        return self
+
+
+class Spec(Section):
+    """A workflow of scale_tsne. Paths are relative to this file."""
+
+    version: Literal[1]
+    """The format of this file."""
+    input: Annotated[Input, BeforeValidator(_path_or_section, json_schema_input_type=Input | str)]
+    counts: Annotated[
+        CountsOptions | None, BeforeValidator(_switch_or_section, json_schema_input_type=CountsOptions | bool | None)
+    ] = None
+    """The input holds raw counts: make PCs from them first. Either true, or the recipe's options."""
+    tsne: Options = Field(default_factory=Options)
+    """The options of the map, or those that all of `maps` have in common."""
+    maps: Annotated[dict[Key, Options], Field(min_length=1, max_length=MAX_MAPS)] | None = None
+    """Several maps: each one's key in obsm and uns, and the options in which it differs from `tsne`."""
+    output: Annotated[Output, BeforeValidator(_path_or_section, json_schema_input_type=Output | str)]
+    workdir: FilePath | None = None
+    """The folder for the log, the record and the checkpoints. By default this file's name with .run for .yaml."""
+    checkpoint: bool = True
+    """Save the work after the PCs, after P, during the descent and on the scheduler's signal."""
+    checkpoint_interval: Duration = Field(default="60s", validate_default=True)  # type: ignore[assignment]
+    """The least time between two checkpoints of the descent."""
+    cluster: Cluster = Field(default_factory=lambda: LocalMachine(type="local"))
+    """Where the workflow runs. By default on this machine."""
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Spec.model_json_schema(), "title": "Workflow"}
+
+
+if __name__ == "__main__":  # python -m scale_tsne._workflow.spec > workflows/schema.json
+    import json
+
+    print(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,169 @@
+"""A workflow file, read and checked: its job, its cluster and its folder."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from .._data.readers import ReadOptions
+from .._errors import InputError, suggest
+from .._options import Options
+from .job import Job
+from .spec import FORMAT_VERSION, Spec
+from .yaml_file import Document, Place, read_yaml
+
+
+@dataclass(frozen=True)
+class Workflow:
+    file: Path
+    spec: Spec
+
+    def locate(self, path: str) -> Path:
+        """A path of the file, made absolute."""
+        return self.file.parent / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises on "~name"
+
+    @property
+    def workdir(self) -> Path:
+        return self.locate(self.spec.workdir) if self.spec.workdir else self.file.parent / f"{self.file.stem}.run"
+
+    @property
+    def job(self) -> Job:
+        source, output = self.spec.input, self.spec.output
+        simulated = self.workdir / f"simulated-{source.simulated_cells}.h5ad"
+        return Job(
+            input=self.locate(source.path) if source.path else simulated,
+            read=ReadOptions(**source.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)),
+            cells=(source.cells.column, source.cells.values) if source.cells else None,
+            counts=self.spec.counts,
+            maps=tuple(self.spec.maps.values()) if self.spec.maps else (self.spec.tsne,),
+            output=self.locate(output.path) if output.path else None,
+            in_place=output.in_place,
+            small=output.small,
+            plot=self.locate(output.plot) if output.plot else None,
+            color=output.color,
+        )
+
+
+def load_workflow(path: Path) -> Workflow:
+    document = read_yaml(path)
+    _check_outline(document)
+    try:
+        spec = Spec.model_validate(document.values)
+    except ValidationError as failure:
+        raise _first_error(document, failure, Spec) from None
+    if spec.maps:
+        spec = spec.model_copy(update={"maps": {key: _whole_map(document, spec, key) for key in spec.maps}})
+    return Workflow(path.absolute(), spec)
+
+
+def _check_outline(document: Document) -> None:
+    values = document.values
+    if not isinstance(values, dict):
+        raise document.error((), "This is no workflow. It should hold keys, at least version, input and output.")
+    version = values.get("version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise document.error(("version",), f"Format {version} needs a newer scale_tsne. Upgrade it.")
+    if values.get("counts", False) is None:  # on or off? The maps would differ
+        raise document.error(("counts",), "counts is empty. Write 'counts: true' for the default recipe, or remove it.")
+    for section in ("tsne", "maps", "cluster"):  # all of a section's lines may be commented out
+        if section in values and values[section] is None:
+            del values[section]
+    if isinstance(maps := values.get("maps"), dict):
+        maps.update({key: {} for key, options in maps.items() if options is None})
+
+
+def _whole_map(document: Document, spec: Spec, key: str) -> Options:
+    """The options of `tsne`, with one map's own on top."""
+    assert spec.maps
+    for place, options in ((("tsne",), spec.tsne), (("maps", key), spec.maps[key])):
+        if options.key_added is not None:
+            raise document.error((*place, "key_added"), "Under maps, a map's name is its key. Remove key_added.")
+    given = spec.tsne.model_dump(exclude_unset=True) | spec.maps[key].model_dump(exclude_unset=True)
+    try:
+        return Options(**given, key_added=key)
+    except ValidationError as failure:
+        raise document.error(("maps", key), f"The map {key!r}: {_reason(failure.errors()[0])}.") from None
+
+
+def _first_error(document: Document, failure: ValidationError, model: type[BaseModel]) -> InputError:
+    # A misspelt key also shows as a missing one, and the spelling is the cause.
+    error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    place, value = _follow(document.values, error["loc"])
+    name = ".".join(map(str, place))
+    if error["type"] == "extra_forbidden":
+        within = f" in {'.'.join(map(str, place[:-1]))}" if place[:-1] else ""
+        known = _section_at(model, error["loc"][:-1]).model_fields
+        message = f"Unknown key {place[-1]!r}{within}. {_home_of(place[-1], model)}{suggest(place[-1], known)}"
+    elif error["type"] == "missing":
+        example = f" Add 'version: {FORMAT_VERSION}'." if error["loc"] == ("version",) else " Add it."
+        message = f"{name or 'The file'} lacks the key {error['loc'][-1]!r}.{example}"
+    elif error["type"] in ("union_tag_invalid", "union_tag_not_found") and isinstance(value, dict):
+        kinds = [kind for section in _sections(model.model_fields[name].annotation) for kind in _kinds(section)]
+        place = (*place, "type")
+        message = f"{name} needs a known type. {suggest(value.get('type', ''), kinds)}"
+    elif isinstance(value, dict):
+        message = f"{name}: {_reason(error)}."
+    else:
+        shown = "empty" if value is None else f"{value!r:.80}"
+        message = f"{name} is {shown}, but {_reason(error)}."
+    return document.error(place, message)
+
+
+def _reason(error: Any) -> str:
+    if error["type"] in ("model_type", "model_attributes_type", "dict_type", "union_tag_not_found"):
+        return "should be a section of 'key: value' lines"
+    if error["type"] == "string_type":
+        return "should be text; put a number in quotes"
+    if error["type"] == "string_pattern_mismatch":
+        return "holds a character that no path can"
+    text = error["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+    return str(text[0].lower() + text[1:])
+
+
+def _follow(value: Any, location: Place) -> tuple[Place, Any]:
+    """The place in the file and its value. pydantic's location also names the branches of unions."""
+    place: Place = ()
+    for step in location:
+        if (isinstance(value, dict) and step in value) or (isinstance(value, list) and step in range(len(value))):
+            place, value = (*place, step), value[step]  # type: ignore[index]
+    return place, value
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    """The models that a type is made of."""
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _sections(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+
+
+def _kinds(section: type[BaseModel]) -> tuple[str, ...]:
+    return get_args(section.model_fields["type"].annotation)
+
+
+def _section_at(model: type[BaseModel], location: Place) -> type[BaseModel]:
+    steps = iter(location)
+    for step in steps:
+        field = model.model_fields[str(step)]
+        if field.discriminator:
+            kind = next(steps)
+            model = next(section for section in _sections(field.annotation) if kind in _kinds(section))
+        else:
+            model = next(_sections(field.annotation))
+        if step == "maps":
+            next(steps)  # the map's name
+    return model
+
+
+def _home_of(key: str | int, model: type[BaseModel]) -> str:
+    """A hint for a good key with the wrong indentation."""
+    if key in model.model_fields:
+        return "It belongs at the top, without indentation. "
+    for name in ("input", "counts", "tsne", "output"):
+        if key in _section_at(model, (name,)).model_fields:
+            return f"It belongs under {name}. "
+    return ""
