@@ -52,6 +52,11 @@ SAVED_AS = {
     "semicolons and decimal commas": table().to_csv(sep=";", decimal=","),
     "quoted decimal commas": table().to_csv(decimal=","),
     "one column with the other mark": table().astype({"NKG7": str}).to_csv(sep=";", decimal=","),
+    "aligned with spaces": table()
+    .to_csv(sep="|", index_label="id", quoting=2)
+    .replace("|", "   ")
+    .replace("\n", " \n  "),
+    "R's write.table": table().to_csv(sep=" ", index_label=False, quoting=2),
     "all quoted": table().to_csv(quoting=1),
     "exponents": table().to_csv(float_format="%.6e"),
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -148,6 +153,10 @@ def test_headers_that_are_missing_or_made_of_numbers(read):
     frame = pd.DataFrame(VALUES)
     for content in (frame.to_csv(index=False, header=False), frame.to_csv(index=False), frame.to_csv()):
         np.testing.assert_array_equal(read(content).adata.X, VALUES.astype(np.float32))
+    labelled = read(frame.assign(label=np.arange(N) % 3).to_csv(index=False)).adata
+    assert (labelled.shape, list(labelled.obs)) == ((N, 4), ["label"])
+    with pytest.raises(InputError, match="--header"):
+        read(pd.DataFrame(np.tile(VALUES, 2), columns=np.arange(400.5, 408)).to_csv(index=False))
     entrez = frame.set_axis([916, 931, 925, 4818], axis=1).to_csv(index=False)
     with pytest.raises(InputError, match="--header"):
         read(entrez)

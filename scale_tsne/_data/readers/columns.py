@@ -15,7 +15,9 @@ from .options import ReadOptions
 _IDENTIFIER = re.compile(
     r"unnamed: [\d.]+|\.\.\.\d+|index|level_0|id|.*[ _.]id|(cell|barcode|event|row)s?[ _.]?(id|name|number|#)?", re.I
 )
-_LABEL = re.compile(r"(.*[ _.])?(cluster|label)s?|batch|class|donor|leiden|louvain|patient|sample|target", re.I)
+_LABEL = re.compile(
+    r"(.*[ _.])?(cluster|label)s?|cell[ _.]?type|batch|class|donor|leiden|louvain|patient|sample|target|time", re.I
+)
 _GENE_COLUMN = re.compile(r"(gene|feature)s?[ _.]?(id|name|symbol)?s?|symbol", re.I)
 _GENE_NAME = re.compile(r"ENS[A-Z]*G\d{11}.*|ACTB|GAPDH|MALAT1", re.I)
 _BARCODE = re.compile(r"[ACGT]{12}")

@@ -13,7 +13,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
 MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null"})
 
 # Wider than what can be parsed, so that a column of oddly written numbers is refused and not taken for text.
-_NUMBER_LIKE = re.compile(r"[-+\u2212(]?[.,]?\d+([.,\xa0\u202f]\d+)*\.?([eE][-+]?\d+)?[-)%]?")
+_NUMBER_LIKE = re.compile(r"[-+\u2212(]?[.,]?\d+([.,\xa0\u202f]\d{3})*([.,]\d+|\.)?([eE][-+]?\d+)?[-)%]?")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 
 Row = list[str]
@@ -37,7 +37,7 @@ class Layout:
 
 
 def number_like(field: str) -> bool:
-    return _NUMBER_LIKE.fullmatch(field) is not None
+    return field.isdecimal() or _NUMBER_LIKE.fullmatch(field) is not None
 
 
 def holds_numbers(fields: Iterable[str]) -> bool:
@@ -52,7 +52,9 @@ def too_many_fields(row: int) -> InputError:
 def find_layout(lines: list[str], options: ReadOptions) -> Layout:
     separator = max(SEPARATORS, key=lambda mark: _count_numbers(lines[-20:], mark))
     if not _count_numbers(lines, separator):
-        raise InputError("There are no rows of numbers. Check that the export finished, and its --encoding.")
+        raise InputError(
+            "There are no rows of numbers separated by commas, tabs, semicolons or spaces. Check the export."
+        )
     rows = {at: row for at, row in enumerate(_split(lines, separator)) if any(row)}
     width = Counter(len(row) for row in reversed(rows.values()) if any(map(number_like, row))).most_common(1)[0][0]
     padded = {at: row + [""] * (width - len(row)) for at, row in rows.items()}
@@ -113,12 +115,15 @@ def _find_header(rows: dict[int, Row], first: int, numeric: list[int], width: in
     row = rows[first]
     if stated or len(row) == width - 1 or (row[0] == "" and all(rest[0] for at, rest in rows.items() if at > first)):
         return first
-    fields = [row[column] for column in numeric if column < len(row)]
+    fields = [row[column] for column in numeric if column < len(row) and number_like(row[column])]
     if len(fields) > 2 and fields == [str(number) for number in range(len(fields))]:  # as pandas names columns
         return first
-    if all(field.isdigit() for field in fields) and len(set(fields)) == len(fields):
+    identifiers = all(field.isdecimal() for field in fields) and len(set(fields)) == len(fields)
+    plain = [float(field) for field in fields if re.fullmatch(r"\d+\.?\d*", field)]
+    scale = len(plain) == len(fields) > 6 and plain == sorted(set(plain))  # such as times or wavelengths
+    if identifiers or scale:
         raise InputError(
-            f"Row {first + 1} holds whole numbers that could be values or names. "
+            f"Row {first + 1} holds numbers that could be values or names. "
             "Pass --header if they name the columns, or --no-header."
         )
     return None

@@ -19,14 +19,13 @@ from .layout import MISSING, SEPARATORS, Layout, find_layout, holds_numbers, too
 from .options import ReadOptions
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_SAMPLE_LINES = 100
 _CHUNK_VALUES = 2**24
 
 
 def read_text(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
     try:
         with _open(path, options) as file:
-            layout = find_layout(list(islice(file, _SAMPLE_LINES)), options)
+            layout = find_layout(_first_lines(file), options)
         names = layout.names if layout.has_header else [str(at + 1) for at in range(len(layout.names))]
         features = choose_features(names, _measured_columns(layout, names), options)
         with _open(path, options) as file:
@@ -63,6 +62,11 @@ def _open(path: Path, options: ReadOptions) -> TextIO:
     return _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding)
 
 
+def _first_lines(file: TextIO) -> list[str]:
+    """A hundred, or as few as thirty if they are very long."""
+    return [*islice(file, 30), *file.readlines(10**6)[:70]]
+
+
 def _measured_columns(layout: Layout, names: list[str]) -> list[int]:
     def as_numbers(fields: tuple[str, ...]) -> np.ndarray:
         return np.array([float(field) if field.isdecimal() else np.nan for field in fields])
@@ -83,7 +87,7 @@ def _read_body(
         skiprows=layout.first_row,
         header=None,
         names=range(len(names) + 1),  # pandas cuts a chunk's first row short in silence; a spare column shows it
-        dtype=dict.fromkeys(others, object),
+        converters=dict.fromkeys(others, lambda field: field or None),  # dtype= would slow every column of a wide table
         keep_default_na=False,  # "NA" is a fine name for a cell, and "nan" is a gene
         na_values=[""],
         skipinitialspace=True,
@@ -149,4 +153,5 @@ def _typed(column: pd.Series, decimal: str) -> pd.Series:
 
 def _ends_in_totals(values: np.ndarray) -> bool:
     totals = values[:-1].sum(axis=0, dtype=np.float64)
-    return len(values) > 10 and np.count_nonzero(totals) > 2 and np.allclose(values[-1], totals, rtol=1e-4, atol=0.01)
+    telling = len(values) > 10 and int(np.count_nonzero(totals)) > 2
+    return telling and np.allclose(values[-1], totals, rtol=1e-4, atol=0.01)
