@@ -43,7 +43,6 @@ def by_scanpy(adata, n_top_genes, n_comps, target_sum=1e4, batch_key=None, scale
         adata = adata[:, adata.var["highly_variable"]].copy()
         adata.X = adata.X.astype(np.float64)
         if scale:
-            adata.X = adata.X.toarray()
             sc.pp.scale(adata)
         sc.pp.pca(adata, n_comps=n_comps)
     return adata
@@ -51,7 +50,8 @@ def by_scanpy(adata, n_top_genes, n_comps, target_sum=1e4, batch_key=None, scale
 
 @pytest.mark.parametrize("options", [{}, {"scale": True}, {"batch_key": "batch"}, {"target_sum": None}])
 def test_genes_and_pcs_are_scanpys(adata, options):
-    truth, before = by_scanpy(adata, **SMALL, **options), adata.X.copy()
+    dense = ad.AnnData(adata.X.toarray(), obs=adata.obs, var=adata.var)  # scanpy compiles kernels for sparse data
+    truth, before = by_scanpy(dense, **SMALL, **options), adata.X.copy()
     pcs, recipe = pcs_of(adata, **options), adata.uns[RECIPE_KEY]
     assert recipe["genes"].tolist() == truth.var_names.tolist()
     signs = np.sign((pcs * truth.obsm["X_pca"]).sum(axis=0))
@@ -60,6 +60,7 @@ def test_genes_and_pcs_are_scanpys(adata, options):
     assert (before != adata.X).nnz == 0
 
 
+@pytest.mark.slow
 def test_pbmc3k_spans_the_space_of_scanpys_pcs(shared_data):
     truth = by_scanpy(ad.read_h5ad(shared_data / "pbmc3k.h5ad"), 2000, 50)
     lazy = open_lazily(shared_data / "pbmc3k.h5ad")
@@ -187,8 +188,8 @@ def test_what_looks_like_counts(adata, tmp_path):
 def test_simulated_counts_are_seeded_and_their_types_differ():
     from sklearn.neighbors import KNeighborsClassifier
 
-    adata = simulated_counts(1000, 400)
-    assert (adata.X != simulated_counts(1000, 400).X).nnz == 0
-    assert (adata.X != simulated_counts(1000, 400, random_state=1).X).nnz > 0
-    pcs, types = pcs_of(adata, n_top_genes=400, n_comps=20), adata.obs["cell_type"].to_numpy()
+    adata = simulated_counts(1000)
+    assert (adata.X != simulated_counts(1000).X).nnz == 0
+    assert (adata.X != simulated_counts(1000, random_state=1).X).nnz > 0
+    pcs, types = pcs_of(adata, n_top_genes=1000, n_comps=20), adata.obs["cell_type"].to_numpy()
     assert KNeighborsClassifier().fit(pcs[:700], types[:700]).score(pcs[700:], types[700:]) > 0.8
