@@ -42,7 +42,10 @@ class Checkpoint:
         """The saved arrays, if any. `origin` holds, as JSON values, all that they depend on."""
         if self.folder is None or not self.has(name):
             return None
-        path, remedy = self.folder / f"{name}.npz", "Choose another checkpoint folder, or delete this one to start anew."
+        path, remedy = (
+            self.folder / f"{name}.npz",
+            "Choose another checkpoint folder, or delete this one to start anew.",
+        )
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 if saved["format_version"] > FORMAT_VERSION:

@@ -1,6 +1,5 @@
 """Runs Dask tasks on threads or on a distributed.Client, with progress, stops and bounded memory."""
 
-import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ import dask
 import dask.threaded
 from dask.delayed import Delayed
 
-from .._errors import InputError, WorkerError
+from .._errors import WorkerError
 from .._version import __version__
 from .run import Run
 
@@ -30,19 +29,6 @@ def task(name: str, function: Callable[..., Any], *inputs: Any, **constants: Any
 def constant(name: str, value: Any) -> Delayed:
     """A value that tasks can share. It is part of the graph, so it outlives any worker."""
     return task(name, _identity, value=value)
-
-
-def find_client(client: Any) -> Any:
-    """The client that was passed, else the current one, else None."""
-    distributed = sys.modules.get("distributed")
-    if client is not None:
-        if distributed is None or not isinstance(client, distributed.Client):
-            raise InputError(f"client={client!r} is not a distributed.Client. Pass Client(address), or leave it out.")
-        return client
-    try:
-        return distributed.default_client() if distributed else None
-    except ValueError:
-        return None
 
 
 class Executor:

@@ -1,12 +1,13 @@
 """Where and how a job runs. Nothing here changes the map."""
 
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Event as Flag
 from typing import Any
 
-from .._errors import Stopped
+from .._errors import InputError, Stopped
 from .._progress.events import Event, Listener
 from .checkpoint import Checkpoint
 from .threads import allowed_threads
@@ -36,6 +37,28 @@ class Run:
         self._last_report = now
         return self.listener is not None and bool(self.listener(Event(stage, done, total, **details)))
 
+    def restart_clock(self) -> None:
+        """Leave the time since the last report out of every stage."""
+        self._last_report = time.perf_counter()
+
     def raise_if_stopped(self) -> None:
         if self.stop.is_set():
             raise Stopped("Stopped on request.")
+
+
+def start_run(n_jobs: int | None, client: Any, listener: Listener | None = None, checkpoint: Any = None) -> Run:
+    """A run from the arguments that the public functions share."""
+    return Run(allowed_threads(n_jobs), _find_client(client), listener, Checkpoint(checkpoint))
+
+
+def _find_client(client: Any) -> Any:
+    """The client that was passed, else the current one, else None."""
+    distributed = sys.modules.get("distributed")
+    if client is not None:
+        if distributed is None or not isinstance(client, distributed.Client):
+            raise InputError(f"client={client!r} is not a distributed.Client. Pass Client(address), or leave it out.")
+        return client
+    try:
+        return distributed.default_client() if distributed else None
+    except ValueError:
+        return None

@@ -1,0 +1,70 @@
+"""p(j|i): a Gaussian of the distance, as wide as gives each row the asked perplexity."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import float32
+
+from .._runtime.jit import kernel
+from .._runtime.lanes import WIDTH, exp2, load, splat, store, total, where_negative
+
+NEIGHBORS_PER_PERPLEXITY = 3
+_TOLERANCE = 2e-4  # on the entropy, in nats
+_FAR = float32(1e9)  # in units of the row's mean distance
+
+
+def neighbors_needed(perplexities: Sequence[float], n_others: int) -> int:
+    return min(n_others, max(math.ceil(NEIGHBORS_PER_PERPLEXITY * max(perplexities)), 2))
+
+
+def conditional_weights(squared: np.ndarray, perplexities: Sequence[float], k: int | None = None) -> np.ndarray:
+    """Rows that sum to 1, averaged over the perplexities, on each row's k nearest. Infinity marks no neighbour."""
+    if k is not None and k < squared.shape[1]:
+        squared = np.where(squared <= np.partition(squared, k - 1, axis=1)[:, k - 1 : k], squared, np.inf)
+    weights = np.zeros(squared.shape, float32)
+    scratch = np.empty((2, -(-squared.shape[1] // WIDTH) * WIDTH), float32)
+    for perplexity in perplexities:
+        _calibrate(squared, math.log(max(perplexity, 1)), 1 / len(perplexities), weights, *scratch)
+    return weights
+
+
+@kernel
+def _calibrate(
+    squared: np.ndarray, entropy: float, share: float, weights: np.ndarray, gaps: np.ndarray, p: np.ndarray
+) -> None:
+    k = squared.shape[1]
+    for i in range(len(squared)):
+        # Distances are taken from the nearest and scaled by their mean, so that one first guess fits all data.
+        least, mean, count = float32(np.inf), 0.0, 0
+        for a in range(k):
+            if squared[i, a] < np.inf:
+                least, mean, count = min(least, squared[i, a]), mean + squared[i, a], count + 1
+        scale = float32(1 / max(mean / count - least, 1e-30))
+        for a in range(k):
+            gaps[a] = min((squared[i, a] - least) * scale, _FAR)
+        for a in range(k, len(gaps)):
+            gaps[a] = _FAR
+
+        # Newton's method on log(beta), kept inside a bracket.
+        beta, low, high, mass = 5.0, 0.0, np.inf, 1.0
+        for _ in range(80):
+            masses = firsts = seconds = splat((0,), 0)
+            for a in range(0, len(gaps), WIDTH):
+                gap = load(gaps, a)
+                x = gap * beta
+                weight = where_negative(gap - _FAR, exp2(x * -1.4426950408889634), 0)
+                store(p, a, weight)
+                masses, firsts, seconds = masses + weight, firsts + weight * x, seconds + weight * x * x
+            mass = float(total(masses))
+            first = total(firsts) / mass
+            excess = math.log(mass) + first - entropy
+            if abs(excess) < _TOLERANCE or not 1e-6 < beta < 1e8:  # ties or few neighbours put it out of reach
+                break
+            low, high = (beta, high) if excess > 0 else (low, beta)
+            slope = max(total(seconds) / mass - first * first, 1e-9)
+            guess = beta * math.exp(min(1.5, max(-1.5, excess / slope)))
+            beta = guess if low < guess < high else math.sqrt(low * high)
+        factor = float32(share / mass)
+        for a in range(k):
+            weights[i, a] += p[a] * factor

@@ -1,0 +1,60 @@
+"""Attraction along the entries of P, and the move of each point that follows at once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from .._runtime.jit import helper
+from .._runtime.lanes import WIDTH, clip, gather_points, load_points, load_weights, splat, store_points, where_negative
+from .similarity import similarity
+
+MAX_MOVE = 5  # along each axis in one step, so that no learning rate can send a point to infinity
+
+
+class Entries(NamedTuple):
+    """The parts of the joint P that the kernel reads."""
+
+    starts: np.ndarray
+    entries: np.ndarray
+    coding: np.ndarray
+
+
+class Motion(NamedTuple):
+    """One row a point, padded to whole lanes."""
+
+    positions: np.ndarray  # two copies: a step reads one and writes the other
+    velocity: np.ndarray
+    gains: np.ndarray
+    pushes: np.ndarray
+
+
+@helper
+def attract_and_move(
+    axes: Any,
+    p: Entries,
+    motion: Motion,
+    side: int,
+    dof: Any,
+    step: np.ndarray,
+    inverse_z: float,
+    first: int,
+    last: int,
+) -> None:
+    """Move the points of some slices. `step` holds the factor on attraction, the learning rate and the momentum."""
+    positions, moved = motion.positions[side], motion.positions[1 - side]
+    down, up, base = p.coding[0], p.coding[1], p.coding[2]
+    for index in range(first, last):
+        row = index * WIDTH
+        y, pull = load_points(axes, positions, row), splat(axes, 0)
+        for at in range(p.starts[index], p.starts[index + 1], WIDTH):
+            offset = y - gather_points(axes, positions, p.entries, at, (1 << down) - 1)
+            pull += similarity(offset, dof)[0] * load_weights(p.entries, at, down, up, base) * offset
+
+        gradient = step[0] * pull - inverse_z * load_points(axes, motion.pushes, row)
+        velocity, gains = load_points(axes, motion.velocity, row), load_points(axes, motion.gains, row)
+        gains = where_negative(gradient * velocity, gains + float32(0.2), gains * float32(0.8) + float32(0.01))
+        velocity = clip(step[2] * velocity - step[1] * gains * gradient, MAX_MOVE)
+        store_points(motion.gains, row, gains)
+        store_points(motion.velocity, row, velocity)
+        store_points(moved, row, y + velocity)

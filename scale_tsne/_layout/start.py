@@ -1,0 +1,78 @@
+"""Where the descent begins."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .schedule import StartKind
+
+START_WIDTH = 1e-4  # so small that the first steps are free to reorder the points
+_JITTER = 0.01
+
+
+def principal_axes(sample: Any, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The origin and the leading axes of some rows, dense or sparse, leaving out far outliers.
+
+    Subspace iteration without BLAS, whose last digits vary with its threads.
+    """
+    if not sp.issparse(sample):
+        sample = sample.astype(np.float64)
+        radius = np.linalg.norm(sample - np.median(sample, axis=0), axis=1)
+        sample = sample[radius <= 10 * np.quantile(radius, 0.99, method="lower")]
+    origin = np.asarray(sample.mean(axis=0, dtype=np.float64)).ravel()
+    axes = np.random.default_rng(seed).normal(size=(n_axes + 4, sample.shape[1]))
+    for _ in range(10):
+        scores = along_axes(sample, origin, axes)
+        # The scores sum to zero, so the rows need no centring here.
+        axes = (sample.T @ scores).T if sp.issparse(sample) else np.einsum("ij,ia->aj", sample - origin, scores)
+        axes /= np.abs(axes).max() or 1
+        strength, turn = np.linalg.eigh(np.einsum("aj,bj->ab", axes, axes))
+        real = strength > 1e-14 * strength[-1]
+        axes = np.einsum("ab,aj->bj", (turn * real / np.sqrt(np.where(real, strength, 1)))[:, ::-1], axes)
+    return origin, _fix_signs(axes[:n_axes].T).T.copy()
+
+
+def along_axes(block: Any, origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    if sp.issparse(block):
+        return block @ axes.T - np.einsum("j,aj->a", origin, axes)
+    return np.einsum("ij,aj->ia", block - origin.astype(block.dtype), axes.astype(block.dtype))
+
+
+def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> np.ndarray:
+    """The slowest modes of a random walk on P, by filtered subspace iteration, which disconnected graphs do not upset."""
+    n, scale = p.shape[0], 1 / np.sqrt(np.maximum(p.sum(axis=1), 1e-30))
+    walk = (sp.diags_array(scale) @ p @ sp.diags_array(scale)).astype(np.float32)
+    steady = 1 / scale / np.sqrt(np.sum(scale**-2))
+    modes = np.random.default_rng(seed).normal(size=(n, min(n_axes + 3, n - 1)))
+    for degree in (4, 8, *[12] * 12):
+        # A Chebyshev polynomial of the walk damps the eigenvalues below 0.9 far sooner than its powers would.
+        before = modes.astype(np.float32)
+        now = (walk @ before + 0.05 * before) / 0.95
+        for _ in range(degree - 1):
+            before, now = now, (walk @ now + 0.05 * now) * (2 / 0.95) - before
+        modes = now - steady[:, None] * np.einsum("i,ia->a", steady, now)
+        strength, turn = np.linalg.eigh(np.einsum("ia,ib->ab", modes, modes))
+        modes = np.einsum("ia,ab->ib", modes, turn / np.sqrt(np.maximum(strength, 1e-12 * strength[-1] + 1e-30)))
+    turn = np.linalg.eigh(np.einsum("ia,ib->ab", modes, walk @ modes))[1][:, ::-1][:, :n_axes]
+    modes = _fix_signs(np.einsum("ia,ab->ib", modes, turn) * scale[:, None])
+    return np.pad(modes, ((0, 0), (0, n_axes - modes.shape[1])))
+
+
+def prepare_start(start: np.ndarray, kind: StartKind, seed: int) -> np.ndarray:
+    """Centred, shrunk unless it is a finished map, with outliers drawn in and coincident points apart."""
+    sample = start[:: max(1, len(start) // 10_000)].astype(np.float64)
+    centre = np.median(sample, axis=0)
+    # The width of the bulk; where most points coincide, that of the rest.
+    widths = np.quantile(np.abs(sample - centre), 0.8, axis=0, method="lower")
+    width = widths.max() or np.abs(sample - centre).max() or 1.0
+    keeps_size = kind == "finished" and START_WIDTH < width < 10 * np.sqrt(len(start)) + 100
+    scaled = np.clip((start - centre) / width, -20, 20).astype(np.float32)
+    jitter = _JITTER / max(width, 1) if keeps_size else _JITTER
+    noise = np.random.default_rng(seed).standard_normal(start.shape, np.float32)
+    scaled += noise * np.where(widths < 1e-3 * width, 0.1, jitter).astype(np.float32)  # a flat axis must unfold, too
+    return scaled * np.float32(width if keeps_size else START_WIDTH)
+
+
+def _fix_signs(columns: np.ndarray) -> np.ndarray:
+    return columns * np.where(columns.max(axis=0) < -columns.min(axis=0), -1, 1)

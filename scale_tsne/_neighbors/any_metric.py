@@ -1,0 +1,112 @@
+"""Searches by any metric and on sparse rows: exact with scikit-learn's distances, or approximate with pynndescent."""
+
+import threading
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from dask.delayed import Delayed
+
+from .._errors import InputError, warn
+from .._runtime.executor import Executor, task
+from .found import Found
+from .points import Points, stack
+from .scan import NONE
+
+_RECALL_SAMPLE = 100
+_BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+_ONE_AT_A_TIME = threading.Lock()  # Numba's workqueue layer aborts when two threads enter parallel kernels
+
+
+def search_exactly(points: Points, queries: Points | None, k: int, metric: str) -> Found:
+    asking, whole = points if queries is None else queries, task("stack-rows", stack, points.blocks)
+    parts, bounds = _in_parts(asking, max(2**23 // len(points), 1), queries is None, _exact, whole, k=k, metric=metric)
+    return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "exact", 1.0)
+
+
+def search_pynndescent(
+    points: Points, queries: Points | None, k: int, metric: str, seed: int, executor: Executor
+) -> Found:
+    """The index is built in one task, and queried in chunks."""
+    asking, whole = points if queries is None else queries, task("stack-rows", stack, points.blocks)
+    note = "building pynndescent's index; it compiles first, which can take minutes"
+    (index,) = executor.keep([task("build-index", _build, whole, k=k, metric=metric, seed=seed)], (0, 15), note)
+    checked = points.sample(_RECALL_SAMPLE, seed + 1)
+    sides = ((_query, index), (_exact, whole))
+    tasks = [
+        task("check-recall", how, points.take(checked), source, own=checked, k=k, metric=metric)
+        for how, source in sides
+    ]
+    (found, _), (true, _) = executor.compute(tasks, (15, 20), "measuring recall")
+    recall = float(np.mean([np.isin(a, b).mean() for a, b in zip(true, found, strict=True)]))
+    if recall < 0.8:
+        warn(f"pynndescent finds {recall:.0%} of the true neighbours. Use fewer dimensions, or neighbors='exact'.")
+    parts, bounds = _in_parts(asking, 2048, queries is None, _query, index, k=k, metric=metric)
+    return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "pynndescent", recall)
+
+
+def _in_parts(
+    asking: Points, size: int, skip_own: bool, search: Any, source: Delayed, **constants: Any
+) -> tuple[list[Delayed], np.ndarray]:
+    parts, bounds = [], []
+    for block, (offset, end) in zip(asking.blocks, pairwise(asking.bounds), strict=True):
+        for first in range(offset, end, size):
+            own = np.arange(first, min(first + size, end))
+            rows = task("pick-rows", _cut, block, first=first - offset, count=len(own))
+            parts.append(task("search", search, rows, source, own=own if skip_own else None, **constants))
+            bounds.append(first)
+    return parts, np.array([*bounds, len(asking)])
+
+
+def _cut(block: Any, first: int, count: int) -> Any:
+    return block[first : first + count]
+
+
+def nearest_of(distances: np.ndarray, ids: np.ndarray, own: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k nearest candidates but its own, in the form that Found describes. An id of -1 is no candidate."""
+    squared = np.minimum(np.square(distances, dtype=np.float64), 3e38).astype(np.float32)
+    absent = np.isnan(squared) | (ids < 0) | (False if own is None else ids == own[:, None])
+    bits = np.where(absent, np.float32(np.inf), squared).view(np.uint32).astype(np.uint64)
+    keys = np.partition(bits << 32 | np.where(absent, NONE, ids).astype(np.uint64), k - 1, axis=1)[:, :k]
+    keys = np.sort(keys << 32 | keys >> 32, axis=1)
+    return (keys >> 32).astype(np.uint32), keys.astype(np.uint32).view(np.float32)
+
+
+def _exact(rows: Any, whole: Any, own: np.ndarray | None, k: int, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.metrics import pairwise_distances
+
+    def usable(block: Any) -> Any:
+        block = block.toarray() if sp.issparse(block) and metric not in ("euclidean", "cosine", "manhattan") else block
+        return block != 0 if metric in _BOOLEAN else block
+
+    if metric == "haversine" and rows.shape[1] != 2:
+        raise InputError(f"metric='haversine' needs two columns, latitude and longitude, not {rows.shape[1]}.")
+    step, rows = max(2**24 // whole.shape[1], 1), usable(rows)
+    blocks = [
+        pairwise_distances(rows, usable(whole[i : i + step]), metric=metric) for i in range(0, whole.shape[0], step)
+    ]
+    # A distance that is undefined, as between two empty rows, counts as the largest.
+    distances = np.hstack(blocks)
+    distances[np.isnan(distances)] = np.nanmax(distances, initial=1)
+    return nearest_of(distances, np.arange(whole.shape[0])[None], own, k)
+
+
+def _for_pynndescent(rows: Any) -> Any:
+    return sp.csr_matrix(rows, copy=True) if sp.issparse(rows) else np.array(rows)
+
+
+def _build(whole: Any, k: int, metric: str, seed: int) -> Any:
+    from pynndescent import NNDescent
+
+    with _ONE_AT_A_TIME:
+        # On one thread, since its graph varies with their number.
+        options = {"n_neighbors": min(30, whole.shape[0] - 1), "random_state": seed % 2**32, "n_jobs": 1}
+        index = NNDescent(_for_pynndescent(whole), metric=metric, **options)
+        index.prepare()
+    return index
+
+
+def _query(rows: Any, index: Any, own: np.ndarray | None, k: int, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    ids, distances = index.query(_for_pynndescent(rows), k=k + (own is not None))
+    return nearest_of(distances, ids.astype(np.int64), own, k)

@@ -1,0 +1,81 @@
+"""k-means buckets in two levels. Finding a row's nearest buckets is itself a scan, of the centres in its nearest regions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .scan import NONE, Tiles, make_tiles, scan
+
+SAMPLE_PER_BUCKET = 24
+_BUCKETS_PER_REGION = 64
+_REGIONS_TO_ASSIGN, _REGIONS_TO_PROBE = 3, 16
+
+
+class Buckets(NamedTuple):
+    centres: np.ndarray
+    regions: Tiles  # the regions' centres, in one bucket
+    by_region: Tiles  # the buckets' centres, region by region
+
+    def assign(self, rows: np.ndarray) -> np.ndarray:
+        """The bucket in which each row is stored."""
+        return self._nearest(rows, 1, _REGIONS_TO_ASSIGN)[:, 0]
+
+    def probes(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """Each row's nearest buckets, nearest first. One past the last bucket marks an empty place."""
+        return self._nearest(rows, count, _REGIONS_TO_PROBE)
+
+    def _nearest(self, rows: np.ndarray, count: int, n_regions: int) -> np.ndarray:
+        regions = _nearest_in_one(rows, self.regions, min(n_regions, len(self.by_region.centres)))
+        found = scan(rows, regions, self.by_region, count)[0]
+        found[found == NONE] = len(self.centres)
+        return found.astype(np.min_scalar_type(len(self.centres)))
+
+
+def bucket_count(n: int) -> int:
+    # Even a small input gets several, so that its rows lie near a centre and their distances keep their digits.
+    return max(n // (256 if n < 200_000 else 512), min(n // 16, 16), 1)
+
+
+def train_buckets(sample: np.ndarray, count: int, seed: int) -> Buckets:
+    """About `count` centres, numbered so that consecutive ones are near each other."""
+    sample = sample[np.random.default_rng(seed).permutation(len(sample))]
+    regions = _chain(_k_means(sample, -(-count // _BUCKETS_PER_REGION)))
+    owner = _nearest_in_one(sample, _one_bucket(regions), 1)[:, 0]
+    sizes = np.bincount(owner, minlength=len(regions))
+    members = [rows for rows in np.split(np.argsort(owner, kind="stable"), np.cumsum(sizes)) if len(rows)]
+    groups = [_chain(_k_means(sample[rows], max(round(count * len(rows) / len(sample)), 1))) for rows in members]
+    centres, regions = np.concatenate(groups), regions[sizes > 0]
+    region_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    return Buckets(centres, _one_bucket(regions), make_tiles(centres, region_of, regions, 0))
+
+
+def _one_bucket(rows: np.ndarray) -> Tiles:
+    middle = np.sort(rows, axis=0)[len(rows) // 2 : len(rows) // 2 + 1]
+    return make_tiles(rows, np.zeros(len(rows), np.uint8), middle, 0)
+
+
+def _nearest_in_one(rows: np.ndarray, tiles: Tiles, count: int) -> np.ndarray:
+    return scan(rows, np.zeros((len(rows), 1), np.uint8), tiles, count)[0]
+
+
+def _k_means(shuffled: np.ndarray, count: int) -> np.ndarray:
+    centres = shuffled[:count].copy()
+    for _ in range(5 if count > 1 else 1):
+        owner = _nearest_in_one(shuffled, _one_bucket(centres), 1)[:, 0]
+        sizes = np.bincount(owner, minlength=len(centres))
+        used = np.flatnonzero(sizes)
+        sums = np.add.reduceat(shuffled[np.argsort(owner, kind="stable")], (np.cumsum(sizes) - sizes)[used])
+        centres[used] = sums / sizes[used, None]
+    return centres
+
+
+def _chain(centres: np.ndarray) -> np.ndarray:
+    """The centres in the order of a walk that always goes on to the nearest one left."""
+    ids, distances = scan(
+        centres, np.zeros((len(centres), 1), np.uint8), _one_bucket(centres), len(centres), by_id=True
+    )
+    path = [int(ids[0, distances[0].argmax()])]
+    for _ in range(len(centres) - 1):
+        distances[:, path[-1]] = np.inf
+        path.append(int(distances[path[-1]].argmin()))
+    return centres[path]

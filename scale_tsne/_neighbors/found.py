@@ -1,0 +1,20 @@
+"""What every search returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+
+class Found(NamedTuple):
+    parts: list[Delayed]
+    """Each gives (ids, squared distances) for the next run of queries. Ids ascend in a row; NONE marks an empty place."""
+    bounds: np.ndarray
+    """Where each part begins."""
+    query_order: np.ndarray
+    """The query at each place."""
+    order: np.ndarray
+    """The row that each id stands for."""
+    method: str
+    recall: float
+    """The share of the true neighbours that are found, measured on a sample."""

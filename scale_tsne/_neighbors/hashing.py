@@ -1,0 +1,32 @@
+"""A 64-bit hash of each row, to find copies and to tie checkpoints to their data."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import uint64
+
+from .._runtime.jit import kernel
+from .._runtime.keys import bits_of, mix, pack
+from .scan import frozen
+
+
+def row_hashes(block: Any) -> np.ndarray:
+    hashes = np.empty(block.shape[0], uint64)
+    if sp.issparse(block):
+        _hash_rows(frozen(block.data), block.indptr.astype(np.int64), block.indices.astype(np.int64), hashes)
+    else:
+        _hash_rows(frozen(block.ravel()), np.arange(len(block) + 1) * block.shape[1], None, hashes)
+    return hashes
+
+
+@kernel
+def _hash_rows(values: np.ndarray, starts: np.ndarray, columns: np.ndarray | None, hashes: np.ndarray) -> None:
+    for row in range(len(hashes)):
+        result = uint64(0)
+        for index in range(starts[row + 1] - starts[row]):
+            at = uint64(starts[row] + index)
+            column = index if columns is None else columns[at]
+            # Zeros add nothing, whether stored, negative or absent.
+            result += mix(pack(column, bits_of(values[at]))) if values[at] != 0 else uint64(0)
+        hashes[row] = result

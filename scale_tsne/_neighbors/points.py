@@ -1,0 +1,136 @@
+"""The rows that are searched: read once, checked, made Euclidean where the metric allows, and without copies."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from dask.delayed import Delayed
+
+from .._data.rows import Rows
+from .._errors import InputError, warn
+from .._options import EUCLIDEAN_METRICS
+from .._runtime.executor import Executor, task
+from .hashing import row_hashes
+
+NARROW = 1024  # columns; up to here sparse rows are made dense, and buckets search well
+
+
+@dataclass
+class Points:
+    blocks: list[Delayed]
+    bounds: np.ndarray
+    width: int
+    sparse: bool
+    scale: float = 1.0
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def copy(self) -> Self:
+        """The same points, for a search that may release its blocks."""
+        return replace(self, blocks=list(self.blocks))
+
+    def take(self, rows: np.ndarray) -> Delayed:
+        """A task that stacks these rows, which ascend."""
+        return task("stack-rows", stack, self.subset(rows).blocks)
+
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        """Ascending row numbers, which do not depend on the blocks."""
+        return np.sort(np.random.default_rng(seed).choice(len(self), min(count, len(self)), replace=False))
+
+    def subset(self, rows: np.ndarray) -> Self:
+        cuts = np.searchsorted(rows, self.bounds)
+        blocks = [
+            task("pick-rows", _pick, block, rows=rows[first:last] - offset)
+            for block, offset, (first, last) in zip(self.blocks, self.bounds, pairwise(cuts), strict=False)
+            if last > first
+        ]
+        return replace(self, blocks=blocks, bounds=np.unique(cuts))
+
+
+class _Survey(NamedTuple):
+    hashes: np.ndarray
+    largest: float
+    directionless: int
+    first_bad: tuple[int, int, float] | None
+
+
+def read_points(
+    rows: Rows, metric: str, executor: Executor, *, dense: bool, scale: float | None = None
+) -> tuple[Points, np.ndarray]:
+    """The points, held where they will be searched, and a hash of each row."""
+    blocks = [task("prepare-rows", _prepare, block, metric=metric, dense=dense) for block in rows.blocks]
+    blocks = executor.keep(blocks, (0, 70), "reading")
+    angular = metric in ("cosine", "correlation") and dense
+    surveys = executor.compute([task("survey", _survey, block, angular=angular) for block in blocks], (70, 95))
+    for offset, survey in zip(rows.bounds, surveys, strict=False):
+        if survey.first_bad:
+            row, column, value = survey.first_bad
+            raise InputError(
+                f"{rows.name} has {'NaN' if np.isnan(value) else 'infinity, or a number too large for float32,'} "
+                f"in row {offset + row}, column {column} (counting from 0). Remove or fill in such values first."
+            )
+    if count := sum(survey.directionless for survey in surveys):
+        kind = "all zero" if metric == "cosine" else "constant"
+        warn(f"{count} rows of {rows.name} are {kind}, so have no {metric} distance. They are placed together.")
+    if scale is None:  # squares of very large or very small numbers would leave the range of float32
+        largest = max(survey.largest for survey in surveys)
+        extreme = metric in EUCLIDEAN_METRICS and largest and not 2.0**-20 < largest < 2.0**40
+        scale = 2.0 ** (10 - int(np.log2(largest))) if extreme else 1.0
+    if scale != 1:
+        blocks = executor.keep([task("rescale", _rescale, block, scale=scale) for block in blocks], (95, 95))
+    points = Points(blocks, np.array(rows.bounds), rows.shape[1] + angular, not dense, scale)
+    return points, np.concatenate([survey.hashes for survey in surveys])
+
+
+def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The first row of each set of identical rows, and each row's set; or None if all differ."""
+    ordered = np.sort(hashes)
+    if not (ordered[1:] == ordered[:-1]).any():
+        return None
+    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    kept = np.sort(first)
+    return kept, np.searchsorted(kept, first)[inverse]
+
+
+def stack(blocks: list[Any]) -> Any:
+    return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def _pick(block: Any, rows: np.ndarray) -> Any:
+    return block if len(rows) == block.shape[0] else block[rows]
+
+
+def _rescale(block: Any, scale: float) -> Any:
+    return (block.astype(np.float64) * scale).astype(np.float32)
+
+
+def _prepare(block: Any, metric: str, dense: bool) -> Any:
+    if not dense:
+        return sp.csr_array(block)
+    block = block.toarray() if sp.issparse(block) else block
+    if metric not in ("cosine", "correlation"):
+        return block
+    if not np.isfinite(block).all():
+        return np.pad(block, ((0, 0), (0, 1)))  # left as it is, for the survey to find
+    exact = block.astype(np.float64)
+    if metric == "correlation":
+        exact -= exact.mean(axis=1, keepdims=True)
+    norms = np.linalg.norm(exact, axis=1, keepdims=True)
+    # Rows with no direction point along an axis of their own, at right angles to all others.
+    return np.hstack([exact / np.where(norms, norms, 1), norms == 0], dtype=np.float32)
+
+
+def _survey(block: Any, angular: bool) -> _Survey:
+    values = block.data if sp.issparse(block) else block
+    largest, first_bad = float(np.maximum(values.max(initial=0), -values.min(initial=0))), None
+    if not np.isfinite(largest):
+        index = int(np.argmin(np.isfinite(values)))
+        if sp.issparse(block):
+            row, column = int(np.searchsorted(block.indptr, index, side="right")) - 1, int(block.indices[index])
+        else:
+            row, column = divmod(index, block.shape[1])
+        first_bad = row, column, float(values.flat[index])
+    return _Survey(row_hashes(block), largest, int(block[:, -1].sum()) if angular else 0, first_bad)

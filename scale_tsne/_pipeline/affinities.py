@@ -1,0 +1,74 @@
+"""The second stage: p(j|i) from a search or from a stored graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._affinity.gather import Perplexities, gather
+from .._affinity.graph import Conditional
+from .._affinity.perplexity import conditional_weights, neighbors_needed
+from .._neighbors.search import find_neighbors
+from .._options import Options
+from .._runtime.executor import Executor
+from .._runtime.memory import check_memory
+from .._runtime.run import Run
+from .._version import __version__
+from .cells import Cells, Source, check_size, read_cells, usable_perplexities
+
+
+def conditionals(
+    source: Source, cells: Cells, settings: Sequence[Perplexities], k: int, options: Options, run: Run
+) -> tuple[dict[Perplexities, Conditional], dict[str, str | float]]:
+    """One conditional P for each setting, from a single search; and what is recorded about that search."""
+    if source.affinities is not None:
+        stored = source.affinities if cells.kept is None else source.affinities[cells.kept][:, cells.kept]
+        return {setting: Conditional.from_matrix(stored) for setting in settings}, {"neighbors": "stored"}
+    if source.distances is not None:
+        found_in = {s: Conditional.from_matrix(_calibrate_graph(source.distances, s, run)) for s in settings}
+        return found_in, {"neighbors": "stored"}
+    assert cells.points is not None
+    executor = Executor(run, "neighbors")
+    found = find_neighbors(cells.points, k, cells.method, options, executor)
+    gathered = gather(found.parts, found.bounds, found.order, k, settings, executor)
+    cells.points.blocks.clear()
+    return dict(zip(settings, gathered, strict=True)), {"neighbors": found.method, "neighbor_recall": found.recall}
+
+
+def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_array, np.ndarray | None, dict]:
+    """The full P among all cells; for each cell the one that it is a copy of, if any are; and the record."""
+    check_size(len(source))
+    whole = options.model_copy(update={"schedule": "classic"})
+    check_memory(len(source), 0 if source.rows is None else source.rows.shape[1], [whole] * 5, run)  # SciPy's copies
+    cells = read_cells(source, options, run)
+    setting = usable_perplexities(options, cells.count)
+    found, facts = conditionals(source, cells, [setting], neighbors_needed(setting, cells.count - 1), options, run)
+    half = found.pop(setting).to_matrix()
+    p = half + half.T
+    p.data /= np.float32(p.data.sum(dtype=np.float64))
+    params = {"perplexity": setting[0] if len(setting) == 1 else list(setting), "metric": options.metric}
+    record = {"package_version": __version__, "params": params | {"neighbors": facts.pop("neighbors")}, **facts}
+    if cells.kept is None:
+        return p, None, record
+    rows, columns = p.tocoo().coords
+    p = sp.csr_array((p.data, (cells.kept[rows], cells.kept[columns])), shape=(len(source), len(source)))
+    return p, cells.kept[cells.cell_rows], record
+
+
+def _calibrate_graph(distances: sp.csr_array, setting: Perplexities, run: Run) -> sp.csr_array:
+    """Each row is read at its own length. One with no more neighbours than the perplexity gets equal weights."""
+    n, lengths = distances.shape[0], np.diff(distances.indptr)
+    weights, scale = np.empty(distances.nnz, np.float32), 2.0**30 / (float(distances.data.max()) or 1.0)
+    step = max(2**22 // int(lengths.max()), 1)
+    for first in range(0, n, step):
+        run.raise_if_stopped()
+        run.report("neighbors", first, n)
+        some = lengths[first : first + step]
+        present, entries = np.arange(some.max()) < some[:, None], slice(*distances.indptr[[first, first + len(some)]])
+        squared = np.full(present.shape, np.inf, np.float32)
+        squared[present] = np.square(distances.data[entries].astype(np.float64) * scale)
+        weights[entries] = conditional_weights(squared, setting, neighbors_needed(setting, n - 1))[present]
+    run.report("neighbors", n, n)
+    result = sp.csr_array((weights, distances.indices, distances.indptr), shape=(n, n), copy=True)
+    result.eliminate_zeros()
+    return result

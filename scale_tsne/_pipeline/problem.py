@@ -1,0 +1,51 @@
+"""All that a descent needs, which is also what the checkpoint after P holds."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from .._affinity.graph import Joint
+from .._layout.schedule import StartKind
+from .._options import Options
+from .._runtime.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Request:
+    """One map to make."""
+
+    options: Options
+    start: np.ndarray | None = None
+    """The user's own start, one row a cell."""
+    kind: StartKind = "arbitrary"
+
+    def checkpoint_name(self, stage: str) -> str:
+        return f"{stage}-{hashlib.sha256(self.options.uns_key.encode()).hexdigest()[:8]}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    p: Joint
+    start: np.ndarray
+    steps: np.ndarray
+    facts: dict[str, Any]
+    """What was really used and measured so far."""
+    origin: dict[str, Any]
+    """All that it depends on."""
+    cell_rows: np.ndarray | None
+
+    def save(self, checkpoint: Checkpoint, name: str) -> None:
+        arrays = {"start": self.start, "steps": self.steps, "facts": json.dumps(self.facts), **self.p._asdict()}
+        checkpoint.save(name, self.origin, arrays)
+
+    @classmethod
+    def load(
+        cls, checkpoint: Checkpoint, name: str, origin: dict[str, Any], cell_rows: np.ndarray | None
+    ) -> Self | None:
+        if (saved := checkpoint.load(name, origin)) is None:
+            return None
+        p = Joint(*(saved[field] for field in Joint._fields))
+        return cls(p, saved["start"], saved["steps"], json.loads(str(saved["facts"])), origin, cell_rows)

@@ -1,0 +1,72 @@
+"""Starts that are computed from the cells' values, on Dask."""
+
+from typing import Any
+
+import numpy as np
+
+from .._affinity.gather import gather
+from .._affinity.perplexity import neighbors_needed
+from .._affinity.symmetrise import symmetrise
+from .._layout.descent import descend
+from .._layout.schedule import SCHEDULES, plan_steps, schedule_name
+from .._layout.start import along_axes, prepare_start, principal_axes
+from .._neighbors.points import Points
+from .._neighbors.search import SEED, find_neighbors
+from .._options import Options
+from .._progress.events import Event
+from .._runtime.executor import Executor, constant, task
+from .._runtime.run import Run
+from .._runtime.threads import Threads
+from .cells import Cells
+
+ATLAS_EXAGGERATION = 4.0
+ATLAS_SAMPLE = 25_000
+_ATLAS_NEIGHBORS = 10
+
+
+def pca_start(points: Points, n_axes: int, run: Run) -> np.ndarray:
+    sample = points.take(points.sample(min(3000, max(2**23 // points.width, 200)), SEED))
+    axes = task("principal-axes", principal_axes, sample, n_axes=n_axes, seed=SEED)
+    tasks = [task("start", _along, block, axes) for block in points.blocks]
+    return np.concatenate(Executor(run, "neighbors").compute(tasks, (0, 0), "start"))
+
+
+def atlas_start(cells: Cells, options: Options, run: Run) -> np.ndarray:
+    """After Kobak and Berens (2019): map a sample at two scales, and put each cell amid its neighbours in the sample."""
+    assert cells.points is not None
+    spans = {"neighbors": (0, 20), "layout": (20, 70), "placing": (70, 100)}
+
+    def relay(event: Event) -> None:
+        first, last = spans[event.stage]
+        run.report("sample", first + (last - first) * event.done // event.total, 100, workers=event.workers)
+
+    inner = Run(run.threads, run.client, relay, stop=run.stop, worker_wait=run.worker_wait)
+    executor, sample = Executor(inner, "neighbors"), cells.points.subset(cells.points.sample(ATLAS_SAMPLE, SEED))
+    n, seed = len(sample), options.random_state
+    sample.blocks = executor.keep(sample.blocks, (0, 0))
+    start = prepare_start(pca_start(sample, options.n_components, inner), "informed", seed)
+    setting = tuple({min(30.0, max((n - 1) / 3, 1)), max(n / 100, 1)})
+    k = neighbors_needed(setting, n - 1)
+    found = find_neighbors(sample.copy(), k, "exact", options, executor)
+    (conditional,) = gather(found.parts, found.bounds, found.order, k, [setting], executor)
+    plain = Options(n_components=options.n_components)
+    with Threads(run.threads) as threads:
+        p = symmetrise(conditional, SCHEDULES[schedule_name(plain, n)].kept_share, seed, threads)
+    placed = descend(p, start, plan_steps(plain, n, "informed"), 1.0, inner).coordinates
+    if n < cells.count:
+        executor = Executor(inner, "placing")
+        found = find_neighbors(sample, _ATLAS_NEIGHBORS, cells.method, options, executor, cells.points.copy())
+        places = constant("sample-map", placed[found.order])
+        medians = executor.compute([task("place", _median_place, part, places) for part in found.parts], (20, 100))
+        placed = np.concatenate(medians)[np.argsort(found.query_order)]
+    run.report("sample", 100, 100)
+    return placed
+
+
+def _along(block: Any, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return along_axes(block, *frame).astype(np.float32, copy=False)
+
+
+def _median_place(part: tuple[np.ndarray, np.ndarray], places: np.ndarray) -> np.ndarray:
+    ids = np.where(part[0] < len(places), part[0], part[0][:, :1])
+    return np.median(places[ids], axis=1)

@@ -1,0 +1,59 @@
+"""The one home of Numba's flags and of its cache.
+
+Kernels are serial, release the GIL and allocate nothing. The only fast-math flag is `contract`, so sums keep their order.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.codegen import get_host_cpu_features
+
+CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+HAS_AVX512 = "+avx512f" in CPU_FEATURES.split(",")
+HAS_AVX = "+avx" in CPU_FEATURES.split(",")
+
+_FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and cache it if there is anywhere to write."""
+    compiled = numba.njit(**_FLAGS)(function)
+    if folder := _cache_folder(Path(function.__code__.co_filename).parent):
+        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            compiled.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = usual
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a small function into its callers, so that lanes stay in registers."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
+
+
+@cache
+def _cache_folder(package: Path) -> Path | None:
+    # Numba's cache notices neither flags nor edits to helpers in other files, so both go into the path.
+    key = hashlib.sha256(repr((numba.__version__, numba.config.BOUNDSCHECK, CPU_FEATURES)).encode())
+    for source in sorted({*package.glob("*.py"), *Path(__file__).parent.rglob("*.py")}):
+        key.update(source.read_bytes())
+    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    try:
+        folder = Path(root).expanduser() / "scale_tsne" / key.hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):
+        return None
+    return folder

@@ -1,0 +1,64 @@
+"""Sixteen float32 lanes as a Numba value, which LLVM splits to fit AVX-512, AVX2 or NEON.
+
+Numba's own vectoriser does poorly on the short, ragged loops of a tree walk or a sparse row. A value holds one number
+in each lane, or one point of several parts; arithmetic works part by part, and broadcasts as NumPy does. Where a
+function takes `axes`, it is a tuple such as (0, 1), whose length tells the compiler the number of parts.
+"""
+
+from .arithmetic import (
+    at_most,
+    clip,
+    count_bits,
+    dot,
+    exp2,
+    highest,
+    log2,
+    lowest,
+    lowest_bit,
+    reciprocal,
+    splat,
+    total,
+    where_negative,
+)
+from .memory import (
+    broadcast,
+    find,
+    gather_points,
+    load,
+    load_points,
+    load_weights,
+    store,
+    store_picked,
+    store_points,
+    store_totals,
+    transform,
+)
+from .type import WIDTH
+
+__all__ = [
+    "WIDTH",
+    "at_most",
+    "broadcast",
+    "clip",
+    "count_bits",
+    "dot",
+    "exp2",
+    "find",
+    "gather_points",
+    "highest",
+    "load",
+    "load_points",
+    "load_weights",
+    "log2",
+    "lowest",
+    "lowest_bit",
+    "reciprocal",
+    "splat",
+    "store",
+    "store_picked",
+    "store_points",
+    "store_totals",
+    "total",
+    "transform",
+    "where_negative",
+]

@@ -1,0 +1,90 @@
+"""The Numba type of lanes, and the pieces of LLVM code that its operations share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+WIDTH = 16
+F32, I32, I64, BIT = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(1)
+FLOATS, INTEGERS = ir.VectorType(F32, WIDTH), ir.VectorType(I32, WIDTH)
+
+
+class Lanes(types.Type):
+    def __init__(self, parts: int) -> None:
+        self.parts = parts
+        super().__init__(f"Lanes({parts})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.ArrayType(FLOATS, lanes.parts))
+
+
+def lowered(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+    """What an intrinsic returns. emit(code, *arguments) gives an LLVM value, or a list of vectors for lanes."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Sequence[Any]) -> Any:
+        result = emit(Code(context, builder), *arguments)
+        return cgutils.pack_array(builder, result) if isinstance(result, list) else result
+
+    return signature, generate
+
+
+class Code:
+    """An LLVM builder, with the few idioms that lanes need."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.builder = context, builder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.builder, name)
+
+    def intrinsic(self, name: str, returns: Any, *arguments: Any) -> Any:
+        signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+        return self.call(cgutils.get_or_insert_function(self.module, signature, name), arguments)
+
+    def shuffle(self, left: Any, right: Any, picks: Iterable[int]) -> Any:
+        picks = list(picks)
+        return self.shuffle_vector(left, right, ir.VectorType(I32, len(picks))(picks))
+
+    def join(self, vectors: Sequence[Any]) -> Any:
+        """A power of two of equal vectors, end to end."""
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [self.shuffle(left, right, range(2 * left.type.count)) for left, right in pairs]
+        return vectors[0]
+
+    def repeat(self, scalar: Any) -> Any:
+        single = self.insert_element(ir.VectorType(scalar.type, WIDTH)(None), scalar, I32(0))
+        return self.shuffle(single, single, [0] * WIDTH)
+
+    def parts(self, value: Any, kind: Any, count: int = 1) -> list[Any]:
+        """The vectors of lanes or of a number; a single one is given `count` times."""
+        if not isinstance(kind, Lanes):
+            return [self.repeat(self.context.cast(self.builder, value, kind, types.float32))] * count
+        vectors = [self.extract_value(value, part) for part in range(kind.parts)]
+        return vectors * count if kind.parts == 1 else vectors
+
+    def multiply_add(self, left: Any, right: Any, addend: Any) -> Any:
+        return self.intrinsic(f"llvm.fmuladd.v{WIDTH}f32", FLOATS, left, right, addend)
+
+    def fold(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        """Combine the lanes of one vector, always in the same order."""
+        while (count := vector.type.count) > 1:
+            halves = range(count // 2), range(count // 2, count)
+            vector = combine(*(self.shuffle(vector, vector, half) for half in halves))
+        return self.extract_element(vector, I32(0))
+
+    def lesser(self, left: Any, right: Any) -> Any:
+        return self.select(self.fcmp_ordered("<", left, right), left, right)
+
+    def greater(self, left: Any, right: Any) -> Any:
+        return self.select(self.fcmp_ordered(">", left, right), left, right)
+
+    def as_bits(self, mask: Any) -> Any:
+        return self.zext(self.bitcast(mask, ir.IntType(WIDTH)), I64)

@@ -1,0 +1,195 @@
+"""Tools in scanpy's style: each takes an AnnData, and adds its result to it."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ._maps import check_annotated, make_maps
+from ._options import make_options, seed_from
+from ._progress.display import open_display
+from ._progress.events import Listener
+from ._projection import project_onto
+from ._quality import score_map
+from ._runtime.run import start_run
+
+__all__ = ["project", "quality", "tsne"]
+
+_UNSET: Any = object()
+
+
+def tsne(
+    adata: Any,
+    n_pcs: int | None = None,
+    *,
+    n_components: int = 2,
+    use_rep: str | None = None,
+    perplexity: float | Sequence[float] = 30,
+    metric: str = "euclidean",
+    early_exaggeration: float | None = None,
+    learning_rate: float | Literal["auto"] = "auto",
+    random_state: Any = 0,
+    rng: Any = _UNSET,
+    use_fast_tsne: bool = False,
+    n_jobs: int | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+    schedule: Literal["auto", "fast", "classic"] = "auto",
+    neighbors: Literal["auto", "exact", "buckets", "pynndescent"] = "auto",
+    init: Any = "pca",
+    max_iter: int | None = None,
+    exaggeration: float | None = None,
+    dof: float = 1.0,
+    recipe: Literal["atlas"] | None = None,
+    neighbors_key: str | None = None,
+    affinities_key: str | None = None,
+    client: Any = None,
+    progress: bool | Listener | None = None,
+    color: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **unknown: Any,
+) -> Any:
+    """Compute a t-SNE map. It takes every argument of `scanpy.tl.tsne`, with the same meaning.
+
+    Args:
+        adata: An AnnData or a MuData: in memory, backed, or lazy. No file is written to.
+        n_pcs: Use only this many columns of the representation; 0 means `X`.
+        n_components: 2 or 3 axes.
+        use_rep: `"X"`, or a key of `obsm` or `layers`. By default `X` up to 50 variables, and otherwise the PCs, which
+            are computed if they are missing.
+        perplexity: About how many neighbours each cell keeps close. Several values, such as `(30, 300)`, are averaged,
+            which keeps more of the global structure.
+        metric: `"euclidean"`, `"cosine"` and `"correlation"` are the fast ones. `"manhattan"`, `"jaccard"` and others
+            are searched by scikit-learn or pynndescent. With `"precomputed"` the matrix holds the distances.
+        early_exaggeration: The factor on attraction in the first steps. By default 12, and none when `init` names a
+            finished map.
+        learning_rate: A number is a constant rate in scanpy's units, on the classic schedule.
+        random_state: An integer, `None`, a `RandomState` or a `Generator`.
+        rng: Another name for `random_state`.
+        use_fast_tsne: Accepted for scanpy's sake, and ignored.
+        n_jobs: The number of threads. By default all that the process may use.
+        key_added: The key in `obsm` and in `uns`.
+        copy: Return a copy with the result, and leave `adata` as it is.
+        schedule: `"classic"` is the full P and the usual 250 + 500 steps; `"fast"` thins P and takes fewer steps.
+            `"auto"` is classic below 10,000 cells.
+        neighbors: The search. `"auto"` is exact for small inputs, and otherwise buckets or pynndescent.
+        init: `"pca"`, `"random"`, `"spectral"`, an array, or a key of `obsm`. The key of a t-SNE map continues from it;
+            any other start is shrunk and unfolded anew.
+        max_iter: The number of steps, the exaggerated ones included.
+        exaggeration: The factor on attraction in the last phase; above 1, clusters are more compact. By default 1.
+        dof: The tail of the map's kernel. Below 1 it is heavier, and splits clusters more finely.
+        recipe: `"atlas"` starts from a multi-scale map of a sample, and refines it with exaggeration 4.
+        neighbors_key: Use the graph that `scanpy.pp.neighbors`, BBKNN or the like stored under this key of `uns`.
+        affinities_key: Lay out the P that `pp.affinities` stored under this key.
+        client: A `distributed.Client` for the search. By default the current one, or threads if there is none.
+        progress: By default a widget in a notebook and a bar in a terminal. `False` is silent. A callable receives
+            events with `stage`, `done`, `total` and `kl`, and may return `True` to end the descent.
+        color: A column of `obs` that colours the widget's picture.
+        checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
+
+    Returns:
+        `None`, or with `copy=True` the copy. It writes the coordinates to `obsm["X_tsne"]`, and to `uns["tsne"]` the
+        options really used (`params`), `kl_divergence`, `neighbor_recall`, `n_iter`, `stopped_early`, `n_distinct`,
+        `seconds` for each stage, `format_version` and `package_version`.
+    """
+    check_annotated(adata)
+    options = make_options(
+        n_pcs=n_pcs,
+        n_components=n_components,
+        use_rep=use_rep,
+        perplexity=perplexity,
+        metric=metric,
+        early_exaggeration=early_exaggeration,
+        learning_rate=learning_rate,
+        random_state=seed_from(random_state if rng is _UNSET else rng),
+        key_added=key_added,
+        schedule=schedule,
+        neighbors=neighbors,
+        init=init if isinstance(init, str) else "random",
+        max_iter=max_iter,
+        exaggeration=exaggeration,
+        dof=dof,
+        recipe=recipe,
+        neighbors_key=neighbors_key,
+        affinities_key=affinities_key,
+        **unknown,
+    )
+    if use_fast_tsne:
+        warnings.warn("use_fast_tsne has no effect; leave it out.", FutureWarning, stacklevel=2)
+    if copy:
+        adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    with open_display(progress, adata, color) as display:
+        run = start_run(n_jobs, client, display, checkpoint)
+        make_maps(adata, [options], run, None if isinstance(init, str) else init)
+        display.finish(adata.obsm[options.obsm_key], adata.uns[options.uns_key])
+    return adata if copy else None
+
+
+def project(
+    query: Any,
+    reference: Any,
+    *,
+    labels: str | Sequence[str] | None = None,
+    key: str | None = None,
+    key_added: str | None = None,
+    use_rep: str | None = None,
+    n_jobs: int | None = None,
+    client: Any = None,
+    progress: bool | Listener | None = None,
+) -> None:
+    """Place new cells on a finished map, which does not move. A cell's result does not depend on the other new cells.
+
+    Args:
+        query: The new cells. They need the representation that the map was made from, in the same space; or raw
+            counts, if the reference's PCs were made by `scale-tsne embed --counts`.
+        reference: An object with a map and the representation that it was made from. It is not changed.
+        labels: Columns of the reference's `obs` to transfer by a vote of each cell's nearest reference cells.
+        key: The `key_added` that the reference's map was made with.
+        key_added: The key to write in the query. By default the reference's.
+        use_rep: Where the query keeps the representation, if not under the reference's key.
+        n_jobs: The number of threads.
+        client: A `distributed.Client` for the search.
+        progress: As in `tsne`.
+
+    Returns:
+        `None`. It writes `obsm["X_tsne"]` and `uns["tsne"]` in the query, and in its `obs`: `tsne_distance`, which is
+        about 1 for a cell like the reference's and well above for a type that the reference lacks; and for each label,
+        `<label>_predicted` and `<label>_confidence`.
+    """
+    check_annotated(query, "query")
+    check_annotated(reference, "reference")
+    target = make_options(key_added=key_added or (None if key == "X_tsne" else key), use_rep=use_rep)
+    names = [labels] if isinstance(labels, str) else list(labels or ())
+    with open_display(progress, query) as display:
+        project_onto(query, reference, key, target, names, start_run(n_jobs, client, display))
+        display.finish(query.obsm[target.obsm_key], query.uns[target.uns_key])
+
+
+def quality(
+    adata: Any,
+    *,
+    labels: str | None = None,
+    key: str | None = None,
+    use_rep: str | None = None,
+    n_jobs: int | None = None,
+    client: Any = None,
+) -> dict[str, float]:
+    """Score how well a map keeps the data's structure, as a whole and cell by cell.
+
+    Args:
+        adata: An object with a map and the representation that it was made from.
+        labels: A column of `obs` with the cells' classes.
+        key: The `key_added` that the map was made with, or any key of `obsm` with two or three columns.
+        use_rep: The representation to compare with. By default the one in the map's record.
+        n_jobs: The number of threads.
+        client: A `distributed.Client` for the search.
+
+    Returns:
+        Scores for which 1 is best, also written to `uns["tsne_quality"]`. `neighbor_recall` is the share of a cell's 10
+        nearest that are its 10 nearest in the map too, over 2,000 cells. `distance_correlation` is Spearman's, between
+        the distances of 1,000 cells. With labels, `class_preservation` is the same share for the classes' means and
+        their nearest quarter of the classes. In `obs["tsne_quality"]` each cell gets the share of its 10 nearest that
+        stay within the nearest 1% of the map: plot it to see where the map misleads.
+    """
+    check_annotated(adata)
+    return score_map(adata, key, use_rep, labels, start_run(n_jobs, client))
