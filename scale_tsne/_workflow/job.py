@@ -56,11 +56,6 @@ def plan_job(job: Job, *, threads: int, workers: int) -> Plan:
     return Plan(estimate, "\n".join([*opened.notes, *files]))
 
 
-def run_job(job: Job, run: "Run", say: Say) -> dict[str, Any]:
-    """Do the whole job, and return its record as JSON values."""
-    return finish_job(job, start_job(job, say), run, say)
-
-
 def start_job(job: Job, say: Say) -> "Opened":
     """The part that needs no workers, so that bad input is refused before any are started."""
     from .opening import open_job
@@ -72,13 +67,16 @@ def start_job(job: Job, say: Say) -> "Opened":
 
 
 def finish_job(job: Job, opened: "Opened", run: "Run", say: Say) -> dict[str, Any]:
+    """Compute, save and plot, and return the job's record as JSON values."""
     from .._data.counts import counts_to_pcs
     from .._maps import make_maps
+    from .._runtime.memory import check_memory
     from .outputs import draw, save_results
 
     adata = opened.cells
     before = _entries(adata)
     if job.counts is not None:
+        check_memory(adata.n_obs, opened.n_features, opened.maps, run)  # the maps check too, but only after the PCs
         counts_to_pcs(adata, job.counts, run)
     make_maps(adata, opened.maps, run)
     records = {options.uns_key: _plain(adata.uns[options.uns_key]) for options in opened.maps}

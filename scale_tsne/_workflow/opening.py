@@ -127,7 +127,7 @@ def _find_features(job: Job, cells: Any, options: Options) -> tuple[int, str]:
     """The number of columns that a map is made from, and a line that says what they are."""
     if options.init not in ("pca", "random", "spectral") and options.init not in cells.obsm:
         known = ["pca", "random", "spectral", *cells.obsm, *(["X_pca"] if job.counts else [])]
-        if options.init not in known + [other.obsm_key for other in job.maps if other is not options]:
+        if options.init not in known:
             raise InputError(
                 f"--init {options.init!r} is no kind of start and no key of obsm. {suggest(options.init, known)}"
             )
