@@ -50,6 +50,7 @@ class Workflow:
 def load_workflow(path: Path) -> Workflow:
     document = read_yaml(path)
     _check_outline(document)
+    _tidy(document.values)
     try:
         spec = Spec.model_validate(document.values)
     except ValidationError as failure:
@@ -68,6 +69,14 @@ def _check_outline(document: Document) -> None:
         raise document.error(("version",), f"Format {version} needs a newer scale_tsne. Upgrade it.")
     if values.get("counts", False) is None:  # on or off? The maps would differ
         raise document.error(("counts",), "counts is empty. Write 'counts: true' for the default recipe, or remove it.")
+
+
+def _tidy(values: dict[str, Any]) -> None:
+    """Spellings that can mean only one thing."""
+    if values.get("version") == str(FORMAT_VERSION):
+        values["version"] = FORMAT_VERSION
+    if isinstance(cluster := values.get("cluster"), dict) and isinstance(cluster.get("type"), str):
+        cluster["type"] = cluster["type"].lower()
     for section in ("tsne", "maps", "cluster"):  # all of a section's lines may be commented out
         if section in values and values[section] is None:
             del values[section]
@@ -103,7 +112,8 @@ def _first_error(document: Document, failure: ValidationError, model: type[BaseM
     elif error["type"] in ("union_tag_invalid", "union_tag_not_found") and isinstance(value, dict):
         kinds = [kind for section in _sections(model.model_fields[name].annotation) for kind in _kinds(section)]
         place = (*place, "type")
-        message = f"{name} needs a known type. {suggest(value.get('type', ''), kinds)}"
+        fault = f"{value['type']!r:.80} is not a known type" if value.get("type") else "type is missing"
+        message = f"{name}: {fault}. {suggest(value.get('type', ''), kinds)}"
     elif isinstance(value, dict):
         message = f"{name}: {_reason(error)}."
     else:
@@ -116,7 +126,9 @@ def _reason(error: Any) -> str:
     if error["type"] in ("model_type", "model_attributes_type", "dict_type", "union_tag_not_found"):
         return "should be a section of 'key: value' lines"
     if error["type"] == "string_type":
-        return "should be text; put a number in quotes"
+        return "should be text" + ("" if error["input"] is None else "; put it in quotes")
+    if error["type"] == "literal_error" and isinstance(error["input"], str) and error["input"].isdigit():
+        return f"should be {error['ctx']['expected']}, without quotes"
     if error["type"] == "string_pattern_mismatch":
         return "holds a character that no path can"
     text = error["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")

@@ -56,7 +56,7 @@ def read_yaml(path: Path) -> Document:
         context = ", ".join(filter(None, [getattr(error, "context", None), str(problem)]))
         raise InputError(
             f"{path}, line {mark.line + 1 if mark else 1}: Not valid YAML ({context}). "
-            "Indent with spaces, and quote text that holds ':', '#', '*' or brackets."
+            "Use plain spaces (no tabs or no-break spaces), and quote text that holds ':', '#', '*' or brackets."
         ) from None
     return Document(path, None if root is None else converter.convert(root, (), 0), converter.lines)
 

@@ -1,0 +1,127 @@
+"""record.json in a workflow's folder: what happened in each attempt, and whether there is anything left to do."""
+
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import locket
+
+from .._errors import InputError
+from .._version import __version__
+from . import exits
+from .workflow import Workflow
+
+FORMAT_VERSION = 1
+_STATUS = {exits.DONE: "finished", exits.BAD_INPUT: "refused", exits.FAILURE: "failed"}
+
+
+class Record:
+    def __init__(self, workflow: Workflow) -> None:
+        self.workflow, self.path = workflow, workflow.workdir / "record.json"
+        try:
+            self.values: dict[str, Any] = json.loads(self.path.read_bytes())
+            newer = self.values["format_version"] > FORMAT_VERSION
+        except (FileNotFoundError, NotADirectoryError):
+            self.values, newer = {}, False
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.path} is no record of a run ({error}). Delete it, or set workdir.") from None
+        if newer:
+            raise InputError(f"{self.path} was written by a newer scale_tsne. Upgrade, or set another workdir.")
+
+    @property
+    def once_finished(self) -> bool:
+        return self.values.get("status") == "finished"
+
+    def what_is_left(self) -> str | None:
+        """Why the workflow has to run, or None if it is finished."""
+        if not self.once_finished:
+            return "An earlier attempt did not finish." if self.values else "This is the first attempt."
+        now = _fingerprint(self.workflow)
+        if changed := [part for part in now if now[part] != self.values["fingerprint"].get(part)]:
+            return f"Changed since the finished run: {', '.join(changed)}."
+        if missing := [str(path) for path in outputs(self.workflow) if not path.exists()]:
+            return f"Missing since the finished run: {', '.join(missing)}."
+        return None
+
+    def begin(self) -> None:
+        job_ids = filter(None, map(os.environ.get, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")))
+        attempt = {"started": _now(), "host": socket.gethostname(), "job_id": next(job_ids, None)}
+        self.values = {
+            "format_version": FORMAT_VERSION,
+            "package_version": __version__,
+            "workflow": str(self.workflow.file),
+            "status": "running",
+            "fingerprint": _fingerprint(self.workflow),  # taken now, so that a change during the run counts as one
+            "attempts": [*self.values.get("attempts", []), attempt],
+        }
+        self._save()
+
+    def end(self, status: int, message: str, result: dict[str, Any] | None = None, **details: Any) -> None:
+        if status == exits.DONE and self.workflow.job.in_place:
+            self.values["fingerprint"] = _fingerprint(self.workflow)
+        self.values["attempts"][-1].update(ended=_now(), exit_status=status, message=message, **details)
+        self.values.update(status=_STATUS.get(status, "stopped"), result=result)
+        self._save()
+
+    def _save(self) -> None:
+        partial = self.path.with_suffix(".partial")
+        with partial.open("w", encoding="utf-8") as file:
+            print(json.dumps(self.values, indent=2), file=file, flush=True)
+            os.fsync(file.fileno())
+        partial.replace(self.path)
+
+
+def outputs(workflow: Workflow) -> list[Path]:
+    job = workflow.job
+    return [path for path in (job.input if job.in_place else job.output, job.plot) if path]
+
+
+@contextmanager
+def only_run(workflow: Workflow) -> Iterator[None]:
+    """Make the workflow's folder and hold it. The system drops the lock however the process ends."""
+    try:
+        workflow.workdir.mkdir(parents=True, exist_ok=True)
+        (workflow.workdir / "lock").touch()
+    except OSError as error:
+        raise InputError(f"Cannot write in {workflow.workdir} ({error.strerror}). Set another workdir.") from None
+    with ExitStack() as stack:
+        try:
+            with suppress(OSError):  # some cluster file systems are mounted without locks
+                stack.enter_context(locket.lock_file(str(workflow.workdir / "lock"), timeout=0))
+        except locket.LockError:
+            raise InputError(
+                f"Another run is using {workflow.workdir}. Wait for it or stop it, or set another workdir."
+            ) from None
+        yield
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def _fingerprint(workflow: Workflow) -> dict[str, str]:
+    """A digest of each thing that decides the outputs. Defaults are left out, since later releases add options."""
+    spec = workflow.spec.model_dump(mode="json", exclude_defaults=True)
+    parts = {section: spec.get(section) for section in ("input", "counts", "maps", "output")}
+    parts["tsne"] = workflow.spec.tsne.model_dump(mode="json", exclude_defaults=True)
+    parts["the input file"] = list(_stamps(workflow.job.input, workflow)) if workflow.spec.input.path else None
+    return {
+        name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:32] for name, part in parts.items()
+    }
+
+
+def _stamps(source: Path, workflow: Workflow) -> Iterator[tuple[str, int, int, int]]:
+    """Each file's size and times. The change time catches what `cp -p` and `rsync -t` hide from the other."""
+    ours = [workflow.file, workflow.workdir, *(path for path in outputs(workflow) if path != source)]
+    ours = [path.resolve() for path in ours]  # they may lie in a folder that is the input
+    source = source.resolve()
+    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        if path.is_file() and not any(map(path.is_relative_to, ours)):
+            facts = path.stat()
+            yield str(path.relative_to(source)), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns

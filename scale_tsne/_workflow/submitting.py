@@ -1,0 +1,45 @@
+"""`scale-tsne submit`: check a workflow on the login node, and queue the job that runs it."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+from .._errors import InputError
+from . import scripts
+from .cluster_spec import Batch
+from .preparing import prepare, show_plan
+from .record import Record, only_run
+from .running import finished_line
+from .workers import require_command
+from .workflow import load_workflow
+
+
+def submit_workflow(file: Path, *, dry_run: bool = False) -> None:
+    workflow = load_workflow(file)
+    cluster = workflow.spec.cluster
+    if not isinstance(cluster, Batch):
+        raise InputError(f"{file} names no batch scheduler. Set cluster.type to slurm, pbs, lsf or sge, or use `run`.")
+    left = Record(workflow).what_is_left()
+    if dry_run:
+        print(left or finished_line(workflow))
+        show_plan(workflow, with_driver=True)
+        return
+    if left is None:
+        print(finished_line(workflow))
+        return
+
+    kind = scripts.job_class(cluster)
+    command = shlex.split(kind.submit_command)
+    require_command(command[0])
+    with only_run(workflow):
+        _, estimate = prepare(workflow, print)
+        script, folder = scripts.driver_script(workflow, cluster, estimate), scripts.job_folder(workflow)
+        folder.mkdir(exist_ok=True)
+        (folder / "driver.sh").write_text(script, encoding="utf-8")
+    answer = subprocess.run(command, input=script, cwd=folder, capture_output=True, encoding="utf-8")
+    said = " ".join((answer.stdout + answer.stderr).split())
+    if answer.returncode != 0:
+        raise InputError(f"{command[0]} refused the job ({said}). Check the cluster section of {file}.")
+    job_id = re.search(kind.job_id_regexp, answer.stdout)
+    print(f"Submitted job {job_id['job_id'] if job_id else said}. Its log will be {workflow.workdir / 'run.log'}.")
