@@ -55,9 +55,10 @@ def scattered(rows):
     return np.random.default_rng(0).normal(size=(len(rows), 2))
 
 
-def test_time_left_ignores_compiling_and_the_jump_to_a_checkpoint(clock):
+@pytest.mark.parametrize("opening", [0, 490])
+def test_time_left_ignores_compiling_and_the_jump_to_a_checkpoint(clock, opening):
     tracker = stages.Stages()
-    for clock.now, done in [(0, 0), (60, 500), (61, 510), (62, 520), (62, 520)]:
+    for clock.now, done in [(0, opening), (60, 500), (61, 510), (62, 520), (62, 520)]:
         tracker.update(Event("layout", done, 1520))
     assert tracker.current.timing == "1 min 40 s left"
     clock.now = 3725
@@ -71,7 +72,7 @@ def test_the_summary_tells_an_early_end_and_leaves_out_what_is_unknown(clock):
     tracker = stages.Stages()
     clock.now = 6.2
     whole = tracker.summary(np.zeros((1200, 2)), RECORD)
-    assert whole == "t-SNE of 1,200 cells in 6.2 s, 350 steps, KL 1.23, neighbour recall 0.97"
+    assert whole == "t-SNE of 1,200 cells in 6.2 s, 350 steps, KL 1.23, search recall 0.97"
     early = tracker.summary(np.zeros((9, 3)), RECORD | {"stopped_early": True, "neighbor_recall": np.nan})
     assert early == "3-D t-SNE of 9 cells in 6.2 s, ended early after 350 steps, KL 1.23"
 
@@ -199,7 +200,7 @@ def test_a_finished_run_leaves_a_picture_and_a_line_and_no_widget(outputs, axes)
     picture, caption = outputs
     image = Image.open(io.BytesIO(base64.b64decode(picture["image/png"]))).convert("RGB")
     assert {shade for _, shade in image.getcolors()} == {(255, 255, 255), (255, 0, 0), (0, 0, 255)}
-    assert re.fullmatch(r".*t-SNE of 100 cells in .*, 350 steps, KL 1.23, neighbour recall 0.97", caption["text/plain"])
+    assert re.fullmatch(r".*t-SNE of 100 cells in .*, 350 steps, KL 1.23, search recall 0.97", caption["text/plain"])
     assert "&lt;script&gt;" in caption["text/html"] and "<script" not in caption["text/html"]
     assert set(_instances) == before
 

@@ -65,7 +65,7 @@ def failure(message: str) -> str:
 
 def line(text: str, escape: bool = True) -> str:
     # The classes keep MathJax, versions 2 and 3, from typesetting what stands between two dollar signs.
-    style = "line-height:1.6;max-width:720px"
+    style = "line-height:1.6;max-width:720px;overflow-wrap:anywhere"
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{_text(text) if escape else text}</div>'
 
 

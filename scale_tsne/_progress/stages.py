@@ -19,7 +19,7 @@ class Stage:
     began: float
     updated: float
     first_step: tuple[float, int] | None = None
-    """When `done` first left zero, and for what. Compiling, or a jump to a checkpoint, says nothing of the pace."""
+    """When `done` first rose, and to what. Compiling, or a jump to a checkpoint, says nothing of the pace."""
 
     @property
     def title(self) -> str:
@@ -68,9 +68,9 @@ class Stages:
             ended = event.done >= event.total and not stage.finished
             # A new note may be the last word before a long silence, such as compiling.
             news = ended or event.workers != stage.event.workers or event.note not in ("", stage.event.note)
+            if stage.first_step is None and event.done > stage.event.done:
+                stage.first_step = now, event.done
             stage.event, stage.updated = event, now
-        if stage.first_step is None and event.done > 0:
-            stage.first_step = now, event.done
         return news
 
     def summary(self, coordinates: np.ndarray, record: Mapping[str, Any]) -> str:
@@ -79,7 +79,7 @@ class Stages:
         facts = [f"{'3-D ' * (axes == 3)}t-SNE of {cells:,} cells in {duration(monotonic() - self._began)}"]
         if "n_iter" in record:
             facts.append(f"{'ended early after ' * bool(record.get('stopped_early'))}{record['n_iter']:,} steps")
-        for key, name in ("kl_divergence", "KL"), ("neighbor_recall", "neighbour recall"):
+        for key, name in ("kl_divergence", "KL"), ("neighbor_recall", "search recall"):
             if np.isfinite(record.get(key, np.nan)):
                 facts.append(f"{name} {record[key]:.2f}")
         return ", ".join(facts)

@@ -1,0 +1,101 @@
+"""A real JupyterLab on loopback, with one notebook open in Chromium."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+PATIENCE = 180  # seconds; a first run compiles
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false"},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+class Notebook:
+    def __init__(self, page, address):
+        self.page, self.address = page, address
+        self.problems = []
+        """Dialogs that opened, and requests that left the server."""
+        page.on("dialog", lambda dialog: (self.problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: self._note_request(request.url))
+
+    def _note_request(self, url):
+        if not url.startswith((self.address, "data:", "blob:")):
+            self.problems.append(url)
+
+    def command(self, name, **arguments):
+        self.page.evaluate("([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments])
+
+    def cell(self, index):
+        return self.page.locator(".jp-Notebook:visible .jp-Cell").nth(index)
+
+    def output(self, index):
+        return self.cell(index).locator(".jp-OutputArea")
+
+    def start(self, index):
+        self.cell(index).locator(".cm-content").click()
+        self.page.keyboard.press("Control+Enter")
+
+    def set_theme(self, name):
+        self.command("apputils:change-theme", theme=name)
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+@contextmanager
+def open_notebook(folder, sources):
+    """Write the cells to `folder`/test.ipynb and open it. Nothing of the user's own Jupyter is read or changed."""
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "test.ipynb")
+    expect.set_options(timeout=PATIENCE * 1000)
+    with _server(folder) as (address, token), sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        page = browser.new_page(viewport={"width": 1000, "height": 1400})
+        page.set_default_timeout(PATIENCE * 1000)
+        notebook = Notebook(page, address)
+        page.goto(f"{address}/doc/tree/test.ipynb?token={token}")
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+        yield notebook
+        browser.close()
+
+
+@contextmanager
+def _server(folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    homes = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_SETTINGS_DIR", "IPYTHONDIR"]
+    token = secrets.token_hex(16)
+    environment = os.environ | {name: str(folder / name) for name in homes} | {"JUPYTER_TOKEN": token}
+    for plugin, values in _SETTINGS.items():
+        path = folder / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"]
+    command += ["--ip=127.0.0.1", f"--port={port}", "--port-retries=0", "--LabApp.extension_manager=readonly"]
+    command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    log = folder / "server.log"
+    with log.open("w") as file:
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while "is running at" not in log.read_text():
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}", token
+    finally:
+        server.terminate()
+        server.wait(PATIENCE)
