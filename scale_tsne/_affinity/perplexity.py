@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy import float32
+from numpy import float32, uint32
 
 from .._runtime.jit import kernel
-from .._runtime.lanes import WIDTH, exp2, load, splat, store, total, where_negative
+from .._runtime.keys import bits_of, float_of
+from .._runtime.lanes import WIDTH, clip, exp2, load, splat, store, total, where_negative
 
 NEIGHBORS_PER_PERPLEXITY = 3
 _TOLERANCE = 2e-4  # on the entropy, in nats
-_FAR = float32(1e9)  # in units of the row's mean distance
+_FAR = float32(1e15)
+_INFINITY = 0x7F800000  # its bits
 
 
 def neighbors_needed(perplexities: Sequence[float], n_others: int) -> int:
@@ -35,35 +37,40 @@ def _calibrate(
 ) -> None:
     k = squared.shape[1]
     for i in range(len(squared)):
-        # Distances are taken from the nearest and scaled by their mean, so that one first guess fits all data.
-        least, mean, count = float32(np.inf), 0.0, 0
+        # Distances are taken from the nearest, in units of their geometric mean, so that one first guess fits all
+        # data. The mean of floats' bits is near enough to that.
+        least, bits, count = uint32(_INFINITY), 0, 0
         for a in range(k):
-            if squared[i, a] < np.inf:
-                least, mean, count = min(least, squared[i, a]), mean + squared[i, a], count + 1
-        scale = float32(1 / max(mean / count - least, 1e-30))
+            least = min(least, bits_of(squared[i, a]))
         for a in range(k):
-            gaps[a] = min((squared[i, a] - least) * scale, _FAR)
+            gaps[a] = squared[i, a] - float_of(least)
+            counts = (gaps[a] > 0) & (gaps[a] < np.inf)
+            bits, count = bits + counts * np.int64(bits_of(gaps[a])), count + counts
+        scale = float32(1) / max(float_of(bits // max(count, 1)), float32(1e-35))
+        for a in range(k):
+            gaps[a] = min(gaps[a] * scale, _FAR) if gaps[a] < np.inf else np.inf
         for a in range(k, len(gaps)):
-            gaps[a] = _FAR
+            gaps[a] = np.inf
 
         # Newton's method on log(beta), kept inside a bracket.
-        beta, low, high, mass = 5.0, 0.0, np.inf, 1.0
-        for _ in range(80):
+        beta, low, high, mass = 3.5, 0.0, np.inf, 1.0
+        for attempt in range(80):
             masses = firsts = seconds = splat((0,), 0)
             for a in range(0, len(gaps), WIDTH):
                 gap = load(gaps, a)
-                x = gap * beta
-                weight = where_negative(gap - _FAR, exp2(x * -1.4426950408889634), 0)
+                x = clip(gap * beta, 40)
+                weight = where_negative(gap - 2 * _FAR, exp2(x * -1.4426950408889634), 0)
                 store(p, a, weight)
                 masses, firsts, seconds = masses + weight, firsts + weight * x, seconds + weight * x * x
             mass = float(total(masses))
             first = total(firsts) / mass
             excess = math.log(mass) + first - entropy
-            if abs(excess) < _TOLERANCE or not 1e-6 < beta < 1e8:  # ties or few neighbours put it out of reach
+            if abs(excess) < _TOLERANCE or not 1e-18 < beta < 1e18:  # ties or few neighbours put it out of reach
                 break
             low, high = (beta, high) if excess > 0 else (low, beta)
             slope = max(total(seconds) / mass - first * first, 1e-9)
-            guess = beta * math.exp(min(1.5, max(-1.5, excess / slope)))
+            reach = 1.0 + attempt / 2
+            guess = beta * math.exp(min(reach, max(-reach, excess / slope)))
             beta = guess if low < guess < high else math.sqrt(low * high)
         factor = float32(share / mass)
         for a in range(k):

@@ -10,6 +10,7 @@ StartKind = Literal["informed", "arbitrary", "finished"]
 
 FAST_FROM = 10_000  # cells; below this the classic schedule costs a second, and the fast one can be worse
 EARLY_EXAGGERATION = 12.0
+ARBITRARY_START_STEPS = 250  # exaggerated ones; fewer leave trajectories in pieces
 SCANPY_RATE = 4  # scanpy keeps the factor 4 of the gradient, which the kernels leave out
 
 
@@ -35,8 +36,8 @@ def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
     """One row a step: exaggeration, learning rate, momentum."""
     schedule, last = SCHEDULES[schedule_name(options, n)], options.exaggeration or 1.0
     exaggerated, easing, final = schedule[:3]
-    if start == "arbitrary":  # fewer steps would leave trajectories in pieces
-        exaggerated = SCHEDULES["classic"].exaggerated
+    if start == "arbitrary":
+        exaggerated = ARBITRARY_START_STEPS
     if start == "finished" and options.early_exaggeration is None:
         exaggerated = easing = 0
     if options.max_iter is not None:

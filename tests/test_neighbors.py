@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.manifold._t_sne import _joint_probabilities_nn
+from sklearn.neighbors import kneighbors_graph
+from truth import annotated, clusters, embedded, label_agreement, true_neighbors
+
+import scale_tsne
+from scale_tsne._errors import TSNEWarning
+from scale_tsne._neighbors import shards
+
+
+def affinities(X, **options):
+    adata = annotated(X)
+    scale_tsne.pp.affinities(adata, use_rep="rep", **options)
+    return adata.obsp["affinities"], adata.uns["affinities"]
+
+
+def scikit_learns(X, metric):
+    graph = kneighbors_graph(X.astype(float), 90, mode="distance", metric=metric)
+    graph.data **= 2
+    return _joint_probabilities_nn(graph, 30, 0)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "manhattan", "chebyshev"])
+def test_p_equals_scikit_learns_for_each_metric(metric):
+    X, _ = clusters(600)
+    assert abs(affinities(X, metric=metric)[0] - scikit_learns(X, metric)).sum() < 2e-3
+
+
+def test_clusters_far_from_the_origin_keep_their_digits():
+    X, labels = clusters(3000)
+    X += np.float32(1e4) * labels[:, None].astype(np.float32)
+    assert abs(affinities(X)[0] - scikit_learns(X, "euclidean")).sum() < 2e-3
+
+
+def test_wide_sparse_rows_give_the_dense_result():
+    X = sp.random_array((300, 3000), density=0.05, random_state=0, dtype=np.float32).tocsr()
+    assert abs(affinities(X, metric="cosine")[0] - scikit_learns(X.toarray(), "cosine")).sum() < 2e-3
+
+
+def test_the_bucket_search_reaches_and_reports_its_recall():
+    X, _ = clusters(20_000, width=30, types=2)
+    P, record = affinities(X)
+    true = true_neighbors(X, 90)[1]
+    rows = np.repeat(np.arange(len(X)), 90)
+    present = (np.asarray(P[rows, true.ravel()]).reshape(true.shape) > 0).mean()
+    assert record["params"]["neighbors"] == "buckets"
+    assert 0.95 <= record["neighbor_recall"] < 0.97
+    assert record["neighbor_recall"] - 0.01 < present < 1  # P also holds the pairs that only the other cell found
+
+
+def test_recall_out_of_reach_is_a_warning(monkeypatch):
+    monkeypatch.setattr(shards, "MAX_PROBES", 14)
+    with pytest.warns(TSNEWarning, match="of the true neighbours.*fewer PCs"):
+        _, record = affinities(np.random.default_rng(0).normal(size=(15_000, 60)))
+    assert record["neighbor_recall"] < 0.9
+
+
+@pytest.mark.slow
+def test_pynndescent_on_threads_and_on_workers(worker_client):
+    X, labels = clusters(3000)
+    options = {"neighbors": "pynndescent", "metric": "manhattan", "max_iter": 300}
+    adata = embedded(X, **options)
+    assert adata.uns["tsne"]["neighbor_recall"] > 0.95
+    assert label_agreement(adata.obsm["X_tsne"], labels) > 0.99
+    np.testing.assert_array_equal(embedded(X, client=worker_client, **options).obsm["X_tsne"], adata.obsm["X_tsne"])
