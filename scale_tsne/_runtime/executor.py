@@ -55,7 +55,7 @@ class Executor:
         if self.run.client is None:
             _on_threads(tasks, receive, tick, self.run.threads)
         else:
-            with _explained():
+            with _explained(), self.run.client.as_current():
                 _on_workers(tasks, receive, tick, self.run)
 
     def keep(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Delayed]:
