@@ -19,7 +19,7 @@ from scale_tsne._data import by_columns, rows, stored
 from scale_tsne._data.lazy import open_lazily, quietly, read_cell_names
 from scale_tsne._data.representation import choose_matrix, find_matrix
 from scale_tsne._data.rows import as_rows, load
-from scale_tsne._data.selection import select_cells, spread_rows, take_cells
+from scale_tsne._data.selection import detach_backed_view, select_cells, spread_rows, take_cells
 from scale_tsne._errors import InputError, Stopped, TSNEWarning, WorkerError
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run
@@ -299,6 +299,18 @@ def test_use_rep_and_n_pcs(annotated, tmp_path):
     for use_rep, n_pcs, cause in [("X_pca", 8, "only 7"), ("X_pac", None, "mean 'X_pca'"), ("counts", 0, "means X")]:
         with pytest.raises(InputError, match=cause):
             find_matrix(annotated, use_rep, n_pcs)
+
+
+def test_a_backed_view_can_take_results_and_stays_lazy(annotated, tmp_path):
+    annotated.raw = ad.AnnData(sp.csr_matrix(VALUES[:, :2]))
+    whole = ad.read_h5ad(write(annotated, tmp_path / "in.h5ad"), backed="r")
+    view = whole[[3, 4, 80]]
+    detach_backed_view(view)
+    view.obsm["X_tsne"] = np.zeros((3, 2))
+    assert isinstance(view.X, da.Array) and "X_tsne" not in whole.obsm and whole.X.shape == VALUES.shape
+    np.testing.assert_array_equal(view.X.compute(), VALUES[[3, 4, 80]])
+    np.testing.assert_array_equal(view.raw.X.compute().toarray(), VALUES[[3, 4, 80], :2])
+    np.testing.assert_array_equal(view.layers["counts"], VALUES[[3, 4, 80]] + 1)
 
 
 def test_objects_without_x(tmp_path):

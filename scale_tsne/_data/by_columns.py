@@ -91,10 +91,10 @@ def _deal_out(tile: Tile, bounds: list[int], entry: np.dtype, folder: Path) -> i
 def _join_bands(
     bounds: list[int], width: int, entry: np.dtype, n_entries: int, folder: Path, tick: Callable[[], None]
 ) -> Path:
-    import h5py
+    from .saving_hdf5 import writable_hdf5
 
     path, written = folder / "rows.h5", 0
-    with h5py.File(path, "w") as file:
+    with writable_hdf5(path) as file:
         data = file.create_dataset("X/data", (n_entries,), entry["value"])
         indices = file.create_dataset("X/indices", (n_entries,), np.int32)
         offsets = file.create_dataset("X/indptr", (bounds[-1] + 1,), np.int64)

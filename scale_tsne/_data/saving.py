@@ -14,7 +14,7 @@ from dask.utils import format_bytes
 
 from .._errors import InputError
 from .lazy import count_cells, is_legacy, open_anndata, quietly, read_cell_names, read_legacy
-from .saving_copy import consolidate, copy_group, open_for_writing, stored_bytes, write_entries
+from .saving_copy import consolidate, copy_group, open_for_writing, stored_bytes, write_anndata, write_entries
 from .saving_steps import flush, move_all, replacing
 from .scratch import PREVIOUS, Scratch
 from .stored import is_zarr, open_store
@@ -159,9 +159,11 @@ def _results_alone(source: Path, entries: dict[str, Any]) -> ad.AnnData:
 
 
 def _write_whole(adata: ad.AnnData, target: Path) -> None:
-    with replacing(target) as staged, quietly(), ad.settings.override(allow_write_nullable_strings=True):
-        write = adata.write_zarr if is_zarr(target) else adata.write_h5ad
-        write(staged, convert_strings_to_categoricals=False)
+    with replacing(target) as staged:
+        with open_for_writing(staged) as root:
+            write_anndata(root, adata)
+        if is_zarr(target):
+            consolidate(staged)
 
 
 def _write_copy(source: Path, target: Path, entries: dict[str, Any]) -> None:

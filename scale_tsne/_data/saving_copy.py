@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from .lazy import quietly
+from .saving_hdf5 import writable_hdf5
 from .stored import encoding, is_group, is_zarr
 
 ELEMENTS_PER_COPY = 2**23
@@ -27,8 +28,8 @@ def open_for_writing(path: Path, zarr_format: Any = None) -> Iterator[Any]:
             version = None if path.exists() else zarr_format or ad.settings.zarr_write_format
             yield zarr.open_group(path, mode="a", zarr_format=version, use_consolidated=False)
         else:
-            with h5py.File(path, "a") as file:
-                yield file["/"]
+            with writable_hdf5(path) as root:
+                yield root
 
 
 def consolidate(store: Path) -> None:
@@ -36,6 +37,16 @@ def consolidate(store: Path) -> None:
 
     with quietly():
         zarr.consolidate_metadata(store)
+
+
+def write_anndata(root: Any, adata: ad.AnnData) -> None:
+    """As adata.write does, but into an open group, and with no change to the object."""
+    root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+    for slot in ("X", "obs", "var", "raw"):
+        if (value := getattr(adata, slot)) is not None:
+            ad.io.write_elem(root, slot, value)
+    for slot in ("layers", "obsm", "varm", "obsp", "varp", "uns"):
+        ad.io.write_elem(root, slot, {key: value for key, value in getattr(adata, slot).items() if key is not None})
 
 
 def write_entries(root: Any, entries: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """A choice of cells by the values of an obs column."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from .._errors import InputError, suggest
 from .containers import as_dask, is_table, take_rows, unwrap
-from .lazy import assemble
+from .lazy import assemble, quietly
 from .representation import layer_keys, matrix_x, table_column
 from .stored import StoredMatrix
 
@@ -58,6 +59,27 @@ def take_cells(adata: Any, rows: np.ndarray) -> Any:
         obsm={key: _take(value, rows) for key, value in adata.obsm.items()},
         obsp={key: _take(value, rows, square=True) for key, value in adata.obsp.items()},
     )
+
+
+def detach_backed_view(view: Any) -> None:
+    """Let a view of a backed object take results. anndata would have to copy the file, so X becomes a Dask array."""
+    if not (view.is_view and view.isbacked):
+        return
+    matrix, raw = matrix_x(view), view._adata_ref.raw
+    slots = {slot: getattr(view, slot).copy() for slot in ("obsm", "varm", "obsp", "varp")}
+    if raw is not None:
+        rows = np.arange(raw.n_obs)[view._oidx].ravel()
+        slots["raw"] = {"X": _take(raw.X, rows), "var": raw.var.copy(), "varm": dict(raw.varm)}
+    own = assemble(
+        as_dask(matrix) if isinstance(matrix, StoredMatrix) else matrix,
+        view.obs.copy(),
+        view.var.copy(),
+        uns=deepcopy(dict(view.uns)),
+        layers={key: view.layers[key].copy() for key in layer_keys(view)},
+        **{slot: dict(values) for slot, values in slots.items()},
+    )
+    with quietly():
+        view._init_as_actual(own)
 
 
 def _take(matrix: Any, rows: np.ndarray, square: bool = False) -> Any:
