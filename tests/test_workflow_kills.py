@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,24 @@ SECTIONS = {
     "counts": {"n_top_genes": 100, "n_comps": 10},
     "tsne": {"neighbors": "buckets"},
     "maps": {"fast": {"schedule": "fast"}, "classic": {"schedule": "classic", "perplexity": 10, "max_iter": 300}},
-    "checkpoint_interval": "0s",
 }
+
+
+def make_hours_pass():
+    """An hour with each round of the descent, so that checkpoints fall due on a machine of any speed."""
+    report, monotonic, rounds = Run.report, time.monotonic, []
+
+    def report_an_hour_later(run, name, done, total, **details):
+        rounds.extend([done] * (name == "layout"))
+        return report(run, name, done, total, **details)
+
+    Run.report, time.monotonic = report_an_hour_later, lambda: monotonic() + 3600 * len(rounds)
 
 
 def run_until_signal(file, number, stage, share, map_number):
     """Signal this process when the stage has come this far."""
+    if number == signal.SIGKILL:  # SIGTERM has to save by itself
+        make_hours_pass()
     report, ended = Run.report, []
 
     def report_and_signal(run, name, done, total, **details):
@@ -43,6 +56,7 @@ def run_until_signal(file, number, stage, share, map_number):
 
 def run_until_half_written(file, saves_before):
     """Kill this process with half of a checkpoint on disk: the first under a new name, or a later one."""
+    make_hours_pass()
     savez, counts = np.savez, {}
 
     def save_half(stream, **arrays):
@@ -81,7 +95,7 @@ def exit_code(target, *arguments):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     file = write_workflow(tmp_path_factory.mktemp("unbroken"), **SECTIONS)
-    simulated_counts(1200, 200).write_h5ad(file.parent / "in.h5ad")
+    simulated_counts(700, 200).write_h5ad(file.parent / "in.h5ad")
     command("run", file)
     assert maps_of(file).keys() == {"X_pca", "fast", "classic"}
     return file
@@ -119,12 +133,12 @@ def test_a_signal_in_any_stage_changes_no_bit(file, unbroken, monkeypatch, numbe
         return report(run, name, done, total, **details)
 
     monkeypatch.setattr(Run, "report", watch)
+    if stage != "counts":
+        monkeypatch.setattr("scale_tsne._data.pca.principal_axes", lambda *_: pytest.fail("the PCs were made again"))
     command("run", file)
     assert maps_of(file) == maps_of(unbroken)
 
     under_way = [(name, part) for name, part in events if 0 < part < 1]  # it continued, and did not start again
-    if stage != "counts":
-        assert "counts" not in dict(under_way)
     if stage == "layout":
         assert "neighbors" not in dict(under_way)
         assert next(part for name, part in under_way if name == "layout") > share - 0.1

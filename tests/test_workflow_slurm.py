@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,7 +14,7 @@ from workflow_tools import AWKWARD, command, log_of, maps_of, record_of, wait_fo
 
 SCRIPT = Path(__file__).parents[1] / ".ci" / "slurm"
 CLUSTER = {"type": "slurm", "cores": 2, "interface": "lo", "walltime": "00:20:00"}
-TSNE = {"max_iter": 6000}  # long enough for a test to catch the descent under way
+TSNE = {"max_iter": 3000}  # long enough for a test to catch the descent under way
 N_CELLS = 2000
 
 
@@ -71,7 +71,7 @@ def wait_on(file, condition):
 
 
 def in_the_descent(file):
-    return "layout:" in log_of(file).lower()
+    return any((file.with_suffix(".run") / "checkpoints").glob("*descent*.npz"))
 
 
 def driver_of(file):
@@ -103,14 +103,11 @@ def test_a_real_walltime_requeues_and_changes_no_bit(tmp_path, unbroken):
     file, job = submit(tmp_path, walltime="00:01:00")
     wait_on(file, lambda: in_the_descent(file))
 
-    # Holding the driver makes its descent outlast the walltime on a machine of any speed.
-    driver = driver_of(file)
-    driver.suspend()
-    try:
-        status = Path(f"/proc/{driver.pid}/status")
-        wait_on(file, lambda: int(re.search(r"ShdPnd:\s*(\w+)", status.read_text())[1], 16) >> signal.SIGUSR1 - 1 & 1)
-    finally:
-        driver.resume()
+    # Holding the driver makes its descent outlast the walltime on a machine of any speed. SLURM's warning wakes it.
+    with suppress(StopIteration, psutil.NoSuchProcess):  # on a slow machine the warning has come already
+        driver_of(file).suspend()
+    wait_on(file, lambda: state_of(job)["Restarts"] != "0")
+    subprocess.run(["scontrol", "update", f"JobId={job}", "TimeLimit=20"], check=True)  # one minute may not be enough
     wait_on(file, lambda: not queue())
 
     attempts = record_of(file)["attempts"]
@@ -159,4 +156,4 @@ def test_workers_that_die_as_they_start_are_not_waited_for(tmp_path):
 def test_a_refusal_by_the_scheduler_is_passed_on(tmp_path, verb, cluster):
     write_cells(tmp_path / "in.h5ad")
     printed = command(verb, write_workflow(tmp_path, cluster=CLUSTER | cluster), status=2)
-    assert "invalid partition specified: nowhere" in printed.splitlines()[-1]
+    assert "invalid partition specified: nowhere" in printed

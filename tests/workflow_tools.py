@@ -56,5 +56,5 @@ def wait_for(condition, seconds=300, explain=lambda: ""):
     end = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < end, f"Waited {seconds} s in vain. {explain()}"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .exits import exit_statuses
+from .exits import exit_statuses, stop_on_signals
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The workflow file (YAML).", show_default=False)]
 DryRun = Annotated[
@@ -16,9 +16,13 @@ DryRun = Annotated[
 def run(file: File, dry_run: DryRun = False) -> None:
     """Run a workflow file here. Running it again continues it, and does nothing once it is finished."""
     with exit_statuses():
-        from .running import run_workflow
+        from .._runtime.run import Run
 
-        run_workflow(file, dry_run=dry_run)
+        attempt = Run()
+        with stop_on_signals(attempt) as signals:  # before the slow imports: an unhandled warning would end the job
+            from .running import run_workflow
+
+            run_workflow(file, attempt, signals, dry_run=dry_run)
 
 
 def submit(file: File, dry_run: DryRun = False) -> None:

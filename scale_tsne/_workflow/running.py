@@ -26,29 +26,27 @@ from .workers import worker_count, workers_for
 from .workflow import Workflow, load_workflow
 
 
-def run_workflow(file: Path, *, dry_run: bool = False) -> None:
-    run = Run()
-    with exits.stop_on_signals(run) as signals:
-        workflow = load_workflow(file)
-        if dry_run:
-            print(Record(workflow).what_is_left() or finished_line(workflow))
-            show_plan(workflow, with_driver=False)
+def run_workflow(file: Path, run: Run, signals: list[int], *, dry_run: bool) -> None:
+    workflow = load_workflow(file)
+    if dry_run:
+        print(Record(workflow).what_is_left() or finished_line(workflow))
+        show_plan(workflow, with_driver=False)
+        return
+    with only_run(workflow):
+        record = Record(workflow)
+        if record.once_finished:  # a kill may have come between the record and this
+            _drop_checkpoints(workflow)
+        if (reason := record.what_is_left()) is None:
+            print(finished_line(workflow))
             return
-        with only_run(workflow):
-            record = Record(workflow)
-            if record.once_finished:  # a kill may have come between the record and this
-                _drop_checkpoints(workflow)
-            if (reason := record.what_is_left()) is None:
-                print(finished_line(workflow))
-                return
-            with (workflow.workdir / "run.log").open("a", encoding="utf-8") as log_file:
-                run.listener = log = LogListener(cast(TextIO, _Copies(sys.stdout, log_file)))
-                run.threads = allowed_threads(workflow.spec.cluster.cores)
-                if workflow.spec.checkpoint:
-                    run.checkpoint = Checkpoint(workflow.workdir / "checkpoints", workflow.spec.checkpoint_interval)
-                log.say(f"scale_tsne {__version__} runs {workflow.file}, threads: {run.threads}. {reason}")
-                with requeue_when_warned(workflow, run, signals, log.say):
-                    _recorded_attempt(workflow, run, record, signals, log.say, LogListener(log_file).say)
+        with (workflow.workdir / "run.log").open("a", encoding="utf-8") as log_file:
+            run.listener = log = LogListener(cast(TextIO, _Copies(sys.stdout, log_file)))
+            run.threads = allowed_threads(workflow.spec.cluster.cores)
+            if workflow.spec.checkpoint:
+                run.checkpoint = Checkpoint(workflow.workdir / "checkpoints", workflow.spec.checkpoint_interval)
+            log.say(f"scale_tsne {__version__} runs {workflow.file}, threads: {run.threads}. {reason}")
+            with requeue_when_warned(workflow, run, signals, log.say):
+                _recorded_attempt(workflow, run, record, signals, log.say, LogListener(log_file).say)
 
 
 def finished_line(workflow: Workflow) -> str:
