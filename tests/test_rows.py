@@ -330,7 +330,7 @@ def test_the_fallback_pca_is_scanpys(tmp_path, monkeypatch):
     adata = simulated_counts(300, 90)
     adata.X.data = np.log1p(adata.X.data)
     adata.var["highly_variable"] = np.arange(90) % 4 > 0
-    truth = scanpy.pp.pca(adata, n_comps=5, copy=True).obsm["X_pca"]
+    truth = scanpy.pp.pca(adata.X[:, adata.var["highly_variable"].to_numpy()], n_comps=5)
     with pytest.warns(TSNEWarning, match="PCA is computed first"):
         np.testing.assert_allclose(choose_matrix(adata, None, 5, Run()).computed["X_pca"], truth, atol=1e-3)
         monkeypatch.setattr(pca, "MAX_LOADED", 100)
