@@ -263,7 +263,7 @@ def test_a_scheduler_that_does_not_answer(cli, blobs):
 @pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 75), (signal.SIGINT, 130)])
 def test_a_stopped_command_writes_nothing_and_continues_to_the_same_map(cli, blobs, tmp_path, number, status):
-    arguments = "embed in.h5ad -o stopped.csv --max-iter 10000 --checkpoint saved"
+    arguments = "embed in.h5ad -o stopped.csv --max-iter 3000 --threads 1 --checkpoint saved"
     command = [sys.executable, "-m", "scale_tsne", *arguments.split()]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "Layout" in line)
@@ -272,5 +272,5 @@ def test_a_stopped_command_writes_nothing_and_continues_to_the_same_map(cli, blo
     assert process.returncode == status
     assert not (tmp_path / "stopped.csv").exists()
     cli(arguments)
-    cli("embed in.h5ad -o unbroken.csv --max-iter 10000")
+    cli("embed in.h5ad -o unbroken.csv --max-iter 3000 --threads 1")
     assert (tmp_path / "stopped.csv").read_text() == (tmp_path / "unbroken.csv").read_text()

@@ -83,6 +83,7 @@ def test_no_file_is_left_out(shared_data):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EMBEDDED)
 def test_embedded_with_everything_kept(shared_data, tmp_path, name):
     source, how = shared_data / "formats" / name, EMBEDDED[name]

@@ -119,7 +119,7 @@ def test_a_matrix_folder_as_geo_holds_it(tmp_path):
         read(tmp_path)
     (tmp_path / "GSM1_barcodes.tsv").write_text("\n".join(CELLS))
     assert_counts(read(tmp_path), slice(3))
-    assert "2 Antibody Capture" in read_input(tmp_path, ReadOptions()).notes[1]
+    assert "2 Antibody Capture" in read_input(tmp_path, ReadOptions()).notes[-1]
 
     shutil.copy(tmp_path / "GSM1_matrix.mtx", tmp_path / "GSM2_matrix.mtx")
     with pytest.raises(InputError, match=r"several matrices \(GSM1_matrix.mtx, GSM2_matrix.mtx\)"):

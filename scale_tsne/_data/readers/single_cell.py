@@ -50,6 +50,7 @@ def read_10x_folder(path: Path, options: ReadOptions, notes: list[str]) -> AnnDa
             if found
             else "This folder is no zarr store and holds no matrix.mtx. Pass the file that holds the cells."
         )
+    notes.append(f"Matrix: {found[0]}")
     # scanpy's reader wants each release's exact file names, which GEO and STARsolo do not keep.
     genes, barcodes = _sibling(found[0], "features", "genes"), _sibling(found[0], "barcodes")
     counts = anndata.io.read_mtx(found[0]).X.T.tocsr()
