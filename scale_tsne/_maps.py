@@ -9,7 +9,7 @@ from ._affinity.perplexity import neighbors_needed
 from ._data.containers import first_columns, numeric_matrix
 from ._data.graphs import clean_distances, stored_affinities, stored_distances
 from ._data.representation import Chosen, choose_matrix, find_matrix, named_matrix
-from ._data.results import is_map, read_coordinates, write_map
+from ._data.results import is_map, open_for_results, read_coordinates, write_map
 from ._data.rows import as_rows, load
 from ._errors import InputError, suggest
 from ._options import Options
@@ -47,8 +47,7 @@ def make_maps(adata: Any, maps: Sequence[Options], run: Run, init: Any = None) -
     opened = [open_source(adata, [request.options for request in group], run) for group in groups.values()]
     results = iter(embed([(each.source, group) for each, group in zip(opened, groups.values(), strict=True)], run))
     for each, group in zip(opened, groups.values(), strict=True):
-        for key, value in each.computed.items():
-            adata.obsm[key] = value
+        open_for_results(adata, each.computed)
         for request in group:
             coordinates, record = next(results)
             record["params"] |= each.params | ({} if init is None else {"init": "array"})

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ._data.representation import table_column
-from ._data.results import FORMAT_VERSION, read_map
+from ._data.results import FORMAT_VERSION, open_for_results, read_map
 from ._data.rows import as_rows
 from ._errors import InputError
 from ._neighbors.points import Points, read_points
@@ -54,6 +54,7 @@ def score_map(adata: Any, key: str | None, use_rep: str | None, labels: str | No
         np.linalg.norm((places[column] - places).astype(float), axis=1) <= reach * (1 + 1e-6) for column in neighbors.T
     )
     name = f"{'tsne' if key in (None, 'X_tsne') else key}_quality"
+    open_for_results(adata)
     adata.obs[name], adata.uns[name] = np.float32(near / k), {"format_version": FORMAT_VERSION, **scores}
     return scores
 

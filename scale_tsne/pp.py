@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from ._data.graphs import store_affinities
+from ._data.results import open_for_results
 from ._maps import check_annotated, open_source
 from ._options import make_options
 from ._pipeline.affinities import joint_matrix
@@ -51,7 +52,6 @@ def affinities(
     run = start_run(n_jobs, client)
     source, params, computed = open_source(adata, [options], run)
     p, copy_of, record = joint_matrix(source, options, run)
-    for key, value in computed.items():
-        adata.obsm[key] = value
+    open_for_results(adata, computed)
     record["params"] |= params
     store_affinities(adata, key_added, p, copy_of, record)

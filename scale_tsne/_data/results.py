@@ -13,7 +13,18 @@ from .rows import load
 FORMAT_VERSION = 1
 
 
+def open_for_results(adata: Any, computed: Mapping[str, np.ndarray] | None = None) -> None:
+    """Call before the first write. It also stores what had to be computed on the way, such as a PCA."""
+    if adata.is_view and adata.isbacked:  # anndata would refuse to write to it
+        from .selection import detach_backed_view
+
+        detach_backed_view(adata)
+    for key, value in (computed or {}).items():
+        adata.obsm[key] = value
+
+
 def write_map(adata: Any, options: Options, coordinates: np.ndarray, record: dict[str, Any]) -> None:
+    open_for_results(adata)
     adata.obsm[options.obsm_key] = coordinates
     adata.uns[options.uns_key] = {"format_version": FORMAT_VERSION, **record}
     if options.key_added is None and "tsne" in adata.obsm:
