@@ -6,6 +6,7 @@ It writes the counts and the output in FOLDER, and kills the run as soon as its 
 """
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -45,7 +46,8 @@ def write_counts(path: Path, size: int) -> None:
 
 def run_capped(command: list[str], cap: int) -> int:
     """The command's exit status."""
-    with psutil.Popen(command) as process:
+    two_threads = os.environ | {"NUMBA_NUM_THREADS": "2"}  # each thread holds a block of its own
+    with psutil.Popen(command, env=two_threads) as process:
         while process.poll() is None:
             if process.memory_info().rss > cap:
                 process.kill()

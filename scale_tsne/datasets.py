@@ -35,7 +35,7 @@ _COUNTS_PER_GENE = 0.6
 
 
 def simulated_counts(n_cells: int = 5000, n_genes: int = 1000, *, n_batches: int = 1, random_state: Any = 0) -> AnnData:
-    """Simulate raw counts of a blood-like tissue: eight separate types of unequal size, and a forked trajectory.
+    """Simulate raw counts of a blood-like tissue: eight types of unequal size, and a forked trajectory.
 
     The types' names are only there to make plots readable; no real gene is modelled.
 
