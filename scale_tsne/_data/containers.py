@@ -42,7 +42,7 @@ def unwrap(matrix: Any) -> Any:
     if _is(matrix, "anndata.experimental.backed", "Dataset2D"):
         return matrix.to_memory()
     if isinstance(matrix, np.ma.MaskedArray):
-        return matrix.astype(np.float64).filled(np.nan)
+        return np.ma.filled(matrix.astype(np.float64), np.nan)
     try:
         return np.asarray(matrix)
     except (ValueError, TypeError):  # ragged, as awkward arrays are

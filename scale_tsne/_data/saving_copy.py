@@ -25,7 +25,7 @@ def open_for_writing(path: Path, zarr_format: Any = None) -> Iterator[Any]:
         if is_zarr(path):
             import zarr
 
-            usual = getattr(ad.settings, "zarr_write_format", 3)  # newer anndata has dropped the choice
+            usual: Any = getattr(ad.settings, "zarr_write_format", 3)  # newer anndata has dropped the choice
             version = None if path.exists() else zarr_format or usual
             yield zarr.open_group(path, mode="a", zarr_format=version, use_consolidated=False)
         else:

@@ -20,7 +20,7 @@ def select_cells(adata: Any, column: str, values: Sequence[object]) -> np.ndarra
     levels = pd.Index(np.asarray(levels).tolist())
     if not len(values):
         raise InputError(f"No value of obs[{column!r}] was chosen. Name at least one.")
-    wanted = []
+    wanted: list[int] = []
     for value in values:
         matches = _matching(levels, str(value))
         if not len(matches):

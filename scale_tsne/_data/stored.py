@@ -115,7 +115,7 @@ class StoredMatrix:
     def take(self, rows: slice | np.ndarray) -> Self:
         if isinstance(self.rows, range) and not isinstance(rows, slice):
             return replace(self, rows=self.rows.start + self.rows.step * np.asarray(rows, np.int64))
-        return replace(self, rows=self.rows[rows])  # type: ignore[index]
+        return replace(self, rows=self.rows[rows])  # type: ignore[index, arg-type]
 
     def take_columns(self, columns: slice | np.ndarray) -> Self:
         if self.columns is not None:
