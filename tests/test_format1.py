@@ -1,0 +1,69 @@
+"""Files of format 1, which every later release must open. Nothing here depends on exact coordinates."""
+
+import shutil
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from workflow_tools import command
+
+import scale_tsne
+from scale_tsne._runtime.run import Run
+from scale_tsne._workflow.workflow import load_workflow
+
+FIXTURES = Path(__file__).parent / "fixtures" / "format1"
+
+
+def shared_neighbors(first, second, k=10):
+    """The share of each row's k nearest that are the same in both matrices. By chance it is about 0.1 here."""
+    nearest = [np.argsort(cdist(values, values))[:, 1 : k + 1] for values in (first, second)]
+    return np.mean([len(set(a) & set(b)) / k for a, b in zip(*nearest, strict=True)])
+
+
+@pytest.fixture
+def stored():
+    return anndata.read_h5ad(FIXTURES / "result.h5ad")
+
+
+def test_the_workflow_file_keeps_its_meaning():
+    workflow = load_workflow(FIXTURES / "workflow.yaml")
+    job, cluster = workflow.job, workflow.spec.cluster
+    assert (job.input, job.output, job.color) == (FIXTURES / "counts.h5ad", FIXTURES / "result.h5ad", "cell_type")
+    assert (job.cells, job.counts.n_top_genes, job.counts.target_sum) == (("batch", ("batch 1",)), 40, 10_000)
+    assert [(o.obsm_key, o.n_components, o.perplexity) for o in job.maps] == [("X_tsne", 2, 5), ("solid", 3, 5)]
+    assert (cluster.walltime, cluster.memory, cluster.workers.memory) == (12 * 3600, 8 * 2**30, 8 * 10**9)
+
+
+def test_the_checkpoint_is_continued(tmp_path, monkeypatch, stored):
+    """It holds the PCs, P, the first map finished, and the second past its middle."""
+    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result.h5ad"))
+    report, steps = Run.report, []
+
+    def watch(run, stage, done, total, **details):
+        assert stage != "neighbors" or done in (0, total)
+        steps.extend([done / total] * (stage == "layout" and 0 < done < total))
+        return report(run, stage, done, total, **details)
+
+    monkeypatch.setattr(Run, "report", watch)
+    command("run", tmp_path / "workflow.yaml")
+    maps = anndata.read_h5ad(tmp_path / "result.h5ad").obsm
+    assert min(steps) > 0.5
+    np.testing.assert_array_equal(maps["X_pca"], stored.obsm["X_pca"])
+    assert shared_neighbors(maps["X_tsne"], stored.obsm["X_tsne"]) > 0.99
+    assert shared_neighbors(maps["solid"], stored.obsm["X_pca"]) > 0.5
+
+
+def test_the_result_takes_new_counts(stored):
+    assert stored.uns["X_tsne"]["format_version"] == 1
+    query = anndata.read_h5ad(FIXTURES / "counts.h5ad")
+    scale_tsne.tl.project(query, stored)
+    # The query is the reference's own cells, so each belongs beside itself.
+    distances = cdist(query.obsm["X_tsne"], stored.obsm["X_tsne"])
+    assert np.median(distances.diagonal()) < np.quantile(distances, 0.1)
+
+
+def test_the_result_can_be_continued(stored):
+    scale_tsne.tl.tsne(stored, init="X_tsne", perplexity=5, max_iter=50, key_added="further")
+    assert shared_neighbors(stored.obsm["further"], stored.obsm["X_tsne"]) > 0.7
