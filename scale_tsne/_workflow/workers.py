@@ -93,9 +93,8 @@ def _batch_client(
     options = {"protocol": "tls" if cluster.tls else "tcp", "security": security, "interface": cluster.interface}
     options |= {"port": 0, "dashboard": True, "dashboard_address": "127.0.0.1:0"}  # the dashboard has no login
     scheduler = SpecCluster(scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs="ERROR")
-    scheduler.job_script = (
-        None  # as on dask-jobqueue's clusters, this tells the memory check that more workers may come
-    )
+    # As on dask-jobqueue's own clusters, this attribute tells the memory check that more workers may come.
+    scheduler.job_script = None  # type: ignore[attr-defined]
     address = stack.enter_context(scheduler).scheduler_address
     say(f"The Dask scheduler listens at {address}.")
 
