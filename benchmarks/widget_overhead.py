@@ -1,16 +1,19 @@
 """What the notebook display costs: python benchmarks/widget_overhead.py 100000
 
 Every run has a new kernel, so the display's imports and set-up count against it. Compiling is done beforehand.
+With --interrupts it also interrupts a run in the middle of each stage, and prints how long the kernel took to stop.
 """
 
 import argparse
 import ast
 import json
 import statistics
+import threading
+import time
 from typing import Any
 
 import numpy as np
-from jupyter_client.manager import run_kernel
+from jupyter_client.manager import run_kernel, start_new_kernel
 
 SET_UP = """
 import hashlib, time
@@ -53,10 +56,38 @@ def measure(n_cells: int, arguments: str) -> tuple[float, str, np.ndarray]:
     return seconds, digest, np.array(messages)
 
 
+def interrupt_each_stage(n_cells: int) -> None:
+    manager, kernel = start_new_kernel()
+
+    def execute(code: str, expression: str = "None") -> Any:
+        reply = kernel.execute_interactive(code, user_expressions={"it": expression}, output_hook=lambda _: None)
+        content = reply["content"]
+        return content.get("ename") or ast.literal_eval(content["user_expressions"]["it"]["data"]["text/plain"])
+
+    try:
+        run, elapsed = RUN.format(arguments="color='kind'"), 0.0
+        execute(SET_UP.format(n=n_cells))
+        for stage, seconds in execute(run, "list(adata.uns['tsne']['seconds'].items())"):
+            execute("adata.obsm.pop('X_tsne', None), adata.uns.clear()")
+            timer = threading.Timer(elapsed + seconds / 2, manager.interrupt_kernel)
+            due = time.perf_counter() + timer.interval
+            timer.start()
+            raised = execute(run)
+            delay = time.perf_counter() - due
+            timer.cancel()
+            unchanged = execute("", "list(adata.obsm) == ['X_pca'] and not adata.uns")
+            print(f"{stage}: {raised} after {delay:.2f} s, object unchanged: {unchanged}", flush=True)
+            elapsed += seconds
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cells", type=int)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--interrupts", action="store_true")
     given = parser.parse_args()
 
     off, on = [], []
@@ -79,6 +110,8 @@ def main() -> None:
         f"busiest second: {max(window.sum() for window in windows)} messages, "
         f"{max(sizes[window].sum() for window in windows):,.0f} bytes (Jupyter's limits: 1,000 and 1,000,000)"
     )
+    if given.interrupts:
+        interrupt_each_stage(given.cells)
 
 
 if __name__ == "__main__":

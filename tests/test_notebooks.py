@@ -1,5 +1,6 @@
 """Every notebook runs in a real kernel, as nbconvert and papermill run it. Its outputs stay in pytest's tmp_path."""
 
+import os
 import re
 from pathlib import Path
 
@@ -12,8 +13,11 @@ each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path
 
 
 def execute(notebook, folder):
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
-    nbformat.write(notebook, folder / "executed.ipynb")
+    one_blas_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # more spin on a busy machine
+    try:
+        NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute(env=one_blas_thread)
+    finally:
+        nbformat.write(notebook, folder / "executed.ipynb")
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 

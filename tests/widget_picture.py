@@ -14,11 +14,11 @@ import time
 import scanpy as sc, scale_tsne
 from scale_tsne._progress.notebook import NotebookDisplay
 
-adata = scale_tsne.datasets.simulated_counts(30_000)
+adata = scale_tsne.datasets.simulated_counts(30_000, 600)
 sc.pp.normalize_total(adata, target_sum=1e4)
 sc.pp.log1p(adata)
 sc.pp.pca(adata, 20)
-scale_tsne.tl.tsne(adata.copy(), progress=False)  # compiles
+scale_tsne.tl.tsne(adata.copy(), progress=False, max_iter=20)  # compiles
 
 # Hold the run at a late frame for the screenshot.
 show = NotebookDisplay.__call__
