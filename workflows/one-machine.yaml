@@ -18,7 +18,7 @@ tsne:                             # options of scale_tsne.tl.tsne, common to all
 
 maps:                             # optional; without it there is one map, obsm["X_tsne"]
   X_tsne: {perplexity: 30}
-  X_tsne_coarse: {perplexity: 100, exaggeration: 2}
+  X_tsne_coarse: {perplexity: 100}
 
 output:
   path: ../demo/workflow/maps.h5ad
