@@ -17,9 +17,20 @@ _NEAR_NOT_EQUAL = "transform places each row anew on the fixed map, so near its 
 EXPECTED_FAILURES = dict.fromkeys(["check_transformer_general", "check_transformer_data_not_an_array"], _NEAR_NOT_EQUAL)
 
 
+class AtLeastTwoAxes(TSNE):
+    """Several checks set n_components=1 to save time, which TSNE refuses; this lets them check the rest."""
+
+    def fit(self, X, y=None):
+        asked, self.n_components = self.n_components, max(self.n_components, 2)
+        try:
+            return super().fit(X, y)
+        finally:
+            self.n_components = asked
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
-    results = check_estimator(TSNE(perplexity=2, max_iter=20), expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
+    results = check_estimator(AtLeastTwoAxes(perplexity=2, max_iter=20), expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) > 30
 

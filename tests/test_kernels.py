@@ -46,7 +46,7 @@ def one_step(p, Y, dof, step):
     """The repulsion, the move and Z of a single step, in the order of Y."""
     with Threads(2) as threads:
         stepper = Stepper(p, Y[p.order], dof, threads)
-        z = stepper.advance(np.array([step]))
+        z = stepper.advance(np.array([[*step, 0]]))
     back = np.argsort(p.order)
     return stepper.pushes[back], stepper.velocity[back] / stepper.gains[back], z
 

@@ -6,7 +6,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .._runtime.executor import Executor, task
-from .graph import Conditional
+from .graph import SPARE, Conditional
 from .perplexity import conditional_weights, neighbors_needed
 
 Perplexities = tuple[float, ...]
@@ -22,7 +22,7 @@ def gather(
 ) -> list[Conditional]:
     """One conditional P for each setting. They share their columns."""
     n = len(order)
-    columns = np.zeros(n * k + Conditional.SPARE, np.uint32)
+    columns = np.zeros(n * k + SPARE, np.uint32)
     weights = [np.zeros(len(columns), np.float32) for _ in settings]
 
     def receive(index: int, arrays: list[np.ndarray]) -> None:
@@ -38,5 +38,5 @@ def gather(
 
 def _calibrate(part: tuple[np.ndarray, np.ndarray], settings: Sequence[Perplexities]) -> list[np.ndarray]:
     ids, squared = part
-    squared = np.require(squared, requirements="CW")
+    squared = np.require(squared, requirements=["C", "W"])
     return [ids, *(conditional_weights(squared, s, neighbors_needed(s, ids.shape[1])) for s in settings)]

@@ -7,6 +7,8 @@ import scipy.sparse as sp
 
 from .._runtime.lanes import WIDTH
 
+SPARE = 2 * WIDTH  # places after the last row, which lanes may read
+
 
 class Conditional(NamedTuple):
     """p(j|i) in CSR form, in an order that keeps neighbours near in memory.
@@ -19,8 +21,6 @@ class Conditional(NamedTuple):
     columns: np.ndarray  # uint32
     weights: np.ndarray  # float32
 
-    SPARE = 2 * WIDTH  # type: ignore[misc]
-
     @classmethod
     def from_matrix(cls, matrix: sp.csr_array) -> Self:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -28,8 +28,8 @@ class Conditional(NamedTuple):
         order = reverse_cuthill_mckee(sp.csr_matrix(matrix), symmetric_mode=True).astype(np.int64)
         matrix = matrix[order][:, order]
         matrix.sort_indices()
-        columns = np.pad(matrix.indices.astype(np.uint32), (0, cls.SPARE))
-        return cls(order, matrix.indptr.astype(np.int64), columns, np.pad(matrix.data.astype("f4"), (0, cls.SPARE)))
+        columns = np.pad(matrix.indices.astype(np.uint32), (0, SPARE))
+        return cls(order, matrix.indptr.astype(np.int64), columns, np.pad(matrix.data.astype("f4"), (0, SPARE)))
 
     def to_matrix(self) -> sp.csr_array:
         """With rows and columns in the cells' own order."""

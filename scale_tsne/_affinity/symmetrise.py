@@ -8,7 +8,7 @@ from numpy import float32, uint32, uint64
 from .._runtime.atomics import increment
 from .._runtime.jit import inlined, kernel
 from .._runtime.keys import bits_of, mix, pack
-from .._runtime.lanes import WIDTH, find, lowest_bit
+from .._runtime.lanes import WIDTH, aligned_empty, find, lowest_bit
 from .._runtime.threads import Threads
 from .graph import Conditional, Joint
 
@@ -39,7 +39,7 @@ def symmetrise(conditional: Conditional, kept_share: float, seed: int, threads: 
 
     widths = np.pad(lengths[by_length], (0, -n % WIDTH)).reshape(-1, WIDTH).max(axis=1)
     slices, coding = slice_starts(widths), weight_coding(n, float(floor), heaviest)
-    entries = np.empty(slices[-1], uint32)
+    entries = aligned_empty((slices[-1],), uint32)
     threads.over_rows(_pad, len(widths), slices, entries)
     threads.over_rows(_fill, n, starts, columns, weights, position, own, slices, coding, entries, False)
     # Other rows' one-way pairs go in on one thread, so that their order is fixed.

@@ -41,7 +41,7 @@ def attract_and_move(
     first: int,
     last: int,
 ) -> None:
-    """Move the points of some slices. `step` holds the factor on attraction, the learning rate and the momentum."""
+    """Move the points of some slices. `step` is a row of the schedule, with P's scale in its exaggeration."""
     positions, moved = motion.positions[side], motion.positions[1 - side]
     down, up, base = p.coding[0], p.coding[1], p.coding[2]
     for index in range(first, last):
@@ -57,4 +57,4 @@ def attract_and_move(
         velocity = clip(step[2] * velocity - step[1] * gains * gradient, MAX_MOVE)
         store_points(motion.gains, row, gains)
         store_points(motion.velocity, row, velocity)
-        store_points(moved, row, y + velocity)
+        store_points(moved, row, y + (velocity + step[3] * y))

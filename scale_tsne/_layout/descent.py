@@ -13,7 +13,7 @@ from .._runtime.threads import Threads
 from .start import START_WIDTH
 from .steps import Stepper
 
-ROUND = 10  # steps on one tree
+ROUND = 10  # steps between reports; each round begins with a new tree, so a checkpoint needs none
 
 
 class Layout(NamedTuple):
@@ -89,7 +89,7 @@ def descend(
             saver.save()
         if done < len(steps):
             run.report("layout", done, done, note="ended early", positions=positions)
-        z = stepper.advance(np.zeros((1, 3)))
+        z = stepper.advance(np.zeros((1, 4)))
         coordinates = positions(slice(None))
         coordinates -= coordinates.mean(axis=0, dtype=np.float64).astype(np.float32)
         return Layout(coordinates, kl_divergence(p, stepper.positions, z, dof), done)
@@ -104,7 +104,7 @@ def kl_divergence(p: Joint, positions: np.ndarray, z: float, dof: float, most: i
 
 
 def _keep_in_range(stepper: Stepper) -> None:
-    """Undo drift and shrinking before they cost digits. Data with no clusters shrinks without end under exaggeration."""
+    """Undo drift and shrinking before they cost digits. Under exaggeration a single blob shrinks without end."""
     sample = stepper.positions[:: max(1, stepper.n // 256)].astype(np.float64)
     centre, width = sample.mean(axis=0), sample.std(axis=0).max()
     if np.abs(centre).max() > width or 0 < width < START_WIDTH / 4:

@@ -44,9 +44,9 @@ class Accuracy(NamedTuple):
     grid: np.ndarray
 
 
-def accuracy(n_axes: int, theta: float = 0.5, smooth: float = 0.6) -> Accuracy:
+def accuracy(n_axes: int, theta: float = 0.6, smooth: float = 0.9) -> Accuracy:
     grid = np.array([point[::-1] for point in product(_NODES, repeat=n_axes)], float32)
-    return Accuracy(float32(theta**2), float32(smooth**2), 8 if n_axes == 2 else 24, grid)
+    return Accuracy(float32(theta**2), float32(smooth**2), 12 if n_axes == 2 else 24, grid)
 
 
 def node_lists(tree: Tree) -> np.ndarray:
@@ -97,7 +97,7 @@ def _add_points(axes: Any, points: np.ndarray, first: int, last: int, y: Any, z:
 @helper
 def walk(
     axes: Any, tree: Tree, box: np.ndarray, at: int, smooth_from: Any, theta2: Any, dof: Any, lists: np.ndarray
-) -> tuple[int, int]:
+) -> tuple[Any, Any]:
     """List the far nodes and the close ones of the box whose corners begin at box[at]; breadth first, branch free."""
     lists[_QUEUE, 0] = 0
     head, queued, n_far, n_close = uint64(0), uint64(1), uint64(0), uint64(0)
@@ -179,8 +179,8 @@ def repel_group(
     pushes: np.ndarray,
     lists: np.ndarray,
     scratch: np.ndarray,
-) -> float:
-    """Write the repulsion on the points of one node into their rows of `pushes`, and return their share of Z."""
+) -> tuple[float, int]:
+    """Write the repulsion on one node's points into their rows of `pushes`. Return their share of Z, and the work."""
     d, (low, high, _, stride) = len(axes), layout(axes)
     m, widest = tree.moments, float32(0)
     flat = m.reshape(m.size)
@@ -215,4 +215,4 @@ def repel_group(
         for lane in range(min(n - first, WIDTH)):
             for a in range(d):
                 pushes[tree.order[uint64(first + lane)], a] = scratch[lane * d + a]
-    return share
+    return share, n_close * tree.spans[group, LEAVES]

@@ -1,4 +1,4 @@
-"""The exaggeration, learning rate and momentum of every step."""
+"""The exaggeration, learning rate, momentum and growth of every step."""
 
 from typing import Literal, NamedTuple
 
@@ -18,12 +18,12 @@ class Schedule(NamedTuple):
     exaggerated: int
     easing: int
     final: int
-    final_rate: float  # in units of cells / exaggeration
+    growing: int  # of the final steps
     final_momentum: float
     kept_share: float  # of the entries of P
 
 
-SCHEDULES = {"classic": Schedule(250, 0, 500, 1.0, 0.8, 1.0), "fast": Schedule(60, 40, 250, 1.5, 0.95, 0.5)}
+SCHEDULES = {"classic": Schedule(250, 0, 500, 0, 0.8, 1.0), "fast": Schedule(60, 40, 120, 90, 0.9, 0.5)}
 
 
 def schedule_name(options: Options, n: int) -> Literal["fast", "classic"]:
@@ -33,7 +33,7 @@ def schedule_name(options: Options, n: int) -> Literal["fast", "classic"]:
 
 
 def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
-    """One row a step: exaggeration, learning rate, momentum."""
+    """One row a step: exaggeration, learning rate, momentum, and the share by which the whole map grows."""
     schedule, last = SCHEDULES[schedule_name(options, n)], options.exaggeration or 1.0
     exaggerated, easing, final = schedule[:3]
     if start == "arbitrary":
@@ -51,7 +51,19 @@ def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
         [np.full(exaggerated, first), np.geomspace(first, last, easing), np.full(final, last)]
     )
     if options.learning_rate == "auto":
-        rate = np.repeat([1.0, schedule.final_rate], counts) * n / np.maximum(exaggeration, 1)
+        rate = n / np.maximum(exaggeration, 1)
     else:
         rate = np.full(len(exaggeration), min(SCANPY_RATE * options.learning_rate, 1e20))
-    return np.stack([exaggeration, rate, np.repeat([0.8, schedule.final_momentum], counts)], axis=1)
+    growth = np.zeros(len(exaggeration))
+    if schedule.growing and counts[0]:
+        each = _total_growth(n, options.n_components, last) ** (1 / schedule.growing) - 1
+        growth[counts[0] :][: min(schedule.growing, final * 3 // 4)] = each
+    return np.stack([exaggeration, rate, np.repeat([0.8, schedule.final_momentum], counts), growth], axis=1)
+
+
+def _total_growth(n: int, n_axes: int, exaggeration: float) -> float:
+    """Most late steps of a plain descent only expand the map, slowly, so the fast schedule helps it along.
+
+    Larger maps have farther to go, and exaggerated ones stay small. The last steps settle without this help.
+    """
+    return min(max(n / 1000, 1) ** (1 / 3), 8) ** (2 / n_axes / max(exaggeration, 1))

@@ -40,7 +40,7 @@ def along_axes(block: Any, origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
 
 
 def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> np.ndarray:
-    """The slowest modes of a random walk on P, by filtered subspace iteration, which disconnected graphs do not upset."""
+    """The slowest modes of a random walk on P, by subspace iteration, which disconnected graphs do not upset."""
     n, scale = p.shape[0], 1 / np.sqrt(np.maximum(p.sum(axis=1), 1e-30))
     walk = (sp.diags_array(scale) @ p @ sp.diags_array(scale)).astype(np.float32)
     steady = 1 / scale / np.sqrt(np.sum(scale**-2))

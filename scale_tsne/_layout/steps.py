@@ -1,6 +1,6 @@
-"""A round of gradient steps on one tree, shared among threads that never return to Python in between.
+"""Gradient steps, shared among threads that never return to Python while one tree lasts.
 
-The work is a numbered sequence of small pieces, and each thread takes the next number. A piece starts once all pieces of
+The work is a numbered sequence of small pieces, and each thread takes the next number. A piece starts once those of
 the earlier phases are done. What a piece computes never depends on who takes it, so neither does the map.
 """
 
@@ -12,14 +12,17 @@ from numpy import float32
 from .._affinity.graph import Joint
 from .._runtime.atomics import increment, read, yield_core
 from .._runtime.jit import kernel
-from .._runtime.lanes import WIDTH
+from .._runtime.lanes import WIDTH, aligned_empty
 from .._runtime.threads import Threads
 from .attraction import Entries, Motion, attract_and_move
 from .repulsion import SCRATCH, Accuracy, accuracy, node_lists, repel_group
 from .similarity import compiled_dof
 from .tree import LEAVES, Tree, TreeBuilder, fit_node
 
-_TAKEN, _DONE, _ABANDONED = 0, 8, 16  # a cache line apart
+_TAKEN, _DONE, _STEPS, _ABANDONED = 0, 8, 16, 17  # the counters; the busy ones lie a cache line apart
+_Z, _WORK = 0, 1  # the columns of the sums, which have a row for each branch, and then two more:
+_FRESH, _TOTAL = -2, -1  # the work on the fresh tree; and Z beside the work that has been added since
+_BUILD_WORK = 50  # what building the tree costs for each leaf, in meetings of a leaf and a close node
 
 
 class Stepper:
@@ -36,18 +39,22 @@ class Stepper:
         self.builder = TreeBuilder(self.n, n_axes, threads)
 
     def advance(self, steps: np.ndarray) -> float:
-        """Take one step for each row (exaggeration, learning rate, momentum), and return Z before the last."""
+        """Take one step for each row of a schedule, and return Z before the last."""
+        steps, z = (steps / [float(self.p.total), 1, 1, 1]).astype(float32), 0.0
+        while len(steps):
+            taken, z = self._on_one_tree(steps)
+            steps = steps[taken:]
+        return z
+
+    def _on_one_tree(self, steps: np.ndarray) -> tuple[int, float]:
         tree = self.builder.build(self.motion.positions[0])
-        steps = (steps / [float(self.p.total), 1, 1]).astype(float32)
-        p, counters = Entries(self.p.starts, self.p.entries, self.p.coding), np.zeros(24, np.int64)
-        shares = np.zeros(len(tree.branches) + 1)
+        p, counters = Entries(self.p.starts, self.p.entries, self.p.coding), np.zeros(32, np.int64)
+        counters[_STEPS], sums = len(steps), np.zeros((len(tree.branches) + 2, 2))
+        shared = self.builder.axes, tree, self.n, p, self.motion, self.rule, self.dof, steps, sums, counters
 
         def work(_: int) -> None:
-            room = node_lists(tree), np.zeros(SCRATCH, float32)
             try:
-                _work(
-                    self.builder.axes, tree, self.n, p, self.motion, self.rule, self.dof, steps, shares, counters, *room
-                )
+                _work(*shared, node_lists(tree), aligned_empty((SCRATCH,), float32))
             except BaseException:
                 counters[_ABANDONED] = 1
                 raise
@@ -56,9 +63,9 @@ class Stepper:
             self.threads.map(work, range(min(self.threads.count, len(tree.branches))))
         finally:
             counters[_ABANDONED] = 1  # after an interrupt, this ends the other threads
-        if len(steps) % 2:
+        if counters[_STEPS] % 2:
             self.motion.positions[0] = self.motion.positions[1]
-        return float(shares[-1])
+        return int(counters[_STEPS]), float(sums[_TOTAL, _Z])
 
 
 @kernel
@@ -71,7 +78,7 @@ def _work(
     rule: Accuracy,
     dof: Any,
     steps: np.ndarray,
-    shares: np.ndarray,
+    sums: np.ndarray,
     counters: np.ndarray,
     lists: np.ndarray,
     scratch: np.ndarray,
@@ -89,12 +96,13 @@ def _work(
         number = increment(counters, _TAKEN)
         step, piece = number // pieces, number % pieces
         phase = 0 if piece < trunk else repel if repel <= piece < add else move if piece >= move else piece
-        if step >= len(steps):
-            return
-        while not read(counters, _ABANDONED) and read(counters, _DONE) < step * pieces + phase:
+        while True:
+            ready = read(counters, _DONE) >= step * pieces + phase
+            if step >= read(counters, _STEPS) or read(counters, _ABANDONED):
+                return
+            if ready:
+                break
             yield_core()
-        if read(counters, _ABANDONED):
-            return
 
         index, positions = piece - phase, motion.positions[step & 1]
         root = tree.branches[index]
@@ -103,19 +111,26 @@ def _work(
             for k in range(end - root if phase == 0 else len(tree.trunk)):
                 fit_node(axes, tree, positions, n, end - 1 - k if phase == 0 else tree.trunk[k], scratch)
         elif phase == repel:
-            share, node = 0.0, root
+            z, work, node = 0.0, 0.0, root
             while node < end:
                 if tree.spans[node, LEAVES] <= rule.group_leaves:
-                    share += repel_group(axes, tree, n, node, rule, dof, motion.pushes, lists, scratch)
+                    share, met = repel_group(axes, tree, n, node, rule, dof, motion.pushes, lists, scratch)
+                    z, work = z + share, work + met
                     node += 2 * tree.spans[node, LEAVES] - 2
                 node += 1
-            shares[index] = share
+            sums[index, _Z], sums[index, _WORK] = z, work
         elif phase == add:
-            z = 1e-30
+            z, work = 1e-30, 0.0
             for k in range(n_branches):
-                z += shares[k]
-            shares[n_branches] = z
+                z, work = z + sums[k, _Z], work + sums[k, _WORK]
+            if step == 0:
+                sums[_FRESH, _WORK] = work
+            # Moving points blur the leaves. Stop when a new tree would lower the mean cost of a step.
+            blur = work - sums[_FRESH, _WORK]
+            sums[_TOTAL, _Z], sums[_TOTAL, _WORK] = z, sums[_TOTAL, _WORK] + blur
+            if (step + 2) * blur - sums[_TOTAL, _WORK] > _BUILD_WORK * n_slices:
+                counters[_STEPS] = step + 1
         else:
             first, last = n_slices * index // n_branches, n_slices * (index + 1) // n_branches
-            attract_and_move(axes, p, motion, step & 1, dof, steps[step], 1 / shares[n_branches], first, last)
+            attract_and_move(axes, p, motion, step & 1, dof, steps[step], 1 / sums[_TOTAL, _Z], first, last)
         increment(counters, _DONE)

@@ -98,7 +98,7 @@ def _split_nodes(
 ) -> None:
     """Cut each node near the middle of its longest side, at a whole number of leaves."""
     for node in range(first_node, last_node):
-        leaf, leaves = np.int64(spans[node, FIRST_LEAF]), np.int64(spans[node, LEAVES])
+        leaf, leaves = int(spans[node, FIRST_LEAF]), int(spans[node, LEAVES])
         first, last = leaf * WIDTH, min((leaf + leaves) * WIDTH, len(keys))
         if leaves == 1:
             for lane in range(WIDTH):

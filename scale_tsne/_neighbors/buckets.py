@@ -1,4 +1,4 @@
-"""k-means buckets in two levels. Finding a row's nearest buckets is itself a scan, of the centres in its nearest regions."""
+"""k-means buckets in two levels. A row's nearest buckets come from a scan of the centres in its nearest regions."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,7 @@ from dask.delayed import Delayed
 
 class Found(NamedTuple):
     parts: list[Delayed]
-    """Each gives (ids, squared distances) for the next run of queries. Ids ascend in a row; NONE marks an empty place."""
+    """Each gives (ids, squared distances) for a run of queries. Ids ascend in a row; NONE marks an empty place."""
     bounds: np.ndarray
     """Where each part begins."""
     query_order: np.ndarray

@@ -11,7 +11,7 @@ from numpy import float32, uint32, uint64
 
 from .._runtime.jit import HAS_AVX512, helper, kernel
 from .._runtime.keys import bits_of, float_of, pack, select
-from .._runtime.lanes import WIDTH, at_most, broadcast, count_bits, load, splat, store, store_picked, total
+from .._runtime.lanes import WIDTH, aligned_empty, at_most, broadcast, count_bits, load, splat, store, store_picked, total
 
 TILE = 2 * WIDTH
 NONE = 0xFFFFFFFF  # the id in a place that no neighbour fills
@@ -43,7 +43,7 @@ def make_tiles(rows: np.ndarray, buckets: np.ndarray, centres: np.ndarray, ids: 
     order, sizes = np.argsort(buckets, kind="stable"), np.bincount(buckets, minlength=len(centres))
     sorted_ids = ids[order] if isinstance(ids, np.ndarray) else ids + np.arange(len(rows))
     starts = tile_starts(sizes)
-    tiles = Tiles(np.empty((starts[-1], rows.shape[1] + 2, TILE), float32), starts, centres)
+    tiles = Tiles(aligned_empty((starts[-1], rows.shape[1] + 2, TILE), float32), starts, centres)
     _fill_tiles(frozen(rows), order, sorted_ids.astype(uint32), sizes, *_frozen_tiles(tiles)[1:], tiles.values)
     return tiles
 
@@ -79,7 +79,7 @@ def scan(
         np.empty(batch, np.int64),
         np.empty(batch, float32),
     )
-    scratch = np.zeros((len(_TOGETHER), padded), float32), np.empty((3, len(_TOGETHER), WIDTH), float32)
+    scratch = np.zeros((len(_TOGETHER), padded), float32), aligned_empty((3, len(_TOGETHER), WIDTH), float32)
     own = np.full(n, NONE, uint32) if own is None else own.astype(uint32)
     found = np.empty((n, k), uint64)
     _scan(frozen(queries), own, visits, *_frozen_tiles(tiles), lists, *scratch, np.empty(room, uint64), by_id, found)
@@ -212,8 +212,11 @@ def _scan(
                 for slot in range(present):
                     query = visits[uint64(visit + slot)] & 4095
                     end, bound = query * room + lists.counts[query], lists.bounds[query]
+                    halves = load(sums, slot * WIDTH), load(sums, (together + slot) * WIDTH)
+                    if not at_most(halves[0], bound) | at_most(halves[1], bound):
+                        continue
                     for half in range(2):
-                        distances = load(sums, (half * together + slot) * WIDTH)
+                        distances = halves[1] if half else halves[0]
                         picked = at_most(distances, bound)
                         store_picked(lists.distances, end, distances, picked)
                         store_picked(lists.ids, end, load(values, at + (d + 1) * TILE + half * WIDTH), picked)

@@ -8,6 +8,7 @@ from dask.delayed import Delayed
 
 from .._errors import warn
 from .._runtime.executor import Executor, task
+from .._runtime.lanes import aligned_empty
 from .buckets import SAMPLE_PER_BUCKET, Buckets, bucket_count, train_buckets
 from .found import Found
 from .points import Points
@@ -166,8 +167,9 @@ def _take(shard: Tiles, buckets: np.ndarray) -> list[np.ndarray]:
 
 
 def _join(pieces: list[list[np.ndarray]], buckets: Buckets, sizes: np.ndarray) -> Tiles:
-    values = np.concatenate([run for piece in pieces for run in piece])
-    return Tiles(values, tile_starts(sizes), np.pad(buckets.centres, ((0, 1), (0, 0))))
+    runs, starts = [run for piece in pieces for run in piece], tile_starts(sizes)
+    values = np.concatenate(runs, out=aligned_empty((starts[-1], *runs[0].shape[1:]), np.float32))
+    return Tiles(values, starts, np.pad(buckets.centres, ((0, 1), (0, 0))))
 
 
 def _scan_all(

@@ -32,7 +32,7 @@ def pca_start(points: Points, n_axes: int, run: Run) -> np.ndarray:
 
 
 def atlas_start(cells: Cells, options: Options, run: Run) -> np.ndarray:
-    """After Kobak and Berens (2019): map a sample at two scales, and put each cell amid its neighbours in the sample."""
+    """After Kobak and Berens (2019): map a sample at two scales, and put each cell amid its neighbours there."""
     assert cells.points is not None
     spans = {"neighbors": (0, 20), "layout": (20, 70), "placing": (70, 100)}
 

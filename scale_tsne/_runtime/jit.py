@@ -1,6 +1,6 @@
 """The one home of Numba's flags and of its cache.
 
-Kernels are serial, release the GIL and allocate nothing. The only fast-math flag is `contract`, so sums keep their order.
+Kernels are serial, release the GIL and allocate nothing. The one fast-math flag is `contract`: sums keep their order.
 """
 
 import hashlib
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 from numba.core.codegen import get_host_cpu_features
 
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
@@ -41,6 +42,11 @@ def helper(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a small function into its callers, so that lanes stay in registers."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """A function whose body is LLVM code. Callers leave out the definition's first argument."""
+    return numba.extending.intrinsic(definition)
 
 
 @cache

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 from numpy import uint32, uint64
 
-from .jit import helper, inlined
+from .jit import helper, inlined, intrinsic
 
 
 @intrinsic

@@ -67,13 +67,13 @@ def check_memory(n_cells: int, n_features: int, maps: Sequence[Options], run: Ru
             f"{n_cells:,} cells need {estimate}, and {max(free, 0) / 1e9:.1f} GB is free. "
             "Lower the perplexity or the number of cells, make one map at a time, or use a machine with more memory."
         )
-    # While a job queue is still delivering workers their final number is unknown, so only what any one needs is checked.
+    # A job queue may still be delivering workers, so then only what any one of them needs is checked.
     least = estimate_memory(
         n_cells, n_features, maps, threads=threads, workers=count if _is_fixed(run) else 10**6
     ).worker
     if (limit := min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)) < least:
         raise InputError(
-            f"{n_cells:,} cells need about {least / 1e9:.1f} GB on each worker, and one is limited to {limit / 1e9:.1f} GB. "
+            f"{n_cells:,} cells need about {least / 1e9:.1f} GB on each worker, and one has {limit / 1e9:.1f} GB. "
             "Give the workers more memory, or start more of them."
         )
 

@@ -21,6 +21,7 @@ from .arithmetic import (
     where_negative,
 )
 from .memory import (
+    aligned_empty,
     broadcast,
     find,
     gather_points,
@@ -37,6 +38,7 @@ from .type import WIDTH
 
 __all__ = [
     "WIDTH",
+    "aligned_empty",
     "at_most",
     "broadcast",
     "clip",

@@ -6,14 +6,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import lower_builtin, type_callable
 
-from ..jit import HAS_AVX, HAS_AVX512
+from ..jit import HAS_AVX, HAS_AVX512, intrinsic
 from .type import BIT, F32, FLOATS, I64, INTEGERS, WIDTH, Code, Lanes, lowered
 
 
 def _define(symbol: Any, instruction: str) -> None:
-    def result_type(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    def result_type(left: Any, right: Any) -> Lanes | None:
         counts = [kind.parts for kind in (left, right) if isinstance(kind, Lanes)]
         return Lanes(max(counts)) if counts else None
 

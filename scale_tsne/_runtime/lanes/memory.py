@@ -7,14 +7,21 @@ arrays must be padded to whole lanes. `load`, `store` and `store_picked` move an
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
-from numba.extending import intrinsic
 
-from ..jit import HAS_AVX512
+from ..jit import HAS_AVX512, intrinsic
 from .type import BIT, F32, FLOATS, I32, I64, INTEGERS, WIDTH, Code, Lanes, lowered
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array that begins on a cache line. NumPy's do not, which makes each load of 16 lanes two."""
+    room = np.empty(int(np.prod(shape)) + WIDTH, dtype)
+    skip = -room.ctypes.data % 64 // room.itemsize
+    return room[skip : skip + len(room) - WIDTH].reshape(shape)
 
 
 def _pointer(code: Code, kind: Any, array: Any, offset: Any, element: Any = F32, count: int = WIDTH) -> Any:
