@@ -30,7 +30,9 @@ class AtLeastTwoAxes(TSNE):
 
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_checks():
-    results = check_estimator(AtLeastTwoAxes(perplexity=2, max_iter=20), expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
+    results = check_estimator(
+        AtLeastTwoAxes(perplexity=2, max_iter=20), expected_failed_checks=EXPECTED_FAILURES, on_fail=None
+    )
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) > 30
 

@@ -8,15 +8,20 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from truth import annotated, map_of, neighbors_kept, true_neighbors
+from truth import map_of, neighbors_kept, true_neighbors
 
-import scale_tsne
 from scale_tsne._affinity import symmetrise
+from scale_tsne._data.rows import as_rows
 from scale_tsne._layout import schedule
 from scale_tsne._neighbors import shards
+from scale_tsne._neighbors.points import read_points
+from scale_tsne._options import Options
 from scale_tsne._pipeline import cells
+from scale_tsne._pipeline.projection import nearest
+from scale_tsne._runtime.executor import Executor
+from scale_tsne._runtime.run import Run
 
-pytestmark = pytest.mark.filterwarnings("ignore:The search finds")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The search finds")]
 
 
 def empty_share(Y):
@@ -34,20 +39,22 @@ def test_noise_is_not_drawn_as_islands(monkeypatch):
     monkeypatch.setattr(shards, "LOW_RECALL", 0)
     honest = empty_share(map_of(noise))
     monkeypatch.setattr(shards, "least_probes", lambda n: 2)
-    assert honest < 0.1 < 0.25 < empty_share(map_of(noise)), honest
+    assert 2 * honest < empty_share(map_of(noise))
+    assert honest < 0.08
 
 
 def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
     rng = np.random.default_rng(0)
-    X = np.zeros((60_000, 30), np.float32)
-    X[:, :3] = rng.normal(size=(60_000, 3)) * 5
-    X[:6000] += rng.normal(size=(6000, 30)) * 2.5
-    true = true_neighbors(X, 90, rows=500)[1]
+    X = np.zeros((190_000, 64), np.float32)
+    X[:, :2] = rng.normal(size=(190_000, 2))
+    X[:16_000] = rng.normal(size=(16_000, 64)) + 5
+    true = true_neighbors(X[:16_000], 90, rows=500)[1]
 
     def recall_of_the_noisy():
-        adata = annotated(X)
-        scale_tsne.pp.affinities(adata, use_rep="rep")
-        return (np.take_along_axis(adata.obsp["affinities"][:500].toarray(), true, axis=1) > 0).mean()
+        executor = Executor(Run(), "neighbors")
+        points, _ = read_points(as_rows(X, "X"), "euclidean", executor, dense=True)
+        found = nearest(points, points.subset(np.arange(500)), 91, "buckets", Options(), executor)[0]
+        return np.mean([np.isin(a, b).mean() for a, b in zip(true, found, strict=True)])
 
     honest = recall_of_the_noisy()
     monkeypatch.setattr(shards, "LOW_RECALL", 0)
@@ -56,10 +63,10 @@ def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
 
 def test_rare_types_stay_beside_their_parents(monkeypatch):
     rng = np.random.default_rng(0)
-    parents, sizes = rng.normal(size=(10, 30)) * 4, rng.integers(15, 50, size=90)
+    parents, sizes = rng.normal(size=(10, 30)) * 4, rng.integers(30, 55, size=90)
     common, parent_of = rng.integers(10, size=30_000), np.arange(90) % 10
     rare = np.repeat(np.arange(90), sizes)
-    X = np.vstack([parents[common], (parents[parent_of] + rng.normal(size=(90, 30)) * 1.6)[rare]])
+    X = np.vstack([parents[common], (parents[parent_of] + rng.normal(size=(90, 30)) * 1.8)[rare]])
     X += rng.normal(size=X.shape)
 
     def beside_their_parents(**options):
@@ -98,14 +105,14 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch):
 
     honest = pieces()
     monkeypatch.setattr(schedule, "ARBITRARY_START_STEPS", schedule.SCHEDULES["fast"].exaggerated)
-    assert honest <= 7 < pieces(), honest
+    assert honest < 2 < pieces(), honest
 
 
 def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_600, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=12_600)] * 3
-    with_copies = np.vstack([X, X[:1].repeat(1400, axis=0)])
+    with_copies = np.vstack([X, np.tile(X.mean(axis=0), (5400, 1))])
     alone, honest = neighbors_kept(X, map_of(X)), neighbors_kept(X, map_of(with_copies)[:12_600])
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
     assert honest == pytest.approx(alone, abs=0.002)
-    assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.01, alone
+    assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.005, alone

@@ -96,6 +96,15 @@ def test_the_step_follows_the_finite_difference_gradient(axes, dof):
     assert kl_divergence(p, Y[p.order], z, dof) == pytest.approx(exact_kl(P, Y, dof), rel=2e-3)
 
 
+def test_a_wild_step_is_taken_again_on_a_new_tree():
+    Y = np.random.default_rng(0).normal(size=(20_000, 2)).astype(np.float32)
+    with Threads(2) as threads:
+        stepper = Stepper(joint(ring(len(Y))), Y / 4, 1.0, threads)
+        stepper.velocity[:] = Y[::-1]
+        assert stepper._on_one_tree(np.float32([[0, 0, 1, 0], [0, 0, 1, 0]]))[0] == 1
+    np.testing.assert_allclose(stepper.positions, Y / 4 + Y[::-1], atol=1e-6)
+
+
 def test_p_equals_scikit_learns():
     X, _ = clusters(800)
     graph = kneighbors_graph(X, 90, mode="distance")
@@ -165,7 +174,9 @@ def test_scan_equals_brute_force(n, width, k, kind, seed):
     if kind == "far":
         centres += np.float32([[0], [1e4], [1e6]])
         X += centres[buckets]
-    ids, squared = scan(X, np.tile(np.arange(3), (n, 1)), make_tiles(X, buckets, centres, np.arange(n)), k, np.arange(n))
+    ids, squared = scan(
+        X, np.tile(np.arange(3), (n, 1)), make_tiles(X, buckets, centres, np.arange(n)), k, np.arange(n)
+    )
     exact = cdist(X, X, "sqeuclidean") + np.diag(np.full(n, np.inf))
     real = min(k, n - 1)
     assert (ids[:, real:] == NONE).all()

@@ -128,7 +128,9 @@ def test_no_writable_cache_and_a_cache_that_two_processes_fill(expected, tmp_pat
     caches = [tmp_path / "file" / "below", tmp_path / "cache", tmp_path / "cache"]
     for wave in (caches, caches[-1:]):
         runs = [
-            subprocess.Popen([sys.executable, "-c", script, str(i)], cwd=tmp_path, env=os.environ | {"NUMBA_CACHE_DIR": str(c)})
+            subprocess.Popen(
+                [sys.executable, "-c", script, str(i)], cwd=tmp_path, env=os.environ | {"NUMBA_CACHE_DIR": str(c)}
+            )
             for i, c in enumerate(wave)
         ]
         assert [run.wait() for run in runs] == [0] * len(wave)

@@ -45,7 +45,9 @@ def test_a_stored_graph_gives_the_p_of_a_search():
 
 
 def test_ragged_rows_zeros_self_edges_and_minus_one():
-    rows = [([i, (i + 1) % 600, -1], [0, 0, 0]) if i % 2 else ([(i + 1) % 600, (i + 2) % 600], [1, 2]) for i in range(600)]
+    rows = [
+        ([i, (i + 1) % 600, -1], [0, 0, 0]) if i % 2 else ([(i + 1) % 600, (i + 2) % 600], [1, 2]) for i in range(600)
+    ]
     columns, values = (np.concatenate(side) for side in zip(*rows, strict=True))
     graph = sp.csr_matrix((values.astype(float), columns, np.cumsum([0, *(len(row) for row, _ in rows)])), (600, 600))
     P = p_of_graph(graph) * 1200

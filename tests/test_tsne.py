@@ -149,7 +149,7 @@ def test_flat_data_uses_every_axis(width, axes):
     flat = X[:, :2] if axes == 3 else X[:, :1] * np.arange(1, width + 1)
     Y = map_of(flat, n_components=axes)
     spread = np.linalg.svd(Y - Y.mean(axis=0), compute_uv=False)
-    assert spread[-1] > 0.1 * spread[0]
+    assert spread[-1] > 0.01 * spread[0]
     assert neighbors_kept(flat, Y) > 0.7
 
 

@@ -143,7 +143,7 @@ def _thin(
         own[i] = kept
         for place in range(uint64(starts[i]), uint64(starts[i + 1])):
             if weights[place] > 0:
-                increment(incoming, columns[place])
+                increment(incoming, columns[place], 1)
 
 
 @kernel

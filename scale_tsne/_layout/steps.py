@@ -19,10 +19,9 @@ from .repulsion import SCRATCH, Accuracy, accuracy, node_lists, repel_group
 from .similarity import compiled_dof
 from .tree import LEAVES, Tree, TreeBuilder, fit_node
 
-_TAKEN, _DONE, _STEPS, _ABANDONED = 0, 8, 16, 17  # the counters; the busy ones lie a cache line apart
-_Z, _WORK = 0, 1  # the columns of the sums, which have a row for each branch, and then two more:
-_FRESH, _TOTAL = -2, -1  # the work on the fresh tree; and Z beside the work that has been added since
-_BUILD_WORK = 50  # what building the tree costs for each leaf, in meetings of a leaf and a close node
+# The shared counters; the busy ones lie a cache line apart. Work is counted in meetings of a leaf and a close node.
+_TAKEN, _DONE, _WORK, _STEPS, _ABANDONED, _FRESH_WORK, _ADDED_WORK = 0, 8, 16, 24, 25, 26, 27
+_BUILD_WORK = 50  # what building the tree costs, for each leaf
 
 
 class Stepper:
@@ -49,8 +48,8 @@ class Stepper:
     def _on_one_tree(self, steps: np.ndarray) -> tuple[int, float]:
         tree = self.builder.build(self.motion.positions[0])
         p, counters = Entries(self.p.starts, self.p.entries, self.p.coding), np.zeros(32, np.int64)
-        counters[_STEPS], sums = len(steps), np.zeros((len(tree.branches) + 2, 2))
-        shared = self.builder.axes, tree, self.n, p, self.motion, self.rule, self.dof, steps, sums, counters
+        counters[_STEPS], shares = len(steps), np.zeros(len(tree.branches) + 1)
+        shared = self.builder.axes, tree, self.n, p, self.motion, self.rule, self.dof, steps, shares, counters
 
         def work(_: int) -> None:
             try:
@@ -65,7 +64,7 @@ class Stepper:
             counters[_ABANDONED] = 1  # after an interrupt, this ends the other threads
         if counters[_STEPS] % 2:
             self.motion.positions[0] = self.motion.positions[1]
-        return int(counters[_STEPS]), float(sums[_TOTAL, _Z])
+        return int(counters[_STEPS]), float(shares[-1])
 
 
 @kernel
@@ -78,12 +77,13 @@ def _work(
     rule: Accuracy,
     dof: Any,
     steps: np.ndarray,
-    sums: np.ndarray,
+    shares: np.ndarray,
     counters: np.ndarray,
     lists: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
     n_branches, n_slices = len(tree.branches), len(p.starts) - 1
+    build_work = _BUILD_WORK * n_slices
     # Where each phase of a step begins: fit the branches (at 0), fit the trunk, repel, sum Z, attract and move.
     trunk, repel, add, move, pieces = (
         n_branches,
@@ -93,7 +93,7 @@ def _work(
         3 * n_branches + 2,
     )
     while True:
-        number = increment(counters, _TAKEN)
+        number = increment(counters, _TAKEN, 1)
         step, piece = number // pieces, number % pieces
         phase = 0 if piece < trunk else repel if repel <= piece < add else move if piece >= move else piece
         while True:
@@ -107,30 +107,34 @@ def _work(
         index, positions = piece - phase, motion.positions[step & 1]
         root = tree.branches[index]
         end = root + 2 * tree.spans[root, LEAVES] - 1
+        # Moving points blur the leaves. In a dense map, one wild step can make the next one quadratic.
+        budget = counters[_FRESH_WORK] + 2 * build_work if step else 2**62
         if phase <= trunk:
             for k in range(end - root if phase == 0 else len(tree.trunk)):
                 fit_node(axes, tree, positions, n, end - 1 - k if phase == 0 else tree.trunk[k], scratch)
         elif phase == repel:
-            z, work, node = 0.0, 0.0, root
-            while node < end:
+            z, work, node, earlier = 0.0, 0, root, read(counters, _WORK)
+            while node < end and earlier + work <= budget:
                 if tree.spans[node, LEAVES] <= rule.group_leaves:
                     share, met = repel_group(axes, tree, n, node, rule, dof, motion.pushes, lists, scratch)
-                    z, work = z + share, work + met
-                    node += 2 * tree.spans[node, LEAVES] - 2
+                    z, work, node = z + share, work + met, node + 2 * tree.spans[node, LEAVES] - 2
                 node += 1
-            sums[index, _Z], sums[index, _WORK] = z, work
+            shares[index] = z
+            increment(counters, _WORK, work)
         elif phase == add:
-            z, work = 1e-30, 0.0
+            z = 1e-30
             for k in range(n_branches):
-                z, work = z + sums[k, _Z], work + sums[k, _WORK]
+                z += shares[k]
+            shares[n_branches], work, counters[_WORK] = z, counters[_WORK], 0
             if step == 0:
-                sums[_FRESH, _WORK] = work
-            # Moving points blur the leaves. Stop when a new tree would lower the mean cost of a step.
-            blur = work - sums[_FRESH, _WORK]
-            sums[_TOTAL, _Z], sums[_TOTAL, _WORK] = z, sums[_TOTAL, _WORK] + blur
-            if (step + 2) * blur - sums[_TOTAL, _WORK] > _BUILD_WORK * n_slices:
+                counters[_FRESH_WORK] = work
+            blur = work - counters[_FRESH_WORK]
+            counters[_ADDED_WORK] += blur
+            if work > budget:  # the step was given up, and is taken again on a new tree
+                counters[_STEPS] = step
+            elif (step + 2) * blur - counters[_ADDED_WORK] > build_work:  # a new tree lowers the mean cost of a step
                 counters[_STEPS] = step + 1
         else:
             first, last = n_slices * index // n_branches, n_slices * (index + 1) // n_branches
-            attract_and_move(axes, p, motion, step & 1, dof, steps[step], 1 / sums[_TOTAL, _Z], first, last)
-        increment(counters, _DONE)
+            attract_and_move(axes, p, motion, step & 1, dof, steps[step], 1 / shares[n_branches], first, last)
+        increment(counters, _DONE, 1)

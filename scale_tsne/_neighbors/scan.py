@@ -11,7 +11,18 @@ from numpy import float32, uint32, uint64
 
 from .._runtime.jit import HAS_AVX512, helper, kernel
 from .._runtime.keys import bits_of, float_of, pack, select
-from .._runtime.lanes import WIDTH, aligned_empty, at_most, broadcast, count_bits, load, splat, store, store_picked, total
+from .._runtime.lanes import (
+    WIDTH,
+    aligned_empty,
+    at_most,
+    broadcast,
+    count_bits,
+    load,
+    splat,
+    store,
+    store_picked,
+    total,
+)
 
 TILE = 2 * WIDTH
 NONE = 0xFFFFFFFF  # the id in a place that no neighbour fills

@@ -15,14 +15,13 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> A
 
 
 @intrinsic
-def increment(_: Any, counters: Any, index: Any) -> Any:
-    """Add one, and return the value before. Whoever reads the new value also sees this thread's earlier writes."""
+def increment(_: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Add, and return the value before. Whoever reads the new value also sees this thread's earlier writes."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        one = context.get_constant(counters.dtype, 1)
-        return builder.atomic_rmw("add", _address(context, builder, counters, *arguments), one, "acq_rel")
+        return builder.atomic_rmw("add", _address(context, builder, counters, *arguments[:2]), arguments[2], "acq_rel")
 
-    return counters.dtype(counters, types.intp), generate
+    return counters.dtype(counters, types.intp, counters.dtype), generate
 
 
 @intrinsic

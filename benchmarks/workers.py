@@ -1,0 +1,40 @@
+"""The search and the affinities on threads and on worker processes: python benchmarks/workers.py FOLDER 1m"""
+
+import sys
+import time
+from pathlib import Path
+
+from distributed import Client
+from scaling import atlas_file
+
+import scale_tsne
+from scale_tsne._data.lazy import open_lazily
+
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1, "memory_limit": 0}
+
+
+def seconds(folder: Path, size: str, **options: object) -> float:
+    adata = open_lazily(atlas_file(folder, size), obs_columns=[])
+    began = time.perf_counter()
+    scale_tsne.tl.tsne(adata, max_iter=1, progress=False, **options)
+    return time.perf_counter() - began - adata.uns["tsne"]["seconds"]["layout"]
+
+
+def main() -> None:
+    folder, size = Path(sys.argv[1]), sys.argv[2]
+    folder.mkdir(exist_ok=True)
+    seconds(folder, "100k")  # the first run in a process loads the kernels
+    print(f"2 threads: {seconds(folder, size, n_jobs=2):.1f} s", flush=True)
+    for count in (1, 2):
+        with Client(n_workers=count, **LOCAL) as client:
+            seconds(folder, "100k")
+
+            def moved() -> int:
+                return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+
+            before, taken = moved(), seconds(folder, size, n_jobs=count)
+            print(f"{count} workers: {taken:.1f} s; they sent {(moved() - before) / 1e9:.2f} GB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
