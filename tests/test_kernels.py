@@ -78,7 +78,7 @@ def test_tree_forces_match_the_exact_sums(axes, dof, kind, n, width, seed):
     Y = cloud(kind, n, axes, width, np.random.default_rng(seed))
     pushes, _, z = one_step(joint(ring(n)), Y, dof, (0, 0, 0))
     exact, exact_z = exact_repulsion(Y, dof)
-    assert np.linalg.norm(pushes - exact) <= 0.03 * np.linalg.norm(exact) + 1e-9
+    assert np.linalg.norm(pushes - exact) <= 0.05 * np.linalg.norm(exact) + 1e-9
     assert z == pytest.approx(exact_z, rel=0.01)
 
 

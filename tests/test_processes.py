@@ -1,12 +1,14 @@
 """Threads, workers, interrupts and checkpoints: none of them may change a bit of the map."""
 
 import _thread
+import gc
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,6 +48,15 @@ def test_worker_processes(expected, worker_client):
     seen = []
     np.testing.assert_array_equal(short_map(client=worker_client, progress=seen.append), expected)
     assert max(event.workers for event in seen) == 2
+
+
+def test_workers_keep_the_shards_while_the_driver_dawdles(expected, worker_client):
+    def dawdle(event):
+        if (event.note, event.done) == ("searching", 20):
+            gc.collect()
+            time.sleep(0.3)
+
+    np.testing.assert_array_equal(short_map(client=worker_client, progress=dawdle), expected)
 
 
 def test_the_current_client_is_used(worker_client):

@@ -99,11 +99,13 @@ def _copy_array(source: Any, group: Any, key: str) -> None:
 
 
 def _copy_attributes(source: Any, target: Any) -> None:
-    for key, value in source.attrs.items():
-        value = json.loads(json.dumps(value, default=_plain))
-        if isinstance(target, h5py.HLObject) and (value is None or isinstance(value, dict)):
-            value = json.dumps(value)  # HDF5 has no such attributes
-        target.attrs[key] = value
+    attributes = json.loads(json.dumps(dict(source.attrs), default=_plain))
+    if isinstance(target, h5py.HLObject):
+        for key, value in attributes.items():
+            # HDF5 has no attributes that are null or mappings.
+            target.attrs[key] = json.dumps(value) if value is None or isinstance(value, dict) else value
+    elif attributes:
+        target.update_attributes(attributes)  # at once, since zarr rewrites a file for each change
 
 
 def _plain(value: Any) -> Any:

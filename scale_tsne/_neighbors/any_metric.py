@@ -43,7 +43,7 @@ def search_pynndescent(
     if recall < 0.8:
         warn(f"pynndescent finds {recall:.0%} of the true neighbours. Use fewer dimensions, or neighbors='exact'.")
     parts, bounds = _in_parts(asking, 2048, queries is None, _query, index, k=k, metric=metric)
-    return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "pynndescent", recall)
+    return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "pynndescent", recall, index)
 
 
 def _in_parts(

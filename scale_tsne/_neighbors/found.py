@@ -18,3 +18,5 @@ class Found(NamedTuple):
     method: str
     recall: float
     """The share of the true neighbours that are found, measured on a sample."""
+    held: object = None
+    """The kept results that the parts read. Workers drop those as soon as nothing on the driver refers to them."""

@@ -70,7 +70,8 @@ def search_buckets(points: Points, queries: Points | None, k: int, seed: int, ex
             parts.append(task("search", _search, *inputs, k=k, skip_own=queries is None, **spans))
             bounds.append(before[tile])
     method = "exact" if probes[0] is None else "buckets"
-    return Found(parts, np.array([*bounds, before[-1]]), asking.order, shards.order, method, recall)
+    held = shards.tiles, asking.tiles, probes, buckets
+    return Found(parts, np.array([*bounds, before[-1]]), asking.order, shards.order, method, recall, held)
 
 
 def _regroup(points: Points, buckets: Delayed, executor: Executor, span: tuple[int, int]) -> _Shards:

@@ -59,7 +59,7 @@ class Executor:
                 _on_workers(tasks, receive, tick, self.run)
 
     def keep(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Delayed]:
-        """Compute tasks for later ones to read. On workers the results stay there, and are rebuilt if lost."""
+        """Compute tasks for later ones to read. Workers hold the results while the returned objects live."""
         if self.run.client is None:
             return [constant("kept", value) for value in self.compute(tasks, span, note)]
         with _explained():
