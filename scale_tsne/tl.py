@@ -153,7 +153,7 @@ def project(
 
     Returns:
         `None`. It writes `obsm["X_tsne"]` and `uns["tsne"]` in the query, and in its `obs`: `tsne_distance`, which is
-        about 1 for a cell like the reference's and well above for a type that the reference lacks; and for each label,
+        about 1 for a cell like the reference's and higher for a type that the reference lacks; and for each label,
         `<label>_predicted` and `<label>_confidence`.
     """
     check_annotated(query, "query")

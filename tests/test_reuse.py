@@ -9,7 +9,6 @@ from sklearn.neighbors import kneighbors_graph
 from truth import annotated, clusters, distance_correlation, embedded, label_agreement, map_of, neighbors_kept
 
 import scale_tsne
-from scale_tsne._pipeline import starts
 
 X, LABELS = clusters(600)
 
@@ -114,8 +113,7 @@ def test_a_spectral_start_unrolls_a_spiral():
     assert abs(np.corrcoef(Y[:, 0], t)[0, 1]) > 0.9
 
 
-def test_the_atlas_recipe_keeps_families_of_types_together(monkeypatch):
-    monkeypatch.setattr(starts, "ATLAS_SAMPLE", 4000)
+def test_the_atlas_recipe_keeps_families_of_types_together():
     rng = np.random.default_rng(0)
     types = rng.integers(40, size=12_000)
     centres = rng.normal(size=(5, 30)).repeat(8, axis=0) * 4 + rng.normal(size=(40, 30)) * 1.2

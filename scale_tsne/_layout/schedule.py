@@ -6,7 +6,7 @@ import numpy as np
 
 from .._options import Options
 
-StartKind = Literal["informed", "arbitrary", "finished"]
+StartKind = Literal["informed", "arbitrary", "placed", "finished"]  # the last two keep their size
 
 FAST_FROM = 10_000  # cells; below this the classic schedule costs a second, and the fast one can be worse
 EARLY_EXAGGERATION = 12.0
@@ -66,4 +66,4 @@ def _total_growth(n: int, n_axes: int, exaggeration: float) -> float:
 
     Larger maps have farther to go, and exaggerated ones stay small. The last steps settle without this help.
     """
-    return min(max(n / 1000, 1) ** (1 / 3), 8) ** (2 / n_axes / max(exaggeration, 1))
+    return min(max(n / 1000, 1) ** (1 / 3), 8) ** (2 / n_axes / max(exaggeration, 1) ** 2)

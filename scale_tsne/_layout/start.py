@@ -60,13 +60,13 @@ def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> np.ndarray:
 
 
 def prepare_start(start: np.ndarray, kind: StartKind, seed: int) -> np.ndarray:
-    """Centred, shrunk unless it is a finished map, with outliers drawn in and coincident points apart."""
+    """Centred, shrunk unless it has a map's size, with outliers drawn in and coincident points apart."""
     sample = start[:: max(1, len(start) // 10_000)].astype(np.float64)
     centre = np.median(sample, axis=0)
     # The width of the bulk; where most points coincide, that of the rest.
     widths = np.quantile(np.abs(sample - centre), 0.8, axis=0, method="lower")
     width = widths.max() or np.abs(sample - centre).max() or 1.0
-    keeps_size = kind == "finished" and START_WIDTH < width < 10 * np.sqrt(len(start)) + 100
+    keeps_size = kind in ("placed", "finished") and START_WIDTH < width < 10 * np.sqrt(len(start)) + 100
     scaled = np.clip((start - centre) / width, -20, 20).astype(np.float32)
     jitter = _JITTER / max(width, 1) if keeps_size else _JITTER
     noise = np.random.default_rng(seed).standard_normal(start.shape, np.float32)

@@ -99,7 +99,7 @@ def _start_from_cells(cells: Cells, request: Request, run: Run) -> tuple[np.ndar
     if options.init == "spectral" or cells.points is None:
         return None, "informed"
     if options.recipe == "atlas":
-        return atlas_start(cells, options, run), "informed"
+        return atlas_start(cells, options, run), "placed"
     return pca_start(cells.points, options.n_components, run), "informed"
 
 

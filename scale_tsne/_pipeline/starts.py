@@ -8,7 +8,7 @@ from .._affinity.gather import gather
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
 from .._layout.descent import descend
-from .._layout.schedule import SCHEDULES, plan_steps, schedule_name
+from .._layout.schedule import SCHEDULES, plan_steps
 from .._layout.start import along_axes, prepare_start, principal_axes
 from .._neighbors.points import Points
 from .._neighbors.search import SEED, find_neighbors
@@ -20,7 +20,8 @@ from .._runtime.threads import Threads
 from .cells import Cells
 
 ATLAS_EXAGGERATION = 4.0
-ATLAS_SAMPLE = 25_000
+ATLAS_SAMPLE = 6000
+_ATLAS_WIDTH = 13  # about the final size: a map that must expand first spaces its clusters evenly on the way
 _ATLAS_NEIGHBORS = 10
 
 
@@ -45,13 +46,13 @@ def atlas_start(cells: Cells, options: Options, run: Run) -> np.ndarray:
     n, seed = len(sample), options.random_state
     sample.blocks = executor.keep(sample.blocks, (0, 0))
     start = prepare_start(pca_start(sample, options.n_components, inner), "informed", seed)
-    setting = tuple({min(30.0, max((n - 1) / 3, 1)), max(n / 100, 1)})
+    setting = tuple({min(30.0, max((n - 1) / 3, 1)), max(n / 5, 1)})
     k = neighbors_needed(setting, n - 1)
     found = find_neighbors(sample.copy(), k, "exact", options, executor)
     (conditional,) = gather(found.parts, found.bounds, found.order, k, [setting], executor)
-    plain = Options(n_components=options.n_components)
+    plain = Options(n_components=options.n_components, schedule="fast")
     with Threads(run.threads) as threads:
-        p = symmetrise(conditional, SCHEDULES[schedule_name(plain, n)].kept_share, seed, threads)
+        p = symmetrise(conditional, SCHEDULES["fast"].kept_share, seed, threads)
     placed = descend(p, start, plan_steps(plain, n, "informed"), 1.0, inner).coordinates
     if n < cells.count:
         executor = Executor(inner, "placing")
@@ -60,7 +61,7 @@ def atlas_start(cells: Cells, options: Options, run: Run) -> np.ndarray:
         medians = executor.compute([task("place", _median_place, part, places) for part in found.parts], (20, 100))
         placed = np.concatenate(medians)[np.argsort(found.query_order)]
     run.report("sample", 100, 100)
-    return placed
+    return placed * (_ATLAS_WIDTH / np.abs(placed).mean())
 
 
 def _along(block: Any, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
