@@ -43,8 +43,9 @@ def main() -> None:
             build = best(lambda: whole.builder.build(whole.motion.positions[0])) / ROUND  # noqa: B023
             stream = best(lambda: threads.map(np.max, np.array_split(p.entries, count)))  # noqa: B023
         print(
-            f"{count} threads: step {step * 1e3:.2f} ms = tree {build * 1e3:.2f} + repulsion {(rest - build) * 1e3:.2f} "
-            f"+ attraction {(step - rest) * 1e3:.2f}; only reading P takes {stream * 1e3:.2f}"
+            f"{count} threads, ms: step {step * 1e3:.2f} = tree {build * 1e3:.2f} "
+            f"+ repulsion {(rest - build) * 1e3:.2f} + attraction {(step - rest) * 1e3:.2f}; "
+            f"only reading P takes {stream * 1e3:.2f}"
         )
     print(f"P has {len(p.entries):,} entries")
 

@@ -45,14 +45,13 @@ def main() -> None:
     theirs = time.perf_counter() - began
     print(f"openTSNE {theirs:.2f} s ({theirs / ours:.1f} x), accuracy {vote.score(placed, labels[new]):.3f}")
 
-    for absent in np.argsort(-np.bincount(labels))[:10]:
+    for absent in np.argsort(-np.bincount(labels))[:5]:
         kept = labels[~new] != absent
         scale_tsne.tl.project(query, reference[kept].copy())
         distance, is_absent = query.obs["tsne_distance"].to_numpy(), labels[new] == absent
+        auc = roc_auc_score(is_absent, distance)
         medians = np.median(distance[is_absent]), np.median(distance[~is_absent])
-        print(
-            f"without class {absent}: AUC {roc_auc_score(is_absent, distance):.2f}, median {medians[0]:.2f} to {medians[1]:.2f}"
-        )
+        print(f"without {absent}: AUC {auc:.2f}, median {medians[0]:.2f} to {medians[1]:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Simulated atlases from disk, through the command line: python benchmarks/scaling.py FOLDER 100k 1m 10m
 
-It prints the time, and the peak memory beside the estimate, and draws their growth. Files are kept in FOLDER. Any further
-arguments, such as --checkpoint DIR, go to `scale-tsne embed`.
+It prints the time, and the peak memory beside the estimate, and draws their growth. Files are kept in FOLDER.
+Further arguments, such as --checkpoint DIR, go to `scale-tsne embed`.
 """
 
 import argparse
@@ -69,10 +69,9 @@ def main() -> None:
         with h5py.File(output) as file:
             record = anndata.io.read_elem(file["uns/tsne"])
         estimate = estimate_memory(n, 50, [Options()], threads=CORES).driver / 1e9
+        recall = record["neighbor_recall"]
         stages = ", ".join(f"{stage} {time:.1f}" for stage, time in record["seconds"].items())
-        print(
-            f"{size}: {seconds:.1f} s ({stages}); {peak:.2f} GB, estimated {estimate:.2f}; recall {record['neighbor_recall']:.3f}"
-        )
+        print(f"{size}: {seconds:.1f} s ({stages}); {peak:.2f} GB, estimated {estimate:.2f}; recall {recall:.3f}")
         measured.append((n, seconds, peak))
     if len(measured) > 1:
         draw(*map(list, zip(*measured, strict=True)), given.folder / "growth.png")

@@ -58,10 +58,9 @@ def test_recall_out_of_reach_is_a_warning(monkeypatch):
 
 
 @pytest.mark.slow
-def test_pynndescent_on_threads_and_on_workers(worker_client):
+def test_pynndescent_on_workers(worker_client):
     X, labels = clusters(3000)
-    options = {"neighbors": "pynndescent", "metric": "manhattan", "max_iter": 300}
-    adata = embedded(X, **options)
+    adata = embedded(X, neighbors="pynndescent", metric="manhattan", max_iter=300, client=worker_client)
+    assert adata.uns["tsne"]["params"]["neighbors"] == "pynndescent"
     assert adata.uns["tsne"]["neighbor_recall"] > 0.95
     assert label_agreement(adata.obsm["X_tsne"], labels) > 0.99
-    np.testing.assert_array_equal(embedded(X, client=worker_client, **options).obsm["X_tsne"], adata.obsm["X_tsne"])

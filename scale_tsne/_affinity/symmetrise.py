@@ -179,7 +179,7 @@ def _fill(
                 dither = np.int64(_pair_hash(row, column, uint64(0)) >> uint64(40)) & ((1 << step) - 1)
                 code = (np.int64(bits_of(abs(weights[place]))) - base + dither) >> step
                 if transposed:
-                    row, column, rank = column, row, np.int64(filled[j])
+                    row, column, rank = column, row, int(filled[j])
                     filled[j] += 1
                 entries[uint64(slices[row >> 4] + rank * WIDTH + (row & 15))] = code << column_bits | column
                 rank += 1

@@ -204,7 +204,7 @@ def repel_group(
     for node in range(group, group + 2 * tree.spans[group, LEAVES] - 1):
         if tree.spans[node, LEAVES] > 1:
             continue
-        first = np.int64(tree.spans[node, FIRST_LEAF]) * WIDTH
+        first = int(tree.spans[node, FIRST_LEAF]) * WIDTH
         y = load_points(axes, tree.points, first)
         unit = (y - broadcast(axes, scratch, _BOX, 1)) * broadcast(axes, scratch, _BOX + 8, 1)
         z, push = _interpolate(axes, unit, scratch)

@@ -133,7 +133,7 @@ def fit_node(axes: tuple[int, ...], tree: Tree, positions: np.ndarray, n: int, n
     d, (low, high, spread, stride) = len(axes), layout(axes)
     m, here = tree.moments, uint64(node)
     if tree.spans[here, LEAVES] == 1:
-        first = np.int64(tree.spans[here, FIRST_LEAF]) * WIDTH
+        first = int(tree.spans[here, FIRST_LEAF]) * WIDTH
         points = gather_points(axes, positions, tree.order, first, 0xFFFFFFFF)
         store_points(tree.points, first, points)
         store(scratch, 0, points)

@@ -40,7 +40,7 @@ def mix(key: Any) -> Any:
 
 
 @helper
-def select(keys: np.ndarray, first: int, last: int, cut: int) -> None:
+def select(keys: np.ndarray, first: Any, last: Any, cut: int) -> None:
     """Reorder the distinct keys[first:last] so that the smaller ones lie before `cut`: quickselect without branches."""
     while first < cut < last:
         # A pivot from a pseudo-random place, so that sorted keys are no bad case.
