@@ -36,8 +36,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Args:
         verbose: Show progress.
-        method: Accepted and ignored, as are `angle`, `min_grad_norm` and `n_iter_without_progress`: forces are
-            accurate to about 1%, and every step of the schedule is taken.
+        method: Accepted and ignored, as are `angle`, `min_grad_norm` and `n_iter_without_progress`: the
+            accuracy of the forces is fixed, and every step of the schedule is taken.
         metric_params: Must be empty.
 
     Attributes:

@@ -1,10 +1,12 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 # zarr replaces thousands of small files, each of which waits for a disk.
 if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 12e9:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")

@@ -40,9 +40,11 @@ class Stepper:
     def advance(self, steps: np.ndarray) -> float:
         """Take one step for each row of a schedule, and return Z before the last."""
         steps, z = (steps / [float(self.p.total), 1, 1, 1]).astype(float32), 0.0
+        most = len(steps)
         while len(steps):
-            taken, z = self._on_one_tree(steps)
-            steps = steps[taken:]
+            taken, z = self._on_one_tree(steps[:most])
+            # After a tree that lasted one step, trying for a second would most likely be wasted work.
+            steps, most = steps[taken:], 1 if taken == 1 else most
         return z
 
     def _on_one_tree(self, steps: np.ndarray) -> tuple[int, float]:

@@ -42,7 +42,7 @@ def estimate_memory(
     row = 4 * (n_features + 2) if n_features <= 1024 or n * n_features <= 2**29 else 0.8 * n_features
     shard = row * min(n, max(65_536, n / 64))
     searching = min(threads, 2) * min(6 * shard, n * row) + min(threads * _TASK, 2000 * n * max(ks))
-    regrouping, shards = 2 * n * row, n * (row + 60)
+    regrouping, shards = 2 * n * row, n * (row + 200)  # with each cell's probes
     if workers:
         worker = _PROCESS + max(regrouping / workers + 2 * shard, shards / workers + searching)
         return Estimate(int(_PROCESS + 80 * n + graph + joint), int(worker))
