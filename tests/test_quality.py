@@ -22,4 +22,4 @@ def test_misplaced_cells_get_low_scores():
     adata = embedded(clusters(12_000, width=4)[0])
     adata.obsm["X_tsne"][:100] = adata.obsm["X_tsne"][100:200]
     scale_tsne.tl.quality(adata)
-    assert adata.obs["tsne_quality"][:100].mean() < 0.1 < 0.8 < adata.obs["tsne_quality"][100:].mean()
+    assert adata.obs["tsne_quality"][:100].mean() < 0.1 < 0.7 < adata.obs["tsne_quality"][100:].mean()

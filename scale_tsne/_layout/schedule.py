@@ -23,7 +23,7 @@ class Schedule(NamedTuple):
     kept_share: float  # of the entries of P
 
 
-SCHEDULES = {"classic": Schedule(250, 0, 500, 0, 0.8, 1.0), "fast": Schedule(60, 40, 120, 90, 0.9, 0.5)}
+SCHEDULES = {"classic": Schedule(250, 0, 500, 0, 0.8, 1.0), "fast": Schedule(60, 30, 90, 65, 0.95, 0.5)}
 
 
 def schedule_name(options: Options, n: int) -> Literal["fast", "classic"]:

@@ -27,7 +27,7 @@ from .._runtime.lanes import (
 TILE = 2 * WIDTH
 NONE = 0xFFFFFFFF  # the id in a place that no neighbour fills
 _TOGETHER = tuple(range(6 if HAS_AVX512 else 2))  # as many queries as the registers hold sums for
-_BATCH = 512  # queries whose candidates stay in cache together
+_BATCH = 4096  # queries that share one read of each bucket; a visit has 12 bits for them
 _LOOSE = float32(3e38)
 
 
@@ -77,7 +77,7 @@ def scan(
     n, n_probes = probes.shape
     # Visits run batch by batch. Nearer probes come first, so that the bounds tighten early; then bucket by bucket.
     index = np.arange(n, dtype=np.int64)[:, None]
-    tier = np.searchsorted([1, 1 + n_probes // 4], np.arange(n_probes), side="right")
+    tier = np.searchsorted([1, 4], np.arange(n_probes), side="right")
     visits = (index // _BATCH << 44 | index % _BATCH) | tier << 42 | probes.astype(np.int64) << 12
     visits = visits.ravel()
     visits.sort()
