@@ -8,13 +8,13 @@ import numpy as np
 from ._affinity.perplexity import neighbors_needed
 from ._data.containers import first_columns, numeric_matrix
 from ._data.graphs import clean_distances, stored_affinities, stored_distances
-from ._data.representation import Chosen, choose_matrix, find_matrix, named_matrix
+from ._data.representation import Chosen, choose_matrix, find_matrix, named_matrix, recorded_key
 from ._data.results import is_map, open_for_results, read_coordinates, write_map
 from ._data.rows import as_rows, load
 from ._errors import InputError, suggest
 from ._options import Options
 from ._pipeline.cells import Source, check_size
-from ._pipeline.embed import embed
+from ._pipeline.embed import Result, embed
 from ._pipeline.problem import Request
 from ._runtime.run import Run
 
@@ -37,7 +37,7 @@ def check_annotated(adata: Any, name: str = "adata") -> None:
         )
 
 
-def make_maps(adata: Any, maps: Sequence[Options], run: Run, init: Any = None) -> None:
+def make_maps(adata: Any, maps: Sequence[Options], run: Run, init: Any = None, *, write: bool = True) -> list[Result]:
     """Compute every map, and only then write them. `init` is an array to start from."""
     check_size(adata.n_obs)
     groups: dict[tuple[Any, ...], list[Request]] = {}
@@ -45,13 +45,15 @@ def make_maps(adata: Any, maps: Sequence[Options], run: Run, init: Any = None) -
         shared = tuple(getattr(options, name) for name in _SHARED_BY_A_SEARCH)
         groups.setdefault(shared, []).append(_request(adata, options, init))
     opened = [open_source(adata, [request.options for request in group], run) for group in groups.values()]
-    results = iter(embed([(each.source, group) for each, group in zip(opened, groups.values(), strict=True)], run))
-    for each, group in zip(opened, groups.values(), strict=True):
-        open_for_results(adata, each.computed)
-        for request in group:
-            coordinates, record = next(results)
-            record["params"] |= each.params | ({} if init is None else {"init": "array"})
+    jobs = list(zip(opened, groups.values(), strict=True))
+    results = embed([(each.source, group) for each, group in jobs], run)
+    requests = [(each, request) for each, group in jobs for request in group]
+    for (each, request), (coordinates, record) in zip(requests, results, strict=True):
+        record["params"] |= each.params | ({} if init is None else {"init": "array"})
+        if write:
+            open_for_results(adata, each.computed)
             write_map(adata, request.options, coordinates, record)
+    return results
 
 
 def open_source(adata: Any, maps: Sequence[Options], run: Run) -> Opened:
@@ -84,7 +86,7 @@ def _beside_graph(adata: Any, options: Options, made_with: Mapping[str, Any]) ->
         chosen = find_matrix(adata, options.use_rep, options.n_pcs)
     else:
         try:
-            chosen = find_matrix(adata, made_with.get("use_rep"), made_with.get("n_pcs"))
+            chosen = find_matrix(adata, recorded_key(made_with), made_with.get("n_pcs"))
         except InputError:
             return None
     return None if chosen.needs_pca else chosen

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ._data.containers import first_columns
-from ._data.representation import RECIPE_KEY, Chosen, find_matrix, table_column
+from ._data.representation import RECIPE_KEY, Chosen, find_matrix, recorded_key, table_column
 from ._data.results import read_map, write_map
 from ._data.rows import as_rows
 from ._errors import InputError, warn
 from ._options import Options, make_options
-from ._pipeline.projection import Projection, project
+from ._pipeline.projection import Projection, check_widths, project
 from ._runtime.run import Run
 from ._version import __version__
 
@@ -24,7 +24,7 @@ def mapped_matrix(adata: Any, params: Mapping[str, Any], use_rep: str | None = N
     if use_rep is None and params.get("metric") == "precomputed":
         raise InputError("This map was made from distances, not from the cells' values. Make it from a representation.")
     width = None if use_rep else params.get("n_features", params.get("n_pcs"))
-    use_rep = use_rep or params.get("use_rep")
+    use_rep = use_rep or recorded_key(params)
     chosen = find_matrix(adata, use_rep, None if width is None else int(width))
     if chosen.needs_pca:
         raise InputError("The PCs that this map was made from are gone. Put them back in obsm['X_pca'].")
@@ -69,11 +69,8 @@ def _matching_matrix(query: Any, reference: Any, known: Chosen, use_rep: str | N
                 "reference's loadings, or integrate both, and name the result with use_rep."
             )
     chosen, whole = find_matrix(query, use_rep or known.use_rep, None), find_matrix(reference, known.use_rep, None)
-    if chosen.n_features not in (whole.n_features, known.n_features):
-        raise InputError(
-            f"The query's {chosen.name} has {chosen.n_features} columns and the reference's has {whole.n_features}. "
-            "Put both into one representation first."
-        )
+    if chosen.n_features != known.n_features:
+        check_widths(chosen.name, chosen.n_features, whole.n_features)
     by_variable = chosen.use_rep not in query.obsm and known.use_rep not in reference.obsm
     if by_variable and list(query.var_names[: known.n_features]) != list(reference.var_names[: known.n_features]):
         raise InputError("The query's variables are not the reference's. Pass query[:, reference.var_names].copy().")

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from ._data.accessors import key_to_read, key_to_write
+from ._errors import InputError
 from ._maps import check_annotated, make_maps
 from ._options import make_options, seed_from
 from ._progress.display import open_display
@@ -24,6 +26,7 @@ def tsne(
     *,
     n_components: int = 2,
     use_rep: str | None = None,
+    use: Any = None,
     perplexity: float | Sequence[float] = 30,
     metric: str = "euclidean",
     early_exaggeration: float | None = None,
@@ -33,6 +36,7 @@ def tsne(
     use_fast_tsne: bool = False,
     n_jobs: int | None = None,
     key_added: str | None = None,
+    out: Any = False,
     copy: bool = False,
     schedule: Literal["auto", "fast", "classic"] = "auto",
     neighbors: Literal["auto", "exact", "buckets", "pynndescent"] = "auto",
@@ -57,6 +61,7 @@ def tsne(
         n_components: 2 or 3 axes.
         use_rep: `"X"`, or a key of `obsm` or `layers`. By default `X` up to 50 variables, and otherwise the PCs, which
             are computed if they are missing.
+        use: scanpy's newer way to name the matrix: `"obsm.X_pca"`, `"layers.scaled"`, `"X"`, or anndata's accessor.
         perplexity: About how many neighbours each cell keeps close. Several values, such as `(30, 300)`, are averaged,
             which keeps more of the global structure.
         metric: `"euclidean"`, `"cosine"` and `"correlation"` are the fast ones. `"manhattan"`, `"jaccard"` and others
@@ -69,6 +74,8 @@ def tsne(
         use_fast_tsne: Accepted for scanpy's sake, and ignored.
         n_jobs: The number of threads. By default all that the process may use.
         key_added: The key in `obsm` and in `uns`.
+        out: scanpy's newer way to name the result: `"obsm.KEY"` or anndata's accessor. With `True` the coordinates are
+            returned, and nothing is written.
         copy: Return a copy with the result, and leave `adata` as it is.
         schedule: `"classic"` is the full P and the usual 250 + 500 steps; `"fast"` thins P and takes fewer steps.
             `"auto"` is classic below 10,000 cells.
@@ -88,21 +95,21 @@ def tsne(
         checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
 
     Returns:
-        `None`, or with `copy=True` the copy. It writes the coordinates to `obsm["X_tsne"]`, and to `uns["tsne"]` the
-        options really used (`params`), `kl_divergence`, `neighbor_recall`, `n_iter`, `stopped_early`, `n_distinct`,
-        `seconds` for each stage, `format_version` and `package_version`.
+        `None`, unless `copy` or `out` is `True`. It writes the coordinates to `obsm["X_tsne"]`, and to `uns["tsne"]`
+        the options really used (`params`), `kl_divergence`, `neighbor_recall`, `n_iter`, `stopped_early`,
+        `n_distinct`, `seconds` for each stage, `format_version` and `package_version`.
     """
     check_annotated(adata)
     options = make_options(
         n_pcs=n_pcs,
         n_components=n_components,
-        use_rep=use_rep,
+        use_rep=key_to_read(adata, use, use_rep),
         perplexity=perplexity,
         metric=metric,
         early_exaggeration=early_exaggeration,
         learning_rate=learning_rate,
         random_state=seed_from(random_state if rng is _UNSET else rng),
-        key_added=key_added,
+        key_added=key_to_write(out, key_added),
         schedule=schedule,
         neighbors=neighbors,
         init=init if isinstance(init, str) else "random",
@@ -116,13 +123,15 @@ def tsne(
     )
     if use_fast_tsne:
         warnings.warn("use_fast_tsne has no effect; leave it out.", FutureWarning, stacklevel=2)
+    if copy and out is True:
+        raise InputError("copy=True returns an object and out=True the coordinates. Pass only one.")
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     with open_display(progress, adata, color) as display:
         run = start_run(n_jobs, client, display, checkpoint)
-        make_maps(adata, [options], run, None if isinstance(init, str) else init)
-        display.finish(adata.obsm[options.obsm_key], adata.uns[options.uns_key])
-    return adata if copy else None
+        (result,) = make_maps(adata, [options], run, None if isinstance(init, str) else init, write=out is not True)
+        display.finish(*result)
+    return result.coordinates if out is True else adata if copy else None
 
 
 def project(

@@ -29,3 +29,12 @@ def worker_client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(set_as_default=False, **options) as client:
         yield client
+
+
+@pytest.fixture
+def mudata():
+    try:
+        import mudata
+    except TypeError as error:  # mudata 0.4.1 beside anndata 0.14
+        pytest.skip(f"mudata cannot be imported beside this anndata: {error}")
+    return mudata

@@ -66,7 +66,7 @@ def test_rare_types_stay_beside_their_parents(monkeypatch):
     parents, sizes = rng.normal(size=(10, 30)) * 4, rng.integers(30, 55, size=90)
     common, parent_of = rng.integers(10, size=30_000), np.arange(90) % 10
     rare = np.repeat(np.arange(90), sizes)
-    X = np.vstack([parents[common], (parents[parent_of] + rng.normal(size=(90, 30)) * 1.8)[rare]])
+    X = np.vstack([parents[common], (parents[parent_of] + rng.normal(size=(90, 30)) * 3)[rare]])
     X += rng.normal(size=X.shape)
 
     def beside_their_parents(**options):

@@ -107,6 +107,15 @@ def test_a_wild_step_is_taken_again_on_a_new_tree():
     np.testing.assert_allclose(stepper.positions, Y / 4 + Y[::-1], atol=1e-6)
 
 
+def test_a_hub_settles_where_a_plain_step_would_throw_it_ever_farther():
+    n = 2000
+    star = sp.csr_array((np.ones(n), (np.arange(n), np.r_[1, np.zeros(n - 1, int)])), shape=(n, n))
+    with Threads(2) as threads:
+        stepper = Stepper(joint(star), np.random.default_rng(0).normal(size=(n, 2)) / 100, 1.0, threads)
+        stepper.advance(np.tile([12, n / 12, 0.8, 0], (40, 1)))
+    assert np.abs(stepper.velocity).max() < 0.01
+
+
 def test_p_equals_scikit_learns():
     X, _ = clusters(800)
     graph = kneighbors_graph(X, 90, mode="distance")

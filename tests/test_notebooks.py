@@ -45,7 +45,7 @@ def test_it_runs_and_keeps_a_picture_and_a_summary(path, tmp_path):
 
 
 @pytest.mark.slow
-def test_each_choice_of_progress_in_a_kernel(tmp_path):
+def test_each_choice_of_progress_in_a_kernel(tmp_path, mudata):
     sources = [
         """
 import sys, warnings

@@ -109,9 +109,7 @@ def test_a_lazy_obs(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
-def test_a_modalitys_column_is_matched_by_cell():
-    import mudata
-
+def test_a_modalitys_column_is_matched_by_cell(mudata):
     protein = ad.AnnData(np.ones((3, 1)), obs=pd.DataFrame(index=["cell1", "extra", "cell0"]))
     protein.var_names = ["CD4"]
     rna = ad.AnnData(np.ones((2, 1)), obs=with_column(pd.Categorical(["a", "b"])).obs, uns={"c_colors": ["r", "b"]})

@@ -85,8 +85,7 @@ def test_a_missing_library_is_named(fcs, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_h5mu_gives_one_modality_with_the_shared_annotations(tmp_path):
-    mudata = pytest.importorskip("mudata")
+def test_h5mu_gives_one_modality_with_the_shared_annotations(tmp_path, mudata):
     rna = AnnData(sp.csr_matrix(COUNTS), obs=pd.DataFrame(index=CELLS), var=pd.DataFrame(index=GENES))
     protein = AnnData(COUNTS[:9:-1, :2], obs=pd.DataFrame(index=CELLS[:9:-1]), var=pd.DataFrame(index=["a", "b"]))
     both = mudata.MuData({"rna": rna, "protein": protein})

@@ -82,9 +82,7 @@ def test_a_view_with_repeated_names(backed, truth, tmp_path):
     assert view.obs["n"].tolist() == list(range(300)) and not whole.obsm and not whole.uns
 
 
-def test_mudata(truth):
-    import mudata
-
+def test_mudata(truth, mudata):
     with quietly():
         mdata = mudata.MuData({"rna": ad.AnnData(VALUES + 1)})
     mdata.obsm["X_mofa"] = np.hstack([VALUES, VALUES])

@@ -57,6 +57,40 @@ def test_scanpy_plots_it_and_the_record_survives_saving(tmp_path):
         assert set(record["seconds"]) == {"check", "neighbors", "affinities", "layout"}
 
 
+def accessor(text):
+    return pytest.importorskip("anndata.acc", reason="this anndata has no accessors").A.resolve(text, vec=False)
+
+
+@pytest.mark.parametrize("name", [str, accessor])
+def test_use_and_out_name_places_as_in_scanpy(name):
+    matrices = {"X": X[:200], "obsm.a.b": X[200:400], "layers.c": X[400:600]}
+    adata = anndata.AnnData(X[:200], obsm={"a.b": X[200:400]}, layers={"c": X[400:600]})
+    for place, matrix in matrices.items():
+        returned = scale_tsne.tl.tsne(adata, use=name(place), out=True, max_iter=20)
+        np.testing.assert_array_equal(returned, map_of(matrix, max_iter=20))
+    assert (list(adata.obsm), adata.uns) == (["a.b"], {})
+    scale_tsne.tl.tsne(adata, use=name("layers.c"), out=name("obsm.mine"), max_iter=20)
+    np.testing.assert_array_equal(adata.obsm["mine"], returned)
+    assert adata.uns["mine"]["params"]["use_rep"] == "c"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"use": "both"}, "'obsm.KEY'"),
+        ({"use": "obsm.layer"}, "no 'layer' in obsm"),
+        ({"use": "layers.both"}, "hidden by"),
+        ({"use": "X", "use_rep": "X"}, "only one"),
+        ({"out": "layers.map"}, "'obsm.KEY'"),
+        ({"out": "obsm.map", "key_added": "map"}, "only one"),
+        ({"out": True, "copy": True}, "only one"),
+    ],
+)
+def test_an_unclear_use_or_out_is_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        scale_tsne.tl.tsne(anndata.AnnData(X, obsm={"both": X}, layers={"both": X, "layer": X}), **arguments)
+
+
 def test_copy_and_key_added():
     adata = annotated(X)
     result = scale_tsne.tl.tsne(adata, use_rep="rep", key_added="mine", copy=True, max_iter=10)
@@ -195,7 +229,7 @@ def test_poor_starts_are_mended(usual, start):
 
 
 def test_a_runaway_learning_rate_is_a_warning_and_never_nan():
-    with pytest.warns(TSNEWarning, match="run away"):
+    with pytest.warns(TSNEWarning, match="jump about"):
         assert np.isfinite(map_of(X, learning_rate=1e30)).all()
 
 

@@ -38,5 +38,4 @@ def gather(
 
 def _calibrate(part: tuple[np.ndarray, np.ndarray], settings: Sequence[Perplexities]) -> list[np.ndarray]:
     ids, squared = part
-    squared = np.require(squared, requirements=["C", "W"])
     return [ids, *(conditional_weights(squared, s, neighbors_needed(s, ids.shape[1])) for s in settings)]

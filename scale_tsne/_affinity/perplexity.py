@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import float32, uint32
 
-from .._runtime.jit import kernel
+from .._runtime.jit import frozen, kernel
 from .._runtime.keys import bits_of, float_of
 from .._runtime.lanes import WIDTH, clip, exp2, load, splat, store, total, where_negative
 
@@ -27,7 +27,7 @@ def conditional_weights(squared: np.ndarray, perplexities: Sequence[float], k: i
     weights = np.zeros(squared.shape, float32)
     scratch = np.empty((2, -(-squared.shape[1] // WIDTH) * WIDTH), float32)
     for perplexity in perplexities:
-        _calibrate(squared, math.log(max(perplexity, 1)), 1 / len(perplexities), weights, *scratch)
+        _calibrate(frozen(squared), math.log(max(perplexity, 1)), 1 / len(perplexities), weights, *scratch)
     return weights
 
 

@@ -1,5 +1,6 @@
 """Which matrix of an AnnData is embedded: scanpy's rules, with layers added. Nothing here changes the object."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +69,11 @@ def find_matrix(adata: Any, use_rep: str | None, n_pcs: int | None) -> Chosen:
         raise InputError(f"{name} has no columns. Choose another matrix with use_rep.")
     matrix = first_columns(matrix, n_pcs or matrix.shape[1])
     return Chosen(matrix, name, use_rep, matrix.shape[1])
+
+
+def recorded_key(params: Mapping[str, Any]) -> str | None:
+    """The matrix that a record of ours or of scanpy's names."""
+    return params.get("use_rep", params.get("layer"))
 
 
 def named_matrix(adata: Any, key: str) -> tuple[Any, str]:

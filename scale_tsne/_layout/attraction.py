@@ -6,7 +6,17 @@ import numpy as np
 from numpy import float32
 
 from .._runtime.jit import helper
-from .._runtime.lanes import WIDTH, clip, gather_points, load_points, load_weights, reciprocal, splat, store_points, where_negative
+from .._runtime.lanes import (
+    WIDTH,
+    clip,
+    gather_points,
+    load_points,
+    load_weights,
+    reciprocal,
+    splat,
+    store_points,
+    where_negative,
+)
 from .similarity import similarity
 
 MAX_MOVE = 5  # along each axis in one step, so that no learning rate can send a point to infinity

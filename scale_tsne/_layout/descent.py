@@ -8,10 +8,11 @@ import numpy as np
 
 from .._affinity.graph import Joint
 from .._runtime.checkpoint import Checkpoint
+from .._runtime.jit import COMPILING
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .start import START_WIDTH
-from .steps import Stepper
+from .steps import Stepper, steps_must_compile
 
 ROUND = 10  # steps between reports; each round begins with a new tree, so a checkpoint needs none
 
@@ -74,9 +75,9 @@ def descend(
         def positions(cells: np.ndarray | slice) -> np.ndarray:
             return stepper.positions[place[cells]]
 
-        saver = _Saver(run.checkpoint, name, origin)
+        saver, first_note = _Saver(run.checkpoint, name, origin), COMPILING if steps_must_compile() else note
         try:
-            ended = run.report("layout", done, len(steps), note=note, positions=positions)
+            ended = run.report("layout", done, len(steps), note=first_note, positions=positions)
             while done < len(steps) and not ended:
                 run.raise_if_stopped()
                 z = stepper.advance(steps[done : done + ROUND])

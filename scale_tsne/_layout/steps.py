@@ -11,7 +11,7 @@ from numpy import float32
 
 from .._affinity.graph import Joint
 from .._runtime.atomics import increment, read, yield_core
-from .._runtime.jit import kernel
+from .._runtime.jit import kernel, must_compile
 from .._runtime.lanes import WIDTH, aligned_empty
 from .._runtime.threads import Threads
 from .attraction import Entries, Motion, attract_and_move
@@ -22,6 +22,10 @@ from .tree import LEAVES, Tree, TreeBuilder, fit_node
 # The shared counters; the busy ones lie a cache line apart. Work is counted in meetings of a leaf and a close node.
 _TAKEN, _DONE, _WORK, _STEPS, _ABANDONED, _FRESH_WORK, _ADDED_WORK = 0, 8, 16, 24, 25, 26, 27
 _BUILD_WORK = 50  # what building the tree costs, for each leaf
+
+
+def steps_must_compile() -> bool:
+    return must_compile(_work)
 
 
 class Stepper:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
+from .scan import NONE
+
 
 class Found(NamedTuple):
     parts: list[Delayed]
@@ -20,3 +22,8 @@ class Found(NamedTuple):
     """The share of the true neighbours that are found, measured on a sample."""
     held: object = None
     """The kept results that the parts read. Workers drop those as soon as nothing on the driver refers to them."""
+
+
+def filled(ids: np.ndarray) -> np.ndarray:
+    """The ids, with each row's first in its empty places."""
+    return np.where(ids == NONE, ids[:, :1], ids)

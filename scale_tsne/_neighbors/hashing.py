@@ -6,9 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import uint64
 
-from .._runtime.jit import kernel
+from .._runtime.jit import frozen, kernel
 from .._runtime.keys import bits_of, mix, pack
-from .scan import frozen
 
 
 def row_hashes(block: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit import HAS_AVX512, helper, kernel
+from .._runtime.jit import HAS_AVX512, frozen, helper, kernel, must_compile
 from .._runtime.keys import bits_of, float_of, pack, select
 from .._runtime.lanes import (
     WIDTH,
@@ -59,13 +59,6 @@ def make_tiles(rows: np.ndarray, buckets: np.ndarray, centres: np.ndarray, ids: 
     return tiles
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view. Arrays from files and workers may be read-only, and Numba would compile for each kind."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
 def _frozen_tiles(tiles: Tiles) -> list[np.ndarray]:
     return [frozen(array) for array in tiles]
 
@@ -97,6 +90,10 @@ def scan(
     found.sort(axis=1)
     low, high = found.astype(uint32), (found >> uint64(32)).astype(uint32)
     return (high, low.view(float32)) if by_id else (low, high.view(float32))
+
+
+def scan_must_compile() -> bool:
+    return must_compile(_scan)
 
 
 class _Candidates(NamedTuple):

@@ -8,11 +8,12 @@ from dask.delayed import Delayed
 
 from .._errors import warn
 from .._runtime.executor import Executor, task
+from .._runtime.jit import COMPILING
 from .._runtime.lanes import aligned_empty
 from .buckets import SAMPLE_PER_BUCKET, Buckets, bucket_count, train_buckets
 from .found import Found
 from .points import Points
-from .scan import NONE, TILE, Tiles, make_tiles, scan, tile_starts
+from .scan import NONE, TILE, Tiles, make_tiles, scan, scan_must_compile, tile_starts
 
 MEAN_RECALL, LOW_RECALL = 0.95, 0.7  # the aims for the mean over cells, and for their 5th percentile
 MAX_PROBES = 100
@@ -36,9 +37,8 @@ def search_buckets(points: Points, queries: Points | None, k: int, seed: int, ex
     """The k nearest points of each query, or of each point itself. It releases the blocks of both."""
     n, count = len(points), bucket_count(len(points))
     training = points.take(points.sample(SAMPLE_PER_BUCKET * count, seed))
-    (buckets,) = executor.keep(
-        [task("train-buckets", train_buckets, training, count=count, seed=seed)], (0, 3), "buckets"
-    )
+    note = COMPILING if scan_must_compile() else "buckets"
+    (buckets,) = executor.keep([task("train-buckets", train_buckets, training, count=count, seed=seed)], (0, 3), note)
     checked = points.sample(_RECALL_SAMPLE, seed + 1)
     (checked_rows,) = executor.keep([points.take(checked)], (3, 3), "buckets")
     shards = _regroup(points, buckets, executor, (3, 10))

@@ -83,8 +83,12 @@ def read_cells(source: Source, options: Options, run: Run) -> Cells:
     return Cells(len(source) if kept is None else len(kept), points, method, kept, cell_rows, fingerprint)
 
 
+def highest_perplexity(n: int) -> float:
+    return max((n - 1) / 3, 1.0)
+
+
 def usable_perplexities(options: Options, n: int) -> tuple[float, ...]:
-    most = max((n - 1) / 3, 1.0)
+    most = highest_perplexity(n)
     if max(options.perplexities) > most:
         warn(f"Perplexity {max(options.perplexities):g} is too high for {n} distinct cells, so {most:.4g} is used.")
     return tuple(dict.fromkeys(min(perplexity, most) for perplexity in options.perplexities))

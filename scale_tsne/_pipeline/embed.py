@@ -106,7 +106,7 @@ def _start_from_cells(cells: Cells, request: Request, run: Run) -> tuple[np.ndar
 def _check_rate(options: Options, n: int) -> None:
     usual = n / SCANPY_RATE
     if options.learning_rate != "auto" and not usual / 100 < options.learning_rate < 10 * max(usual, 100):
-        danger = "points may run away" if options.learning_rate > usual else "the map will hardly unfold"
+        danger = "points will jump about" if options.learning_rate > usual else "the map will hardly unfold"
         warn(f"learning_rate={options.learning_rate:g} is far from the automatic {usual:.3g}, so {danger}. Try 'auto'.")
 
 

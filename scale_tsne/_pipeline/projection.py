@@ -8,6 +8,7 @@ from .._affinity.perplexity import conditional_weights, neighbors_needed
 from .._data.rows import Rows
 from .._errors import InputError
 from .._layout.placing import place_cells
+from .._neighbors.found import filled
 from .._neighbors.points import Points, read_points
 from .._neighbors.search import choose_method, find_neighbors
 from .._options import Options
@@ -26,13 +27,17 @@ class Projection(NamedTuple):
     weights: np.ndarray
 
 
-def project(query: Rows, reference: Rows, places: np.ndarray, options: Options, run: Run) -> Projection:
-    """Each cell's result depends on the reference and on that cell alone."""
-    if query.shape[1] != reference.shape[1]:
+def check_widths(name: str, query: int, reference: int) -> None:
+    if query != reference:
         raise InputError(
-            f"The query's {query.name} has {query.shape[1]} columns and the reference's has {reference.shape[1]}. "
+            f"The query's {name} has {query} columns and the reference's has {reference}. "
             "Put both into one representation first."
         )
+
+
+def project(query: Rows, reference: Rows, places: np.ndarray, options: Options, run: Run) -> Projection:
+    """Each cell's result depends on the reference and on that cell alone."""
+    check_widths(query.name, query.shape[1], reference.shape[1])
     method, dense = choose_method(options, reference.shape, reference.sparse)
     checker, executor = Executor(run, "check"), Executor(run, "neighbors")
     points, _ = read_points(reference, options.metric, checker, dense=dense)
@@ -66,7 +71,7 @@ def nearest(
             np.argsort(part[1], kind="stable"),
         )
         ids, squared[rows] = (np.take_along_axis(side, by_distance, axis=1) for side in part)
-        neighbors[rows] = found.order[np.where(ids < len(points), ids, ids[:, :1])]
+        neighbors[rows] = found.order[filled(ids)]
 
     executor.stream(found.parts, receive, (20, 100), "searching")
     return neighbors, squared

@@ -10,6 +10,7 @@ from .._affinity.symmetrise import symmetrise
 from .._layout.descent import descend
 from .._layout.schedule import SCHEDULES, plan_steps
 from .._layout.start import along_axes, prepare_start, principal_axes
+from .._neighbors.found import filled
 from .._neighbors.points import Points
 from .._neighbors.search import SEED, find_neighbors
 from .._options import Options
@@ -17,7 +18,7 @@ from .._progress.events import Event
 from .._runtime.executor import Executor, constant, task
 from .._runtime.run import Run
 from .._runtime.threads import Threads
-from .cells import Cells
+from .cells import Cells, highest_perplexity
 
 ATLAS_EXAGGERATION = 4.0
 ATLAS_SAMPLE = 6000
@@ -46,7 +47,7 @@ def atlas_start(cells: Cells, options: Options, run: Run) -> np.ndarray:
     n, seed = len(sample), options.random_state
     sample.blocks = executor.keep(sample.blocks, (0, 0))
     start = prepare_start(pca_start(sample, options.n_components, inner), "informed", seed)
-    setting = tuple({min(30.0, max((n - 1) / 3, 1)), max(n / 5, 1)})
+    setting = tuple({min(30.0, highest_perplexity(n)), max(n / 5, 1)})
     k = neighbors_needed(setting, n - 1)
     found = find_neighbors(sample.copy(), k, "exact", options, executor)
     (conditional,) = gather(found.parts, found.bounds, found.order, k, [setting], executor)
@@ -69,5 +70,4 @@ def _along(block: Any, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
 
 
 def _median_place(part: tuple[np.ndarray, np.ndarray], places: np.ndarray) -> np.ndarray:
-    ids = np.where(part[0] < len(places), part[0], part[0][:, :1])
-    return np.median(places[ids], axis=1)
+    return np.median(places[filled(part[0])], axis=1)

@@ -13,11 +13,14 @@ from typing import Any
 
 import numba
 import numba.extending
+import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in CPU_FEATURES.split(",")
 HAS_AVX = "+avx" in CPU_FEATURES.split(",")
+
+COMPILING = "compiling, which later runs skip"
 
 _FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
 
@@ -47,6 +50,21 @@ def inlined(function: Callable[..., Any]) -> Any:
 def intrinsic(definition: Callable[..., Any]) -> Any:
     """A function whose body is LLVM code. Callers leave out the definition's first argument."""
     return numba.extending.intrinsic(definition)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view. Arrays from files and workers may be read-only, and Numba would compile for each kind."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def must_compile(compiled: Any) -> bool:
+    """Whether no form of a kernel is loaded or cached, so that its first call will take some seconds."""
+    if compiled.signatures:
+        return False
+    folder = compiled.stats.cache_path
+    return folder is None or not any(Path(folder).glob(f"*.{compiled.__name__}-*.nbi"))
 
 
 @cache
