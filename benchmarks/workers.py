@@ -4,13 +4,11 @@ import sys
 import time
 from pathlib import Path
 
-from distributed import Client
 from scaling import atlas_file
 
 import scale_tsne
 from scale_tsne._data.lazy import open_lazily
-
-LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1, "memory_limit": 0}
+from scale_tsne._workflow.clients import local_client
 
 
 def seconds(folder: Path, size: str, **options: object) -> float:
@@ -26,13 +24,13 @@ def main() -> None:
     seconds(folder, "100k")  # the first run in a process loads the kernels
     print(f"2 threads: {seconds(folder, size, n_jobs=2):.1f} s", flush=True)
     for count in (1, 2):
-        with Client(n_workers=count, **LOCAL) as client:
-            seconds(folder, "100k")
+        with local_client(count, count) as client:
+            seconds(folder, "100k", client=client)
 
             def moved() -> int:
                 return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
-            before, taken = moved(), seconds(folder, size, n_jobs=count)
+            before, taken = moved(), seconds(folder, size, client=client, n_jobs=count)
             print(f"{count} workers: {taken:.1f} s; they sent {(moved() - before) / 1e9:.2f} GB", flush=True)
 
 

@@ -44,6 +44,16 @@ class Tiles(NamedTuple):
         rows = np.add(tiles[:, :, :-2], self.centres[bucket, None], order="C")
         return rows[real], tiles[:, :, -1][real].view(uint32)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, tuple(self)
+
+
+def _received(values: np.ndarray, starts: np.ndarray, centres: np.ndarray) -> Tiles:
+    """Bytes from another process arrive at any address, where each load would straddle two cache lines."""
+    aligned = aligned_empty(values.shape, float32)
+    aligned[:] = values
+    return Tiles(aligned, starts, centres)
+
 
 def tile_starts(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(-(-sizes // TILE), dtype=np.int64)])

@@ -11,16 +11,19 @@ from .._errors import InputError, WorkerError
 @contextmanager
 def local_client(workers: int, threads: int) -> Iterator[Any]:
     """Worker processes that share the threads. All of it listens on loopback only."""
+    import dask
     from distributed import Client, LocalCluster
 
-    cluster = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=max(threads // workers, 1),
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        silence_logs=logging.ERROR,
-    )
-    with cluster, Client(cluster, set_as_default=False) as client:
+    # Dask's eager trimming makes each task fault its scratch memory in anew.
+    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=max(threads // workers, 1),
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.ERROR,
+        )
+    with cluster, Client(cluster, set_as_default=False, direct_to_workers=True) as client:
         yield client
 
 

@@ -98,7 +98,7 @@ def _batch_client(
     address = stack.enter_context(scheduler).scheduler_address
     say(f"The Dask scheduler listens at {address}.")
 
-    client = stack.enter_context(Client(scheduler, set_as_default=False))
+    client = stack.enter_context(Client(scheduler, set_as_default=False, direct_to_workers=True))
     if isinstance(cluster, Slurm) and in_allocation:
         step = stack.enter_context(_job_step(scripts.srun_command(cluster, estimate, address), folder))
         say(f"Started a worker on each of {cluster.nodes} nodes.")
