@@ -6,17 +6,19 @@ The phases of a step are told apart by leaving work out: P's entries, and then t
 import sys
 import time
 from collections.abc import Callable
+from unittest.mock import patch
 
 import data
 import numpy as np
 
 from scale_tsne._data.rows import as_rows
+from scale_tsne._layout import steps, tree
 from scale_tsne._layout.descent import ROUND, descend
 from scale_tsne._layout.steps import Stepper
 from scale_tsne._options import Options
 from scale_tsne._pipeline.cells import Source
 from scale_tsne._pipeline.embed import _prepare
-from scale_tsne._pipeline.problem import Request
+from scale_tsne._pipeline.problem import Problem, Request
 from scale_tsne._runtime.run import Run
 from scale_tsne._runtime.threads import Threads
 
@@ -28,6 +30,29 @@ def best(work: Callable[[], object], repeats: int = 7) -> float:
         work()
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def descent_seconds(problem: Problem, threads: int) -> float:
+    return best(lambda: descend(problem.p, problem.start, problem.steps, 1.0, Run(threads=threads)), 1)
+
+
+def serial_share(problem: Problem) -> float:
+    """Of a descent on one thread: all but the steps' kernel and the splits below the tree's root."""
+    shared = []
+
+    def timed(kernel: Callable, is_shared: Callable[..., bool]) -> Callable:
+        def call(*arguments: object) -> None:
+            shared.append(best(lambda: kernel(*arguments), 1) * is_shared(*arguments))
+
+        return call
+
+    with (
+        patch.object(steps, "_work", timed(steps._work, lambda *_: True)),
+        patch.object(tree, "_split_nodes", timed(tree._split_nodes, lambda *arguments: arguments[-2] > 0)),
+        patch("scale_tsne._layout.descent.steps_must_compile", bool),
+    ):
+        whole = descent_seconds(problem, 1)
+    return 1 - sum(shared) / whole
 
 
 def main() -> None:
@@ -48,6 +73,9 @@ def main() -> None:
             f"only reading P takes {stream * 1e3:.2f}"
         )
     print(f"P has {len(p.entries):,} entries")
+    one, two = np.median([[descent_seconds(problem, count) for count in (1, 2)] for _ in range(5)], axis=0)
+    print(f"descent: {one:.2f} s on one thread, {one / two:.2f} times as fast on two")
+    print(f"serial share: {serial_share(problem):.1%}")
 
 
 if __name__ == "__main__":

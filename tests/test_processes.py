@@ -133,17 +133,24 @@ def test_no_writable_cache_and_a_cache_that_two_processes_fill(expected, tmp_pat
     np.save(tmp_path / "X.npy", X)
     (tmp_path / "file").touch()
     script = (
-        "import sys, numpy, scale_tsne\n"
-        "numpy.save(sys.argv[1], scale_tsne.TSNE(max_iter=40, random_state=0).fit_transform(numpy.load('X.npy')))"
+        "import sys, anndata, numpy, scale_tsne\n"
+        "adata = anndata.AnnData(obsm={'rep': (X := numpy.load('X.npy'))}, shape=(len(X), 0))\n"
+        "scale_tsne.tl.tsne(adata, use_rep='rep', max_iter=40, progress=lambda event: print(event.note))\n"
+        "numpy.save(sys.argv[1], adata.obsm['X_tsne'])"
     )
     caches = [tmp_path / "file" / "below", tmp_path / "cache", tmp_path / "cache"]
     for wave in (caches, caches[-1:]):
         runs = [
             subprocess.Popen(
-                [sys.executable, "-c", script, str(i)], cwd=tmp_path, env=os.environ | {"NUMBA_CACHE_DIR": str(c)}
+                [sys.executable, "-c", script, str(i)],
+                cwd=tmp_path,
+                env=os.environ | {"NUMBA_CACHE_DIR": str(c)},
+                stdout=subprocess.PIPE,
             )
             for i, c in enumerate(wave)
         ]
+        said_compiling = [b"compiling" in run.communicate()[0] for run in runs]
+        assert said_compiling[-1] == (wave is caches)
         assert [run.wait() for run in runs] == [0] * len(wave)
         for index in range(len(wave)):
             np.testing.assert_array_equal(np.load(tmp_path / f"{index}.npy"), expected)
