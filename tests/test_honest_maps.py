@@ -1,8 +1,9 @@
 """Shortcuts that the usual scores miss, and that would change the biology. Every tuning must pass these unchanged.
 
-Each test also makes the map with the shortcut taken, to show that it can tell the two apart.
+Each shortcut is also taken once, to show that its test can tell the two apart.
 """
 
+import anndata
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -43,6 +44,14 @@ def test_noise_is_not_drawn_as_islands(monkeypatch):
     assert honest < 0.08
 
 
+@pytest.mark.parametrize(("n", "least"), [(20_000, 12), (200_000, 20)])
+def test_easy_data_is_still_probed_widely(monkeypatch, n, least):
+    counts, probe = [], shards._probe
+    monkeypatch.setattr(shards, "_probe", lambda *inputs, count: counts.append(count) or probe(*inputs, count))
+    map_of(np.random.default_rng(0).random((n, 2)), perplexity=3, max_iter=1)
+    assert min(counts) == least
+
+
 def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
     rng = np.random.default_rng(0)
     X = np.zeros((190_000, 64), np.float32)
@@ -61,12 +70,13 @@ def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
     assert recall_of_the_noisy() < 0.7 < honest, honest
 
 
-def test_rare_types_stay_beside_their_parents(monkeypatch):
+def rare_types(offset):
+    """A function that maps 90 rare types among their 10 parents, and counts those that lie beside their own."""
     rng = np.random.default_rng(0)
     parents, sizes = rng.normal(size=(10, 30)) * 4, rng.integers(30, 55, size=90)
     common, parent_of = rng.integers(10, size=30_000), np.arange(90) % 10
     rare = np.repeat(np.arange(90), sizes)
-    X = np.vstack([parents[common], (parents[parent_of] + rng.normal(size=(90, 30)) * 3)[rare]])
+    X = np.vstack([parents[common], (parents[parent_of] + rng.normal(size=(90, 30)) * offset)[rare]])
     X += rng.normal(size=X.shape)
 
     def beside_their_parents(**options):
@@ -74,6 +84,16 @@ def test_rare_types_stay_beside_their_parents(monkeypatch):
         centres = [np.median(Y[30_000:][rare == kind], axis=0) for kind in range(90)]
         return np.sum(common[KDTree(Y[:30_000]).query(centres)[1]] == parent_of)
 
+    return beside_their_parents
+
+
+def test_close_rare_types_stay_beside_their_parents():
+    beside_their_parents = rare_types(offset=1.8)
+    assert 0.85 * beside_their_parents(schedule="classic") <= beside_their_parents()
+
+
+def test_distant_rare_types_stay_beside_their_parents(monkeypatch):
+    beside_their_parents = rare_types(offset=3)
     classic, fast, thin = beside_their_parents(schedule="classic"), beside_their_parents(), symmetrise._thin
 
     def cut(starts, columns, weights, floor, *rest):
@@ -116,3 +136,12 @@ def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch):
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
     assert honest == pytest.approx(alone, abs=0.002)
     assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.005, alone
+
+
+def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data):
+    values = anndata.read_h5ad(shared_data / "bendall20k.h5ad").X
+    fast, classic = (map_of(values, exaggeration=4, schedule=name) for name in ("fast", "classic"))
+    # A map that overshoots the classic one's size snaps the thin bridges between its lineages.
+    assert np.sqrt(fast.var(axis=0).sum() / classic.var(axis=0).sum()) < 1.1
+    for places in fast, map_of(values, recipe="atlas"):
+        assert KDTree(places).query(places, 11)[0].max() < 3

@@ -58,7 +58,9 @@ def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
     if schedule.growing and counts[0]:
         each = _total_growth(n, options.n_components, last) ** (1 / schedule.growing) - 1
         growth[counts[0] :][: min(schedule.growing, final * 3 // 4)] = each
-    return np.stack([exaggeration, rate, np.repeat([0.8, schedule.final_momentum], counts), growth], axis=1)
+    # An exaggerated map has little way to go. With full momentum it overshoots, which tears its thin bridges.
+    momentum = schedule.final_momentum - (schedule.final_momentum - 0.8) * (1 - 1 / max(last, 1) ** 2)
+    return np.stack([exaggeration, rate, np.repeat([0.8, momentum], counts), growth], axis=1)
 
 
 def _total_growth(n: int, n_axes: int, exaggeration: float) -> float:

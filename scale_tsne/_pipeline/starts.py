@@ -22,7 +22,7 @@ from .cells import Cells, highest_perplexity
 
 ATLAS_EXAGGERATION = 4.0
 ATLAS_SAMPLE = 6000
-_ATLAS_WIDTH = 13  # about the final size: a map that must expand first spaces its clusters evenly on the way
+_ATLAS_WIDTH = 13  # of a map of a million cells or more
 _ATLAS_NEIGHBORS = 10
 
 
@@ -62,7 +62,8 @@ def atlas_start(cells: Cells, options: Options, run: Run) -> np.ndarray:
         medians = executor.compute([task("place", _median_place, part, places) for part in found.parts], (20, 100))
         placed = np.concatenate(medians)[np.argsort(found.query_order)]
     run.report("sample", 100, 100)
-    return placed * (_ATLAS_WIDTH / np.abs(placed).mean())
+    # A smaller start spaces its clusters evenly as it expands; a larger one strands cells between them.
+    return placed * (_ATLAS_WIDTH * min(cells.count / 1e6, 1) ** (1 / 6) / np.abs(placed).mean())
 
 
 def _along(block: Any, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
