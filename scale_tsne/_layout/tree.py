@@ -67,22 +67,20 @@ class TreeBuilder:
 
     def build(self, positions: np.ndarray) -> Tree:
         """The shape of the tree for these positions, which depends on nothing else. It is not yet fitted."""
-        self.keys[:] = np.arange(self.n, dtype=uint64)
         self.spans[0] = 0, len(self.order) // WIDTH
-        # The first levels are split node by node; from there each thread finishes whole subtrees.
-        pending, whole = [0], max(len(self.order) // WIDTH // (2 * self.threads.count), 256)
-        while pending:
+        leaves = self.spans[:, LEAVES]
+        whole = max(leaves[0] // (2 * self.threads.count), 256)
 
-            def split(node: int) -> list[int]:
-                leaves = int(self.spans[node, LEAVES])
-                last = node + (1 if leaves > whole else 2 * leaves - 1)
-                _split_nodes(self.axes, positions, self.keys, self.order, self.spans, node, last)
-                return [node + 1, node + 2 * int(self.spans[node + 1, LEAVES])] if leaves > whole else []
+        def split(node: int) -> list[int]:
+            """The first levels are split node by node; from there a thread finishes a whole subtree."""
+            last = node + (1 if leaves[node] > whole else 2 * int(leaves[node]) - 1)
+            _split_nodes(self.axes, positions, self.keys, self.order, self.spans, node, last)
+            return [node + 1, node + 2 * int(leaves[node + 1])] if leaves[node] > whole else []
 
-            pending = [child for children in self.threads.map(split, pending) for child in children]
-        trunk = np.flatnonzero(self.spans[:, LEAVES] > self.branch_leaves)
-        children = np.concatenate([[0], trunk + 1, trunk + 2 * self.spans[trunk + 1, LEAVES]])
-        branches = np.sort(children[self.spans[children, LEAVES] <= self.branch_leaves])
+        self.threads.unfold(split, 0)
+        trunk = np.flatnonzero(leaves > self.branch_leaves)
+        children = np.concatenate([[0], trunk + 1, trunk + 2 * leaves[trunk + 1]])
+        branches = np.sort(children[leaves[children] <= self.branch_leaves])
         return Tree(self.order, self.points, self.spans, self.moments, branches, trunk[::-1].copy())
 
 
@@ -97,6 +95,9 @@ def _split_nodes(
     last_node: int,
 ) -> None:
     """Cut each node near the middle of its longest side, at a whole number of leaves."""
+    if first_node == 0:
+        for index in range(len(keys)):
+            keys[index] = index
     for node in range(first_node, last_node):
         leaf, leaves = int(spans[node, FIRST_LEAF]), int(spans[node, LEAVES])
         first, last = leaf * WIDTH, min((leaf + leaves) * WIDTH, len(keys))
@@ -113,16 +114,19 @@ def _split_nodes(
                 low, high = min(low, x), max(high, x)
             if high - low > length:
                 longest, length, middle = axis, high - low, (low + high) / float32(2)
-        below = 0
+        above = uint64(first)  # where the points beyond the middle begin
         for index in range(uint64(first), uint64(last)):
             row = uint32(keys[index])
             x = positions[row, longest]
             bits = np.int32(bits_of(x))
-            keys[index] = pack(uint32(bits ^ (bits >> 31 | -(2**31))), row)  # sorts as x does, whatever its sign
-            below += x < middle
+            keys[index] = keys[above]
+            keys[above] = pack(uint32(bits ^ (bits >> 31 | -(2**31))), row)  # sorts as x does, whatever its sign
+            above += uint64(x < middle)
+        below = np.int64(above) - first
         margin = max(leaves // 8, 1)  # bounds the depth
         left = min(max((below + WIDTH // 2) // WIDTH, margin), leaves - margin)
-        select(keys, first, last, first + left * WIDTH)
+        cut, beyond = first + left * WIDTH, first + below
+        select(keys, first if cut < beyond else beyond, beyond if cut < beyond else last, cut)
         spans[node + 1, FIRST_LEAF], spans[node + 1, LEAVES] = leaf, left
         spans[node + 2 * left, FIRST_LEAF], spans[node + 2 * left, LEAVES] = leaf + left, leaves - left
 

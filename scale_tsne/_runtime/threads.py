@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, Self
 
@@ -37,6 +37,16 @@ class Threads:
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return list(self.pool.map(function, items))
+
+    def unfold(self, function: Callable[[Any], list[Any]], root: Any) -> None:
+        """Call a function on the root and on every item that a call returns. No level waits for the one before."""
+
+        def visit(item: Any) -> list[Future]:
+            return [self.pool.submit(visit, child) for child in function(item)]
+
+        waiting = [self.pool.submit(visit, root)]
+        while waiting:
+            waiting += waiting.pop().result()
 
     def over_rows(self, kernel: Callable[..., Any], n_rows: int, *arguments: Any) -> None:
         """Call kernel(*arguments, first, last) on ranges that cover the rows."""
