@@ -21,7 +21,7 @@ def local_client(workers: int, threads: int) -> Iterator[Any]:
             threads_per_worker=max(threads // workers, 1),
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
-            silence_logs=logging.ERROR,
+            silence_logs=logging.CRITICAL,  # a closing worker may log its last heartbeat as an error
         )
     with cluster, Client(cluster, set_as_default=False, direct_to_workers=True) as client:
         yield client
