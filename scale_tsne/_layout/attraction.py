@@ -12,6 +12,7 @@ from .._runtime.lanes import (
     gather_points,
     load_points,
     load_weights,
+    prefetch,
     reciprocal,
     splat,
     store_points,
@@ -23,6 +24,7 @@ MAX_MOVE = 5  # along each axis in one step, so that no learning rate can send a
 # A point on springs swings ever wider once rate * gain * stiffness passes 2 * (1 + momentum). Unchecked, the gains of
 # hubs get there, and their jumps blur the tree and slow the descent.
 MAX_STIFFNESS = float32(3)
+_AHEAD = 32 * WIDTH  # entries; among the scattered reads of points, the CPU fetches P too late by itself
 
 
 class Entries(NamedTuple):
@@ -61,6 +63,7 @@ def attract_and_move(
         row = index * WIDTH
         y, pull, stiffness = load_points(axes, positions, row), splat(axes, 0), splat((0,), 0)
         for at in range(p.starts[index], p.starts[index + 1], WIDTH):
+            prefetch(p.entries, at + _AHEAD)
             offset = y - gather_points(axes, positions, p.entries, at, (1 << down) - 1)
             spring = similarity(offset, dof)[0] * load_weights(p.entries, at, down, up, base)
             pull += spring * offset

@@ -122,7 +122,7 @@ def _split_nodes(
             keys[index] = keys[above]
             keys[above] = pack(uint32(bits ^ (bits >> 31 | -(2**31))), row)  # sorts as x does, whatever its sign
             above += uint64(x < middle)
-        below = np.int64(above) - first
+        below = int(np.int64(above)) - first
         margin = max(leaves // 8, 1)  # bounds the depth
         left = min(max((below + WIDTH // 2) // WIDTH, margin), leaves - margin)
         cut, beyond = first + left * WIDTH, first + below

@@ -196,3 +196,15 @@ def load_weights(_: Any, entries: Any, offset: Any, down: Any, up: Any, base: An
         return [code.bitcast(code.add(code.shl(code.lshr(words, right), left), addend), FLOATS)]
 
     return lowered(Lanes(1)(entries, types.intp, types.uint32, types.uint32, types.uint32), emit)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at an offset, which may lie beyond the array."""
+
+    def emit(code: Code, data: Any, at: Any) -> None:
+        first = code.context.make_array(array)(code.context, code.builder, data).data
+        address = code.bitcast(code.gep(first, [at]), ir.IntType(8).as_pointer())
+        code.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return lowered(types.void(array, types.intp), emit)
