@@ -50,6 +50,19 @@ def test_the_bucket_search_reaches_and_reports_its_recall():
     assert record["neighbor_recall"] - 0.01 < present < 1  # P also holds the pairs that only the other cell found
 
 
+@pytest.mark.filterwarnings("ignore:The search finds")
+@pytest.mark.parametrize("seed", [2, 3])
+def test_cells_beside_a_heap_of_near_copies_find_neighbours(seed):
+    """The heap attracts many equal centres, of which all but one stay empty."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(12_600, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=12_600)] * 3
+    X = np.vstack([X, np.tile(X[0] if seed == 2 else X.mean(axis=0), (25_200, 1))])
+    X = np.column_stack([X, np.arange(len(X)) * 1e-30])  # no two rows have the same bits
+    P, _ = affinities(X)
+    assert np.isfinite(P.data).all()
+    assert P.sum(axis=1).min() > 0.999 / (2 * len(X))
+
+
 def test_recall_out_of_reach_is_a_warning(monkeypatch):
     monkeypatch.setattr(shards, "MAX_PROBES", 14)
     with pytest.warns(TSNEWarning, match="of the true neighbours.*fewer PCs"):

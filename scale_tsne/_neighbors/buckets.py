@@ -1,6 +1,6 @@
 """k-means buckets in two levels. A row's nearest buckets come from a scan of the centres in its nearest regions."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ class Buckets(NamedTuple):
     centres: np.ndarray
     regions: Tiles  # the regions' centres, in one bucket
     by_region: Tiles  # the buckets' centres, region by region
+    region_of: np.ndarray
 
     def assign(self, rows: np.ndarray) -> np.ndarray:
         """The bucket in which each row is stored."""
@@ -23,6 +24,14 @@ class Buckets(NamedTuple):
     def probes(self, rows: np.ndarray, count: int) -> np.ndarray:
         """Each row's nearest buckets, nearest first. One past the last bucket marks an empty place."""
         return self._nearest(rows, count, _REGIONS_TO_PROBE)
+
+    def occupied(self, sizes: np.ndarray) -> Self:
+        """Without the empty buckets. A heap of near copies leaves so many that a row beside it may probe no other."""
+        ids = np.flatnonzero(sizes)
+        used, region_of = np.unique(self.region_of[ids], return_inverse=True)
+        regions = self.by_region.centres[used]
+        by_region = make_tiles(self.centres[ids], region_of, regions, ids)
+        return self._replace(regions=_one_bucket(regions), by_region=by_region)
 
     def _nearest(self, rows: np.ndarray, count: int, n_regions: int) -> np.ndarray:
         regions = _nearest_in_one(rows, self.regions, min(n_regions, len(self.by_region.centres)))
@@ -46,7 +55,7 @@ def train_buckets(sample: np.ndarray, count: int, seed: int) -> Buckets:
     groups = [_chain(_k_means(sample[rows], max(round(count * len(rows) / len(sample)), 1))) for rows in members]
     centres, regions = np.concatenate(groups), regions[sizes > 0]
     region_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    return Buckets(centres, _one_bucket(regions), make_tiles(centres, region_of, regions, 0))
+    return Buckets(centres, _one_bucket(regions), make_tiles(centres, region_of, regions, 0), region_of)
 
 
 def _one_bucket(rows: np.ndarray) -> Tiles:

@@ -48,6 +48,7 @@ def search_buckets(points: Points, queries: Points | None, k: int, seed: int, ex
     probes: list[Delayed | None] = [None] * len(asking.tiles)
     wanted, n_probes = [shards.sizes > 0] * len(asking.tiles), n_buckets
     if not exact and n_buckets > least_probes(n):
+        (buckets,) = executor.keep([task("drop-empty", Buckets.occupied, buckets, sizes=shards.sizes)], (10, 10))
         n_probes, recall = _choose_probes(shards, buckets, checked, checked_rows, k, executor)
         tasks = [task("choose-probes", _probe, tiles, buckets, count=n_probes) for tiles in asking.tiles]
         probes = list(executor.keep(tasks, (13, 20), "probes"))
