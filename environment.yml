@@ -18,12 +18,12 @@ dependencies:
   - pandas>=2.2.2
   - pillow>=10.1
   - psutil>=6
-  - pydantic>=2.11
+  - pydantic>=2.12
   - pynndescent>=0.5.13
   - rich>=13.8
   - ruamel.yaml>=0.18.6
   - scanpy>=1.11.4
-  - scikit-learn>=1.6.1
+  - scikit-learn>=1.7
   - scipy>=1.14
   - threadpoolctl>=3.5
   - typer>=0.16

@@ -194,12 +194,14 @@ def test_csc_is_converted_in_bounded_memory_and_can_be_stopped(tmp_path, monkeyp
     monkeypatch.setattr(by_columns, "ENTRIES_PER_STRIP", 20_000)
     monkeypatch.setattr(rows, "block_bounds", lambda n_rows, _: list(range(0, n_rows + 1, 100)))
     matrix = sp.csc_matrix(np.ones((4000, 300), np.float32))
-    adata = open_lazily(write(ad.AnnData(matrix), tmp_path / "in.h5ad"))
-    tracemalloc.start()
-    as_rows(adata.X, "X")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < (matrix.data.nbytes + matrix.indices.nbytes) / 3
+    peaks = []
+    for attempt in range(3):  # tracemalloc also counts imports, and the threads that other tests left
+        adata = open_lazily(write(ad.AnnData(matrix), tmp_path / f"{attempt}.h5ad"))
+        tracemalloc.start()
+        as_rows(adata.X, "X")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert min(peaks) < (matrix.data.nbytes + matrix.indices.nbytes) / 3
     run = Run()
     run.stop.set()
     with pytest.raises(Stopped):

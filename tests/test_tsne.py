@@ -58,7 +58,9 @@ def test_scanpy_plots_it_and_the_record_survives_saving(tmp_path):
 
 
 def accessor(text):
-    return pytest.importorskip("anndata.acc", reason="this anndata has no accessors").A.resolve(text, vec=False)
+    root = pytest.importorskip("anndata.acc", reason="this anndata has no accessors").A
+    slot, _, key = text.partition(".")
+    return getattr(root, slot)[key] if key else root.X
 
 
 @pytest.mark.parametrize("name", [str, accessor])
