@@ -49,7 +49,7 @@ def serial_share(problem: Problem) -> float:
     with (
         patch.object(steps, "_work", timed(steps._work, lambda *_: True)),
         patch.object(tree, "_split_nodes", timed(tree._split_nodes, lambda *arguments: arguments[-2] > 0)),
-        patch("scale_tsne._layout.descent.steps_must_compile", bool),
+        patch("scale_tsne._layout.descent.steps_must_compile", lambda: False),
     ):
         whole = descent_seconds(problem, 1)
     return 1 - sum(shared) / whole

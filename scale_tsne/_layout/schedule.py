@@ -10,6 +10,7 @@ StartKind = Literal["informed", "arbitrary", "placed", "finished"]  # the last t
 
 FAST_FROM = 10_000  # cells; below this the classic schedule costs a second, and the fast one can be worse
 EARLY_EXAGGERATION = 12.0
+MOMENTUM = 0.8
 ARBITRARY_START_STEPS = 250  # exaggerated ones; fewer leave trajectories in pieces
 SCANPY_RATE = 4  # scanpy keeps the factor 4 of the gradient, which the kernels leave out
 
@@ -23,7 +24,7 @@ class Schedule(NamedTuple):
     kept_share: float  # of the entries of P
 
 
-SCHEDULES = {"classic": Schedule(250, 0, 500, 0, 0.8, 1.0), "fast": Schedule(60, 30, 90, 65, 0.95, 0.5)}
+SCHEDULES = {"classic": Schedule(250, 0, 500, 0, MOMENTUM, 1.0), "fast": Schedule(60, 30, 90, 65, 0.95, 0.5)}
 
 
 def schedule_name(options: Options, n: int) -> Literal["fast", "classic"]:
@@ -59,8 +60,8 @@ def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
         each = _total_growth(n, options.n_components, last) ** (1 / schedule.growing) - 1
         growth[counts[0] :][: min(schedule.growing, final * 3 // 4)] = each
     # An exaggerated map has little way to go. With full momentum it overshoots, which tears its thin bridges.
-    momentum = schedule.final_momentum - (schedule.final_momentum - 0.8) * (1 - 1 / max(last, 1) ** 2)
-    return np.stack([exaggeration, rate, np.repeat([0.8, momentum], counts), growth], axis=1)
+    momentum = MOMENTUM + (schedule.final_momentum - MOMENTUM) / max(last, 1) ** 2
+    return np.stack([exaggeration, rate, np.repeat([MOMENTUM, momentum], counts), growth], axis=1)
 
 
 def _total_growth(n: int, n_axes: int, exaggeration: float) -> float:

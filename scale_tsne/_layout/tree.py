@@ -122,10 +122,10 @@ def _split_nodes(
             keys[index] = keys[above]
             keys[above] = pack(uint32(bits ^ (bits >> 31 | -(2**31))), row)  # sorts as x does, whatever its sign
             above += uint64(x < middle)
-        below = int(np.int64(above)) - first
+        beyond = int(np.int64(above))
         margin = max(leaves // 8, 1)  # bounds the depth
-        left = min(max((below + WIDTH // 2) // WIDTH, margin), leaves - margin)
-        cut, beyond = first + left * WIDTH, first + below
+        left = min(max((beyond - first + WIDTH // 2) // WIDTH, margin), leaves - margin)
+        cut = first + left * WIDTH  # only the side that holds it is still to be divided
         select(keys, first if cut < beyond else beyond, beyond if cut < beyond else last, cut)
         spans[node + 1, FIRST_LEAF], spans[node + 1, LEAVES] = leaf, left
         spans[node + 2 * left, FIRST_LEAF], spans[node + 2 * left, LEAVES] = leaf + left, leaves - left

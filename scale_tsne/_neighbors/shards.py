@@ -130,7 +130,7 @@ def _pool(shards: _Shards, buckets: Delayed, wanted: np.ndarray) -> Delayed:
     pieces = [
         task("take-buckets", _take, tiles, buckets=first + np.flatnonzero(wanted[first:last]))
         for tiles, (first, last) in zip(shards.tiles, pairwise(shards.cuts), strict=True)
-        if shards.sizes[first:last][wanted[first:last]].any()
+        if wanted[first:last].any()
     ]
     return task("pool-buckets", _join, pieces, buckets, sizes=np.append(shards.sizes * wanted, 0))
 
