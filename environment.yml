@@ -11,6 +11,7 @@ dependencies:
   - dask-jobqueue>=0.9
   - distributed>=2025.5
   - h5py>=3.11
+  - lazy-loader>=0.4
   - locket>=1.0
   - matplotlib-base>=3.9
   - numba>=0.61.2

@@ -11,11 +11,11 @@ from unittest.mock import patch
 import data
 import numpy as np
 
-from scale_tsne._data.rows import as_rows
-from scale_tsne._layout import steps, tree
+from scale_tsne._layout.barnes_hut import steps, tree
+from scale_tsne._layout.barnes_hut.steps import Stepper
 from scale_tsne._layout.descent import ROUND, descend
-from scale_tsne._layout.steps import Stepper
-from scale_tsne._options import Options
+from scale_tsne._matrix.rows import as_rows
+from scale_tsne._options.maps import Options
 from scale_tsne._pipeline.cells import Source
 from scale_tsne._pipeline.embed import _prepare
 from scale_tsne._pipeline.problem import Problem, Request

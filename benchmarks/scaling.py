@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from peers import CORES
 
-from scale_tsne._options import Options
+from scale_tsne._options.maps import Options
 from scale_tsne._runtime.memory import estimate_memory
 
 COMMAND = f"""

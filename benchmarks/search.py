@@ -11,10 +11,10 @@ from peers import CORES
 from pynndescent import NNDescent
 from sklearn.neighbors import NearestNeighbors
 
-from scale_tsne._data.rows import as_rows
+from scale_tsne._matrix.rows import as_rows
 from scale_tsne._neighbors.points import read_points
 from scale_tsne._neighbors.search import find_neighbors
-from scale_tsne._options import Options
+from scale_tsne._options.maps import Options
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run
 

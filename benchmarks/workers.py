@@ -8,8 +8,8 @@ from pathlib import Path
 from scaling import atlas_file
 
 import scale_tsne
-from scale_tsne._data.lazy import open_lazily
-from scale_tsne._workflow.clients import local_client
+from scale_tsne._cluster.clients import local_client
+from scale_tsne._files.lazy import open_lazily
 
 REPEATS = 3
 

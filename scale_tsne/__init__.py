@@ -1,28 +1,9 @@
 """Fast t-SNE for single-cell data of any size.
 
-The public surface is what is named here. Modules whose names begin with an underscore may change in any release.
+The public surface is what `__init__.pyi` names. Modules whose names begin with an underscore may change in any release.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from ._version import __version__
-
-if TYPE_CHECKING:
-    from . import datasets, pp, tl
-    from ._estimator import TSNE
-
-__all__ = ["TSNE", "__version__", "datasets", "pp", "tl"]
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that the command line starts without Numba, and tl.tsne without scikit-learn.
-    if name == "TSNE":
-        return import_module("._estimator", __name__).TSNE
-    if name in __all__:
-        return import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+# On first use, so that the command line starts without Numba, and tl.tsne without scikit-learn.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,4 @@
-from ._workflow.cli import main
+from ._cli.app import main
 
 if __name__ == "__main__":  # worker processes import this module again
     main()

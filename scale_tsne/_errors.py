@@ -1,4 +1,8 @@
-"""What the package raises and warns with."""
+"""What the package raises and warns with.
+
+A message names an option as Python spells it, in backticks: `key_added`, `use_rep='X'`, `transpose=True`. The command
+line and workflow files show it in their own spelling.
+"""
 
 import difflib
 import sys

@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._affinity.perplexity import neighbors_needed
-from ._data.graphs import clean_distances
-from ._data.results import read_coordinates
-from ._data.rows import as_rows
+from ._anndata.graphs import clean_distances
+from ._anndata.results import read_coordinates
 from ._errors import InputError, suggest, warn
-from ._maps import STARTS
-from ._options import make_options, seed_from
+from ._matrix.rows import as_rows
+from ._options.checks import seed_from
+from ._options.maps import STARTS, make_options
 from ._pipeline.cells import MIN_CELLS, Source
 from ._pipeline.embed import embed
 from ._pipeline.problem import Request

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._errors import InputError
-from ._options import seed_from
+from ._options.checks import seed_from
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -9,7 +9,7 @@ import pandas as pd
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
-from scale_tsne._workflow.cli import app
+from scale_tsne._cli.app import app
 
 AWKWARD = "a b 'c' \"d\" $(touch oops) `touch oops` %j\ne"
 """A name that a shell or a scheduler would read as more than text."""

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import float32, uint32
 
-from .._runtime.jit import frozen, kernel
-from .._runtime.keys import bits_of, float_of
-from .._runtime.lanes import WIDTH, clip, exp2, load, splat, store, total, where_negative
+from .._runtime.jit.compiling import frozen, kernel
+from .._runtime.jit.keys import bits_of, float_of
+from .._runtime.jit.lanes import WIDTH, clip, exp2, load, splat, store, total, where_negative
 
 NEIGHBORS_PER_PERPLEXITY = 3
 _TOLERANCE = 2e-4  # on the entropy, in nats

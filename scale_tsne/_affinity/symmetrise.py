@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.atomics import increment
-from .._runtime.jit import inlined, kernel
-from .._runtime.keys import bits_of, mix, pack
-from .._runtime.lanes import WIDTH, aligned_empty, find, lowest_bit
+from .._runtime.jit.atomics import increment
+from .._runtime.jit.compiling import inlined, kernel
+from .._runtime.jit.keys import bits_of, mix, pack
+from .._runtime.jit.lanes import WIDTH, aligned_empty, find, lowest_bit
 from .._runtime.threads import Threads
 from .graph import Conditional, Joint
 

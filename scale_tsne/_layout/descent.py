@@ -8,11 +8,11 @@ import numpy as np
 
 from .._affinity.graph import Joint
 from .._runtime.checkpoint import Checkpoint
-from .._runtime.jit import COMPILING
+from .._runtime.jit.compiling import COMPILING
 from .._runtime.run import Run
 from .._runtime.threads import Threads
+from .barnes_hut.steps import Stepper, steps_must_compile
 from .start import START_WIDTH
-from .steps import Stepper, steps_must_compile
 
 ROUND = 10  # steps between reports; each round begins with a new tree, so a checkpoint needs none
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from .._runtime.jit import inlined, kernel
-from .._runtime.lanes import (
+from .._runtime.jit.compiling import inlined, kernel
+from .._runtime.jit.lanes import (
     WIDTH,
     at_most,
     broadcast,
@@ -21,9 +21,9 @@ from .._runtime.lanes import (
 )
 from .._runtime.run import Run
 from .._runtime.threads import Threads
-from .repulsion import SCRATCH, accuracy, add_close, node_lists, walk
-from .similarity import compiled_dof, similarity
-from .tree import Tree, TreeBuilder, fit_node
+from .barnes_hut.repulsion import SCRATCH, accuracy, add_close, node_lists, walk
+from .barnes_hut.similarity import compiled_dof, similarity
+from .barnes_hut.tree import Tree, TreeBuilder, fit_node
 
 _EXAGGERATION = float32(1.5)  # keeps a cell from drifting into the gap beside its cluster
 _FREE_STEPS, _REPELLED_STEPS = 12, 8

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._options import Options
+from .._options.maps import Options
 
 StartKind = Literal["informed", "arbitrary", "placed", "finished"]  # the last two keep their size
 

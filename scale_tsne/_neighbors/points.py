@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
-from .._data.rows import Rows
 from .._errors import InputError, warn
-from .._options import EUCLIDEAN_METRICS
+from .._matrix.rows import Rows
+from .._matrix.values import not_finite
+from .._options.maps import EUCLIDEAN_METRICS
 from .._runtime.executor import Executor, task
 from .hashing import row_hashes
 
@@ -54,7 +55,7 @@ class _Survey(NamedTuple):
     hashes: np.ndarray
     largest: float
     directionless: int
-    first_bad: tuple[int, int, float] | None
+    error: InputError | None
 
 
 def read_points(
@@ -64,14 +65,14 @@ def read_points(
     blocks = [task("prepare-rows", _prepare, block, metric=metric, dense=dense) for block in rows.blocks]
     blocks = executor.keep(blocks, (0, 70), "reading")
     angular = metric in ("cosine", "correlation") and dense
-    surveys = executor.compute([task("survey", _survey, block, angular=angular) for block in blocks], (70, 95))
-    for offset, survey in zip(rows.bounds, surveys, strict=False):
-        if survey.first_bad:
-            row, column, value = survey.first_bad
-            raise InputError(
-                f"{rows.name} has {'NaN' if np.isnan(value) else 'infinity, or a number too large for float32,'} "
-                f"in row {offset + row}, column {column} (counting from 0). Remove or fill in such values first."
-            )
+    tasks = [
+        task("survey", _survey, block, angular=angular, name=rows.name, first_row=first)
+        for block, first in zip(blocks, rows.bounds, strict=False)
+    ]
+    surveys = executor.compute(tasks, (70, 95))
+    for survey in surveys:
+        if survey.error:
+            raise survey.error
     if count := sum(survey.directionless for survey in surveys):
         kind = "all zero" if metric == "cosine" else "constant"
         warn(f"{count} rows of {rows.name} are {kind}, so have no {metric} distance. They are placed together.")
@@ -123,14 +124,8 @@ def _prepare(block: Any, metric: str, dense: bool) -> Any:
     return np.hstack([exact / np.where(norms, norms, 1), norms == 0], dtype=np.float32)
 
 
-def _survey(block: Any, angular: bool) -> _Survey:
+def _survey(block: Any, angular: bool, name: str, first_row: int) -> _Survey:
     values = block.data if sp.issparse(block) else block
-    largest, first_bad = float(np.maximum(values.max(initial=0), -values.min(initial=0))), None
-    if not np.isfinite(largest):
-        index = int(np.argmin(np.isfinite(values)))
-        if sp.issparse(block):
-            row, column = int(np.searchsorted(block.indptr, index, side="right")) - 1, int(block.indices[index])
-        else:
-            row, column = divmod(index, block.shape[1])
-        first_bad = row, column, float(values.flat[index])
-    return _Survey(row_hashes(block), largest, int(block[:, -1].sum()) if angular else 0, first_bad)
+    largest = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+    error = None if np.isfinite(largest) else not_finite(block, name, first_row)
+    return _Survey(row_hashes(block), largest, int(block[:, -1].sum()) if angular else 0, error)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit import HAS_AVX512, frozen, helper, kernel, must_compile
-from .._runtime.keys import bits_of, float_of, pack, select
-from .._runtime.lanes import (
+from .._runtime.jit.compiling import HAS_AVX512, frozen, helper, kernel, must_compile
+from .._runtime.jit.keys import bits_of, float_of, pack, select
+from .._runtime.jit.lanes import (
     WIDTH,
     aligned_empty,
     at_most,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
-from .._options import EUCLIDEAN_METRICS, Options
+from .._options.maps import EUCLIDEAN_METRICS, Options
 from .._runtime.executor import Executor, task
 from .any_metric import search_exactly, search_pynndescent
 from .found import Found

@@ -8,8 +8,8 @@ from dask.delayed import Delayed
 
 from .._errors import warn
 from .._runtime.executor import Executor, task
-from .._runtime.jit import COMPILING
-from .._runtime.lanes import aligned_empty
+from .._runtime.jit.compiling import COMPILING
+from .._runtime.jit.lanes import aligned_empty
 from .buckets import SAMPLE_PER_BUCKET, Buckets, bucket_count, train_buckets
 from .found import Found
 from .points import Points

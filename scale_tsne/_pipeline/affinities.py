@@ -9,7 +9,7 @@ from .._affinity.gather import Perplexities, gather
 from .._affinity.graph import Conditional
 from .._affinity.perplexity import conditional_weights, neighbors_needed
 from .._neighbors.search import find_neighbors
-from .._options import Options
+from .._options.maps import Options
 from .._runtime.executor import Executor
 from .._runtime.memory import check_memory
 from .._runtime.run import Run

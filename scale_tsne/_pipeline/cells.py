@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from .._data.rows import Rows
 from .._errors import InputError, warn
+from .._matrix.rows import Rows
 from .._neighbors.points import Points, distinct_rows, read_points
 from .._neighbors.search import choose_method
-from .._options import MAX_CELLS, Options
+from .._options.maps import MAX_CELLS, Options
 from .._runtime.checkpoint import digest
 from .._runtime.executor import Executor
 from .._runtime.run import Run

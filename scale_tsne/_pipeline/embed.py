@@ -12,7 +12,7 @@ from .._errors import warn
 from .._layout.descent import descend
 from .._layout.schedule import SCANPY_RATE, SCHEDULES, StartKind, plan_steps, schedule_name
 from .._layout.start import prepare_start, spectral_start
-from .._options import Options
+from .._options.maps import Options
 from .._runtime.checkpoint import digest
 from .._runtime.memory import check_memory
 from .._runtime.run import Run

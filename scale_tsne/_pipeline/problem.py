@@ -9,7 +9,7 @@ import numpy as np
 
 from .._affinity.graph import Joint
 from .._layout.schedule import StartKind
-from .._options import Options
+from .._options.maps import Options
 from .._runtime.checkpoint import Checkpoint
 
 

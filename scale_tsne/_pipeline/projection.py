@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .._affinity.perplexity import conditional_weights, neighbors_needed
-from .._data.rows import Rows
 from .._errors import InputError
 from .._layout.placing import place_cells
+from .._matrix.rows import Rows
 from .._neighbors.found import filled
 from .._neighbors.points import Points, read_points
 from .._neighbors.search import choose_method, find_neighbors
-from .._options import Options
+from .._options.maps import Options
 from .._runtime.executor import Executor
 from .._runtime.run import Run
 

@@ -13,8 +13,8 @@ from .._layout.start import along_axes, prepare_start, principal_axes
 from .._neighbors.found import filled
 from .._neighbors.points import Points
 from .._neighbors.search import SEED, find_neighbors
-from .._options import Options
-from .._progress.events import Event
+from .._options.maps import Options
+from .._runtime.events import Event
 from .._runtime.executor import Executor, constant, task
 from .._runtime.run import Run
 from .._runtime.threads import Threads

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .events import Event, Listener
+from .._runtime.events import Event, Listener
 
 
 class Display:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
+from .._picture.colors import check_color
+from .._runtime.events import Listener
 from .base import Display, Forwarder
-from .colors import check_color
-from .events import Listener
 from .log import LogListener
 
 

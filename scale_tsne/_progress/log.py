@@ -6,8 +6,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from .._runtime.events import Event
 from .base import Display
-from .events import Event
 from .stages import Pace, Stages
 
 

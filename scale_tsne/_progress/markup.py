@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .colors import Colors, ramp
-from .events import Event
+from .._picture.colors import Colors, ramp
+from .._runtime.events import Event
 from .stages import Stage
 
 LEGEND_LIMIT = 40

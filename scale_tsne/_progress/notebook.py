@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from IPython.display import DisplayHandle, display
 
+from .._picture.colors import Colors, cell_colors
+from .._picture.pixels import sample_rows, to_png
+from .._runtime.events import Event
 from . import markup
 from .base import Display
-from .colors import Colors, cell_colors
-from .events import Event
-from .picture import sample_rows, to_png
 from .stages import Pace, Stages
 
 if TYPE_CHECKING:

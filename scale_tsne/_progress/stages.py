@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .events import Event
+from .._runtime.events import Event
 
 _TITLES = {"counts": "Counts to PCs", "check": "Input", "neighbors": "Neighbours"}
 

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 from rich.table import Column
 
+from .._runtime.events import Event
 from .base import Display
-from .events import Event
 from .stages import Stages
 
 

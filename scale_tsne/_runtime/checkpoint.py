@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError, warn
+from .replacing import replacing
 
 FORMAT_VERSION = 1
 
@@ -62,13 +63,8 @@ class Checkpoint:
     def save(self, name: str, origin: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         if self.folder is None:
             return
-        partial = self.folder / f"{name}.partial"
         try:
-            with partial.open("wb") as file:
+            with replacing(self.folder / f"{name}.npz") as staged, staged.open("wb") as file:
                 np.savez(file, format_version=FORMAT_VERSION, origin=json.dumps(origin), **arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.folder / f"{name}.npz")
         except OSError as error:  # a full disk must not cost the work that is still in memory
-            partial.unlink(missing_ok=True)
             warn(f"Could not save a checkpoint in {self.folder} ({error.strerror}). The run goes on without it.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from .._errors import InputError
-from .._options import Options
+from .._options.maps import Options
 from .run import Run
 
 _PROCESS = 450e6  # Python, the libraries and the compiled kernels

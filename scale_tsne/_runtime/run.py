@@ -8,8 +8,8 @@ from threading import Event as Flag
 from typing import Any
 
 from .._errors import InputError, Stopped
-from .._progress.events import Event, Listener
 from .checkpoint import Checkpoint
+from .events import Event, Listener
 from .threads import allowed_threads
 
 

@@ -1,1 +1,1 @@
-"""The command line and its workflow files."""
+"""From a YAML file to a job, with the history of its attempts."""

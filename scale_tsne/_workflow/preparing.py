@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from dask.utils import format_bytes
 
+from .._cluster import scripts
+from .._cluster.spec import Batch, Slurm
+from .._cluster.workers import worker_count
 from .._errors import InputError
+from .._job.job import Say, start_job
+from .._job.opening import Opened
 from .._runtime.memory import Estimate, estimate_memory
 from .._runtime.threads import allowed_threads
-from . import scripts
-from .cluster_spec import Batch, Slurm
-from .job import Say, start_job
-from .opening import Opened
 from .record import outputs
-from .workers import worker_count
 from .workflow import Workflow
 
 
@@ -21,7 +21,7 @@ def prepare(workflow: Workflow, say: Say) -> tuple[Opened, Estimate]:
     """Make the outputs' folders and any simulated input, open the input, and check the job and its requests."""
     job, cluster = workflow.job, workflow.spec.cluster
     if (n_cells := workflow.spec.input.simulated_cells) and not job.input.exists():
-        from .._data.saving import save_anndata
+        from .._files.saving.annotated import save_anndata
         from ..datasets import simulated_counts
 
         job.input.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +36,7 @@ def prepare(workflow: Workflow, say: Say) -> tuple[Opened, Estimate]:
 
     def estimate_for(threads: int) -> Estimate:
         shape = opened.cells.n_obs, opened.n_features
-        return estimate_memory(*shape, opened.maps, threads=threads, workers=worker_count(workflow))
+        return estimate_memory(*shape, opened.maps, threads=threads, workers=worker_count(workflow.site))
 
     estimate = estimate_for(cluster.cores if isinstance(cluster, Batch) else allowed_threads(cluster.cores))
     if isinstance(cluster, Batch) and cluster.workers:
@@ -70,10 +70,10 @@ def show_plan(workflow: Workflow, *, with_driver: bool) -> None:
         return
     address = f"{'tls' if cluster.tls else 'tcp'}://DRIVER:PORT"
     if with_driver:
-        print("\n# The driver's job", scripts.driver_script(workflow, cluster, estimate), sep="\n", end="")
+        print("\n# The driver's job", scripts.driver_script(workflow.site, cluster, estimate), sep="\n", end="")
     if cluster.workers:
         job = scripts.worker_job(
-            workflow, cluster, estimate, address, scripts.job_folder(workflow) / "ended" / "worker-0"
+            workflow.site, cluster, estimate, address, scripts.job_folder(workflow.site) / "ended" / "worker-0"
         )
         print(f"\n# A worker's job; the driver submits {cluster.workers.jobs}", job.job_script(), sep="\n", end="")
     elif isinstance(cluster, Slurm) and cluster.nodes > 1:

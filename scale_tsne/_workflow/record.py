@@ -13,8 +13,9 @@ from typing import Any
 import locket
 
 from .._errors import InputError
+from .._job import exits
+from .._runtime.replacing import replacing
 from .._version import __version__
-from . import exits
 from .workflow import Workflow
 
 FORMAT_VERSION = 1
@@ -70,11 +71,8 @@ class Record:
         self._save()
 
     def _save(self) -> None:
-        partial = self.path.with_suffix(".partial")
-        with partial.open("w", encoding="utf-8") as file:
-            print(json.dumps(self.values, indent=2), file=file, flush=True)
-            os.fsync(file.fileno())
-        partial.replace(self.path)
+        with replacing(self.path) as staged:
+            staged.write_text(json.dumps(self.values, indent=2) + "\n", encoding="utf-8")
 
 
 def outputs(workflow: Workflow) -> list[Path]:

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._cluster.scripts import warning_time
+from .._cluster.spec import Slurm
 from .._errors import Stopped
+from .._job.exits import WALLTIME_WARNING
+from .._job.job import Say
 from .._runtime.run import Run
-from .cluster_spec import Slurm
-from .exits import WALLTIME_WARNING
-from .job import Say
-from .scripts import warning_time
 from .workflow import Workflow
 
 

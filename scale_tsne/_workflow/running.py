@@ -11,18 +11,18 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO, cast
 
+from .._cluster.workers import worker_count, workers_for
 from .._errors import Stopped
+from .._job import exits
+from .._job.job import Say, finish_job
 from .._progress.log import LogListener
 from .._runtime.checkpoint import Checkpoint
 from .._runtime.run import Run
 from .._runtime.threads import allowed_threads
 from .._version import __version__
-from . import exits
-from .job import Say, finish_job
 from .preparing import prepare, show_plan
 from .record import Record, only_run
 from .requeue import requeue_when_warned
-from .workers import worker_count, workers_for
 from .workflow import Workflow, load_workflow
 
 
@@ -80,8 +80,8 @@ def _recorded_attempt(
 def _attempt(workflow: Workflow, run: Run, say: Say) -> dict[str, Any]:
     opened, estimate = prepare(workflow, say)
     run.raise_if_stopped()
-    needs_workers = worker_count(workflow) > 0 and not run.checkpoint.has("gathered")
-    with workers_for(run, workflow, estimate, say) if needs_workers else nullcontext():
+    needs_workers = worker_count(workflow.site) > 0 and not run.checkpoint.has("gathered")
+    with workers_for(run, workflow.site, estimate, say) if needs_workers else nullcontext():
         return finish_job(workflow.job, opened, run, say)
 
 

@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from .._data.counts import CountsOptions
-from .._data.readers import ReadOptions
-from .._options import Key, Options
-from .cluster_spec import Cluster, Duration, FilePath, LocalMachine, Section, as_list
+from .._cluster.spec import Cluster, Duration, FilePath, LocalMachine, Section, as_list
+from .._options.checks import Key
+from .._options.counts import CountsOptions
+from .._options.maps import Options
+from .._options.reading import ReadOptions
 
 FORMAT_VERSION = 1
 MAX_MAPS = 100

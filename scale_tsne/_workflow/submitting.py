@@ -5,13 +5,13 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from .._cluster import scripts
+from .._cluster.spec import Batch
+from .._cluster.workers import require_command
 from .._errors import InputError
-from . import scripts
-from .cluster_spec import Batch
 from .preparing import prepare, show_plan
 from .record import Record, only_run
 from .running import finished_line
-from .workers import require_command
 from .workflow import load_workflow
 
 
@@ -34,7 +34,7 @@ def submit_workflow(file: Path, *, dry_run: bool = False) -> None:
     require_command(command[0])
     with only_run(workflow):
         _, estimate = prepare(workflow, print)
-        script, folder = scripts.driver_script(workflow, cluster, estimate), scripts.job_folder(workflow)
+        script, folder = scripts.driver_script(workflow.site, cluster, estimate), scripts.job_folder(workflow.site)
         folder.mkdir(exist_ok=True)
         (folder / "driver.sh").write_text(script, encoding="utf-8")
     answer = subprocess.run(command, input=script, cwd=folder, capture_output=True, encoding="utf-8")

@@ -8,10 +8,12 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from .._data.readers import ReadOptions
+from .._cluster.site import Site
 from .._errors import InputError, suggest
-from .._options import Options
-from .job import Job
+from .._job.job import Job
+from .._options.checks import reason, telling_error
+from .._options.maps import Options
+from .._options.reading import ReadOptions
 from .spec import FORMAT_VERSION, Spec
 from .yaml_file import Document, Place, read_yaml
 
@@ -28,6 +30,10 @@ class Workflow:
     @property
     def workdir(self) -> Path:
         return self.locate(self.spec.workdir) if self.spec.workdir else self.file.parent / f"{self.file.stem}.run"
+
+    @property
+    def site(self) -> Site:
+        return Site(self.spec.cluster, self.file, self.workdir)
 
     @property
     def job(self) -> Job:
@@ -98,8 +104,7 @@ def _whole_map(document: Document, spec: Spec, key: str) -> Options:
 
 
 def _first_error(document: Document, failure: ValidationError, model: type[BaseModel]) -> InputError:
-    # A misspelt key also shows as a missing one, and the spelling is the cause.
-    error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    error = telling_error(failure)
     place, value = _follow(document.values, error["loc"])
     name = ".".join(map(str, place))
     if error["type"] == "extra_forbidden":
@@ -131,8 +136,7 @@ def _reason(error: Any) -> str:
         return f"should be {error['ctx']['expected']}, without quotes"
     if error["type"] == "string_pattern_mismatch":
         return "holds a character that no path can"
-    text = error["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
-    return str(text[0].lower() + text[1:])
+    return reason(error)
 
 
 def _follow(value: Any, location: Place) -> tuple[Place, Any]:

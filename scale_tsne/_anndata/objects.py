@@ -1,0 +1,39 @@
+"""What counts as an annotated object, and how a new one is put together."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData, OldFormatWarning
+
+
+def check_annotated(adata: object, name: str = "adata") -> None:
+    """A MuData has the slots that a map needs, so it passes for an AnnData throughout."""
+    if not all(hasattr(adata, slot) for slot in ("obsm", "uns", "n_obs")):
+        raise TypeError(
+            f"{name} must be an AnnData or a MuData, not {type(adata).__name__}. For arrays, use scale_tsne.TSNE."
+        )
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence remarks on old formats, coming defaults and repeated names. None of them bears on a map."""
+    with warnings.catch_warnings():
+        for category in (OldFormatWarning, FutureWarning, UserWarning):
+            warnings.simplefilter("ignore", category)
+        yield
+
+
+def assemble(matrix: Any, obs: pd.DataFrame, var: pd.DataFrame, **slots: Any) -> AnnData:
+    """AnnData(...), except that an index of row numbers is not turned into as many strings."""
+    index = obs.index
+    if not pd.api.types.is_integer_dtype(index):
+        with quietly():
+            return AnnData(matrix, obs=obs, var=var, **slots)
+    with quietly():
+        adata = AnnData(matrix, obs=obs.set_axis(pd.Index(np.full(len(obs), "", object), object)), var=var, **slots)
+    adata.obs.index = index
+    return adata

@@ -1,0 +1,97 @@
+"""A choice of cells by the values of an obs column."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._errors import InputError, suggest
+from .._matrix.containers import as_dask, is_table, take_rows, unwrap
+from .._matrix.stored import StoredMatrix
+from .objects import assemble, quietly
+from .representation import layer_keys, matrix_x, table_column
+
+
+def select_cells(adata: AnnData, column: str, values: Sequence[object]) -> np.ndarray:
+    """The rising row numbers of the cells with one of these values, which may be given as text."""
+    codes, levels = pd.factorize(table_column(adata, "obs", column), sort=False)
+    levels = pd.Index(np.asarray(levels).tolist())
+    if not len(values):
+        raise InputError(f"No value of obs[{column!r}] was chosen. Name at least one.")
+    wanted: list[int] = []
+    for value in values:
+        matches = _matching(levels, str(value))
+        if not len(matches):
+            raise InputError(f"No cell has {str(value)!r} in obs[{column!r}]. {suggest(value, levels[:1000])}")
+        wanted.extend(matches)
+    return np.flatnonzero(np.isin(codes, wanted))
+
+
+def _matching(levels: pd.Index, text: str) -> np.ndarray:
+    if pd.api.types.is_bool_dtype(levels):
+        return np.flatnonzero(levels.astype(str).str.lower() == text.lower())
+    if pd.api.types.is_float_dtype(levels):  # "3" means 3.0, and "0.1" also the nearest float32
+        number = float(pd.to_numeric(text, errors="coerce"))
+        return np.flatnonzero(levels.isin([number, float(np.float32(number))]) & levels.notna())
+    return np.flatnonzero(levels.astype(str) == text)
+
+
+def take_cells(adata: AnnData, rows: np.ndarray) -> Any:
+    """A new AnnData of these cells. Matrices that lie in a file stay there."""
+    obs = adata.obs.iloc[rows]
+    obs = obs.copy() if is_table(obs) else obs.to_memory()
+    uns = dict(adata.uns)
+    for name in obs.select_dtypes("category"):
+        used = obs[name].cat.remove_unused_categories()
+        colors = uns.get(f"{name}_colors")
+        if colors is not None and len(colors) == len(obs[name].cat.categories):  # each type keeps its colour
+            uns[f"{name}_colors"] = np.asarray(colors)[obs[name].cat.categories.isin(used.cat.categories)]
+        obs[name] = used
+    matrix = matrix_x(adata)
+    return assemble(
+        None if matrix is None else _take(matrix, rows),
+        obs,
+        adata.var.copy(),
+        uns=uns,
+        layers={key: _take(adata.layers[key], rows) for key in layer_keys(adata)},
+        obsm={key: _take(value, rows) for key, value in adata.obsm.items()},
+        obsp={key: _take(value, rows, square=True) for key, value in adata.obsp.items()},
+    )
+
+
+def detach_backed_view(view: AnnData) -> None:
+    """Let a view of a backed object take results. anndata would have to copy the file, so X becomes a Dask array."""
+    if not (view.is_view and view.isbacked):
+        return
+    matrix, raw = matrix_x(view), view._adata_ref.raw
+    slots = {slot: getattr(view, slot).copy() for slot in ("obsm", "varm", "obsp", "varp")}
+    if raw is not None:
+        rows = np.arange(raw.n_obs)[view._oidx].ravel()
+        slots["raw"] = {"X": _take(raw.X, rows), "var": raw.var.copy(), "varm": dict(raw.varm)}
+    own = assemble(
+        as_dask(matrix) if isinstance(matrix, StoredMatrix) else matrix,
+        view.obs.copy(),
+        view.var.copy(),
+        uns=deepcopy(dict(view.uns)),
+        layers={key: view.layers[key].copy() for key in layer_keys(view)},
+        **{slot: dict(values) for slot, values in slots.items()},
+    )
+    with quietly():
+        view._init_as_actual(own)
+
+
+def _take(matrix: Any, rows: np.ndarray, square: bool = False) -> Any:
+    part = take_rows(unwrap(matrix), rows)
+    if isinstance(part, StoredMatrix):
+        return as_dask(part.take_columns(rows) if square else part)
+    return part[:, rows] if square else part
+
+
+def spread_rows(values: np.ndarray, rows: np.ndarray, n_cells: int) -> np.ndarray:
+    """The chosen cells' values at their rows in the whole file, and NaN for the other cells."""
+    spread = np.full((n_cells, *values.shape[1:]), np.nan, np.result_type(values.dtype, np.float32))
+    spread[rows] = values
+    return spread

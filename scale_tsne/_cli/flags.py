@@ -1,0 +1,97 @@
+"""Makes a flag of each field of an options model, so that names, defaults and help are written only there."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from inspect import Parameter
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from .._options.checks import Model, validated
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def flags_of(model: type[BaseModel], panel: str) -> list[Parameter]:
+    """Parameters for typer. Each takes text and defaults to None: converting and checking is the model's job."""
+    parameters = []
+    for name, field in model.model_fields.items():
+        kinds, spelling = list(_kinds(field.annotation)), flag(name)
+        kind: Any = list[str] if tuple in kinds else str
+        if bool in kinds:
+            kind, spelling = bool, spelling if field.default is False else f"{spelling}/--no-{spelling[2:]}"
+        option = typer.Option(
+            spelling, help=_help(field, kinds), metavar=_metavar(kinds), rich_help_panel=panel, show_default=False
+        )
+        parameters.append(
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+        )
+    return parameters
+
+
+def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's flags that were passed."""
+    return {name: flags[name] for name in model.model_fields if flags[name] not in (None, [])}
+
+
+def from_flags(model: type[Model], flags: Mapping[str, Any]) -> Model:
+    typed = given(model, flags)
+    values = {name: _value(model.model_fields[name], text) for name, text in typed.items()}
+
+    def quote(name: str) -> str:
+        text = typed[name]
+        return f"{flag(name)} {','.join(text) if isinstance(text, list) else text!r}"
+
+    return validated(model, values, quote)
+
+
+def _value(field: FieldInfo, text: Any) -> Any:
+    kinds = list(_kinds(field.annotation))
+    if isinstance(text, list):
+        items = [
+            item for part in text for item in next(csv.reader([part.replace("\n", " ")], skipinitialspace=True), [])
+        ]
+        alone = len(items) == 1 and get_origin(field.annotation) is not tuple
+        return items[0] if alone else tuple(items)
+    if str(text).lower() == "none" and type(None) in kinds and field.default is not None:
+        return None
+    return next((choice for choice in _choices(kinds) if str(choice) == text), text)
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    """The types and literal values in an annotation, however they are nested."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is None:
+        yield annotation
+    elif origin is Literal:
+        yield from parts
+    else:
+        yield from [tuple] if origin is tuple else []
+        for part in parts[:1] if origin in (Annotated, tuple) else parts:
+            yield from _kinds(part)
+
+
+def _choices(kinds: list[Any]) -> list[Any]:
+    return [kind for kind in kinds if isinstance(kind, str | int)]
+
+
+def _metavar(kinds: list[Any]) -> str | None:
+    names = [name for kind, name in ((int, "N"), (float, "NUMBER"), (str, "NAME")) if kind in kinds]
+    names = (
+        ["NAME"] if len(_choices(kinds)) > 2 else [*names, *map(str, _choices(kinds))]
+    )  # a long list goes in the help
+    return "|".join(names) + (",..." if tuple in kinds else "") or None
+
+
+def _help(field: FieldInfo, kinds: list[Any]) -> str:
+    text = " ".join((field.description or "").split())
+    if len(_choices(kinds)) > 2:
+        text += f" One of {', '.join(_choices(kinds))}."
+    if field.default in (None, ()) or field.default is False:
+        return text
+    default = f"{field.default:g}" if isinstance(field.default, float) else field.default
+    return f"{text} Default: {default}."

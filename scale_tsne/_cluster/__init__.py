@@ -1,0 +1,1 @@
+"""Batch schedulers, their job scripts, and Dask clusters."""

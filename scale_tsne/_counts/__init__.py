@@ -1,0 +1,1 @@
+"""From raw counts to PCs, block by block."""

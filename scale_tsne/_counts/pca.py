@@ -1,0 +1,151 @@
+"""PCA of row blocks through their covariance. Sums run in float64 and in the blocks' order, so that neither the
+number of threads nor that of workers changes a bit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from dask.delayed import Delayed
+
+from .._errors import InputError
+from .._matrix.rows import as_rows
+from .._matrix.values import not_finite
+from .._options.counts import MAX_GENES
+from .._runtime.executor import Executor, constant, task
+from .._runtime.run import Run
+
+MAX_LOADED = 2**27  # rows times columns of a lazy X that is simply loaded for scanpy's PCA
+ELEMENTS_PER_TASK = 2**25
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Axes:
+    """PCs = (x - means) / scales @ loadings."""
+
+    means: np.ndarray
+    scales: np.ndarray
+    loadings: np.ndarray
+
+
+def in_order(executor: Executor, tasks: Sequence[Delayed], span: Span, note: str, size: int) -> Iterator[Any]:
+    """The results, of about `size` bytes each, in the tasks' order and with only a few held at a time."""
+    run = executor.run
+    slots = run.threads if run.client is None else max(sum(run.client.nthreads().values()), 2)
+    wave = max(min(max(slots, 2**26 // size), 32 * slots, 2**31 // size), 1)
+    for first in range(0, len(tasks), wave):
+        last = min(first + wave, len(tasks))
+        start, end = (span[0] + (span[1] - span[0]) * done // len(tasks) for done in (first, last))
+        results = executor.compute(tasks[first:last], (start, end), note)[::-1]
+        while results:
+            yield results.pop()
+
+
+def principal_axes(
+    blocks: Sequence[Delayed], bounds: list[int], width: int, n_comps: int, scale: bool, executor: Executor, span: Span
+) -> tuple[Axes, np.ndarray]:
+    """The axes, and each one's share of the variance."""
+    from scipy.linalg import eigh
+    from threadpoolctl import threadpool_limits
+
+    group, n_rows = max(ELEMENTS_PER_TASK // (bounds[1] * width), 1), bounds[-1]
+    tasks = [task("covariance", _moments, *blocks[first : first + group]) for first in range(0, len(blocks), group)]
+    means, covariance = np.zeros(width), np.zeros((width, width))
+    for sums, products in in_order(executor, tasks, span, "covariance", covariance.nbytes):
+        means += sums
+        covariance += products
+    means /= n_rows
+    squares = covariance.diagonal() / (n_rows - 1)
+    covariance -= np.outer(n_rows * means, means)
+    covariance /= n_rows - 1
+    scales, variances = np.ones(width), covariance.diagonal().copy()
+    if scale:
+        varies = variances > 1e-12 * squares  # anything less is rounding
+        scales[varies] = np.sqrt(variances[varies])
+        covariance /= np.outer(scales, scales)
+    total = covariance.trace()
+    with threadpool_limits(1):  # LAPACK's last digits depend on its threads
+        values, vectors = eigh(covariance.T, lower=True, subset_by_index=(width - n_comps, width - 1), overwrite_a=True)
+    vectors = vectors[:, ::-1]
+    vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(n_comps)])
+    shares = np.maximum(values[::-1], 0) / max(total, np.finfo(float).tiny)
+    return Axes(means, scales, np.ascontiguousarray(vectors, np.float32)), shares
+
+
+def project(blocks: Sequence[Delayed], bounds: list[int], axes: Axes, executor: Executor, span: Span) -> np.ndarray:
+    weights = axes.loadings / axes.scales[:, None]
+    shared = constant("loadings", (weights, (axes.means[:, None] * weights).sum(axis=0)))
+    pcs = np.empty((bounds[-1], weights.shape[1]), np.float32)
+
+    def receive(index: int, part: np.ndarray) -> None:
+        pcs[bounds[index] : bounds[index + 1]] = part
+
+    executor.stream([task("project", _project, block, shared) for block in blocks], receive, span, "projecting")
+    return pcs
+
+
+def default_pca(matrix: Any, genes: np.ndarray, n_comps: int, run: Run) -> np.ndarray:
+    """What scanpy.pp.pca gives for these columns of X: by scanpy itself, unless X is lazy and large."""
+    rows, executor = as_rows(matrix, "X", run, "counts"), Executor(run, "counts")
+    places = zip(rows.blocks, rows.bounds, strict=False)
+    blocks = [task("take-genes", _finite_columns, block, genes=genes, first_row=first) for block, first in places]
+    if rows.lazy and rows.shape[0] * len(genes) > MAX_LOADED and len(genes) <= MAX_GENES:
+        axes, _ = principal_axes(blocks, rows.bounds, len(genes), n_comps, False, executor, (0, 70))
+        return project(blocks, rows.bounds, axes, executor, (70, 100))
+
+    import scanpy
+
+    from .._runtime.memory import available_memory
+
+    parts, room = [], available_memory() // 4
+    for part in in_order(executor, blocks, (0, 30), "reading X", 2**26):
+        parts.append(part)
+        room -= 2 * part.data.nbytes if rows.sparse else part.nbytes
+        if rows.lazy and room < 0:
+            raise InputError(
+                f"X has {len(genes)} variables and no PCs, and is too large to load for a PCA. "
+                "Pass --counts for raw counts, or mark the genes to use in var['highly_variable']."
+            )
+    whole = sp.csr_matrix(sp.vstack(parts, format="csr")) if rows.sparse else np.concatenate(parts)
+    parts.clear()
+    lowest, highest = whole.min(axis=0), whole.max(axis=0)
+    if not (highest - lowest).max():
+        raise InputError("X is constant: all its rows are the same. Choose another matrix with use_rep.")
+    run.report("counts", 30, 100, note="PCA")
+    pcs = np.asarray(scanpy.pp.pca(whole, n_comps=n_comps), np.float32)
+    run.report("counts", 100, 100, note="PCA")
+    return pcs
+
+
+def _finite_columns(block: Any, genes: np.ndarray, first_row: int) -> Any:
+    block = block if len(genes) == block.shape[1] else block[:, genes]
+    if error := not_finite(block, "X", first_row, genes):
+        raise error
+    return block
+
+
+def _moments(*blocks: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The column sums, and X'X, of which only the upper triangle counts."""
+    from .pca_kernels import add_upper_products
+
+    width = blocks[0].shape[1]
+    sums, products = np.zeros(width), np.zeros((width, width))
+    for block in blocks:
+        if sp.issparse(block):
+            sums += np.bincount(block.indices, block.data, width)
+            offsets, columns = block.indptr.astype(np.int64), block.indices.astype(np.int32, copy=False)
+            entries = sp.csr_array((np.arange(block.nnz), block.indices, block.indptr), block.shape).tocsc()
+            add_upper_products(offsets, columns, block.data, entries.data, entries.indices.astype(np.int32), products)
+        else:
+            exact = block.astype(np.float64)
+            sums += exact.sum(axis=0)
+            products += exact.T @ exact
+    return sums, products
+
+
+def _project(block: Any, shared: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    weights, centre = shared
+    return (block @ weights - centre).astype(np.float32)

@@ -1,1 +1,0 @@
-"""Input and output: which matrix, its row blocks, readers, counts to PCs, saving."""

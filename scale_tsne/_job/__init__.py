@@ -1,0 +1,1 @@
+"""Open, prepare, embed, save: the one runner behind the commands and workflow files."""

@@ -1,0 +1,1 @@
+"""Row blocks of any matrix, in memory or on disk."""

@@ -1,0 +1,129 @@
+"""The many holders of a matrix, brought down to five: array, SciPy sparse, DataFrame, Dask array, StoredMatrix."""
+
+import sys
+import uuid
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._errors import InputError
+from .stored import ELEMENTS_PER_READ, StoredMatrix, path_of, read_compressed
+
+
+def _is(value: Any, module: str, *names: str) -> bool:
+    """isinstance, without importing a library that the caller has not."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
+
+
+def is_dask(matrix: Any) -> bool:
+    return _is(matrix, "dask.array", "Array")
+
+
+def is_table(matrix: Any) -> bool:
+    return _is(matrix, "pandas", "DataFrame")
+
+
+def unwrap(matrix: Any) -> Any:
+    """One of the five containers, with the same values. Nothing large is read or copied."""
+    if isinstance(matrix, StoredMatrix) or sp.issparse(matrix) or is_table(matrix):
+        return matrix
+    if is_dask(matrix):
+        if (stored := matrix.dask.get(f"source-{matrix.name}")) is not None:
+            return stored
+        return matrix.copy().compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
+    if _is(matrix, "anndata.abc", "CSRDataset", "CSCDataset"):
+        path = path_of(matrix.group)
+        return StoredMatrix.describe(path, matrix.group) if path else _read_by_dask(matrix.group)
+    if _is(matrix, "h5py", "Dataset") or _is(matrix, "zarr", "Array"):
+        path = path_of(matrix)
+        return StoredMatrix.describe(path, matrix) if path else _read_by_dask(matrix)
+    if _is(matrix, "anndata.experimental.backed", "Dataset2D"):
+        return matrix.to_memory()
+    if isinstance(matrix, np.ma.MaskedArray):
+        return np.ma.filled(matrix.astype(np.float64), np.nan)
+    try:
+        return np.asarray(matrix)
+    except (ValueError, TypeError):  # ragged, as awkward arrays are
+        return np.empty((len(matrix), 1), object)
+
+
+def _read_by_dask(element: Any) -> Any:
+    """For an element that has no path to reopen: in an object store, a zip archive, or a file since replaced."""
+    from anndata.experimental import read_elem_lazy
+    from anndata.io import read_elem
+
+    return read_elem(element) if hasattr(element, "file") else read_elem_lazy(element)
+
+
+def numeric_matrix(matrix: Any, name: str) -> Any:
+    """unwrap(matrix), refused unless it is a table of real numbers."""
+    matrix = unwrap(matrix)
+    if len(matrix.shape) != 2:
+        raise InputError(f"{name} has the shape {tuple(matrix.shape)}. Pass a matrix with a row for each cell.")
+    if is_table(matrix):
+        if text := [str(column) for column, dtype in matrix.dtypes.items() if dtype.kind not in "biuf"]:
+            raise InputError(f"{name} has columns that are not real numbers: {text[:5]}. Leave them out.")
+    elif matrix.dtype.kind == "c":
+        raise InputError(f"{name} holds complex numbers. Pass their real and imaginary parts as separate columns.")
+    elif matrix.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds text or other objects, not numbers. Convert it, or choose another matrix.")
+    return matrix
+
+
+def first_columns(matrix: Any, count: int) -> Any:
+    if count == matrix.shape[1]:
+        return matrix
+    if isinstance(matrix, StoredMatrix):
+        return matrix.take_columns(slice(count))
+    if is_table(matrix):
+        return matrix.iloc[:, :count]
+    return (matrix.tocsr() if sp.issparse(matrix) else matrix)[:, :count]
+
+
+def take_rows(matrix: Any, rows: slice | np.ndarray) -> Any:
+    """Rows of an unwrapped matrix. A lazy one stays lazy."""
+    if isinstance(matrix, StoredMatrix):
+        return matrix.take(rows)
+    if is_table(matrix):
+        return matrix.iloc[rows]
+    return (matrix.tocsr() if sp.issparse(matrix) else matrix)[rows]
+
+
+def load(matrix: Any) -> Any:
+    """Any container in memory, as an array or a SciPy sparse matrix, with its dtype and its stored zeros."""
+    matrix = unwrap(matrix)
+    if isinstance(matrix, StoredMatrix):
+        return matrix.read()
+    if is_table(matrix):
+        return matrix.to_numpy(np.float64, na_value=np.nan)
+    return matrix.compute() if is_dask(matrix) else matrix
+
+
+def corner(matrix: Any) -> Any:
+    """A small piece of an unwrapped matrix, loaded: its first rows, or its first columns if it is stored by columns."""
+    n_rows, n_columns = matrix.shape
+    if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
+        height, width = matrix.stored_shape
+        with matrix.opened() as element:
+            return read_compressed(element, 0, min(max(2**22 // max(height, 1), 1), width), height, matrix.dtype).T
+    if is_dask(matrix) and matrix.numblocks[1] > 1:
+        matrix = matrix[:, : next((size for size in matrix.chunks[1] if size), 0)]
+    return load(take_rows(matrix, slice(min(max(2**22 // max(n_columns, 1), 1), 200, n_rows))))
+
+
+def as_dask(matrix: StoredMatrix) -> Any:
+    """A Dask array, which an AnnData can hold. unwrap() finds the StoredMatrix again in its graph."""
+    import dask.array as da
+
+    name, (n_rows, *others) = f"read-rows-{uuid.uuid4().hex}", matrix.shape
+    size = n_rows if matrix.form == "csc" else ELEMENTS_PER_READ // max(int(np.prod(others)), 1)
+    bounds = [*range(0, max(n_rows, 1), max(size, 1)), n_rows]
+    graph: dict[Any, Any] = {f"source-{name}": matrix}
+    for block, (first, last) in enumerate(pairwise(bounds)):
+        graph[(name, block, *[0] * len(others))] = (matrix.take(slice(first, last)).read,)
+    meta = (
+        sp.csr_matrix((0, 0), dtype=matrix.dtype) if matrix.sparse else np.empty([0] * len(matrix.shape), matrix.dtype)
+    )
+    return da.Array(graph, name, (tuple(np.diff(bounds).tolist()), *((size,) for size in others)), meta=meta)

@@ -1,0 +1,219 @@
+"""A matrix in an h5ad file or a zarr store, named by absolute path so that any worker can read its own rows."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._errors import InputError
+
+ELEMENTS_PER_READ = 2**25  # rows times columns, when chosen rows are picked from a stretch of the file
+
+
+def is_zarr(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in (".zarr", ".zip")
+
+
+@contextmanager
+def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Any]:
+    """The root group, read-only. `past_lock` is for workers, when the driver itself holds the file for writing."""
+    path.stat()  # a missing file raises FileNotFoundError, which tells the executor what a worker lacks
+    with ExitStack() as stack:
+        try:
+            root = _open_zarr(path, stack) if is_zarr(path) else stack.enter_context(_open_hdf5(path, past_lock))
+        except BlockingIOError:
+            raise InputError(f"{path} is open for writing in another program. Close it there first.") from None
+        except PermissionError:
+            raise InputError(f"You have no permission to read {path}. Ask its owner for it.") from None
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            if "truncated" in str(error):
+                raise InputError(f"{path} is truncated: its end is missing. Copy or download it again.") from None
+            kind = "zarr store" if is_zarr(path) else "h5ad file"
+            raise InputError(
+                f"{path} is damaged or is no {kind} ({error}). Check the path, or copy it again."
+            ) from None
+        yield root
+
+
+def _open_hdf5(path: Path, past_lock: bool) -> Any:
+    import h5py
+
+    try:
+        return h5py.File(path, "r")
+    except BlockingIOError:
+        if not past_lock:
+            raise
+        return h5py.File(path, "r", locking=False)
+
+
+def _open_zarr(path: Path, stack: ExitStack) -> Any:
+    import zarr
+
+    if path.is_dir():
+        return zarr.open_group(path, mode="r", use_consolidated=False)
+    zipfile.ZipFile(path).close()  # a ZipStore that failed to open cannot be closed
+    return zarr.open_group(stack.enter_context(zarr.storage.ZipStore(path, mode="r")), mode="r", use_consolidated=False)
+
+
+def is_group(element: Any) -> bool:
+    return not hasattr(element, "dtype")
+
+
+def encoding(element: Any) -> str:
+    return str(element.attrs.get("encoding-type", ""))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredMatrix:
+    """Chosen rows and columns of one element of a file. It holds no open handle."""
+
+    path: Path
+    element: str
+    form: Literal["dense", "csr", "csc", "table"]
+    dtype: np.dtype
+    stored_shape: tuple[int, ...]
+    rows: range | np.ndarray
+    columns: slice | np.ndarray | None = None
+    keep_alive: Any = None
+    """What must outlive this matrix, such as the scratch folder that it lies in."""
+
+    @classmethod
+    def describe(cls, path: Path, element: Any) -> Self:
+        """From an open h5py or zarr element. What holds no plain numbers gets the dtype object."""
+        form: Any = "dense"
+        attrs = element.attrs
+        if not is_group(element):
+            shape, dtype = element.shape, element.dtype
+        elif encoding(element) in ("csr_matrix", "csc_matrix") or "h5sparse_format" in attrs:
+            form = encoding(element)[:3] or attrs["h5sparse_format"]
+            shape, dtype = attrs.get("shape", attrs.get("h5sparse_shape")), element["data"].dtype
+            dtype = np.float32 if dtype == np.float16 else dtype  # SciPy has no sparse float16
+        else:
+            form, columns = "table", [element[name] for name in attrs["column-order"]]
+            shape = (length_of(element[attrs["_index"]]), len(columns))
+            dtype = np.float64 if all(map(_holds_numbers, columns)) else object
+        dtype = np.dtype(dtype).newbyteorder("=") if np.dtype(dtype).kind in "biufc" else np.dtype(object)
+        shape = tuple(map(int, shape))
+        return cls(path, element.name, form, dtype, shape, range(shape[0]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self.columns is None:
+            return (len(self.rows), *self.stored_shape[1:])
+        return len(self.rows), len(np.arange(self.stored_shape[1])[self.columns])
+
+    @property
+    def sparse(self) -> bool:
+        return self.form in ("csr", "csc")
+
+    def take(self, rows: slice | np.ndarray) -> Self:
+        if isinstance(self.rows, range) and not isinstance(rows, slice):
+            return replace(self, rows=self.rows.start + self.rows.step * np.asarray(rows, np.int64))
+        return replace(self, rows=self.rows[rows])  # type: ignore[index, arg-type]
+
+    def take_columns(self, columns: slice | np.ndarray) -> Self:
+        if self.columns is not None:
+            columns = np.arange(self.stored_shape[1])[self.columns][columns]
+        return replace(self, columns=columns)
+
+    def read(self) -> Any:
+        """The values, as an array or a csr_array. For CSC this reads the whole element."""
+        with self.opened() as element:
+            if isinstance(self.rows, range) and self.rows.step == 1:
+                return self._read_stretch(element, self.rows.start, self.rows.start + len(self.rows))
+            return self._read_scattered(element, np.asarray(self.rows))
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        with open_store(self.path, past_lock=True) as root:
+            try:
+                yield root[self.element]
+            except (OSError, KeyError, ValueError, RuntimeError) as error:  # codecs raise any of these
+                raise InputError(
+                    f"{self.element.lstrip('/')} in {self.path} is damaged ({error}). Copy or write the file again."
+                ) from None
+
+    def _read_scattered(self, element: Any, rows: np.ndarray) -> Any:
+        if not len(rows):
+            return self._read_stretch(element, 0, 0)
+        order = np.argsort(rows, kind="stable")
+        reach = max(ELEMENTS_PER_READ // max(int(np.prod(self.stored_shape[1:])), 1), 1)
+        stretch = rows[order] // (self.stored_shape[0] if self.form == "csc" else reach)
+        parts = [
+            self._read_stretch(element, int(near[0]), int(near[-1]) + 1)[near - near[0]]
+            for near in np.split(rows[order], np.flatnonzero(np.diff(stretch)) + 1)
+        ]
+        return (sp.vstack(parts, format="csr") if self.sparse else np.concatenate(parts))[np.argsort(order)]
+
+    def _read_stretch(self, element: Any, first: int, last: int) -> Any:
+        block: Any
+        if self.form == "dense":
+            block = element[first:last].astype(self.dtype, copy=False)
+        elif self.form == "table":
+            block = np.column_stack(
+                [_read_column(element[name], first, last) for name in element.attrs["column-order"]]
+            )
+        elif self.form == "csr":
+            block = read_compressed(element, first, last, self.stored_shape[1], self.dtype)
+        else:
+            block = read_compressed(element, 0, self.stored_shape[1], self.stored_shape[0], self.dtype).T.tocsr()
+            block = block[first:last]
+        return block if self.columns is None else block[:, self.columns]
+
+
+def read_compressed(group: Mapping[str, Any], first: int, last: int, width: int, dtype: np.dtype) -> sp.csr_array:
+    """Rows of a CSR group, or columns of a CSC group as rows. Offsets in the file may pass 2**31."""
+    offsets = np.asarray(group["indptr"][first : last + 1], np.int64)
+    entries = slice(int(offsets[0]), int(offsets[-1]))
+    indices = group["indices"][entries]
+    offsets = (offsets - offsets[0]).astype(np.int32 if len(indices) < 2**31 else np.int64)
+    if indices.dtype.kind == "u":
+        indices = indices.astype(np.int64)
+    block = sp.csr_array((group["data"][entries].astype(dtype, copy=False), indices, offsets), (last - first, width))
+    block.check_format()  # SciPy's routines trust the indices, and crash on a damaged one
+    return block
+
+
+def length_of(column: Any) -> int:
+    """The length of a stored column, be it plain, nullable or categorical."""
+    if is_group(column):
+        column = column["codes" if "codes" in column else "values"]
+    return int(column.shape[0])
+
+
+def _holds_numbers(column: Any) -> bool:
+    if is_group(column):
+        return encoding(column) in ("nullable-integer", "nullable-boolean")
+    return column.dtype.kind in "biuf" and "categories" not in column.attrs
+
+
+def _read_column(column: Any, first: int, last: int) -> np.ndarray:
+    if is_group(column):
+        return np.where(column["mask"][first:last], np.nan, column["values"][first:last])
+    return column[first:last].astype(np.float64)
+
+
+def path_of(element: Any) -> Path | None:
+    """Where an open h5py or zarr element lies, or None if it is not on a file system."""
+    if not hasattr(element, "file"):
+        root = getattr(element.store, "root", None)
+        return root.absolute() if isinstance(root, Path) else None
+    import psutil
+
+    file = element.file
+    if file.driver != "sec2":
+        return None
+    if file.mode != "r":
+        file.flush()
+    # The file's own name may be relative to a folder that the process has since left.
+    opened = os.fstat(file.id.get_vfd_handle())
+    for name in (file.filename, *(entry.path for entry in psutil.Process().open_files())):
+        if Path(name).exists() and os.path.samestat(opened, Path(name).stat()):
+            return Path(name).absolute()
+    return None

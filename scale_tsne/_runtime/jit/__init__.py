@@ -1,0 +1,1 @@
+"""What Numba kernels are written with: compiler flags, lanes, keys and atomic counters."""

@@ -1,0 +1,60 @@
+"""64-bit keys: a float and an id packed so that ties break by id, selection among them, and hashing."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numpy import uint32, uint64
+
+from .compiling import helper, inlined, intrinsic
+
+
+@intrinsic
+def bits_of(_: Any, number: Any) -> Any:
+    """The bits of a float32."""
+    return types.uint32(types.float32), lambda c, builder, s, args: builder.bitcast(
+        args[0], c.get_value_type(s.return_type)
+    )
+
+
+@intrinsic
+def float_of(_: Any, bits: Any) -> Any:
+    """The float32 that has these bits."""
+    return types.float32(types.uint32), lambda c, builder, s, args: builder.bitcast(
+        args[0], c.get_value_type(s.return_type)
+    )
+
+
+@inlined
+def pack(high: Any, low: Any) -> Any:
+    """The bits of floats that are not negative sort as the floats do, so such a key sorts by value and then by id."""
+    return (uint64(high) << uint64(32)) | uint64(uint32(low))
+
+
+@inlined
+def mix(key: Any) -> Any:
+    """A hash in which every bit depends on every bit of the key."""
+    key = (key ^ (key >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return key ^ (key >> uint64(31))
+
+
+@helper
+def select(keys: np.ndarray, first: Any, last: Any, cut: int) -> None:
+    """Reorder the distinct keys[first:last] so that the smaller ones lie before `cut`: quickselect without branches."""
+    while first < cut < last:
+        # A pivot from a pseudo-random place, so that sorted keys are no bad case.
+        at = first + np.int64((mix(keys[first]) >> uint64(32)) * uint64(last - first) >> uint64(32))
+        pivot, smaller = keys[at], uint64(first)
+        keys[at] = keys[last - 1]
+        for index in range(uint64(first), uint64(last - 1)):
+            key = keys[index]
+            keys[index] = keys[smaller]
+            keys[smaller] = key
+            smaller += uint64(key < pivot)
+        keys[last - 1] = keys[smaller]
+        keys[smaller] = pivot
+        if cut <= np.int64(smaller):
+            last = np.int64(smaller)
+        else:
+            first = np.int64(smaller) + 1

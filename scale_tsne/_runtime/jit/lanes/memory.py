@@ -1,0 +1,210 @@
+"""Moving lanes to and from arrays.
+
+Offsets count the elements of a contiguous array of any shape. They are unchecked unless NUMBA_BOUNDSCHECK is set, so
+arrays must be padded to whole lanes. `load`, `store` and `store_picked` move any 4-byte elements, bit for bit.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+
+from ..compiling import HAS_AVX512, intrinsic
+from .type import BIT, F32, FLOATS, I32, I64, INTEGERS, WIDTH, Code, Lanes, lowered
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array that begins on a cache line. NumPy's do not, which makes each load of 16 lanes two."""
+    room = np.empty(int(np.prod(shape)) + WIDTH, dtype)
+    skip = -room.ctypes.data % 64 // room.itemsize
+    return room[skip : skip + len(room) - WIDTH].reshape(shape)
+
+
+def _pointer(code: Code, kind: Any, array: Any, offset: Any, element: Any = F32, count: int = WIDTH) -> Any:
+    """The address of `count` elements from `offset` on."""
+    if kind.layout != "C" or kind.dtype.bitwidth != 32:
+        raise TypingError(f"lanes need a contiguous array of 4-byte elements, not {kind}")
+    fields = code.context.make_array(kind)(code.context, code.builder, array)
+    if numba.config.BOUNDSCHECK:
+        beyond = code.icmp_signed(">", code.add(offset, I64(count)), fields.nitems)
+        with code.if_then(code.or_(beyond, code.icmp_signed("<", offset, I64(0)))):
+            code.context.call_conv.return_user_exc(code.builder, IndexError, ("lanes are out of bounds",))
+    return code.bitcast(code.gep(fields.data, [offset]), ir.VectorType(element, count).as_pointer())
+
+
+def _read(code: Code, kind: Any, array: Any, offset: Any, element: Any = F32, count: int = WIDTH) -> Any:
+    return code.load(_pointer(code, kind, array, offset, element, count), align=4)
+
+
+def _read_one(code: Code, kind: Any, array: Any, offset: Any, step: int, element: Any = F32) -> Any:
+    return code.load(
+        code.bitcast(_pointer(code, kind, array, code.add(offset, I64(step)), element, 1), element.as_pointer())
+    )
+
+
+def _write(code: Code, kind: Any, array: Any, offset: Any, vector: Any) -> None:
+    code.store(vector, _pointer(code, kind, array, offset, F32, vector.type.count), align=4)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    return lowered(Lanes(1)(array, types.intp), lambda code, data, at: [_read(code, array, data, at)])
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write the parts one after another."""
+
+    def emit(code: Code, data: Any, at: Any, lanes: Any) -> None:
+        for index, part in enumerate(code.parts(lanes, value)):
+            _write(code, array, data, code.add(at, I64(index * WIDTH)), part)
+
+    return lowered(types.void(array, types.intp, value), emit)
+
+
+@intrinsic
+def store_totals(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write one number for each part: the sum of its lanes."""
+
+    def emit(code: Code, data: Any, at: Any, lanes: Any) -> None:
+        for index, part in enumerate(code.parts(lanes, value)):
+            single = code.insert_element(ir.VectorType(F32, 1)(None), code.fold(part, code.fadd), I32(0))
+            _write(code, array, data, code.add(at, I64(index)), single)
+
+    return lowered(types.void(array, types.intp, value), emit)
+
+
+@intrinsic
+def store_picked(_: Any, array: Any, offset: Any, value: Any, bits: Any) -> Any:
+    """Write the lanes whose bits are set, side by side. The rest of the 16 places may be overwritten."""
+
+    def emit(code: Code, data: Any, at: Any, lanes: Any, picked: Any) -> None:
+        (vector,) = code.parts(lanes, value)
+        if HAS_AVX512:
+            mask = code.bitcast(code.trunc(picked, ir.IntType(WIDTH)), ir.VectorType(BIT, WIDTH))
+            packed = code.intrinsic(f"llvm.x86.avx512.mask.compress.v{WIDTH}f32", FLOATS, vector, vector, mask)
+            _write(code, array, data, at, packed)
+            return
+        target = code.bitcast(_pointer(code, array, data, at), F32.as_pointer())
+        left = cgutils.alloca_once_value(code.builder, picked)
+        with cgutils.for_range(code.builder, code.ctpop(picked)) as loop:
+            rest = code.load(left)
+            code.store(code.extract_element(vector, code.cttz(rest, BIT(1))), code.gep(target, [loop.index]))
+            code.store(code.and_(rest, code.sub(rest, I64(1))), left)
+
+    return lowered(types.void(array, types.intp, value, types.int64), emit)
+
+
+@intrinsic
+def find(_: Any, array: Any, offset: Any, wanted: Any) -> Any:
+    """One bit for each of 16 integers that equals the wanted one."""
+
+    def emit(code: Code, data: Any, at: Any, number: Any) -> Any:
+        return code.as_bits(code.icmp_unsigned("==", _read(code, array, data, at, I32), code.repeat(number)))
+
+    return lowered(types.int64(array, types.intp, types.uint32), emit)
+
+
+@intrinsic
+def broadcast(_: Any, axes: Any, array: Any, offset: Any, stride: Any) -> Any:
+    """One point in every lane; its parts lie `stride` elements apart."""
+
+    def emit(code: Code, _: Any, data: Any, at: Any, step: Any) -> list[Any]:
+        places = [code.add(at, code.mul(step, I64(axis))) for axis in range(len(axes))]
+        return [code.repeat(_read_one(code, array, data, place, 0)) for place in places]
+
+    return lowered(Lanes(len(axes))(axes, array, types.intp, types.intp), emit)
+
+
+@intrinsic
+def transform(_: Any, array: Any, offset: Any, points: Any) -> Any:
+    """Each lane's point, multiplied by the square matrix at the offset."""
+
+    def emit(code: Code, data: Any, at: Any, lanes: Any) -> list[Any]:
+        parts, rows = code.parts(lanes, points), []
+        for row in range(len(parts)):
+            factors = [code.repeat(_read_one(code, array, data, at, row * len(parts) + c)) for c in range(len(parts))]
+            rows.append(code.fmul(factors[0], parts[0]))
+            for factor, part in zip(factors[1:], parts[1:], strict=True):
+                rows[-1] = code.multiply_add(factor, part, rows[-1])
+        return rows
+
+    return lowered(points(array, types.intp, points), emit)
+
+
+@intrinsic
+def load_points(_: Any, axes: Any, points: Any, row: Any) -> Any:
+    """Sixteen rows of an array with one column an axis."""
+    count = len(axes)
+
+    def emit(code: Code, _: Any, data: Any, first: Any) -> list[Any]:
+        flat = _read(code, points, data, code.mul(first, I64(count)), F32, count * WIDTH)
+        return [code.shuffle(flat, flat, range(axis, count * WIDTH, count)) for axis in range(count)]
+
+    return lowered(Lanes(count)(axes, points, types.intp), emit)
+
+
+@intrinsic
+def store_points(_: Any, points: Any, row: Any, value: Any) -> Any:
+    count = value.parts
+
+    def emit(code: Code, data: Any, first: Any, lanes: Any) -> None:
+        joined = code.join((code.parts(lanes, value) * 2)[:4])
+        flat = code.shuffle(joined, joined, (axis * WIDTH + lane for lane in range(WIDTH) for axis in range(count)))
+        _write(code, points, data, code.mul(first, I64(count)), flat)
+
+    return lowered(types.void(points, types.intp, value), emit)
+
+
+@intrinsic
+def gather_points(_: Any, axes: Any, points: Any, entries: Any, offset: Any, mask: Any) -> Any:
+    """points[entries[offset : offset + 16] & mask]. In 3-D it reads one number past a point.
+
+    Plain loads, because the gather instruction is many times slower on CPUs with the Downfall microcode.
+    """
+    count = len(axes)
+    read = 2 if count == 2 else 4
+
+    def emit(code: Code, _: Any, data: Any, index: Any, at: Any, bits: Any) -> list[Any]:
+        rows = [
+            code.zext(code.and_(_read_one(code, entries, index, at, lane, I32), bits), I64) for lane in range(WIDTH)
+        ]
+        found = [_read(code, points, data, code.mul(row, I64(count)), F32, read) for row in rows]
+        if count == 2:  # as doubles, LLVM loads them straight into place
+            pairs = ir.VectorType(ir.DoubleType(), WIDTH)(None)
+            for lane, point in enumerate(found):
+                pairs = code.insert_element(pairs, code.bitcast(point, ir.DoubleType()), I32(lane))
+            flat = code.bitcast(pairs, ir.VectorType(F32, 2 * WIDTH))
+        else:
+            flat = code.join(found)
+        return [code.shuffle(flat, flat, range(axis, read * WIDTH, read)) for axis in range(count)]
+
+    return lowered(Lanes(count)(axes, points, entries, types.intp, types.uint32), emit)
+
+
+@intrinsic
+def load_weights(_: Any, entries: Any, offset: Any, down: Any, up: Any, base: Any) -> Any:
+    """The floats whose bits are (entries[offset : offset + 16] >> down << up) + base."""
+
+    def emit(code: Code, data: Any, at: Any, *numbers: Any) -> list[Any]:
+        right, left, addend = map(code.repeat, numbers)
+        words = code.bitcast(_read(code, entries, data, at), INTEGERS)
+        return [code.bitcast(code.add(code.shl(code.lshr(words, right), left), addend), FLOATS)]
+
+    return lowered(Lanes(1)(entries, types.intp, types.uint32, types.uint32, types.uint32), emit)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at an offset, which may lie beyond the array."""
+
+    def emit(code: Code, data: Any, at: Any) -> None:
+        first = code.context.make_array(array)(code.context, code.builder, data).data
+        address = code.bitcast(code.gep(first, [at]), ir.IntType(8).as_pointer())
+        code.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return lowered(types.void(array, types.intp), emit)

@@ -1,0 +1,3 @@
+from ._affinities import affinities as affinities
+from ._neighbors import neighbors as neighbors
+from ._pca_from_counts import pca_from_counts as pca_from_counts

@@ -1,0 +1,248 @@
+"""The displays, fed with events on a clock that the test moves."""
+
+import base64
+import io
+import os
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from scale_tsne._errors import InputError
+from scale_tsne._progress import markup, notebook, stages
+from scale_tsne._progress.display import open_display
+from scale_tsne._progress.log import LogListener
+from scale_tsne._runtime.events import Event
+
+RECORD = {"n_iter": 350, "stopped_early": False, "kl_divergence": 1.234, "neighbor_recall": 0.971}
+SCRIPT = "<script>alert(1)</script>"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    time = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(stages, "monotonic", lambda: time.now)
+    return time
+
+
+@pytest.fixture
+def outputs(monkeypatch):
+    """The outputs of a notebook's cell, each as it stands now."""
+    shown = []
+
+    def display(bundle, **_):
+        index = len(shown)
+        shown.append(bundle)
+        return SimpleNamespace(update=lambda bundle, **_: shown.__setitem__(index, bundle))
+
+    monkeypatch.setattr("scale_tsne._progress.display._in_notebook", lambda: True)
+    monkeypatch.setattr(notebook, "display", display)
+    return shown
+
+
+def cells(n_cells):
+    labels = pd.Categorical.from_codes(np.arange(n_cells) % 2, [SCRIPT, "T"])
+    return SimpleNamespace(n_obs=n_cells, obs=pd.DataFrame({"type": labels}), uns={"type_colors": ["red", "blue"]})
+
+
+def scattered(rows):
+    return np.random.default_rng(0).normal(size=(len(rows), 2))
+
+
+@pytest.mark.parametrize("opening", [0, 490])
+def test_time_left_ignores_compiling_and_the_jump_to_a_checkpoint(clock, opening):
+    tracker = stages.Stages()
+    for clock.now, done in [(0, opening), (60, 500), (61, 510), (62, 520), (62, 520)]:
+        tracker.update(Event("layout", done, 1520))
+    assert tracker.current.timing == "1 min 40 s left"
+    clock.now = 3725
+    tracker.update(Event("layout", 1520, 1520))
+    assert tracker.current.timing == "1 h 2 min"
+    tracker.update(Event("layout", 0, 10))
+    assert (tracker.current.percent, tracker.current.timing) == (0, "")
+
+
+def test_the_summary_tells_an_early_end_and_leaves_out_what_is_unknown(clock):
+    tracker = stages.Stages()
+    clock.now = 6.2
+    whole = tracker.summary(np.zeros((1200, 2)), RECORD)
+    assert whole == "t-SNE of 1,200 cells in 6.2 s, 350 steps, KL 1.23, search recall 0.97"
+    early = tracker.summary(np.zeros((9, 3)), RECORD | {"stopped_early": True, "neighbor_recall": np.nan})
+    assert early == "3-D t-SNE of 9 cells in 6.2 s, ended early after 350 steps, KL 1.23"
+
+
+def test_the_log_has_few_timed_plain_lines(clock):
+    stream = io.StringIO()
+    log = LogListener(stream)
+    for done in [*range(801), 800, 800]:
+        clock.now = done / 8
+        log(Event("neighbors", done, 800, note="a\x1b[31m\nb", workers=3, dashboard="http://127.0.0.1:8787/status"))
+    lines = stream.getvalue().splitlines()
+    assert all(re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", line) for line in lines)
+    assert [line[20:] for line in lines] == [
+        "Dask dashboard: http://127.0.0.1:8787/status",
+        r"Neighbours: 0%, a\x1b[31m\nb, workers: 3",
+        r"Neighbours: 30%, 1 min 10 s left, a\x1b[31m\nb, workers: 3",
+        r"Neighbours: 60%, 40 s left, a\x1b[31m\nb, workers: 3",
+        r"Neighbours: 90%, 10 s left, a\x1b[31m\nb, workers: 3",
+        "Neighbours: done in 1 min 40 s",
+    ]
+
+
+@pytest.mark.parametrize(("progress", "lines"), [(None, 0), (False, 0), (True, 3)])
+def test_without_a_terminal_only_true_speaks(progress, lines, capsys):
+    with open_display(progress) as display:
+        assert not display(Event("layout", 0, 9))
+        assert not display(Event("layout", 9, 9))
+        display.finish(np.zeros((5, 2)), RECORD)
+    out, err = capsys.readouterr()
+    assert (out, len(err.splitlines())) == ("", lines)
+
+
+def test_a_function_gets_every_event_and_its_answer_counts(outputs):
+    with open_display(lambda event: event.done == 2) as display:
+        assert [display(Event("layout", done, 9)) for done in range(3)] == [False, False, True]
+    assert outputs == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"progress": "yes"}, "None, True, False or a function"),
+        ({"progress": False, "color": "typo"}, "Did you mean 'type'"),
+        ({"progress": None, "color": ["type"]}, "one column of obs"),
+    ],
+)
+def test_bad_arguments_are_refused_before_the_work(options, message):
+    with pytest.raises(InputError, match=message), open_display(adata=ad.AnnData(obs={"type": ["a"]}), **options):
+        pytest.fail("the work began")
+
+
+@pytest.mark.parametrize("ending", ["display.finish(np.zeros((5, 2)), {})", "raise KeyboardInterrupt"])
+def test_bars_in_a_real_terminal(ending):
+    pty = pytest.importorskip("pty")
+    script = f"""
+import numpy as np
+from scale_tsne._progress.display import open_display
+from scale_tsne._progress.events import Event
+with open_display(None) as display:
+    for done in 0, 10, 50:
+        display(Event("neighbors", done, 100, note="[/red]"))
+    print("data")
+    {ending}
+"""
+    ours, theirs = pty.openpty()
+    settings = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    process = subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=theirs, env=settings)
+    os.close(theirs)
+    screen = b""
+    with os.fdopen(ours, "rb", buffering=0) as terminal, pytest.raises((OSError, StopIteration)):  # how a terminal ends
+        while True:
+            screen += next(terminal)
+    assert process.communicate(timeout=60)[0] == b"data\n"
+    assert re.search(rb"Neighbours.*50%.* s left, \[/red\]", screen)
+    assert screen.rindex(b"\x1b[?25h") > screen.rindex(b"\x1b[?25l")  # the cursor is back
+    assert (b"KeyboardInterrupt" if "raise" in ending else b"t-SNE of 5 cells") in screen
+
+
+def test_the_widget_is_updated_at_a_limited_rate_whatever_the_cells(outputs, clock, monkeypatch):
+    import ipywidgets
+
+    sent = []
+    monkeypatch.setattr(ipywidgets.Widget, "_send", lambda _, message, buffers=None: sent.append((message, buffers)))
+    monkeypatch.setattr(ipywidgets.Widget, "_should_send_property", lambda *_: True)
+
+    def traffic(n_cells):
+        asked = []
+
+        def positions(rows):
+            asked.append(rows)
+            return scattered(rows) ** (1 + len(asked) % 2)
+
+        sent.clear()
+        with open_display(None, cells(n_cells), "type") as display:
+            for step in range(1024):
+                clock.now += 1 / 256
+                display(Event("layout", step, 1024, kl=1 / (1 + step), positions=positions))
+        assert len(asked) == 8 and all(len(rows) == 30_000 and (rows == asked[0]).all() for rows in asked)
+        return len(sent), sum(len(str(message)) + sum(map(len, buffers)) for message, buffers in sent)
+
+    few, many = traffic(30_000), traffic(3_000_000)
+    assert 8 < few[0] == many[0] < 50
+    assert many[1] < min(1.1 * few[1], 4 * 250_000)
+
+
+def test_slow_updates_come_less_often(clock):
+    pace, shown = stages.Pace(0.5, share=0.01), 0
+    while clock.now < 100:
+        clock.now += 0.005
+        if pace.due():
+            clock.now, shown = clock.now + 0.015, shown + 1
+            pace.rest()
+    assert shown * 0.015 == pytest.approx(1.0, rel=0.05)
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_a_finished_run_leaves_a_picture_and_a_line_and_no_widget(outputs, axes):
+    from ipywidgets.widgets.widget import _instances
+
+    before = set(_instances)
+    with open_display(None, cells(100), "type") as display:
+        display(Event("layout", 0, 9))
+        assert "application/vnd.jupyter.widget-view+json" in outputs[0]
+        display.finish(np.random.default_rng(0).normal(size=(100, axes)), RECORD)
+    picture, caption = outputs
+    image = Image.open(io.BytesIO(base64.b64decode(picture["image/png"]))).convert("RGB")
+    assert {shade for _, shade in image.getcolors()} == {(255, 255, 255), (255, 0, 0), (0, 0, 255)}
+    assert re.fullmatch(r".*t-SNE of 100 cells in .*, 350 steps, KL 1.23, search recall 0.97", caption["text/plain"])
+    assert "&lt;script&gt;" in caption["text/html"] and "<script" not in caption["text/html"]
+    assert set(_instances) == before
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [(KeyboardInterrupt(), "Interrupted. The object is unchanged"), (OSError(SCRIPT), "OSError: &lt;")],
+)
+def test_errors_are_shown_and_raised(outputs, error, said):
+    with pytest.raises(type(error)) as raised, open_display(None, cells(100)) as display:
+        display(Event("layout", 3, 10, positions=scattered))
+        raise error
+    assert raised.value is error
+    assert "image/png" in outputs[0]
+    assert said in outputs[1]["text/html"] and "stopped at 30%" in outputs[1]["text/html"]
+
+
+def test_without_ipywidgets_there_is_a_text_bar_and_then_the_picture(outputs, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    with open_display(None) as display:
+        display(Event("neighbors", 50, 100, note="searching"))
+        assert outputs == [{"text/plain": "Neighbours    [##########          ]  50%  searching"}]
+        display.finish(np.eye(2), RECORD)
+    assert "image/png" in outputs[0]
+
+
+@pytest.mark.parametrize(
+    ("address", "link"),
+    [
+        ("http://127.0.0.1:8787/status", 'href="http://127.0.0.1:8787/status"'),
+        ('/proxy/8787/"x', 'href="/proxy/8787/&quot;x"'),
+        ("javascript:alert(1)", None),
+    ],
+)
+def test_the_dashboard_link(address, link):
+    page = markup.cluster(Event("neighbors", 0, 1, workers=4, dashboard=address))
+    assert "4 Dask workers" in page
+    assert link in page if link else "href" not in page
+
+
+def test_a_column_of_names_gives_a_short_legend(outputs):
+    names = ad.AnnData(obs={"name": [f"{i} {'long' * 100}" for i in range(2000)]})
+    with open_display(None, names, "name") as display:
+        display.finish(scattered(range(2000)), RECORD)
+    assert "and 1,960 more" in outputs[1]["text/html"] and len(outputs[1]["text/html"]) < 20_000
