@@ -15,7 +15,9 @@ from .log import LogListener
 
 
 @contextmanager
-def open_display(progress: bool | Listener | None, adata: Any = None, color: str | None = None) -> Iterator[Display]:
+def open_display(
+    progress: bool | Listener | None, adata: Any = None, color: str | None = None, checkpoint: Any = None
+) -> Iterator[Display]:
     """A listener for one call. Give it the result with `finish`. Errors are shown, and raised as well.
 
     None means a widget in a notebook, bars in a terminal and silence elsewhere; True logs where None is silent.

@@ -130,7 +130,7 @@ def test_bars_in_a_real_terminal(ending):
     script = f"""
 import numpy as np
 from scale_tsne._progress.display import open_display
-from scale_tsne._progress.events import Event
+from scale_tsne._runtime.events import Event
 with open_display(None) as display:
     for done in 0, 10, 50:
         display(Event("neighbors", done, 100, note="[/red]"))
