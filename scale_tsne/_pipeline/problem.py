@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,6 +25,11 @@ class Request:
 
     def checkpoint_name(self, stage: str) -> str:
         return f"{stage}-{hashlib.sha256(self.options.uns_key.encode()).hexdigest()[:8]}"
+
+
+def needs_search(checkpoint: Checkpoint, maps: Sequence[Options]) -> bool:
+    """Whether any of these maps lacks a saved P, so that workers have something to do."""
+    return not all(checkpoint.has(Request(options).checkpoint_name("p")) for options in maps)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,18 @@ from .._errors import InputError, warn
 from .replacing import replacing
 
 FORMAT_VERSION = 1
+_OUR_FILES = re.compile(r"(pcs|gathered|(p|descent|search|counts)-[0-9a-f]{8})\.npz")
+_CONTENTS = {"descent": "the map so far", "p": "the affinities", "search": "part of the search", "pcs": "the PCs"}
 
 
 def digest(array: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:32]
+
+
+def _is_checkpoint(path: Path) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return {"format_version.npy", "origin.npy"} <= set(archive.namelist())
+    return False
 
 
 class Checkpoint:
@@ -35,6 +45,24 @@ class Checkpoint:
                 raise InputError(
                     f"Cannot write checkpoints in {self.folder} ({error.strerror}). Choose another folder."
                 ) from None
+
+    @property
+    def kept(self) -> str:
+        """The furthest work that is saved, in a few words; empty if there is none."""
+        stages = {path.stem.partition("-")[0] for path in self._files()}
+        return next((words for stage, words in _CONTENTS.items() if stage in stages), "")
+
+    def remove(self) -> None:
+        """Delete the checkpoints and nothing else. The folder goes too, if that leaves it empty."""
+        for path in self._files():
+            path.unlink()
+        if self.folder is not None:
+            with suppress(OSError):
+                self.folder.rmdir()
+
+    def _files(self) -> list[Path]:
+        found = self.folder.glob("*.npz") if self.folder else ()
+        return [path for path in found if _OUR_FILES.fullmatch(path.name) and _is_checkpoint(path)]
 
     def has(self, name: str) -> bool:
         return self.folder is not None and (self.folder / f"{name}.npz").exists()

@@ -51,7 +51,9 @@ def estimate_memory(
 
 def available_memory() -> int:
     """What this process can still take, of the machine's memory, its cgroup's and its SLURM job's."""
-    limits, used = [psutil.virtual_memory().available], psutil.Process().memory_info().rss
+    machine, used = psutil.virtual_memory(), psutil.Process().memory_info().rss
+    # macOS counts as taken what it would compress or drop at once, so there only wired memory is out of reach.
+    limits = [machine.total - machine.wired - used if hasattr(machine, "wired") else machine.available]
     if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit() and int(megabytes):
         limits.append(int(megabytes) * 2**20 - used)
     return int(min(limits + [limit - used for limit in _cgroup_limits()]))
@@ -69,17 +71,13 @@ def check_memory(n_cells: int, n_features: int, maps: Sequence[Options], run: Ru
         )
     # A job queue may still be delivering workers, so then only what any one of them needs is checked.
     least = estimate_memory(
-        n_cells, n_features, maps, threads=threads, workers=count if _is_fixed(run) else 10**6
+        n_cells, n_features, maps, threads=threads, workers=10**6 if run.more_workers_may_come else count
     ).worker
     if (limit := min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)) < least:
         raise InputError(
             f"{n_cells:,} cells need about {least / 1e9:.1f} GB on each worker, and one has {limit / 1e9:.1f} GB. "
             "Give the workers more memory, or start more of them."
         )
-
-
-def _is_fixed(run: Run) -> bool:
-    return run.client is not None and not hasattr(run.client.cluster, "job_script")
 
 
 def _cgroup_limits() -> list[int]:

@@ -26,6 +26,8 @@ class Run:
     """Called once the last P is gathered; the client is not used after that."""
     worker_wait: float = 600.0
     """Seconds to wait while the client has no worker."""
+    more_workers_may_come: bool = False
+    """Whether a job queue is still delivering workers, so that their present number means little."""
     seconds: dict[str, float] = field(default_factory=dict)
     """The time spent so far in each stage."""
     _last_report: float = field(default_factory=time.perf_counter)
