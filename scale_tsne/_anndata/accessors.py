@@ -12,16 +12,16 @@ def key_to_read(adata: AnnData, use: Any, use_rep: str | None) -> str | None:
     if use is None:
         return use_rep
     if use_rep is not None:
-        raise InputError("use and use_rep both name the matrix. Pass only one.")
+        raise InputError("`use` and `use_rep` both name the matrix. Pass only one.")
     slot, key = _place(use)
     if slot not in ("X", "obsm", "layers") or (slot == "X") == bool(key):
-        raise InputError(f"use={use!r} names no matrix of cells. Write 'X', 'obsm.KEY' or 'layers.KEY'.")
+        raise InputError(f"`use={use!r}` names no matrix of cells. Write 'X', 'obsm.KEY' or 'layers.KEY'.")
     # A plain key is looked up in obsm first, so the two could mean different matrices.
     key = key or "X"
     if slot == "obsm" and key not in adata.obsm:
         raise InputError(f"There is no {key!r} in obsm, which has {list(adata.obsm)}.")
     if slot != "obsm" and key in adata.obsm:
-        raise InputError(f"use={use!r} is hidden by obsm[{key!r}]. Rename one of them.")
+        raise InputError(f"`use={use!r}` is hidden by obsm[{key!r}]. Rename one of them.")
     return key
 
 
@@ -30,14 +30,14 @@ def key_to_write(out: Any, key_added: str | None) -> str | None:
     if isinstance(out, bool):
         return key_added
     if key_added is not None:
-        raise InputError("out and key_added both name the result. Pass only one.")
+        raise InputError("`out` and `key_added` both name the result. Pass only one.")
     slot, key = _place(out)
     if slot != "obsm" or not key:
-        raise InputError(f"out={out!r} is no place for a map. Write 'obsm.KEY', or True to have it returned.")
+        raise InputError(f"`out={out!r}` is no place for a map. Write 'obsm.KEY', or True to have it returned.")
     return key
 
 
-def _place(reference: AnnData) -> tuple[str, str]:
+def _place(reference: Any) -> tuple[str, str]:
     """The slot and the key. It imports nothing, since only newer releases of anndata have accessors."""
     if isinstance(reference, str):
         slot, _, key = reference.partition(".")

@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
 
-from .._errors import InputError, suggest
+from .._errors import InputError, suggest, warn
 from .._matrix.containers import load
 
 FORMAT_VERSION = 1
+_SAMPLED_EDGES = 5000
 
 
 def stored_distances(adata: AnnData, key: str) -> sp.csr_array:
@@ -20,10 +21,20 @@ def stored_distances(adata: AnnData, key: str) -> sp.csr_array:
     name = str(entry.get("distances_key", usual)) if isinstance(entry, Mapping) else key
     if name not in adata.obsp:
         known = [k for k, value in adata.uns.items() if isinstance(value, Mapping) and "distances_key" in value]
-        raise InputError(f"There is no neighbour graph {key!r}; scanpy.pp.neighbors makes one. {suggest(key, known)}")
+        raise InputError(f"There is no neighbour graph {key!r}; `pp.neighbors` makes one. {suggest(key, known)}")
     if name.endswith("connectivities"):
         raise InputError(f"obsp[{name!r}] holds similarities. Pass the graph's key in uns, such as 'neighbors'.")
-    return clean_distances(load(adata.obsp[name]), f"obsp[{name!r}]")
+    matrix, name = load(adata.obsp[name]), f"obsp[{name!r}]"
+    params = entry.get("params", {}) if isinstance(entry, Mapping) else {}
+    if "snn" in np.ravel(params.get("method", "")).tolist() or _is_most_like_itself(matrix):
+        return _from_similarities(sp.csr_array(matrix), name)
+    distances = clean_distances(matrix, name)
+    if _rises_with_overlap(distances):
+        warn(
+            f"{name} seems to hold similarities, but is read as distances: its largest values join the cells that "
+            "share most neighbours. Leave `neighbors_key` out, or store distances with `pp.neighbors`."
+        )
+    return distances
 
 
 def clean_distances(matrix: Any, name: str, most: int | None = None) -> sp.csr_array:
@@ -34,8 +45,10 @@ def clean_distances(matrix: Any, name: str, most: int | None = None) -> sp.csr_a
     n = matrix.shape[0]
     if matrix.shape != (n, n):
         raise InputError(
-            f"{name} must be a square matrix of distances, and is {n} x {matrix.shape[1]}. Change the metric."
+            f"{name} must be a square matrix of distances, and is {n} x {matrix.shape[1]}. Change `metric`."
         )
+    if _is_most_like_itself(matrix):
+        raise InputError(f"{name} holds similarities: each cell has 1 to itself. Pass distances, such as 1 minus it.")
     if sp.issparse(matrix):
         matrix = matrix if matrix.format == "csr" else matrix.tocsr()
         rows, columns, values = np.repeat(np.arange(n), np.diff(matrix.indptr)), matrix.indices, matrix.data
@@ -78,19 +91,49 @@ def stored_affinities(adata: AnnData, key: str) -> tuple[sp.csr_array, np.ndarra
         known = [
             name for name in adata.obsp if isinstance(adata.uns.get(name), Mapping) and "n_cells" in adata.uns[name]
         ]
-        raise InputError(
-            f"There are no affinities {key!r}; scale_tsne.pp.affinities stores them. {suggest(key, known)}"
-        )
+        raise InputError(f"There are no affinities {key!r}; `pp.affinities` stores them. {suggest(key, known)}")
     if record["format_version"] > FORMAT_VERSION:
-        raise InputError(f"obsp[{key!r}] was written by a newer scale_tsne. Upgrade, or run pp.affinities again.")
+        raise InputError(f"obsp[{key!r}] was written by a newer scale_tsne. Upgrade, or run `pp.affinities` again.")
     p = sp.csr_array(load(adata.obsp[key]), dtype=np.float32)
     if record["n_cells"] != adata.n_obs or not abs(p.data.sum(dtype=np.float64) - 1) < 1e-3 or p.data.min() < 0:
         raise InputError(
             f"obsp[{key!r}] was computed for {record['n_cells']} cells, and has since been subset or changed. "
-            "Run scale_tsne.pp.affinities again on this object."
+            "Run `pp.affinities` again on this object."
         )
     copies = f"{key}_copies"
     return p, sp.csr_array(load(adata.obsp[copies])).indices if copies in adata.obsp else None
+
+
+def _is_most_like_itself(matrix: Any) -> bool:
+    """The mark of Jaccard indices, correlations and kernels: 1 on the diagonal, and nothing above that."""
+    return bool(np.allclose(matrix.diagonal(), 1, atol=1e-4) and matrix.max() < 1 + 1e-4)
+
+
+def _from_similarities(matrix: sp.csr_array, name: str) -> sp.csr_array:
+    """Distances whose Gaussian is a power of the similarity. What is not above zero is no edge."""
+    values = matrix.data.astype(np.float64)
+    with np.errstate(divide="ignore"):
+        lengths = np.sqrt(np.log(values.max(initial=0) / values.clip(min=0)))
+    if np.ptp(values) > 0:  # a graph of plain ones reads the same either way
+        warn(f"{name} holds similarities, not distances, so the more similar cells are taken as the nearer ones.")
+    return clean_distances(sp.csr_array((lengths, matrix.indices, matrix.indptr), matrix.shape), name)
+
+
+def _rises_with_overlap(graph: sp.csr_array) -> bool:
+    """Near cells share more of their neighbours than far ones do, so true distances fall as that share rises."""
+    from scipy.stats import spearmanr
+
+    counts = np.diff(graph.indptr)
+    edges = np.unique(np.linspace(0, graph.nnz - 1, min(_SAMPLED_EDGES, 2**22 // counts.max()), dtype=np.int64))
+    one, other = np.searchsorted(graph.indptr, edges, side="right") - 1, graph.indices[edges]
+    own, theirs = (graph[cells] for cells in (one, other))
+    relative = graph.data[edges] / np.maximum(own.sum(axis=1) / counts[one], 1e-30)  # to each cell's own scale
+    own.data[:] = theirs.data[:] = 1
+    shared = own.multiply(theirs).sum(axis=1)
+    overlap = shared / (counts[one] + counts[other] - shared)
+    if len(edges) < 500 or not (np.ptp(relative) > 1e-5 and np.ptp(overlap)):
+        return False
+    return bool(spearmanr(relative, overlap)[0] > 0.25)
 
 
 def _check_values(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, name: str) -> None:

@@ -1,20 +1,22 @@
 """Which matrix of an AnnData is embedded: scanpy's rules, with layers added. Nothing here changes the object."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from anndata import AnnData
 
 from .._errors import InputError, suggest, warn
-from .._matrix.containers import first_columns, numeric_matrix, unwrap
+from .._matrix.containers import corner, first_columns, numeric_matrix, unwrap
 from .._matrix.stored import StoredMatrix
 from .._runtime.run import Run
 
 N_PCS = 50  # scanpy's default number of PCs, and the most variables that it embeds directly
 RECIPE_KEY = "tsne_counts"  # in uns: how obsm["X_pca"] was made from raw counts
-PCA_KEYS = ("X_pca", "pca")
+PCA_KEYS = ("pca", "X_pca")  # in scanpy's order of preference
+_HARMONY_KEY = "X_pca_harmony"
 
 
 @dataclass(frozen=True)
@@ -31,50 +33,97 @@ class Chosen:
     """Only from find_matrix: `matrix` is X, and its PCs are yet to be computed."""
     computed: dict[str, np.ndarray] = field(default_factory=dict)
     """New entries for obsm, to be written once the run has succeeded."""
+    named: bool = True
+    """Whether the user named it, or it was taken by default."""
 
 
 def choose_matrix(adata: AnnData, use_rep: str | None, n_pcs: int | None, run: Run) -> Chosen:
     """The matrix to embed. Where scanpy would fall back on a PCA, it is computed."""
     chosen = find_matrix(adata, use_rep, n_pcs)
+    remark_on(adata, chosen)
     if not chosen.needs_pca:
         return chosen
     from .._counts.pca import default_pca
 
-    warn(
-        f"X has {chosen.matrix.shape[1]} variables and there are no PCs, so a PCA is computed first, as in scanpy. "
-        "Pass use_rep='X' to embed X itself."
-    )
     pcs = default_pca(chosen.matrix, _variable_genes(adata), chosen.n_features, run)
     return Chosen(pcs, "obsm['X_pca']", "X_pca", pcs.shape[1], computed={"X_pca": pcs})
 
 
 def find_matrix(adata: AnnData, use_rep: str | None, n_pcs: int | None) -> Chosen:
-    """All of choose_matrix's checks, with nothing read or computed."""
+    """All of choose_matrix's checks, with nothing read, computed or said."""
     if n_pcs == 0:
         if use_rep not in (None, "X"):
-            raise InputError(f"n_pcs=0 means X, but use_rep is {use_rep!r}. Leave n_pcs out to use all its columns.")
+            raise InputError(f"`n_pcs=0` means X, but `use_rep` is {use_rep!r}. Leave `n_pcs` out to use all of it.")
         use_rep, n_pcs = "X", None
     if use_rep is None:
-        stored = next((key for key in PCA_KEYS if key in adata.obsm), None)
-        wide = adata.n_vars > N_PCS
-        if stored and (wide or RECIPE_KEY in adata.uns or matrix_x(adata) is None):
-            use_rep = stored
-        elif wide:
-            return _pca_to_compute(adata, n_pcs)
-        else:
-            use_rep, n_pcs = "X", None
+        key = _uncorrected_key(adata)
+        return replace(find_matrix(adata, key, n_pcs) if key else _pca_to_compute(adata, n_pcs), named=False)
     matrix, name = named_matrix(adata, use_rep)
-    if n_pcs is not None and n_pcs > matrix.shape[1]:
-        raise InputError(f"n_pcs={n_pcs}, but {name} has only {matrix.shape[1]} columns. Lower n_pcs.")
     if not matrix.shape[1]:
-        raise InputError(f"{name} has no columns. Choose another matrix with use_rep.")
-    matrix = first_columns(matrix, n_pcs or matrix.shape[1])
-    return Chosen(matrix, name, use_rep, matrix.shape[1])
+        raise InputError(f"{name} has no columns. Choose another matrix with `use_rep`.")
+    chosen = Chosen(matrix, name, use_rep, matrix.shape[1])
+    return _cut(chosen, n_pcs) if use_rep in adata.obsm else chosen  # the first genes are no PCs, as in scanpy
+
+
+def recorded_matrix(adata: AnnData, params: Mapping[str, Any]) -> Chosen:
+    """The matrix that a map or a graph was made from, by a record of ours or of scanpy's."""
+    key = recorded_key(params) or (_uncorrected_key(adata) if params else None)
+    n_pcs, width = (None if params.get(name) is None else np.ravel(params[name])[0] for name in ("n_pcs", "n_features"))
+    if width is not None:
+        return _cut(find_matrix(adata, key, None), int(width))
+    return find_matrix(adata, "X" if n_pcs == 0 else key, None if n_pcs is None else int(n_pcs))
 
 
 def recorded_key(params: Mapping[str, Any]) -> str | None:
     """The matrix that a record of ours or of scanpy's names."""
     return params.get("use_rep", params.get("layer"))
+
+
+def stored_pcs(adata: AnnData) -> str | None:
+    """The key of the PCs in obsm: ours, scanpy's, or as R spells them."""
+    if RECIPE_KEY in adata.uns and "X_pca" in adata.obsm:
+        return "X_pca"
+    from_r = [key for key in adata.obsm if key.lower().removeprefix("x_") == "pca"]
+    return next((key for key in (*PCA_KEYS, *from_r) if key in adata.obsm), None)
+
+
+def other_representations(adata: AnnData, chosen: Chosen) -> list[str]:
+    """The other keys of obsm that are too wide to be maps."""
+    keys = (key for key in adata.obsm if key != chosen.use_rep and key not in getattr(adata, "mod", ()))
+    return [key for key in keys if len(shape := getattr(adata.obsm[key], "shape", ())) == 2 and shape[1] > 3]
+
+
+def remark_on(adata: AnnData, chosen: Chosen) -> None:
+    """Tell the user what they may not expect of this choice. choose_matrix does, once for each search."""
+    remarks = []
+    if (chosen.needs_pca or chosen.use_rep not in adata.obsm) and looks_like_counts(chosen.matrix):
+        remarks.append(
+            f"{chosen.name} looks like raw counts, whose map mostly shows sequencing depth. "
+            "If it is, use `pp.pca_from_counts`."
+        )
+    if chosen.needs_pca:
+        others = ", ".join(map(repr, other_representations(adata, chosen)))
+        remarks.append(
+            f"X has {chosen.matrix.shape[1]} variables and there are no PCs, so a PCA is computed first, as in scanpy. "
+            f"Pass `use_rep='X'` to embed X itself{f', or a key of obsm: {others}' if others else ''}."
+        )
+    elif not chosen.named and _HARMONY_KEY in other_representations(adata, chosen):
+        remarks.append(f"{chosen.name} is used, as in scanpy. For the corrected PCs, pass `use_rep={_HARMONY_KEY!r}`.")
+    if remarks:
+        warn(" ".join(remarks))
+
+
+def looks_like_counts(matrix: Any) -> bool:
+    """Whether the first rows hold whole numbers, none negative, many of them zero and some above one."""
+    try:
+        sample = corner(numeric_matrix(matrix, "X"))
+    except InputError:
+        return False
+    values = sample.data if sp.issparse(sample) else np.asarray(sample)
+    if not values.size or not np.isfinite(values).all():
+        return False
+    some_zeros = np.count_nonzero(values) < 0.9 * sample.shape[0] * sample.shape[1]
+    return bool(some_zeros and values.min() >= 0 and values.max() > 1 and (values % 1 == 0).all())
 
 
 def named_matrix(adata: AnnData, key: str) -> tuple[Any, str]:
@@ -86,7 +135,7 @@ def named_matrix(adata: AnnData, key: str) -> tuple[Any, str]:
     elif key == "X":
         matrix, name = matrix_x(adata), "X"
         if matrix is None:
-            raise InputError(f"There is no X. Name a matrix in obsm or layers with use_rep. {suggest('', known)}")
+            raise InputError(f"There is no X. Name a matrix in obsm or layers with `use_rep`. {suggest('', known)}")
     elif key in layers:
         matrix, name = adata.layers[key], f"layers[{key!r}]"
     else:
@@ -125,6 +174,22 @@ def table_column(adata: AnnData, table: str, column: str) -> Any:
     return frame[[column]].to_memory()[column] if hasattr(frame, "to_memory") else frame[column]
 
 
+def _uncorrected_key(adata: AnnData) -> str | None:
+    """scanpy's default: X if it is narrow, and else the PCs, which are None if they are yet to be computed."""
+    stored, wide = stored_pcs(adata), adata.n_vars > N_PCS
+    if wide or (stored and (RECIPE_KEY in adata.uns or matrix_x(adata) is None)):
+        return stored
+    return "X"
+
+
+def _cut(chosen: Chosen, width: int | None) -> Chosen:
+    if width is None:
+        return chosen
+    if width > chosen.n_features:
+        raise InputError(f"`n_pcs={width}`, but {chosen.name} has only {chosen.n_features} columns. Lower `n_pcs`.")
+    return replace(chosen, matrix=first_columns(chosen.matrix, width), n_features=width)
+
+
 def _variable_genes(adata: AnnData) -> np.ndarray:
     """The columns that scanpy's PCA uses by default."""
     if "highly_variable" not in adata.var.columns:
@@ -139,6 +204,6 @@ def _pca_to_compute(adata: AnnData, n_pcs: int | None) -> Chosen:
     if (n_pcs or 1) > most:
         raise InputError(
             f"{adata.n_obs} cells and {n_genes} usable variables allow only {max(most, 0)} PCs. "
-            "Lower n_pcs, or pass use_rep='X'."
+            "Lower `n_pcs`, or pass `use_rep='X'`."
         )
     return Chosen(matrix, name, "X_pca", n_pcs or min(N_PCS, most), needs_pca=True)

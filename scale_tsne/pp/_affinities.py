@@ -9,6 +9,8 @@ from .._anndata.objects import check_annotated
 from .._anndata.results import open_for_results
 from .._options.maps import make_options
 from .._pipeline.affinities import joint_matrix
+from .._progress.display import open_display
+from .._runtime.events import Listener
 from .._runtime.run import start_run
 
 
@@ -24,6 +26,7 @@ def affinities(
     key_added: str = "affinities",
     n_jobs: int | None = None,
     client: Any = None,
+    progress: bool | Listener | None = None,
 ) -> None:
     """Compute the joint probabilities P once, so that `tl.tsne(adata, affinities_key=...)` can try many layouts.
 
@@ -48,9 +51,10 @@ def affinities(
         key_added=key_added,
         init="spectral",  # no start is needed, so no matrix is read beside a stored graph
     )
-    run = start_run(n_jobs, client)
-    source, params, computed = open_source(adata, [options], run)
-    p, copy_of, record = joint_matrix(source, options, run)
+    with open_display(progress, adata) as display:
+        run = start_run(n_jobs, client, display)
+        source, params, computed = open_source(adata, [options], run)
+        p, copy_of, record = joint_matrix(source, options, run)
     open_for_results(adata, computed)
     record["params"] |= params
     store_affinities(adata, key_added, p, copy_of, record)

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
+from scipy.stats import spearmanr
 from sklearn.neighbors import kneighbors_graph
 from truth import annotated, clusters, distance_correlation, embedded, label_agreement, map_of, neighbors_kept
 
 import scale_tsne
+from scale_tsne._errors import TSNEWarning
 
 X, LABELS = clusters(600)
 
@@ -54,6 +56,37 @@ def test_ragged_rows_zeros_self_edges_and_minus_one():
     np.testing.assert_allclose([P[1, 2], P[2, 3], P[2, 4]], [1, 0.5, 0.5], rtol=1e-3)
 
 
+def shared_neighbors(diagonal):
+    """Seurat's graph: the Jaccard index of two cells' 20 nearest."""
+    near = kneighbors_graph(X, 20, include_self=True)
+    shared = (near @ near.T).toarray()
+    np.fill_diagonal(shared, 20 * diagonal)
+    return np.where(shared > 2, shared / (40 - shared), 0)
+
+
+@pytest.mark.parametrize(("diagonal", "method"), [(1, "snn"), (0, "snn"), (1, "other")])
+def test_in_a_graph_of_similarities_the_more_similar_weigh_more(diagonal, method):
+    similar = shared_neighbors(diagonal)
+    adata, edges = with_graph(similar), shared_neighbors(0) > 0
+    adata.uns["neighbors"] = {"params": {"method": np.array([method], object)}}
+    with pytest.warns(TSNEWarning, match="holds similarities"):
+        scale_tsne.pp.affinities(adata, neighbors_key="neighbors")
+    assert spearmanr(adata.obsp["affinities"].toarray()[edges], similar[edges])[0] > 0.8
+
+
+def test_similarities_with_no_mark_get_a_warning_or_a_refusal():
+    with pytest.warns(TSNEWarning, match="seems to hold similarities"):
+        p_of_graph(shared_neighbors(0))
+    with pytest.raises(ValueError, match="holds similarities"):
+        map_of(np.corrcoef(X), metric="precomputed")
+
+
+def test_affinities_report_their_progress():
+    events = []
+    scale_tsne.pp.affinities(annotated(X), use_rep="rep", progress=events.append)
+    assert {event.stage for event in events if event.done == event.total} >= {"check", "neighbors"}
+
+
 def test_a_graph_left_stale_by_subsetting_is_refused():
     subset = with_graph(kneighbors_graph(X, 5, mode="distance"))[::10].copy()
     empty = np.sum(np.diff(subset.obsp["distances"].indptr) == 0)
@@ -72,7 +105,7 @@ def test_stored_affinities_follow_a_reordering_and_refuse_a_subset(tmp_path):
     assert (Y[600:] == Y[0]).all()
     assert label_agreement(Y, labels) > 0.99
     assert neighbors_kept(X, Y[:600]) == pytest.approx(neighbors_kept(X, map_of(X)), abs=0.02)
-    with pytest.raises(ValueError, match=r"subset.*pp.affinities again"):
+    with pytest.raises(ValueError, match=r"subset.*`pp.affinities` again"):
         scale_tsne.tl.tsne(adata[::2].copy(), affinities_key="affinities")
 
 
