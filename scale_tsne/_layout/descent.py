@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._affinity.graph import Joint
+from .._options.maps import Options
 from .._runtime.checkpoint import Checkpoint
 from .._runtime.jit.compiling import COMPILING
 from .._runtime.run import Run
@@ -17,7 +18,7 @@ from .start import START_WIDTH
 ROUND = 10  # steps between reports; each round begins with a new tree, so a checkpoint needs none
 
 
-class Layout(NamedTuple):
+class Outcome(NamedTuple):
     coordinates: np.ndarray
     kl: float
     n_iter: int
@@ -49,20 +50,20 @@ def descend(
     p: Joint,
     start: np.ndarray,
     steps: np.ndarray,
-    dof: float,
+    options: Options,
     run: Run,
     *,
     cell_rows: np.ndarray | None = None,
     name: str = "layout",
     origin: Mapping[str, Any] | None = None,
     note: str = "",
-) -> Layout:
+) -> Outcome:
     """Lay out P from a start. With an `origin` the state is checkpointed under `name`, and continued if it is there.
 
     `cell_rows` gives each cell's row of P where they differ, as they do when cells are copies of one another.
     """
-    place = np.empty(len(p.order), np.int64)
-    place[p.order] = np.arange(len(place))
+    dof, place = options.dof, np.empty(len(p.order), np.int32)
+    place[p.order] = np.arange(len(place), dtype=np.int32)
     place = place if cell_rows is None else place[cell_rows]
     with Threads(run.threads) as threads:
         stepper, done = Stepper(p, start[p.order], dof, threads), 0
@@ -93,7 +94,7 @@ def descend(
         z = stepper.advance(np.zeros((1, 4)))
         coordinates = positions(slice(None))
         coordinates -= coordinates.mean(axis=0, dtype=np.float64).astype(np.float32)
-        return Layout(coordinates, kl_divergence(p, stepper.positions, z, dof), done)
+        return Outcome(coordinates, kl_divergence(p, stepper.positions, z, dof), done)
 
 
 def kl_divergence(p: Joint, positions: np.ndarray, z: float, dof: float, most: int | None = None) -> float:

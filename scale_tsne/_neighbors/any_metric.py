@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 
 from .._errors import InputError, warn
 from .._runtime.executor import Executor, task
-from .found import Found
+from .found import SEED, Found
 from .points import Points, stack
 from .scan import NONE
 
@@ -19,31 +19,39 @@ _BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "y
 _ONE_AT_A_TIME = threading.Lock()  # Numba's workqueue layer aborts when two threads enter parallel kernels
 
 
-def search_exactly(points: Points, queries: Points | None, k: int, metric: str) -> Found:
-    asking, whole = points if queries is None else queries, task("stack-rows", stack, points.blocks)
-    parts, bounds = _in_parts(asking, max(2**23 // len(points), 1), queries is None, _exact, whole, k=k, metric=metric)
-    return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "exact", 1.0)
+class ExactIndex:
+    def __init__(self, points: Points, metric: str) -> None:
+        self.points, self.metric, self.whole = points, metric, task("stack-rows", stack, points.blocks)
+
+    def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
+        asking, size = self.points if queries is None else queries, max(2**23 // len(self.points), 1)
+        parts, bounds = _in_parts(asking, size, queries is None, _exact, self.whole, k=k, metric=self.metric)
+        return Found(parts, bounds, np.arange(len(asking)), np.arange(len(self.points)), "exact", 1.0, self)
 
 
-def search_pynndescent(
-    points: Points, queries: Points | None, k: int, metric: str, seed: int, executor: Executor
-) -> Found:
-    """The index is built in one task, and queried in chunks."""
-    asking, whole = points if queries is None else queries, task("stack-rows", stack, points.blocks)
-    note = "building pynndescent's index; it compiles first, which can take minutes"
-    (index,) = executor.keep([task("build-index", _build, whole, k=k, metric=metric, seed=seed)], (0, 15), note)
-    checked = points.sample(_RECALL_SAMPLE, seed + 1)
-    sides = ((_query, index), (_exact, whole))
-    tasks = [
-        task("check-recall", how, points.take(checked), source, own=checked, k=k, metric=metric)
-        for how, source in sides
-    ]
-    (found, _), (true, _) = executor.compute(tasks, (15, 20), "measuring recall")
-    recall = float(np.mean([np.isin(a, b).mean() for a, b in zip(true, found, strict=True)]))
-    if recall < 0.8:
-        warn(f"pynndescent finds {recall:.0%} of the true neighbours. Use fewer dimensions, or neighbors='exact'.")
-    parts, bounds = _in_parts(asking, 2048, queries is None, _query, index, k=k, metric=metric)
-    return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "pynndescent", recall, index)
+class DescentIndex:
+    """pynndescent's, which is built in one task, and queried in chunks."""
+
+    def __init__(self, points: Points, metric: str, executor: Executor) -> None:
+        self.points, self.metric, self.whole = points, metric, task("stack-rows", stack, points.blocks)
+        note = "building pynndescent's index; it compiles first, which can take minutes"
+        (self.index,) = executor.keep([task("build-index", _build, self.whole, metric=metric)], (0, 15), note)
+
+    def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
+        points, common = self.points, {"k": k, "metric": self.metric}
+        asking, checked = points if queries is None else queries, points.sample(_RECALL_SAMPLE, SEED + 1)
+        sides = ((_query, self.index), (_exact, self.whole))
+        tasks = [
+            task("check-recall", how, points.take(checked), source, own=checked, **common) for how, source in sides
+        ]
+        (found, _), (true, _) = executor.compute(tasks, (15, 20), "measuring recall")
+        recall = float(np.mean([np.isin(a, b).mean() for a, b in zip(true, found, strict=True)]))
+        if recall < 0.8:
+            warn(
+                f"pynndescent finds {recall:.0%} of the true neighbours. Use fewer dimensions, or `neighbors='exact'`."
+            )
+        parts, bounds = _in_parts(asking, 2048, queries is None, _query, self.index, **common)
+        return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "pynndescent", recall, self)
 
 
 def _in_parts(
@@ -81,7 +89,7 @@ def _exact(rows: Any, whole: Any, own: np.ndarray | None, k: int, metric: str) -
         return block != 0 if metric in _BOOLEAN else block
 
     if metric == "haversine" and rows.shape[1] != 2:
-        raise InputError(f"metric='haversine' needs two columns, latitude and longitude, not {rows.shape[1]}.")
+        raise InputError(f"`metric='haversine'` needs two columns, latitude and longitude, not {rows.shape[1]}.")
     step, rows = max(2**24 // whole.shape[1], 1), usable(rows)
     blocks = [
         pairwise_distances(rows, usable(whole[i : i + step]), metric=metric) for i in range(0, whole.shape[0], step)
@@ -96,12 +104,12 @@ def _for_pynndescent(rows: Any) -> Any:
     return sp.csr_matrix(rows, copy=True) if sp.issparse(rows) else np.array(rows)
 
 
-def _build(whole: Any, k: int, metric: str, seed: int) -> Any:
+def _build(whole: Any, metric: str) -> Any:
     from pynndescent import NNDescent
 
     with _ONE_AT_A_TIME:
         # On one thread, since its graph varies with their number.
-        options = {"n_neighbors": min(30, whole.shape[0] - 1), "random_state": seed % 2**32, "n_jobs": 1}
+        options = {"n_neighbors": min(30, whole.shape[0] - 1), "random_state": SEED, "n_jobs": 1}
         index = NNDescent(_for_pynndescent(whole), metric=metric, **options)
         index.prepare()
     return index

@@ -1,11 +1,15 @@
-"""What every search returns."""
+"""What every kind of search offers, and what it returns."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from dask.delayed import Delayed
 
+from .._runtime.executor import Executor
+from .points import Points
 from .scan import NONE
+
+SEED = 0  # neighbours depend on the data alone, so that maps with different seeds can share them
 
 
 class Found(NamedTuple):
@@ -22,6 +26,13 @@ class Found(NamedTuple):
     """The share of the true neighbours that are found, measured on a sample."""
     held: object = None
     """The kept results that the parts read. Workers drop those as soon as nothing on the driver refers to them."""
+
+
+class Index(Protocol):
+    """Points made ready to be searched, any number of times."""
+
+    def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
+        """The k nearest points of each query, or of each point itself."""
 
 
 def filled(ids: np.ndarray) -> np.ndarray:

@@ -11,14 +11,15 @@ from dask.delayed import Delayed
 from .._errors import InputError, warn
 from .._matrix.rows import Rows
 from .._matrix.values import not_finite
-from .._options.maps import EUCLIDEAN_METRICS
+from .._options.maps import BUCKET_METRICS
 from .._runtime.executor import Executor, task
+from .._runtime.shelf import fetched
 from .hashing import row_hashes
 
 NARROW = 1024  # columns; up to here sparse rows are made dense, and buckets search well
 
 
-@dataclass
+@dataclass(frozen=True)
 class Points:
     blocks: list[Delayed]
     bounds: np.ndarray
@@ -78,7 +79,7 @@ def read_points(
         warn(f"{count} rows of {rows.name} are {kind}, so have no {metric} distance. They are placed together.")
     if scale is None:  # squares of very large or very small numbers would leave the range of float32
         largest = max(survey.largest for survey in surveys)
-        extreme = metric in EUCLIDEAN_METRICS and largest and not 2.0**-20 < largest < 2.0**40
+        extreme = metric in BUCKET_METRICS and largest and not 2.0**-20 < largest < 2.0**40
         scale = 2.0 ** (10 - int(np.log2(largest))) if extreme else 1.0
     if scale != 1:
         blocks = executor.keep([task("rescale", _rescale, block, scale=scale) for block in blocks], (95, 95))
@@ -92,11 +93,12 @@ def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     if not (ordered[1:] == ordered[:-1]).any():
         return None
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    kept = np.sort(first)
-    return kept, np.searchsorted(kept, first)[inverse]
+    kept = np.sort(first).astype(np.int32)
+    return kept, np.searchsorted(kept, first).astype(np.int32)[inverse]
 
 
 def stack(blocks: list[Any]) -> Any:
+    blocks = [fetched(block) for block in blocks]
     return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
 
 

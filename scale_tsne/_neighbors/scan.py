@@ -4,15 +4,18 @@ A bucket's rows are stored as offsets from its centre, so that dot products lose
 tiles of 32 rows by columns, so that lanes run across rows. A query's result depends on nothing but its own probes.
 """
 
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit.compiling import HAS_AVX512, frozen, helper, kernel, must_compile
+from .._runtime.jit.compiling import HAS_AVX512, frozen, helper, inlined, kernel, must_compile
 from .._runtime.jit.keys import bits_of, float_of, pack, select
 from .._runtime.jit.lanes import (
     WIDTH,
+    absolute,
     aligned_empty,
     at_most,
     broadcast,
@@ -28,6 +31,7 @@ TILE = 2 * WIDTH
 NONE = 0xFFFFFFFF  # the id in a place that no neighbour fills
 _TOGETHER = tuple(range(6 if HAS_AVX512 else 2))  # as many queries as the registers hold sums for
 _BATCH = 4096  # queries that share one read of each bucket; a visit has 12 bits for them
+_TIERS = (1, 4)  # the ranks among a query's probes at which later rounds of visits begin
 _LOOSE = float32(3e38)
 
 
@@ -73,33 +77,55 @@ def _frozen_tiles(tiles: Tiles) -> list[np.ndarray]:
     return [frozen(array) for array in tiles]
 
 
+class Spread(NamedTuple):
+    """Buckets that lie in several Tiles, each of which is fetched only while it is scanned."""
+
+    fetch: Callable[[int], Tiles]
+    cuts: Sequence[int] | np.ndarray  # the first bucket of each, and the end of the last
+
+
 def scan(
-    queries: np.ndarray, probes: np.ndarray, tiles: Tiles, k: int, own: np.ndarray | None = None, *, by_id: bool = False
+    queries: np.ndarray,
+    probes: np.ndarray,
+    tiles: Tiles | Spread,
+    k: int,
+    own: np.ndarray | None = None,
+    *,
+    by_id: bool = False,
+    manhattan: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ids and squared distances of each query's k nearest rows but its `own`, nearest first or by id."""
-    n, n_probes = probes.shape
-    # Visits run batch by batch. Nearer probes come first, so that the bounds tighten early; then bucket by bucket.
-    index = np.arange(n, dtype=np.int64)[:, None]
-    tier = np.searchsorted([1, 4], np.arange(n_probes), side="right")
-    visits = (index // _BATCH << 44 | index % _BATCH) | tier << 42 | probes.astype(np.int64) << 12
-    visits = visits.ravel()
-    visits.sort()
-
-    room, padded = 2 * k + 3 * TILE, -(-queries.shape[1] // WIDTH) * WIDTH
-    batch = min(n, _BATCH)
+    (n, width), room, batch = queries.shape, 2 * k + 3 * TILE, min(len(queries), _BATCH)
+    fetch, cuts = tiles if isinstance(tiles, Spread) else ([tiles].__getitem__, [0, len(tiles.centres)])
     lists = _Candidates(
         np.empty((batch, room), float32),
         np.empty((batch, room), uint32),
         np.empty(batch, np.int64),
         np.empty(batch, float32),
+        np.empty(room, uint64),
     )
-    scratch = np.zeros((len(_TOGETHER), padded), float32), aligned_empty((3, len(_TOGETHER), WIDTH), float32)
+    offsets = np.zeros((len(_TOGETHER), -(-width // WIDTH) * WIDTH), float32)
+    scratch = offsets, aligned_empty((3, len(_TOGETHER), WIDTH), float32)
     own = np.full(n, NONE, uint32) if own is None else own.astype(uint32)
-    found = np.empty((n, k), uint64)
-    _scan(frozen(queries), own, visits, *_frozen_tiles(tiles), lists, *scratch, np.empty(room, uint64), by_id, found)
+    found, metric = np.empty((n, k), uint64), True if manhattan else None  # None compiles the other metric away
+    # Nearer probes come first, so that the bounds tighten early; then bucket by bucket.
+    tiers = np.searchsorted(_TIERS, np.arange(probes.shape[1]), side="right") << 42
+    edges = np.arange(len(_TIERS) + 1)[:, None] << 42 | np.asarray(cuts) << 12
+    for first in range(0, n, _BATCH):
+        some = slice(first, first + _BATCH)
+        asking = frozen(queries[some])
+        visits = (tiers | probes[some].astype(np.int64) << 12 | np.arange(len(asking))[:, None]).ravel()
+        visits.sort()
+        lists.counts[:], lists.bounds[:] = 0, _LOOSE
+        for ends in np.searchsorted(visits, edges).tolist():
+            for source, (a, b) in enumerate(pairwise(ends)):
+                if b > a:
+                    _scan(asking, visits[a:b], *_frozen_tiles(fetch(source)), k, metric, lists, *scratch)
+        _collect(lists, own[some], by_id, found[some])
     found.sort(axis=1)
     low, high = found.astype(uint32), (found >> uint64(32)).astype(uint32)
-    return (high, low.view(float32)) if by_id else (low, high.view(float32))
+    ids, distances = (high, low.view(float32)) if by_id else (low, high.view(float32))
+    return ids, np.square(distances) if manhattan else distances
 
 
 def scan_must_compile() -> bool:
@@ -111,6 +137,7 @@ class _Candidates(NamedTuple):
     ids: np.ndarray
     counts: np.ndarray
     bounds: np.ndarray
+    keys: np.ndarray  # room to select in
 
 
 @kernel
@@ -144,9 +171,9 @@ def _fill_tiles(
 
 
 @helper
-def _shrink(lists: _Candidates, query: int, k: int, slack: int, keys: np.ndarray) -> None:
+def _shrink(lists: _Candidates, query: int, k: int, slack: int) -> None:
     """Keep the nearest k to k + slack candidates. Bisecting for a bound is far cheaper than a heap."""
-    count, row = lists.counts[query], query * lists.ids.shape[1]
+    count, row, keys = lists.counts[query], query * lists.ids.shape[1], lists.keys
     store(lists.distances, row + count, splat((0,), np.inf))
     low, high = float32(0), lists.bounds[query]
     if high == _LOOSE:
@@ -180,83 +207,87 @@ def _shrink(lists: _Candidates, query: int, k: int, slack: int, keys: np.ndarray
     lists.counts[query], lists.bounds[query] = k, bound
 
 
+@inlined
+def _add_column(sums: Any, factors: Any, column: Any, manhattan: Any) -> Any:
+    if manhattan is None:
+        return sums + factors * column
+    return sums + absolute(factors + column)
+
+
 @kernel
 def _scan(
     queries: np.ndarray,
-    own: np.ndarray,
     visits: np.ndarray,
     values: np.ndarray,
     starts: np.ndarray,
     centres: np.ndarray,
+    k: int,
+    manhattan: Any,
     lists: Any,
     offsets: np.ndarray,
     sums: np.ndarray,
-    keys: np.ndarray,
-    by_id: bool,
-    found: np.ndarray,
 ) -> None:
-    (n, d), k, room, visit = queries.shape, found.shape[1], lists.ids.shape[1], 0
+    """Add each visited bucket's rows to its queries' candidates, for several queries at a time."""
+    d, room, visit = queries.shape[1], lists.ids.shape[1], 0
     together, stride = len(_TOGETHER), offsets.shape[1]
-    for first in range(0, n, _BATCH):
-        size = min(_BATCH, n - first)
-        for query in range(size):
-            lists.counts[query], lists.bounds[query] = 0, _LOOSE
-        while visit < len(visits) and visits[visit] >> 44 == first // _BATCH:
-            bucket, present = visits[visit] >> 12 & (2**30 - 1), 0
-            while present < together and visit + present < len(visits):
-                if visits[visit + present] >> 12 != visits[visit] >> 12:
-                    break
-                row, norms = uint64(first + (visits[visit + present] & 4095)), splat((0,), 0)
-                for column in range(d):
-                    offsets[uint64(present), column] = float32(2) * (
-                        centres[uint64(bucket), column] - queries[row, column]
-                    )
-                for column in range(0, stride, WIDTH):
-                    doubled = load(offsets, present * stride + column)
-                    norms += doubled * doubled
-                sums[2, present, 0] = total(norms) * float32(0.25)
-                present += 1
+    # Manhattan sums need no norms, but those of a tile's empty places are infinite, and make them NaN.
+    factor, norm_weight = (float32(2), float32(1)) if manhattan is None else (float32(1), float32(0))
+    while visit < len(visits):
+        bucket, present = visits[visit] >> 12 & (2**30 - 1), 0
+        while present < together and visit + present < len(visits):
+            if visits[visit + present] >> 12 != visits[visit] >> 12:
+                break
+            row, norms = uint64(visits[visit + present] & 4095), splat((0,), 0)
+            for column in range(d):
+                offsets[uint64(present), column] = factor * (centres[uint64(bucket), column] - queries[row, column])
+            for column in range(0, stride, WIDTH):
+                doubled = load(offsets, present * stride + column)
+                norms += doubled * doubled
+            sums[2, present, 0] = total(norms) * float32(0.25) * norm_weight
+            present += 1
 
-            for tile in range(starts[bucket], starts[bucket + 1]):
-                at, norms_of_queries = tile * (d + 2) * TILE, broadcast(_TOGETHER, sums, 2 * together * WIDTH, WIDTH)
-                left = norms_of_queries + load(values, at + d * TILE)
-                right = norms_of_queries + load(values, at + d * TILE + WIDTH)
-                for column in range(d):
-                    factors = broadcast(_TOGETHER, offsets, column, stride)
-                    left += factors * load(values, at + column * TILE)
-                    right += factors * load(values, at + column * TILE + WIDTH)
-                store(sums, 0, left)
-                store(sums, together * WIDTH, right)
-                for slot in range(present):
-                    query = visits[uint64(visit + slot)] & 4095
-                    end, bound = query * room + lists.counts[query], lists.bounds[query]
-                    halves = load(sums, slot * WIDTH), load(sums, (together + slot) * WIDTH)
-                    if not at_most(halves[0], bound) | at_most(halves[1], bound):
-                        continue
-                    for half in range(2):
-                        distances = halves[1] if half else halves[0]
-                        picked = at_most(distances, bound)
-                        store_picked(lists.distances, end, distances, picked)
-                        store_picked(lists.ids, end, load(values, at + (d + 1) * TILE + half * WIDTH), picked)
-                        end += count_bits(picked)
-                    lists.counts[query] = end - query * room
-                    if lists.counts[query] > room - TILE - WIDTH:
-                        _shrink(lists, query, k + 1, k // 8 + 4, keys)
-            visit += present
+        for tile in range(starts[bucket], starts[bucket + 1]):
+            at, norms_of_queries = tile * (d + 2) * TILE, broadcast(_TOGETHER, sums, 2 * together * WIDTH, WIDTH)
+            left = norms_of_queries + load(values, at + d * TILE) * norm_weight
+            right = norms_of_queries + load(values, at + d * TILE + WIDTH) * norm_weight
+            for column in range(d):
+                factors = broadcast(_TOGETHER, offsets, column, stride)
+                left = _add_column(left, factors, load(values, at + column * TILE), manhattan)
+                right = _add_column(right, factors, load(values, at + column * TILE + WIDTH), manhattan)
+            store(sums, 0, left)
+            store(sums, together * WIDTH, right)
+            for slot in range(present):
+                query = visits[uint64(visit + slot)] & 4095
+                end, bound = query * room + lists.counts[query], lists.bounds[query]
+                halves = load(sums, slot * WIDTH), load(sums, (together + slot) * WIDTH)
+                if not at_most(halves[0], bound) | at_most(halves[1], bound):
+                    continue
+                for half in range(2):
+                    distances = halves[1] if half else halves[0]
+                    picked = at_most(distances, bound)
+                    store_picked(lists.distances, end, distances, picked)
+                    store_picked(lists.ids, end, load(values, at + (d + 1) * TILE + half * WIDTH), picked)
+                    end += count_bits(picked)
+                lists.counts[query] = end - query * room
+                if lists.counts[query] > room - TILE - WIDTH:
+                    _shrink(lists, query, k + 1, k // 8 + 4)
+        visit += present
 
-        for query in range(size):
-            for a in range(lists.counts[query]):
-                if lists.ids[query, a] == own[first + query]:
-                    lists.counts[query] = last = lists.counts[query] - 1
-                    lists.distances[query, a], lists.ids[query, a] = (
-                        lists.distances[query, last],
-                        lists.ids[query, last],
-                    )
-                    break
-            if lists.counts[query] > k:
-                _shrink(lists, query, k, np.int64(0), keys)
-            for a in range(k):
-                real = a < lists.counts[query]
-                bits = bits_of(max(lists.distances[query, a], float32(0)) if real else float32(np.inf))
-                neighbor = lists.ids[query, a] if real else uint32(NONE)
-                found[first + query, a] = pack(neighbor, bits) if by_id else pack(bits, neighbor)
+
+@kernel
+def _collect(lists: Any, own: np.ndarray, by_id: bool, found: np.ndarray) -> None:
+    """Each query's k nearest candidates but itself, as keys that sort by id or by distance."""
+    n, k = found.shape
+    for query in range(n):
+        for a in range(lists.counts[query]):
+            if lists.ids[query, a] == own[query]:
+                lists.counts[query] = last = lists.counts[query] - 1
+                lists.distances[query, a], lists.ids[query, a] = lists.distances[query, last], lists.ids[query, last]
+                break
+        if lists.counts[query] > k:
+            _shrink(lists, query, k, np.int64(0))
+        for a in range(k):
+            real = a < lists.counts[query]
+            bits = bits_of(max(lists.distances[query, a], float32(0)) if real else float32(np.inf))
+            neighbor = lists.ids[query, a] if real else uint32(NONE)
+            found[query, a] = pack(neighbor, bits) if by_id else pack(bits, neighbor)

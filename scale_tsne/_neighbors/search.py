@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
-from .._options.maps import EUCLIDEAN_METRICS, Options
+from .._options.maps import BUCKET_METRICS, EUCLIDEAN_METRICS, Options
 from .._runtime.executor import Executor, task
-from .any_metric import search_exactly, search_pynndescent
-from .found import Found
+from .any_metric import DescentIndex, ExactIndex
+from .found import SEED as SEED
+from .found import Found, Index
 from .points import NARROW, Points
-from .shards import search_buckets
+from .shards import BucketIndex
 
-SEED = 0  # neighbours depend on the data alone, so that maps with different seeds can share them
 EXACT_UP_TO = 10_000  # cells
 _WIDE_EXACT_WORK = 5e12  # multiplications: about as long as pynndescent takes to compile
 _ANY_METRIC_EXACT_WORK = 5e10
@@ -28,7 +27,7 @@ def choose_method(options: Options, shape: tuple[int, int], sparse: bool) -> Met
     (n, d), name = shape, options.neighbors
     euclidean = options.metric in EUCLIDEAN_METRICS
     if name == "auto":
-        if euclidean and d <= NARROW:
+        if options.metric in BUCKET_METRICS and d <= NARROW:
             name = "exact" if n <= EXACT_UP_TO else "buckets"
         else:
             name = (
@@ -38,22 +37,35 @@ def choose_method(options: Options, shape: tuple[int, int], sparse: bool) -> Met
     return Method(name, not sparse or d <= NARROW or name == "buckets" or (name == "exact" and small))
 
 
+def build_index(points: Points, method: str, options: Options, executor: Executor) -> Index:
+    """A bucket index holds its own copy of the rows, so the caller may then let go of `points`."""
+    angular = options.metric in ("cosine", "correlation") and not points.sparse  # the rows were normalised
+    metric = "euclidean" if angular else options.metric
+    index: Index
+    if method == "pynndescent":
+        index = DescentIndex(points, metric, executor)
+    elif metric in BUCKET_METRICS and not points.sparse:
+        index = BucketIndex(points, executor, exact=method == "exact", manhattan=metric == "manhattan")
+    else:
+        index = ExactIndex(points, metric)
+    return _Angles(index) if angular else index
+
+
 def find_neighbors(
     points: Points, k: int, method: str, options: Options, executor: Executor, queries: Points | None = None
 ) -> Found:
-    """The k nearest points of each query, or of each point itself. The blocks of both may be released."""
-    normalised = options.metric in EUCLIDEAN_METRICS and not points.sparse
-    metric = "euclidean" if normalised else options.metric
-    if method == "pynndescent":
-        found = search_pynndescent(points, queries, k, metric, SEED, executor)
-    elif normalised:
-        found = search_buckets(points, queries, k, SEED, executor, exact=method == "exact")
-    else:
-        found = search_exactly(points, queries, k, metric)
-    if metric == options.metric:
-        return found
-    parts: list[Delayed] = [task("to-angles", _angular, part) for part in found.parts]
-    return found._replace(parts=parts)
+    """One search, on an index that is not needed again."""
+    return build_index(points, method, options, executor).search(queries, k, executor)
+
+
+class _Angles(NamedTuple):
+    """An index of unit vectors, which gives cosine distances."""
+
+    euclidean: Index
+
+    def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
+        found = self.euclidean.search(queries, k, executor)
+        return found._replace(parts=[task("to-angles", _angular, part) for part in found.parts])
 
 
 def _angular(part: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """The checks that the options share, and the one wording of what pydantic finds wrong."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -23,10 +24,26 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 Key = Annotated[str, Field(min_length=1)]
 
 
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    """For a model that is built from a function's own keywords, where a type checker can follow them."""
+    try:
+        yield
+    except ValidationError as failure:
+        error = telling_error(failure)
+        raise InputError(
+            " ".join([*(f"{name}={error['input']!r}" for name in error["loc"][:1]), reason(error)]) + "."
+        ) from None
+
+
+def refuse_unknown(model: type[BaseModel], names: Iterable[str]) -> None:
+    for name in set(names) - model.model_fields.keys():
+        raise InputError(f"Unknown option {name!r}. {suggest(name, model.model_fields)}")
+
+
 def validated(model: type[Model], given: Mapping[str, Any], quote: Callable[[str], str] | None = None) -> Model:
     """The model, or one line on what is wrong. `quote` shows how an option was given; by default as a keyword."""
-    for name in given.keys() - model.model_fields.keys():
-        raise InputError(f"Unknown option {name!r}. {suggest(name, model.model_fields)}")
+    refuse_unknown(model, given)
     try:
         return model(**given)
     except ValidationError as failure:

@@ -12,6 +12,7 @@ MAX_PERPLEXITY = 10_000
 MAX_ITER = 1_000_000
 
 EUCLIDEAN_METRICS = ("euclidean", "cosine", "correlation")  # these become Euclidean once the rows are normalised
+BUCKET_METRICS = (*EUCLIDEAN_METRICS, "manhattan")
 OTHER_METRICS = (
     *("sqeuclidean", "manhattan", "chebyshev", "minkowski", "canberra", "braycurtis", "haversine", "hamming"),
     *("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule", "precomputed"),
@@ -94,7 +95,7 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _compatible(self) -> Self:
-        if self.neighbors == "buckets" and self.metric not in EUCLIDEAN_METRICS:
+        if self.neighbors == "buckets" and self.metric not in BUCKET_METRICS:
             raise ValueError(f"`neighbors='buckets'` cannot search by {self.metric!r}; use `neighbors='auto'`")
         if self.schedule == "fast" and self.learning_rate != "auto":
             raise ValueError("the fast schedule sets its own rates; leave `learning_rate` out, or use the classic one")

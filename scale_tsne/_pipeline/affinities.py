@@ -8,7 +8,9 @@ import scipy.sparse as sp
 from .._affinity.gather import Perplexities, gather
 from .._affinity.graph import Conditional
 from .._affinity.perplexity import conditional_weights, neighbors_needed
-from .._neighbors.search import find_neighbors
+from .._neighbors.found import Index
+from .._neighbors.points import Points
+from .._neighbors.search import build_index
 from .._options.maps import Options
 from .._runtime.executor import Executor
 from .._runtime.memory import check_memory
@@ -17,8 +19,15 @@ from .._version import __version__
 from .cells import Cells, Source, check_size, read_cells, usable_perplexities
 
 
+def index_of(source: Source, points: Points | None, method: str, options: Options, run: Run) -> Index | None:
+    """None for a stored graph, which needs no search."""
+    if points is None or source.graph is not None:
+        return None
+    return build_index(points, method, options, Executor(run, "neighbors"))
+
+
 def conditionals(
-    source: Source, cells: Cells, settings: Sequence[Perplexities], k: int, options: Options, run: Run
+    source: Source, cells: Cells, index: Index | None, settings: Sequence[Perplexities], k: int, run: Run
 ) -> tuple[dict[Perplexities, Conditional], dict[str, str | float]]:
     """One conditional P for each setting, from a single search; and what is recorded about that search."""
     if source.affinities is not None:
@@ -27,11 +36,10 @@ def conditionals(
     if source.distances is not None:
         found_in = {s: Conditional.from_matrix(_calibrate_graph(source.distances, s, run)) for s in settings}
         return found_in, {"neighbors": "stored"}
-    assert cells.points is not None
+    assert index is not None
     executor = Executor(run, "neighbors")
-    found = find_neighbors(cells.points, k, cells.method, options, executor)
+    found = index.search(None, k, executor)
     gathered = gather(found.parts, found.bounds, found.order, k, settings, executor)
-    cells.points.blocks.clear()
     return dict(zip(settings, gathered, strict=True)), {"neighbors": found.method, "neighbor_recall": found.recall}
 
 
@@ -40,9 +48,11 @@ def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_arr
     check_size(len(source))
     whole = options.model_copy(update={"schedule": "classic"})
     check_memory(len(source), 0 if source.rows is None else source.rows.shape[1], [whole] * 5, run)  # SciPy's copies
-    cells = read_cells(source, options, run)
+    cells, points = read_cells(source, options, run)
     setting = usable_perplexities(options, cells.count)
-    found, facts = conditionals(source, cells, [setting], neighbors_needed(setting, cells.count - 1), options, run)
+    index = index_of(source, points, cells.method, options, run)
+    found, facts = conditionals(source, cells, index, [setting], neighbors_needed(setting, cells.count - 1), run)
+    del points, index
     half = found.pop(setting).to_matrix()
     p = half + half.T
     p.data /= np.float32(p.data.sum(dtype=np.float64))

@@ -1,6 +1,6 @@
 """The first stage: check the cells, and reduce them to the distinct ones that are laid out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,7 +41,6 @@ class Source:
 class Cells:
     count: int
     """The number of distinct cells."""
-    points: Points | None
     method: str
     kept: np.ndarray | None
     """The distinct cells' rows, if there are copies."""
@@ -57,7 +56,8 @@ def check_size(n: int) -> None:
         raise InputError(f"{n:,} cells are more than the limit of {MAX_CELLS:,}. Embed a sample, and project the rest.")
 
 
-def read_cells(source: Source, options: Options, run: Run) -> Cells:
+def read_cells(source: Source, options: Options, run: Run) -> tuple[Cells, Points | None]:
+    """The points come apart from the rest, so that the caller can let go of them once they are indexed."""
     points, distinct, method, parts = None, None, "stored", []
     if (graph := source.graph) is not None:
         parts = [graph.indptr.astype(np.int64), graph.indices.astype(np.int32), graph.data]
@@ -76,11 +76,11 @@ def read_cells(source: Source, options: Options, run: Run) -> Cells:
                 raise InputError(f"{source.rows.name} {what}{by}, so there is nothing to map. Choose another matrix.")
         if distinct is not None:
             points = points.subset(distinct[0])
-            points.blocks = executor.keep(points.blocks, (95, 99))
+            points = replace(points, blocks=executor.keep(points.blocks, (95, 99)))
     fingerprint = "".join(map(digest, parts)) if run.checkpoint.folder else ""
     run.report("check", 100, 100)
     kept, cell_rows = distinct or (None, None)
-    return Cells(len(source) if kept is None else len(kept), points, method, kept, cell_rows, fingerprint)
+    return Cells(len(source) if kept is None else len(kept), method, kept, cell_rows, fingerprint), points
 
 
 def highest_perplexity(n: int) -> float:

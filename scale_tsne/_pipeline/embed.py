@@ -10,7 +10,7 @@ from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
 from .._errors import warn
 from .._layout.descent import descend
-from .._layout.schedule import SCANPY_RATE, SCHEDULES, StartKind, plan_steps, schedule_name
+from .._layout.schedule import SCANPY_RATE, SCHEDULES, plan_steps, schedule_name
 from .._layout.start import prepare_start, spectral_start
 from .._options.maps import Options
 from .._runtime.checkpoint import digest
@@ -18,10 +18,10 @@ from .._runtime.memory import check_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._version import __version__
-from .affinities import conditionals
+from .affinities import conditionals, index_of
 from .cells import Cells, Source, check_size, read_cells, usable_perplexities
 from .problem import Problem, Request
-from .starts import ATLAS_EXAGGERATION, atlas_start, pca_start
+from .starts import ATLAS_EXAGGERATION, choose_start
 
 
 class Result(NamedTuple):
@@ -33,10 +33,11 @@ def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run) -> list[
     """The maps, in the order of the requests. Those of one group share a neighbour search."""
     for source, requests in groups:
         check_size(len(source))
+        for request in requests:
+            _check_rate(request.options, len(source))
         width = 0 if source.rows is None else source.rows.shape[1]
         check_memory(len(source), width, [request.options for request in requests], run)
     problems = [problem for source, requests in groups for problem in _prepare(source, requests, run)]
-    run.checkpoint.save("gathered", {}, {})
     if run.release_workers is not None:
         run.release_workers()
     requests = [request for _, group in groups for request in group]
@@ -44,43 +45,45 @@ def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run) -> list[
 
 
 def _prepare(source: Source, requests: Sequence[Request], run: Run) -> list[Problem]:
-    cells = read_cells(source, requests[0].options, run)
+    """Each request's problem: from the checkpoint where it is there, and else from one shared search."""
+    cells, points = read_cells(source, requests[0].options, run)
     stored = source.affinities is not None
     settings = [() if stored else usable_perplexities(request.options, cells.count) for request in requests]
     k = 0 if stored else max(neighbors_needed(setting, cells.count - 1) for setting in settings)
-    problems, origins = {}, []
-    for index, request in enumerate(requests):
-        _check_rate(request.options, cells.count)
-        origins.append(
-            request.options.model_dump(exclude_defaults=True) | {"data": cells.fingerprint, "neighbour count": k}
-        )
-        if request.start is not None:
-            origins[index]["start"] = digest(request.start)
-        if saved := Problem.load(run.checkpoint, request.checkpoint_name("p"), origins[index], cells.cell_rows):
-            problems[index] = saved
-
-    if missing := [index for index in range(len(requests)) if index not in problems]:
-        starts = {index: _start_from_cells(cells, requests[index], run) for index in missing}
-        needed = list(dict.fromkeys(settings[index] for index in missing))
-        found, facts = conditionals(source, cells, needed, k, requests[0].options, run)
-    for turn, index in enumerate(missing):
+    problems = [
+        Problem.load(run.checkpoint, request, _origin(request, cells, k), cells.cell_rows) for request in requests
+    ]
+    if missing := [at for at, problem in enumerate(problems) if problem is None]:
+        starts = {at: choose_start(requests[at], cells, points, run) for at in missing}
+        index = index_of(source, points, cells.method, requests[0].options, run)
+        del points  # large, as is the index: each goes as soon as it can
+        found, facts = conditionals(source, cells, index, list(dict.fromkeys(settings[at] for at in missing)), k, run)
+        del index
+    for turn, at in enumerate(missing):
         run.report("affinities", turn, len(missing))
-        options, conditional = _settled(requests[index].options, cells.count), found.pop(settings[index])
-        if settings[index] in (settings[later] for later in missing[turn + 1 :]):
-            found[settings[index]] = conditional._replace(weights=conditional.weights.copy())
+        options, conditional = _settled(requests[at].options, cells.count), found.pop(settings[at])
+        if settings[at] in (settings[later] for later in missing[turn + 1 :]):
+            found[settings[at]] = conditional._replace(weights=conditional.weights.copy())
         with Threads(run.threads) as threads:
             p = symmetrise(conditional, SCHEDULES[options.schedule].kept_share, options.random_state, threads)
         del conditional
-        start, kind = starts.pop(index)
-        used = options.model_dump(exclude_none=True) | facts | {"perplexity": list(settings[index])}
+        start, kind = starts.pop(at)
+        used = options.model_dump(exclude_none=True) | facts | {"perplexity": list(settings[at])}
         if start is None:
             start, used["init"] = spectral_start(p.to_matrix(), options.n_components, options.random_state), "spectral"
-        start, steps = prepare_start(start, kind, options.random_state), plan_steps(options, cells.count, kind)
-        problems[index] = Problem(p, start, steps, used, origins[index], cells.cell_rows)
-        problems[index].save(run.checkpoint, requests[index].checkpoint_name("p"))
+            start = prepare_start(start, kind, options.random_state)
+        steps, origin = plan_steps(options, cells.count, kind), _origin(requests[at], cells, k)
+        problems[at] = problem = Problem(p, start, steps, used, origin, cells.cell_rows)
+        problem.save(run.checkpoint, requests[at])
         run.report("affinities", turn + 1, len(missing))
         run.raise_if_stopped()
-    return [problems[index] for index in range(len(requests))]
+    return [problem for problem in problems if problem is not None]
+
+
+def _origin(request: Request, cells: Cells, k: int) -> dict[str, Any]:
+    """All that a map depends on. Defaults are left out, since later releases add options."""
+    origin = request.options.model_dump(exclude_defaults=True) | {"data": cells.fingerprint, "neighbour count": k}
+    return origin if request.start is None else origin | {"start": digest(request.start)}
 
 
 def _settled(options: Options, n: int) -> Options:
@@ -88,37 +91,25 @@ def _settled(options: Options, n: int) -> Options:
     return options.model_copy(update={"schedule": schedule_name(options, n), "exaggeration": exaggeration})
 
 
-def _start_from_cells(cells: Cells, request: Request, run: Run) -> tuple[np.ndarray | None, StartKind]:
-    """The start, or None where it comes from P."""
-    options = request.options
-    if request.start is not None:
-        return request.start if cells.kept is None else request.start[cells.kept], request.kind
-    if options.init == "random":
-        shape = cells.count, options.n_components
-        return np.random.default_rng([options.random_state, 1]).standard_normal(shape, np.float32), "arbitrary"
-    if options.init == "spectral" or cells.points is None:
-        return None, "informed"
-    if options.recipe == "atlas":
-        return atlas_start(cells, options, run), "placed"
-    return pca_start(cells.points, options.n_components, run), "informed"
-
-
 def _check_rate(options: Options, n: int) -> None:
     usual = n / SCANPY_RATE
     if options.learning_rate != "auto" and not usual / 100 < options.learning_rate < 10 * max(usual, 100):
         danger = "points will jump about" if options.learning_rate > usual else "the map will hardly unfold"
-        warn(f"learning_rate={options.learning_rate:g} is far from the automatic {usual:.3g}, so {danger}. Try 'auto'.")
+        warn(
+            f"`learning_rate={options.learning_rate:g}` is far from the automatic {usual:.3g}, so {danger}."
+            " Leave it out."
+        )
 
 
 def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Result:
     earlier, options = dict(run.seconds), request.options
     run = replace(run, seconds=earlier)  # each map records the shared stages, and its own descent
     run.restart_clock()
-    layout = descend(
+    outcome = descend(
         problem.p,
         problem.start,
         problem.steps,
-        options.dof,
+        options,
         run,
         cell_rows=problem.cell_rows,
         name=request.checkpoint_name("descent"),
@@ -133,10 +124,10 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
     record = {
         "package_version": __version__,
         "params": params,
-        "kl_divergence": layout.kl,
-        "n_iter": layout.n_iter,
-        "stopped_early": layout.n_iter < len(problem.steps),
+        "kl_divergence": outcome.kl,
+        "n_iter": outcome.n_iter,
+        "stopped_early": outcome.n_iter < len(problem.steps),
         "n_distinct": len(problem.start),
         "seconds": {stage: round(seconds, 3) for stage, seconds in run.seconds.items()},
     }
-    return Result(layout.coordinates, record if recall is None else record | {"neighbor_recall": recall})
+    return Result(outcome.coordinates, record if recall is None else record | {"neighbor_recall": recall})

@@ -43,15 +43,15 @@ class Problem:
     """All that it depends on."""
     cell_rows: np.ndarray | None
 
-    def save(self, checkpoint: Checkpoint, name: str) -> None:
+    def save(self, checkpoint: Checkpoint, request: Request) -> None:
         arrays = {"start": self.start, "steps": self.steps, "facts": json.dumps(self.facts), **self.p._asdict()}
-        checkpoint.save(name, self.origin, arrays)
+        checkpoint.save(request.checkpoint_name("p"), self.origin, arrays)
 
     @classmethod
     def load(
-        cls, checkpoint: Checkpoint, name: str, origin: dict[str, Any], cell_rows: np.ndarray | None
+        cls, checkpoint: Checkpoint, request: Request, origin: dict[str, Any], cell_rows: np.ndarray | None
     ) -> Self | None:
-        if (saved := checkpoint.load(name, origin)) is None:
+        if (saved := checkpoint.load(request.checkpoint_name("p"), origin)) is None:
             return None
         p = Joint(*(saved[field] for field in Joint._fields))
         return cls(p, saved["start"], saved["steps"], json.loads(str(saved["facts"])), origin, cell_rows)

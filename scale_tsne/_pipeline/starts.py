@@ -1,5 +1,6 @@
 """Starts that are computed from the cells' values, on Dask."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from .._affinity.gather import gather
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
 from .._layout.descent import descend
-from .._layout.schedule import SCHEDULES, plan_steps
+from .._layout.schedule import SCHEDULES, StartKind, plan_steps
 from .._layout.start import along_axes, prepare_start, principal_axes
 from .._neighbors.found import filled
 from .._neighbors.points import Points
@@ -19,6 +20,7 @@ from .._runtime.executor import Executor, constant, task
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .cells import Cells, highest_perplexity
+from .problem import Request
 
 ATLAS_EXAGGERATION = 4.0
 ATLAS_SAMPLE = 6000
@@ -33,37 +35,55 @@ def pca_start(points: Points, n_axes: int, run: Run) -> np.ndarray:
     return np.concatenate(Executor(run, "neighbors").compute(tasks, (0, 0), "start"))
 
 
-def atlas_start(cells: Cells, options: Options, run: Run) -> np.ndarray:
+def choose_start(
+    request: Request, cells: Cells, points: Points | None, run: Run
+) -> tuple[np.ndarray | None, StartKind]:
+    """The start, ready for the descent; or None where it comes from P."""
+    options, kind = request.options, request.kind
+    if request.start is not None:
+        start = request.start if cells.kept is None else request.start[cells.kept]
+    elif options.init == "random":
+        shape = cells.count, options.n_components
+        start = np.random.default_rng([options.random_state, 1]).standard_normal(shape, np.float32)
+    elif options.init == "spectral" or points is None:
+        return None, "informed"
+    elif options.recipe == "atlas":
+        start, kind = atlas_start(points, cells.method, options, run), "placed"
+    else:
+        start, kind = pca_start(points, options.n_components, run), "informed"
+    return prepare_start(start, kind, options.random_state), kind
+
+
+def atlas_start(points: Points, method: str, options: Options, run: Run) -> np.ndarray:
     """After Kobak and Berens (2019): map a sample at two scales, and put each cell amid its neighbours there."""
-    assert cells.points is not None
     spans = {"neighbors": (0, 20), "layout": (20, 70), "placing": (70, 100)}
 
     def relay(event: Event) -> None:
         first, last = spans[event.stage]
         run.report("sample", first + (last - first) * event.done // event.total, 100, workers=event.workers)
 
-    inner = Run(run.threads, run.client, relay, stop=run.stop, worker_wait=run.worker_wait)
-    executor, sample = Executor(inner, "neighbors"), cells.points.subset(cells.points.sample(ATLAS_SAMPLE, SEED))
+    inner = Run(run.threads, run.client, relay, stop=run.stop, worker_wait=run.worker_wait, spill=run.spill)
+    executor, sample = Executor(inner, "neighbors"), points.subset(points.sample(ATLAS_SAMPLE, SEED))
     n, seed = len(sample), options.random_state
-    sample.blocks = executor.keep(sample.blocks, (0, 0))
+    sample = replace(sample, blocks=executor.keep(sample.blocks, (0, 0)))
     start = prepare_start(pca_start(sample, options.n_components, inner), "informed", seed)
     setting = tuple({min(30.0, highest_perplexity(n)), max(n / 5, 1)})
     k = neighbors_needed(setting, n - 1)
-    found = find_neighbors(sample.copy(), k, "exact", options, executor)
+    found = find_neighbors(sample, k, "exact", options, executor)
     (conditional,) = gather(found.parts, found.bounds, found.order, k, [setting], executor)
     plain = Options(n_components=options.n_components, schedule="fast")
     with Threads(run.threads) as threads:
         p = symmetrise(conditional, SCHEDULES["fast"].kept_share, seed, threads)
-    placed = descend(p, start, plan_steps(plain, n, "informed"), 1.0, inner).coordinates
-    if n < cells.count:
+    placed = descend(p, start, plan_steps(plain, n, "informed"), plain, inner).coordinates
+    if n < len(points):
         executor = Executor(inner, "placing")
-        found = find_neighbors(sample, _ATLAS_NEIGHBORS, cells.method, options, executor, cells.points.copy())
+        found = find_neighbors(sample, _ATLAS_NEIGHBORS, method, options, executor, points)
         places = constant("sample-map", placed[found.order])
         medians = executor.compute([task("place", _median_place, part, places) for part in found.parts], (20, 100))
         placed = np.concatenate(medians)[np.argsort(found.query_order)]
     run.report("sample", 100, 100)
     # A smaller start spaces its clusters evenly as it expands; a larger one strands cells between them.
-    return placed * (_ATLAS_WIDTH * min(cells.count / 1e6, 1) ** (1 / 6) / np.abs(placed).mean())
+    return placed * (_ATLAS_WIDTH * min(len(points) / 1e6, 1) ** (1 / 6) / np.abs(placed).mean())
 
 
 def _along(block: Any, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

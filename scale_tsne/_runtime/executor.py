@@ -16,13 +16,17 @@ from dask.delayed import Delayed
 from .._errors import WorkerError
 from .._version import __version__
 from .run import Run
+from .shelf import fetched, shelve
 
 Receiver = Callable[[int, Any], None]
 
 
-def task(name: str, function: Callable[..., Any], *inputs: Any, **constants: Any) -> Delayed:
-    """function(*inputs, **constants), shown as `name` in the dashboard. Only `inputs` may hold other tasks."""
-    call = dask.delayed(partial(function, **constants), name=name, traverse=False)
+def task(name: str, function: Callable[..., Any], /, *inputs: Any, **constants: Any) -> Delayed:
+    """function(*inputs, **constants), shown as `name` in the dashboard. Only `inputs` may hold other tasks.
+
+    An input that was spilled is fetched for the call. One inside a list is left for the function to fetch.
+    """
+    call = dask.delayed(partial(_call, partial(function, **constants)), name=name, traverse=False)
     return call(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
@@ -59,13 +63,19 @@ class Executor:
                 _on_workers(tasks, receive, tick, self.run)
 
     def keep(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Delayed]:
-        """Compute tasks for later ones to read. Workers hold the results while the returned objects live."""
+        """Compute tasks for later ones to read. The results are held, or spilled, while the returned objects live."""
         if self.run.client is None:
+            if self.run.spill is not None:
+                tasks = [task("spill", shelve, each, scratch=self.run.spill) for each in tasks]
             return [constant("kept", value) for value in self.compute(tasks, span, note)]
         with _explained():
             kept = self.run.client.persist(list(tasks), optimize_graph=False)
         self.compute([task("wait", _nothing, value) for value in kept], span, note)
         return list(kept)
+
+
+def _call(function: Callable[..., Any], *inputs: Any) -> Any:
+    return function(*map(fetched, inputs))
 
 
 def _identity(value: Any) -> Any:

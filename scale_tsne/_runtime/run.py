@@ -10,6 +10,7 @@ from typing import Any
 from .._errors import InputError, Stopped
 from .checkpoint import Checkpoint
 from .events import Event, Listener
+from .scratch import Scratch
 from .threads import allowed_threads
 
 
@@ -28,6 +29,8 @@ class Run:
     """Seconds to wait while the client has no worker."""
     more_workers_may_come: bool = False
     """Whether a job queue is still delivering workers, so that their present number means little."""
+    spill: Scratch | None = None
+    """Where the driver puts what later tasks read, when memory cannot hold it."""
     seconds: dict[str, float] = field(default_factory=dict)
     """The time spent so far in each stage."""
     _last_report: float = field(default_factory=time.perf_counter)

@@ -1,6 +1,5 @@
 import os
 import warnings
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from anndata import AnnData
@@ -9,8 +8,8 @@ from .._anndata.accessors import key_to_read, key_to_write
 from .._anndata.maps import make_maps
 from .._anndata.objects import check_annotated
 from .._errors import InputError
-from .._options.checks import seed_from
-from .._options.maps import make_options
+from .._options.checks import one_line_errors, refuse_unknown, seed_from
+from .._options.maps import Options
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
@@ -22,10 +21,10 @@ def tsne(
     adata: AnnData,
     n_pcs: int | None = None,
     *,
-    n_components: int = 2,
+    n_components: Literal[2, 3] = 2,
     use_rep: str | None = None,
     use: Any = None,
-    perplexity: float | Sequence[float] = 30,
+    perplexity: float | tuple[float, ...] = 30,
     metric: str = "euclidean",
     early_exaggeration: float | None = None,
     learning_rate: float | Literal["auto"] = "auto",
@@ -98,27 +97,28 @@ def tsne(
         `n_distinct`, `seconds` for each stage, `format_version` and `package_version`.
     """
     check_annotated(adata)
-    options = make_options(
-        n_pcs=n_pcs,
-        n_components=n_components,
-        use_rep=key_to_read(adata, use, use_rep),
-        perplexity=perplexity,
-        metric=metric,
-        early_exaggeration=early_exaggeration,
-        learning_rate=learning_rate,
-        random_state=seed_from(random_state if rng is _UNSET else rng),
-        key_added=key_to_write(out, key_added),
-        schedule=schedule,
-        neighbors=neighbors,
-        init=init if isinstance(init, str) else "random",
-        max_iter=max_iter,
-        exaggeration=exaggeration,
-        dof=dof,
-        recipe=recipe,
-        neighbors_key=neighbors_key,
-        affinities_key=affinities_key,
-        **unknown,
-    )
+    refuse_unknown(Options, unknown)
+    with one_line_errors():
+        options = Options(
+            n_pcs=n_pcs,
+            n_components=n_components,
+            use_rep=key_to_read(adata, use, use_rep),
+            perplexity=perplexity,
+            metric=metric,
+            early_exaggeration=early_exaggeration,
+            learning_rate=learning_rate,
+            random_state=seed_from(random_state if rng is _UNSET else rng),
+            key_added=key_to_write(out, key_added),
+            schedule=schedule,
+            neighbors=neighbors,
+            init=init if isinstance(init, str) else "random",
+            max_iter=max_iter,
+            exaggeration=exaggeration,
+            dof=dof,
+            recipe=recipe,
+            neighbors_key=neighbors_key,
+            affinities_key=affinities_key,
+        )
     if use_fast_tsne:
         warnings.warn("use_fast_tsne has no effect; leave it out.", FutureWarning, stacklevel=2)
     if copy and out is True:

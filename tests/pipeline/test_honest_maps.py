@@ -47,7 +47,9 @@ def test_noise_is_not_drawn_as_islands(monkeypatch):
 @pytest.mark.parametrize(("n", "least"), [(20_000, 12), (200_000, 20)])
 def test_easy_data_is_still_probed_widely(monkeypatch, n, least):
     counts, probe = [], shards._probe
-    monkeypatch.setattr(shards, "_probe", lambda *inputs, count: counts.append(count) or probe(*inputs, count))
+    monkeypatch.setattr(
+        shards, "_probe", lambda *inputs, span, count: counts.append(count) or probe(*inputs, span, count)
+    )
     map_of(np.random.default_rng(0).random((n, 2)), perplexity=3, max_iter=1)
     assert min(counts) == least
 

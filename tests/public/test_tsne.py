@@ -23,10 +23,24 @@ def usual():
     return neighbors_kept(X, map_of(X))
 
 
-def test_every_argument_of_scanpy_and_every_option_is_taken():
-    ours = inspect.signature(scale_tsne.tl.tsne).parameters.keys()
-    assert inspect.signature(sc.tl.tsne).parameters.keys() <= ours
-    assert Options.model_fields.keys() <= ours
+def test_every_argument_of_scanpy_is_taken():
+    assert inspect.signature(sc.tl.tsne).parameters.keys() <= inspect.signature(scale_tsne.tl.tsne).parameters.keys()
+
+
+def test_every_option_reaches_the_pipeline(monkeypatch):
+    calls = [
+        {"use_rep": "rep", "n_pcs": 3, "key_added": "k", "n_components": 3, "perplexity": (5, 9), "metric": "cosine"},
+        {"neighbors": "exact", "schedule": "classic", "max_iter": 7, "learning_rate": 9, "early_exaggeration": 3},
+        {"exaggeration": 2, "dof": 0.7, "recipe": "atlas", "random_state": 4},
+        {"neighbors_key": "graph", "init": "random"},
+        {"affinities_key": "p"},
+    ]
+    assert set().union(*calls) == set(Options.model_fields)
+    seen = []
+    monkeypatch.setattr("scale_tsne.tl._tsne.make_maps", lambda _, maps, *__, **___: seen.extend(maps) or [(X, {})])
+    for call in calls:
+        scale_tsne.tl.tsne(annotated(X), **call)
+    assert [options.model_dump(exclude_defaults=True) for options in seen] == calls
 
 
 def test_the_map_is_as_good_as_scikit_learns(usual):
@@ -125,7 +139,7 @@ def test_seeds_repeat_and_leave_the_global_state_alone(make):
         ({"client": "tcp://127.0.0.1:1"}, "not a distributed.Client"),
         ({"key_added": "a/b"}, "slashes"),
         ({"schedule": "fast", "learning_rate": 100}, "leave `learning_rate` out"),
-        ({"neighbors": "buckets", "metric": "manhattan"}, "cannot search"),
+        ({"neighbors": "buckets", "metric": "chebyshev"}, "cannot search"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_work(options, message):

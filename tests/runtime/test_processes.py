@@ -11,6 +11,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.array as da
 import numpy as np
 import psutil
 import pytest
@@ -50,13 +51,22 @@ def test_worker_processes(expected, worker_client):
     assert max(event.workers for event in seen) == 2
 
 
-def test_workers_keep_the_shards_while_the_driver_dawdles(expected, worker_client):
+def test_workers_read_each_block_once_while_the_driver_dawdles(worker_client, tmp_path):
+    """Were the shards released early, Dask would quietly compute them again from the input."""
+
+    def read(block):
+        with (tmp_path / "reads").open("a") as file:
+            file.write("x")
+        return block
+
     def dawdle(event):
         if (event.note, event.done) == ("searching", 20):
             gc.collect()
             time.sleep(0.3)
 
-    np.testing.assert_array_equal(short_map(client=worker_client, progress=dawdle), expected)
+    matrix = da.from_array(X, chunks=(4096, -1)).map_blocks(read, meta=X[:0])
+    map_of(matrix, max_iter=1, client=worker_client, progress=dawdle)
+    assert (tmp_path / "reads").read_text() == "xxx"
 
 
 def test_the_current_client_is_used(worker_client):

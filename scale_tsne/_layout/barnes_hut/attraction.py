@@ -35,6 +35,15 @@ class Entries(NamedTuple):
     coding: np.ndarray
 
 
+class Step(NamedTuple):
+    """One row of the schedule."""
+
+    exaggeration: Any  # over the sum of P's weights
+    rate: Any
+    momentum: Any
+    growth: Any
+
+
 class Motion(NamedTuple):
     """One row a point, padded to whole lanes."""
 
@@ -51,30 +60,31 @@ def attract_and_move(
     motion: Motion,
     side: int,
     dof: Any,
-    step: np.ndarray,
+    step: Step,
     inverse_z: float,
     first: int,
     last: int,
 ) -> None:
-    """Move the points of some slices. `step` is a row of the schedule, with P's scale in its exaggeration."""
+    """Move the points of some slices of P, reading one side of the positions and writing the other."""
     positions, moved = motion.positions[side], motion.positions[1 - side]
-    down, up, base = p.coding[0], p.coding[1], p.coding[2]
+    column_bits, weight_shift, lightest = p.coding[0], p.coding[1], p.coding[2]
     for index in range(first, last):
         row = index * WIDTH
         y, pull, stiffness = load_points(axes, positions, row), splat(axes, 0), splat((0,), 0)
         for at in range(p.starts[index], p.starts[index + 1], WIDTH):
             prefetch(p.entries, at + _AHEAD)
-            offset = y - gather_points(axes, positions, p.entries, at, (1 << down) - 1)
-            spring = similarity(offset, dof)[0] * load_weights(p.entries, at, down, up, base)
+            offset = y - gather_points(axes, positions, p.entries, at, (1 << column_bits) - 1)
+            spring = similarity(offset, dof)[0] * load_weights(p.entries, at, column_bits, weight_shift, lightest)
             pull += spring * offset
             stiffness += spring
 
-        gradient = step[0] * pull - inverse_z * load_points(axes, motion.pushes, row)
+        gradient = step.exaggeration * pull - inverse_z * load_points(axes, motion.pushes, row)
         velocity, gains = load_points(axes, motion.velocity, row), load_points(axes, motion.gains, row)
+        # A gain grows while its point keeps going downhill, and shrinks when it has overshot.
         gains = where_negative(gradient * velocity, gains + float32(0.2), gains * float32(0.8) + float32(0.01))
-        stable = MAX_STIFFNESS * reciprocal(step[0] * step[1] * stiffness + float32(1e-20))
+        stable = MAX_STIFFNESS * reciprocal(step.exaggeration * step.rate * stiffness + float32(1e-20))
         gains = where_negative(gains - stable, gains, stable)
-        velocity = clip(step[2] * velocity - step[1] * gains * gradient, MAX_MOVE)
+        velocity = clip(step.momentum * velocity - step.rate * gains * gradient, MAX_MOVE)
         store_points(motion.gains, row, gains)
         store_points(motion.velocity, row, velocity)
-        store_points(moved, row, y + (velocity + step[3] * y))
+        store_points(moved, row, y + (velocity + step.growth * y))

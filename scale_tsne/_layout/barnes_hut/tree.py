@@ -27,12 +27,8 @@ from ..._runtime.jit.lanes import (
 from ..._runtime.threads import Threads
 
 FIRST_LEAF, LEAVES = 0, 1  # columns of `spans`
-MASS, RADIUS2, TRACE, CENTRE = (
-    0,
-    1,
-    2,
-    3,
-)  # columns of `moments`; then the box's low and high corner, and the covariance
+# Columns of `moments`; then come the box's low and high corner, and the covariance.
+MASS, RADIUS2, TRACE, CENTRE = range(4)
 LANE = np.arange(WIDTH, dtype=float32)
 
 

@@ -6,6 +6,7 @@ function takes `axes`, it is a tuple such as (0, 1), whose length tells the comp
 """
 
 from .arithmetic import (
+    absolute,
     at_most,
     clip,
     count_bits,
@@ -39,6 +40,7 @@ from .type import WIDTH
 
 __all__ = [
     "WIDTH",
+    "absolute",
     "aligned_empty",
     "at_most",
     "broadcast",

@@ -107,6 +107,14 @@ def log2(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def absolute(_: Any, value: Any) -> Any:
+    def emit(code: Code, lanes: Any) -> list[Any]:
+        return [code.intrinsic(f"llvm.fabs.v{WIDTH}f32", FLOATS, part) for part in code.parts(lanes, value)]
+
+    return lowered(value(value), emit)
+
+
+@intrinsic
 def clip(_: Any, value: Any, limit: Any) -> Any:
     """value, held between -limit and limit."""
 
