@@ -1,8 +1,8 @@
 """Makes a flag of each field of an options model, so that names, defaults and help are written only there."""
 
 import csv
-from collections.abc import Iterator, Mapping
-from inspect import Parameter
+from collections.abc import Callable, Iterator, Mapping
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
@@ -11,12 +11,26 @@ from pydantic.fields import FieldInfo
 
 from .._options.checks import Model, validated
 
+Command = Callable[..., None]
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def flags_of(model: type[BaseModel], panel: str) -> list[Parameter]:
+def with_flags(panels: Mapping[type[BaseModel], str]) -> Callable[[Command], Command]:
+    """Give a command a flag for each field of these models. It receives them in its `**flags`."""
+
+    def add(command: Command) -> Command:
+        own = [each for each in signature(command).parameters.values() if each.kind != Parameter.VAR_KEYWORD]
+        added = [each for model, panel in panels.items() for each in _flags_of(model, panel)]
+        command.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
+        return command
+
+    return add
+
+
+def _flags_of(model: type[BaseModel], panel: str) -> list[Parameter]:
     """Parameters for typer. Each takes text and defaults to None: converting and checking is the model's job."""
     parameters = []
     for name, field in model.model_fields.items():

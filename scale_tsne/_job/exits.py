@@ -1,14 +1,10 @@
 """How a command ends: its exit status, its last line, and the signals that ask it to stop."""
 
 import signal
-import sys
 import threading
-import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
-
-import typer
 
 from .._errors import InputError, Stopped, WorkerError
 
@@ -33,7 +29,7 @@ def explain(error: BaseException) -> tuple[int, str]:
     if isinstance(error, Stopped):
         return RESUMABLE, text
     if isinstance(error, KeyboardInterrupt):
-        return INTERRUPTED, "Interrupted."
+        return INTERRUPTED, f"Interrupted. {text}".rstrip()
     if isinstance(error, MemoryError):
         return FAILURE, f"Failed: out of memory. {text}".rstrip()
     if isinstance(error, WorkerError | OSError):
@@ -41,19 +37,9 @@ def explain(error: BaseException) -> tuple[int, str]:
     return FAILURE, f"Failed: {type(error).__name__}: {text}"
 
 
-@contextmanager
-def exit_statuses() -> Iterator[None]:
-    """Turn an exception into one line on standard error and an exit status. Only a bug also gets its traceback."""
-    try:
-        yield
-    except (typer.Exit, typer.Abort, typer.BadParameter):
-        raise
-    except (Exception, KeyboardInterrupt) as error:
-        if not isinstance(error, InputError | Stopped | KeyboardInterrupt | MemoryError | WorkerError | OSError):
-            traceback.print_exc()
-        status, line = explain(error)
-        print(line, file=sys.stderr, flush=True)
-        raise typer.Exit(status) from None
+def is_bug(error: BaseException) -> bool:
+    """Only a bug is worth its traceback."""
+    return not isinstance(error, InputError | Stopped | KeyboardInterrupt | MemoryError | WorkerError | OSError)
 
 
 @contextmanager
@@ -65,10 +51,39 @@ def stop_on_signals(run: "Run") -> Iterator[list[int]]:
         received.append(number)
         run.stop.set()
 
-    on_main_thread = threading.current_thread() is threading.main_thread()  # no other may set a handler
-    before = {number: signal.signal(number, stop) for number in _STOP_SIGNALS if on_main_thread}
-    try:
+    with _handling(_STOP_SIGNALS, stop):
         yield received
+
+
+@contextmanager
+def interrupts_held_back() -> Iterator[None]:
+    """Ctrl-C takes effect when the block ends, and never reaches the processes that are started in it.
+
+    A terminal sends it to them too, and a worker that is still importing would print its traceback.
+    """
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # starting it would unblock the signal
+    received: list[int] = []
+    with _handling([signal.SIGINT], lambda number, _: received.append(number)):
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # threads and children inherit this
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    if received:
+        signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    on_main_thread = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    before = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
+    try:
+        yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, previous in before.items():
+            signal.signal(number, previous)

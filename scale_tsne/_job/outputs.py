@@ -1,41 +1,44 @@
 """Saves a job's results in the form that it asks for."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
 from .._anndata.selection import spread_rows
-from .._files.lazy import read_cell_names
 from .._files.saving.annotated import rescuing, save_anndata, save_with_input
 from .._files.saving.table import save_csv
 from .job import Job
 from .opening import Opened
+from .witness import Witness
 
 
-def save_results(job: Job, opened: Opened, entries: dict[str, Any]) -> None:
-    """`entries` holds what the job has made, under keys such as "obsm/X_tsne"."""
-    whole = opened.source.adata
-    if job.output is not None and job.output.suffix.lower() == ".csv":
-        small = _maps_alone(job, opened)
-        with rescuing(job.output, lambda: small):
-            save_csv(job.output, small.obs_names, small.obsm)
-        return
-    if job.small:
-        save_anndata(_maps_alone(job, opened), job.target)
-        return
-    if opened.rows is not None:
-        entries = {
-            key: spread_rows(value, opened.rows, whole.n_obs) if key.startswith("obsm/") else value
-            for key, value in entries.items()
-            if key != "obsm/X_pca" or job.counts  # scanpy would take a fallback PCA of some cells for that of all
-        }
+def save_results(job: Job, opened: Opened, written: Sequence[str], witness: Witness | None) -> None:
+    """`written` names what the job has made, such as "obsm/X_tsne". On any failure the maps alone are rescued."""
+    with rescuing(job.target, lambda: _maps_alone(opened, witness)):
+        if witness is not None:
+            witness.check()
+        if job.keeps_input:
+            _save_with_input(job, opened, written)
+        elif job.target.suffix.lower() == ".csv":
+            small = _maps_alone(opened, witness)
+            save_csv(job.target, small.obs_names, small.obsm)
+        else:
+            save_anndata(_maps_alone(opened, witness), job.target)
+
+
+def _save_with_input(job: Job, opened: Opened, written: Sequence[str]) -> None:
+    whole, entries = opened.source.adata, {}
+    for name in written:
+        slot, key = name.split("/", 1)
+        value = getattr(opened.cells, slot)[key]
+        entries[name] = value if opened.rows is None or slot != "obsm" else spread_rows(value, opened.rows, whole.n_obs)
     if opened.source.lazy:
         save_with_input(job.input, job.target, entries)
         return
-    for path, value in entries.items():
-        slot, key = path.split("/", 1)
+    for name, value in entries.items():
+        slot, key = name.split("/", 1)
         getattr(whole, slot)[key] = value
     save_anndata(whole, job.target)
 
@@ -49,9 +52,12 @@ def draw(job: Job, target: Path, opened: Opened) -> None:
         raise OSError(f"The map is saved in {job.target}, but {target} could not be drawn ({error}).") from error
 
 
-def _maps_alone(job: Job, opened: Opened) -> AnnData:
+def _maps_alone(opened: Opened, witness: Witness | None) -> AnnData:
     cells = opened.cells
-    names = read_cell_names(job.input, opened.rows) if opened.source.lazy else cells.obs_names
+    if witness is None:
+        names = cells.obs_names
+    else:
+        names = witness.names if opened.rows is None else witness.names[opened.rows]
     return AnnData(
         obs=pd.DataFrame(index=names),
         obsm={options.obsm_key: cells.obsm[options.obsm_key] for options in opened.maps},

@@ -1,23 +1,21 @@
 """What `run` and `submit` both do before any work: the quick checks, and what a dry run shows."""
 
 import shlex
-from dataclasses import replace
 
 from dask.utils import format_bytes
 
 from .._cluster import scripts
 from .._cluster.spec import Batch, Slurm
-from .._cluster.workers import worker_count
 from .._errors import InputError
-from .._job.job import Say, start_job
-from .._job.opening import Opened
-from .._runtime.memory import Estimate, estimate_memory
+from .._job.runner import Plan, plan_job
+from .._runtime.events import Say
+from .._runtime.memory import Estimate
 from .._runtime.threads import allowed_threads
-from .record import outputs
+from .spelling import say_aloud
 from .workflow import Workflow
 
 
-def prepare(workflow: Workflow, say: Say) -> tuple[Opened, Estimate]:
+def prepare(workflow: Workflow, say: Say) -> Plan:
     """Make the outputs' folders and any simulated input, open the input, and check the job and its requests."""
     job, cluster = workflow.job, workflow.spec.cluster
     if (n_cells := workflow.spec.input.simulated_cells) and not job.input.exists():
@@ -26,27 +24,16 @@ def prepare(workflow: Workflow, say: Say) -> tuple[Opened, Estimate]:
 
         job.input.parent.mkdir(parents=True, exist_ok=True)
         save_anndata(simulated_counts(n_cells), job.input)
-    for path in outputs(workflow) if job.input.exists() else ():
+    for path in job.targets if job.input.exists() else ():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make the folder {path.parent} ({error.strerror}). Change output.") from None
 
-    opened = start_job(job, say)
-
-    def estimate_for(threads: int) -> Estimate:
-        shape = opened.cells.n_obs, opened.n_features
-        return estimate_memory(*shape, opened.maps, threads=threads, workers=worker_count(workflow.site))
-
-    estimate = estimate_for(cluster.cores if isinstance(cluster, Batch) else allowed_threads(cluster.cores))
-    if isinstance(cluster, Batch) and cluster.workers:
-        estimate = replace(estimate, worker=estimate_for(cluster.workers.cores).worker)
-    if not opened.source.lazy:  # it is held whole, and reading it takes as much again
-        estimate = replace(estimate, driver=estimate.driver + 2 * opened.source.adata.__sizeof__())
-    say(f"Memory: {estimate}")
+    plan = plan_job(job, workflow.site, allowed_threads(cluster.cores), say)
     if isinstance(cluster, Batch):
-        _check_requests(cluster, estimate)
-    return opened, estimate
+        _check_requests(cluster, plan.estimate)
+    return plan
 
 
 def _check_requests(cluster: Batch, estimate: Estimate) -> None:
@@ -64,8 +51,8 @@ def _check_requests(cluster: Batch, estimate: Estimate) -> None:
 
 def show_plan(workflow: Workflow, *, with_driver: bool) -> None:
     cluster = workflow.spec.cluster
-    _, estimate = prepare(workflow, print)
-    print("Will write", " and ".join(map(str, outputs(workflow))))
+    estimate = prepare(workflow, say_aloud).estimate
+    print("Will write", " and ".join(map(str, workflow.job.targets)))
     if not isinstance(cluster, Batch):
         return
     address = f"{'tls' if cluster.tls else 'tcp'}://DRIVER:PORT"

@@ -10,7 +10,7 @@ from .._cluster.scripts import warning_time
 from .._cluster.spec import Slurm
 from .._errors import Stopped
 from .._job.exits import WALLTIME_WARNING
-from .._job.job import Say
+from .._runtime.events import Say
 from .._runtime.run import Run
 from .workflow import Workflow
 

@@ -9,9 +9,9 @@ from .._cluster import scripts
 from .._cluster.spec import Batch
 from .._cluster.workers import require_command
 from .._errors import InputError
+from .history import History, finished_line, holding_workdir
 from .preparing import prepare, show_plan
-from .record import Record, only_run
-from .running import finished_line
+from .spelling import say_aloud
 from .workflow import load_workflow
 
 
@@ -19,8 +19,10 @@ def submit_workflow(file: Path, *, dry_run: bool = False) -> None:
     workflow = load_workflow(file)
     cluster = workflow.spec.cluster
     if not isinstance(cluster, Batch):
-        raise InputError(f"{file} names no batch scheduler. Set cluster.type to slurm, pbs, lsf or sge, or use `run`.")
-    left = Record(workflow).what_is_left()
+        raise InputError(
+            f"{file} names no batch scheduler. Set cluster.type to slurm, pbs, lsf or sge, or use `scale-tsne run`."
+        )
+    left = History(workflow).what_is_left()
     if dry_run:
         print(left or finished_line(workflow))
         show_plan(workflow, with_driver=True)
@@ -32,8 +34,8 @@ def submit_workflow(file: Path, *, dry_run: bool = False) -> None:
     kind = scripts.job_class(cluster)
     command = shlex.split(kind.submit_command)
     require_command(command[0])
-    with only_run(workflow):
-        _, estimate = prepare(workflow, print)
+    with holding_workdir(workflow):
+        estimate = prepare(workflow, say_aloud).estimate
         script, folder = scripts.driver_script(workflow.site, cluster, estimate), scripts.job_folder(workflow.site)
         folder.mkdir(exist_ok=True)
         (folder / "driver.sh").write_text(script, encoding="utf-8")

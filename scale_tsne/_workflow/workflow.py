@@ -1,6 +1,5 @@
 """A workflow file, read and checked: its job, its cluster and its folder."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +10,14 @@ from pydantic import BaseModel, ValidationError
 from .._cluster.site import Site
 from .._errors import InputError, suggest
 from .._job.job import Job
+from .._job.paths import typed_path
 from .._options.checks import reason, telling_error
 from .._options.maps import Options
 from .._options.reading import ReadOptions
 from .spec import FORMAT_VERSION, Spec
 from .yaml_file import Document, Place, read_yaml
+
+WORKDIR_NAMES = ("record.json", "run.log", "lock", "checkpoints", "jobs", "tls")  # the rest in it is the user's
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Workflow:
 
     def locate(self, path: str) -> Path:
         """A path of the file, made absolute."""
-        return self.file.parent / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises on "~name"
+        return typed_path(path, self.file.parent)
 
     @property
     def workdir(self) -> Path:

@@ -9,9 +9,12 @@ import pytest
 import scipy.sparse as sp
 import zarr
 
+from scale_tsne._cluster.site import Site
+from scale_tsne._cluster.spec import LocalMachine
 from scale_tsne._errors import InputError
 from scale_tsne._files.readers import read_input
-from scale_tsne._job.job import Job, finish_job, start_job
+from scale_tsne._job.job import Job
+from scale_tsne._job.runner import plan_job, run_job
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.maps import Options
 from scale_tsne._options.reading import ReadOptions
@@ -35,12 +38,12 @@ EMBEDDED = {
     "pbmc68k_reduced_rewritten.h5ad": {},
     "scirpy_wu2020_200.h5ad": {},
 }
-REFUSED = {"anndata_archive_v0.11.4.h5ad": "X", "10x-v1/multiple_genomes.h5": "--genome.*'hg19_chr21'"}
+REFUSED = {"anndata_archive_v0.11.4.h5ad": "X", "10x-v1/multiple_genomes.h5": "genome.*'hg19_chr21'"}
 
 
 def embed(source, **how):
     job = Job(source, maps=(Options(max_iter=20),), **how)
-    finish_job(job, start_job(job, print), Run(), print)
+    run_job(plan_job(job, Site(LocalMachine(type="local")), 1, print), Run(), print)
 
 
 def load(path, options=None):

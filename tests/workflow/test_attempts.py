@@ -16,8 +16,8 @@ from workflow_tools import command, log_of, maps_of, record_of, write_cells, wri
 
 import scale_tsne
 from scale_tsne._runtime.run import Run
-from scale_tsne._workflow import running
-from scale_tsne._workflow.record import only_run
+from scale_tsne._workflow import attempt
+from scale_tsne._workflow.history import holding_workdir
 from scale_tsne._workflow.workflow import load_workflow
 
 QUICK = {"max_iter": 60, "perplexity": 10}
@@ -72,7 +72,7 @@ def test_the_log_and_the_record(folder):
     assert all(re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [^\x1b\r]+", line) for line in printed.split("\n")[:-1])
     record, stored = record_of(file), anndata.read_h5ad(folder / "new" / "out.h5ad").uns["tsne"]
     assert (record["format_version"], record["status"]) == (1, "finished")
-    assert [attempt["exit_status"] for attempt in record["attempts"]] == [0]
+    assert [each["exit_status"] for each in record["attempts"]] == [0]
     assert record["result"]["maps"]["tsne"]["kl_divergence"] == stored["kl_divergence"]
     assert not (folder / "flow.run" / "checkpoints").exists()
 
@@ -130,13 +130,13 @@ def test_a_change_is_never_taken_for_finished(folder, change, reason, same_map):
 
 
 def test_an_input_that_changes_during_the_run_is_not_finished(folder, monkeypatch):
-    def run_and_change(*arguments, finish_job=running.finish_job):
-        result = finish_job(*arguments)
+    def run_and_change(*arguments, run_job=attempt.run_job):
+        result = run_job(*arguments)
         write_cells(folder / "next.h5ad", seed=1)
         (folder / "next.h5ad").replace(folder / "in.h5ad")
         return result
 
-    monkeypatch.setattr(running, "finish_job", run_and_change)
+    monkeypatch.setattr(attempt, "run_job", run_and_change)
     file = write_workflow(folder, tsne=QUICK)
     command("run", file)
     assert "Changed since the finished run: the input file" in command("run", file, "--dry-run")
@@ -163,7 +163,7 @@ def test_the_checkpoint_of_another_run_is_refused_and_kept(folder, monkeypatch, 
     saved = {path: path.read_bytes() for path in (folder / "flow.run" / "checkpoints").iterdir()}
     change(folder)
     assert "comes from a run with other" in command("run", file, status=2)
-    assert [attempt["exit_status"] for attempt in record_of(file)["attempts"]] == [75, 2]
+    assert [each["exit_status"] for each in record_of(file)["attempts"]] == [75, 2]
     assert saved == {path: path.read_bytes() for path in saved}
     assert not (folder / "out.h5ad").exists()
 
@@ -182,7 +182,7 @@ def test_bad_input_is_one_line_and_status_2(folder):
 
 
 def test_a_bug_is_status_1_and_its_traceback_is_logged(folder, monkeypatch):
-    monkeypatch.setattr(running, "finish_job", lambda *_: 1 / 0)
+    monkeypatch.setattr(attempt, "run_job", lambda *_: 1 / 0)
     file = write_workflow(folder)
     command("run", file, status=1)
     assert "Traceback" in log_of(file)
@@ -191,7 +191,7 @@ def test_a_bug_is_status_1_and_its_traceback_is_logged(folder, monkeypatch):
 
 def test_two_runs_never_share_a_folder(folder):
     file = write_workflow(folder)
-    with only_run(load_workflow(file)):
+    with holding_workdir(load_workflow(file)):
         assert "Another run is using" in command("run", file, status=2)
     assert record_of(file) == {}
 

@@ -84,7 +84,7 @@ def run_until_output_is_renamed(file):
 
 def exit_code(target, *arguments):
     context = multiprocessing.get_context("forkserver")  # the imports are paid for once
-    context.set_forkserver_preload(["scanpy", "pytest", "scale_tsne._workflow.running", "scale_tsne._anndata.maps"])
+    context.set_forkserver_preload(["scanpy", "pytest", "scale_tsne._workflow.attempt", "scale_tsne._anndata.maps"])
     process = context.Process(target=target, args=arguments)
     process.start()
     process.join(300)

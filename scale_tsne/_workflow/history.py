@@ -7,22 +7,22 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import locket
 
 from .._errors import InputError
 from .._job import exits
+from .._job.paths import stamps
 from .._runtime.replacing import replacing
 from .._version import __version__
-from .workflow import Workflow
+from .workflow import WORKDIR_NAMES, Workflow
 
 FORMAT_VERSION = 1
 _STATUS = {exits.DONE: "finished", exits.BAD_INPUT: "refused", exits.FAILURE: "failed"}
 
 
-class Record:
+class History:
     def __init__(self, workflow: Workflow) -> None:
         self.workflow, self.path = workflow, workflow.workdir / "record.json"
         try:
@@ -31,7 +31,9 @@ class Record:
         except (FileNotFoundError, NotADirectoryError):
             self.values, newer = {}, False
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.path} is no record of a run ({error}). Delete it, or set workdir.") from None
+            raise InputError(
+                f"{self.path} is no record.json of a workflow ({error}). Delete it, or set workdir."
+            ) from None
         if newer:
             raise InputError(f"{self.path} was written by a newer scale_tsne. Upgrade, or set another workdir.")
 
@@ -46,7 +48,7 @@ class Record:
         now = _fingerprint(self.workflow)
         if changed := [part for part in now if now[part] != self.values["fingerprint"].get(part)]:
             return f"Changed since the finished run: {', '.join(changed)}."
-        if missing := [str(path) for path in outputs(self.workflow) if not path.exists()]:
+        if missing := [str(path) for path in self.workflow.job.targets if not path.exists()]:
             return f"Missing since the finished run: {', '.join(missing)}."
         return None
 
@@ -75,13 +77,12 @@ class Record:
             staged.write_text(json.dumps(self.values, indent=2) + "\n", encoding="utf-8")
 
 
-def outputs(workflow: Workflow) -> list[Path]:
-    job = workflow.job
-    return [path for path in (job.input if job.in_place else job.output, job.plot) if path]
+def finished_line(workflow: Workflow) -> str:
+    return f"{workflow.file} is finished; there is nothing to do. To run it anew, delete its output."
 
 
 @contextmanager
-def only_run(workflow: Workflow) -> Iterator[None]:
+def holding_workdir(workflow: Workflow) -> Iterator[None]:
     """Make the workflow's folder and hold it. The system drops the lock however the process ends."""
     try:
         workflow.workdir.mkdir(parents=True, exist_ok=True)
@@ -108,18 +109,8 @@ def _fingerprint(workflow: Workflow) -> dict[str, str]:
     spec = workflow.spec.model_dump(mode="json", exclude_defaults=True)
     parts = {section: spec.get(section) for section in ("input", "counts", "maps", "output")}
     parts["tsne"] = workflow.spec.tsne.model_dump(mode="json", exclude_defaults=True)
-    parts["the input file"] = list(_stamps(workflow.job.input, workflow)) if workflow.spec.input.path else None
+    ours = [workflow.file, *workflow.job.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
+    parts["the input file"] = stamps(workflow.job.input, ours) if workflow.spec.input.path else None
     return {
         name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:32] for name, part in parts.items()
     }
-
-
-def _stamps(source: Path, workflow: Workflow) -> Iterator[tuple[str, int, int, int]]:
-    """Each file's size and times. The change time catches what `cp -p` and `rsync -t` hide from the other."""
-    ours = [workflow.file, workflow.workdir, *(path for path in outputs(workflow) if path != source)]
-    ours = [path.resolve() for path in ours]  # they may lie in a folder that is the input
-    source = source.resolve()
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if path.is_file() and not any(map(path.is_relative_to, ours)):
-            facts = path.stat()
-            yield str(path.relative_to(source)), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns

@@ -1,0 +1,108 @@
+"""One attempt at a workflow: the job, with its log, its entry in the history, and its checkpoints."""
+
+import io
+import shutil
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO, cast
+
+from .._errors import InputError, Stopped
+from .._files.saving.annotated import SaveError
+from .._job import exits
+from .._job.messages import respell, respelled_errors, warnings_to
+from .._job.runner import run_job
+from .._progress.log import LogListener
+from .._runtime.checkpoint import Checkpoint
+from .._runtime.events import Say
+from .._runtime.run import Run
+from .._runtime.threads import allowed_threads
+from .._version import __version__
+from .history import History, finished_line, holding_workdir
+from .preparing import prepare, show_plan
+from .requeue import requeue_when_warned
+from .spelling import as_key
+from .workflow import Workflow, load_workflow
+
+
+def attempt_workflow(file: Path, run: Run, signals: list[int], *, dry_run: bool) -> None:
+    workflow = load_workflow(file)
+    if dry_run:
+        print(History(workflow).what_is_left() or finished_line(workflow))
+        show_plan(workflow, with_driver=False)
+        return
+    with holding_workdir(workflow):
+        history = History(workflow)
+        if history.once_finished:  # a kill may have come between record.json and this
+            _drop_checkpoints(workflow)
+        if (reason := history.what_is_left()) is None:
+            print(finished_line(workflow))
+            return
+        with (workflow.workdir / "run.log").open("a", encoding="utf-8") as log_file:
+            run.listener = log = LogListener(cast(TextIO, _Copies(sys.stdout, log_file)))
+            run.threads = allowed_threads(workflow.spec.cluster.cores)
+            if workflow.spec.checkpoint:
+                run.checkpoint = Checkpoint(workflow.workdir / "checkpoints", workflow.spec.checkpoint_interval)
+            log.say(f"scale_tsne {__version__} runs {workflow.file}, threads: {run.threads}. {reason}")
+            with requeue_when_warned(workflow, run, signals, log.say):
+                _attempt(history, run, signals, log.say, LogListener(log_file).say)
+
+
+def _attempt(history: History, run: Run, signals: list[int], log: Say, log_in_file: Say) -> None:
+    caveats: list[str] = []
+
+    def say(line: str) -> None:
+        log(respell(line, as_key))
+
+    def note_warning(line: str) -> None:
+        caveats.append(line)
+        log(f"Warning: {line}")
+
+    history.begin()
+    try:
+        with warnings_to(note_warning, as_key), respelled_errors(as_key), _stopped_by(signals, run):
+            result = run_job(prepare(history.workflow, say), run, say)
+    except (Exception, KeyboardInterrupt) as error:
+        status, line = exits.explain(error)
+        for text in [*(traceback.format_exc().splitlines() if status == exits.FAILURE else ()), line]:
+            log_in_file(text)  # the command line shows it on the terminal
+        with suppress(OSError):  # a full disk must not hide the line that says where the map is
+            history.end(status, line, warnings=caveats)
+        raise
+    history.end(exits.DONE, "Finished.", result, warnings=caveats)
+    _drop_checkpoints(history.workflow)
+    log(f"Finished. The record is {history.path}.")
+
+
+@contextmanager
+def _stopped_by(signals: list[int], run: Run) -> Iterator[None]:
+    """A scheduler signals the whole job, so after a signal a failure may only be that of its dying workers."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        if not run.stop.is_set() or isinstance(error, InputError | SaveError):
+            raise
+        cause = signal.Signals(signals[0]).name if signals else "request"
+        then = "Run it again to continue." if run.checkpoint.folder else "Checkpoints are off, so it would start anew."
+        raise Stopped(f"Stopped by {cause}. {then}") from error
+
+
+def _drop_checkpoints(workflow: Workflow) -> None:
+    """They are as large as P, and a changed workflow would be refused because of them."""
+    shutil.rmtree(workflow.workdir / "checkpoints", ignore_errors=True)
+
+
+class _Copies(io.TextIOBase):
+    """Writes to several streams."""
+
+    def __init__(self, *streams: TextIO) -> None:
+        self.streams = streams
+
+    def write(self, text: str) -> int:
+        for stream in self.streams:
+            stream.write(text)
+            stream.flush()
+        return len(text)
