@@ -59,9 +59,7 @@ def test_the_result_takes_new_counts(stored):
     assert stored.uns["X_tsne"]["format_version"] == 1
     query = anndata.read_h5ad(FIXTURES / "counts.h5ad")
     scale_tsne.tl.project(query, stored)
-    # The query is the reference's own cells, so each belongs beside itself.
-    distances = cdist(query.obsm["X_tsne"], stored.obsm["X_tsne"])
-    assert np.median(distances.diagonal()) < np.quantile(distances, 0.1)
+    assert_each_beside_itself(query.obsm["X_tsne"], stored.obsm["X_tsne"])
 
 
 def test_the_result_can_be_continued(stored):

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from scale_tsne._cli.app import app
+from scale_tsne._runtime.run import Run
 
 AWKWARD = "a b 'c' \"d\" $(touch oops) `touch oops` %j\ne"
 """A name that a shell or a scheduler would read as more than text."""
@@ -35,6 +36,19 @@ def command(*words, status=0):
     result = CliRunner().invoke(app, [str(word) for word in words])
     assert result.exit_code == status, result.output
     return result.output
+
+
+def watch_reports(monkeypatch, then=lambda stage, done, total: None):
+    """A list that gains each stage and share that any run reports. `then` is called with each report."""
+    report, seen = Run.report, []
+
+    def watch(run, stage, done, total, **details):
+        seen.append((stage, done / total))
+        then(stage, done, total)
+        return report(run, stage, done, total, **details)
+
+    monkeypatch.setattr(Run, "report", watch)
+    return seen
 
 
 def record_of(file):

@@ -53,11 +53,8 @@ def draw(job: Job, target: Path, opened: Opened) -> None:
 
 
 def _maps_alone(opened: Opened, witness: Witness | None) -> AnnData:
-    cells = opened.cells
-    if witness is None:
-        names = cells.obs_names
-    else:
-        names = witness.names if opened.rows is None else witness.names[opened.rows]
+    cells, rows = opened.cells, slice(None) if opened.rows is None else opened.rows
+    names = cells.obs_names if witness is None else witness.names[rows]
     return AnnData(
         obs=pd.DataFrame(index=names),
         obsm={options.obsm_key: cells.obsm[options.obsm_key] for options in opened.maps},

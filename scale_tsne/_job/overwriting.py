@@ -19,9 +19,7 @@ def check_nothing_is_lost(job: Job, cells: AnnData, makes_pcs: bool) -> None:
             raise InputError(f"The new PCs are saved under {key!r}. Give the map another `key_added`.")
         if job.keeps_input and (slot := _taken_by_no_map(cells, key)):
             if job.in_place:
-                raise InputError(
-                    f"{slot} of {job.input} is no t-SNE map, and would be lost. Choose another `key_added`."
-                )
+                raise InputError(f"{slot} is no t-SNE map, and would be lost. Choose another `key_added`.")
             warn(f"{slot} is no t-SNE map, but in {job.target} the map takes its place. `key_added` gives another key.")
         if job.in_place and job.cells and key in cells.obsm:
             raise InputError(f"A map of some cells would replace the file's obsm[{key!r}]. Name it with `key_added`.")

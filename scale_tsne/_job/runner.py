@@ -11,6 +11,7 @@ from .._anndata.representation import RECIPE_KEY
 from .._cluster.site import Site
 from .._cluster.spec import Batch, LocalMachine
 from .._cluster.workers import worker_count, workers_for
+from .._pipeline.problem import needs_search
 from .._runtime.events import Say
 from .._runtime.memory import Estimate, check_memory, estimate_memory
 from .._runtime.run import Run
@@ -75,7 +76,7 @@ def _estimate(opened: Opened, site: Site, threads: int) -> Estimate:
 @contextmanager
 def _workers(plan: Plan, run: Run, say: Say) -> Iterator[None]:
     with ExitStack() as stack:
-        if worker_count(plan.site) and not run.checkpoint.has("gathered"):
+        if worker_count(plan.site) and needs_search(run.checkpoint, plan.opened.maps):
             with interrupts_held_back() if isinstance(plan.site.cluster, LocalMachine) else nullcontext():
                 stack.enter_context(workers_for(run, plan.site, plan.estimate, say))
         yield

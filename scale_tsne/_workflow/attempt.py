@@ -1,7 +1,6 @@
 """One attempt at a workflow: the job, with its log, its entry in the history, and its checkpoints."""
 
 import io
-import shutil
 import signal
 import sys
 import traceback
@@ -92,7 +91,9 @@ def _stopped_by(signals: list[int], run: Run) -> Iterator[None]:
 
 def _drop_checkpoints(workflow: Workflow) -> None:
     """They are as large as P, and a changed workflow would be refused because of them."""
-    shutil.rmtree(workflow.workdir / "checkpoints", ignore_errors=True)
+    if (folder := workflow.workdir / "checkpoints").is_dir():
+        with suppress(InputError, OSError):  # the work is done, so a folder that cannot be changed is no failure
+            Checkpoint(folder).remove()
 
 
 class _Copies(io.TextIOBase):

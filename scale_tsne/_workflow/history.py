@@ -31,9 +31,7 @@ class History:
         except (FileNotFoundError, NotADirectoryError):
             self.values, newer = {}, False
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.path} is no record.json of a workflow ({error}). Delete it, or set workdir."
-            ) from None
+            raise InputError(f"{self.path} is damaged or is not ours ({error}). Set another workdir.") from None
         if newer:
             raise InputError(f"{self.path} was written by a newer scale_tsne. Upgrade, or set another workdir.")
 

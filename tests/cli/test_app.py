@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import anndata
 import dask
@@ -15,10 +14,10 @@ import pandas as pd
 import pytest
 from matplotlib.image import imread
 from scipy.spatial import KDTree
+from workflow_tools import watch_reports
 
 import scale_tsne
 from scale_tsne._cli import flags
-from scale_tsne._cli.app import main
 from scale_tsne._job import outputs
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.maps import Options
@@ -29,21 +28,6 @@ from scale_tsne.datasets import simulated_counts
 N = 300
 KINDS = np.resize(["B", "_$x^$ <b>", "T, resting"], N)
 PALETTE = ["#ff0000", "#00ff00", "#0000ff"]
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def cli(*arguments, status=0):
-        words = [word for part in arguments for word in (part.split() if isinstance(part, str) else map(str, part))]
-        with pytest.raises(SystemExit) as end:
-            main(words)
-        printed = capsys.readouterr()
-        assert end.value.code == status, printed.err
-        return SimpleNamespace(out=printed.out, err=printed.err)
-
-    return cli
 
 
 @pytest.fixture
@@ -179,6 +163,12 @@ REFUSED = {
     "-o out.h5ad --cells kind=NK": "'T, resting'",
     "-o out.h5ad --workers 2 --scheduler x": "only one",
     "-o out.h5ad --checkpoint in.h5ad/saved": "checkpoints",
+    "-o ./~old/out.h5ad": "~old does not exist",
+    "-o ~nobody-here/out.h5ad": "~nobody-here does not exist",
+    "-o s3://bucket/out.h5ad": "not on a file system",
+    f"-o {'x' * 300}.h5ad": "too long",
+    "-o out.h5ad --recipe atlas --init random": "--recipe atlas makes its own start; leave --init out",
+    "-o out.h5ad --counts --key-added X_pca": "another --key-added",
 }
 
 
@@ -245,8 +235,9 @@ def test_workers_a_scheduler_and_a_checkpoint_give_the_same_map(cli, blobs, work
     cli("embed in.h5ad -o threads.csv --threads 1")
     started = cli("embed in.h5ad -o workers.csv --workers 2 --checkpoint saved").err
     assert "workers: 2" in started
-    assert all(host == "127.0.0.1" for host in re.findall(r"http://([^:]+):", started))
+    assert set(re.findall(r"http://([^:]+):", started)) == {"127.0.0.1"}
     assert "workers:" not in cli("embed in.h5ad -o resumed.csv --workers 2 --checkpoint saved").err
+    assert "workers: 2" in cli("embed in.h5ad -o other.csv --workers 2 --checkpoint saved --key-added other").err
     assert "workers: 2" in cli("embed in.h5ad -o scheduler.csv --scheduler", worker_client.scheduler.address).err
     assert len(worker_client.nthreads()) == 2  # someone else's workers are left running
     for name in ("workers.csv", "resumed.csv", "scheduler.csv"):
@@ -264,7 +255,9 @@ def test_a_scheduler_that_does_not_answer(cli, blobs):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 75), (signal.SIGINT, 130)])
-def test_a_stopped_command_writes_nothing_and_continues_to_the_same_map(cli, blobs, tmp_path, number, status):
+def test_a_stopped_command_writes_nothing_and_continues_to_the_same_map(
+    cli, blobs, tmp_path, monkeypatch, number, status
+):
     arguments = "embed in.h5ad -o stopped.csv --max-iter 3000 --threads 1 --checkpoint saved"
     command = [sys.executable, "-m", "scale_tsne", *arguments.split()]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -273,6 +266,10 @@ def test_a_stopped_command_writes_nothing_and_continues_to_the_same_map(cli, blo
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == status
     assert not (tmp_path / "stopped.csv").exists()
-    cli(arguments)
+    with monkeypatch.context() as patch:
+        continued = watch_reports(patch)
+        cli(arguments)
+    unbroken = watch_reports(monkeypatch)
     cli("embed in.h5ad -o unbroken.csv --max-iter 3000 --threads 1")
+    assert "affinities" in dict(unbroken) and "affinities" not in dict(continued)  # P came from the checkpoint
     assert (tmp_path / "stopped.csv").read_text() == (tmp_path / "unbroken.csv").read_text()

@@ -168,6 +168,39 @@ def test_the_checkpoint_of_another_run_is_refused_and_kept(folder, monkeypatch, 
     assert not (folder / "out.h5ad").exists()
 
 
+def test_a_workdir_that_holds_the_users_files(folder):
+    theirs = [folder / "checkpoints" / name for name in ("model.pt", "p-00000000.npz")]
+    theirs[0].parent.mkdir()
+    theirs[0].write_text("weights")
+    np.savez(theirs[1], mine=[1])
+    file = write_workflow(folder, tsne=QUICK, workdir=".")
+    command("run", file)
+    assert NOTHING in command("run", file)
+    assert set((folder / "checkpoints").iterdir()) == set(theirs)
+    first = maps_of(file)
+    _swap_the_input_unseen(folder)
+    assert "the input file" in command("run", file)
+    assert maps_of(file) != first
+
+
+@pytest.mark.parametrize(
+    ("sections", "words"),
+    [
+        (
+            {"output": {"path": "out.h5ad", "color": "kind"}},
+            "output.color colours a picture. Add 'output.plot: map.png'",
+        ),
+        ({"tsne": {"recipe": "atlas", "init": "random"}}, "'tsne.recipe: atlas' makes its own start; leave tsne.init"),
+        ({"counts": True, "tsne": {"use_rep": "X"}}, "pass counts.layer"),
+    ],
+)
+def test_messages_name_keys_and_no_flags(folder, sections, words):
+    file = write_workflow(folder, **sections)
+    assert words in command("run", file, status=2)
+    assert words in command("run", file, "--dry-run", status=2)
+    assert "`" not in log_of(file) + str(record_of(file))
+
+
 def test_checkpoints_can_be_switched_off(folder, monkeypatch):
     file = write_workflow(folder, tsne=QUICK, checkpoint=False)
     assert "start anew" in stop_in_the_layout(monkeypatch, file)
