@@ -1,5 +1,6 @@
 """Files of format 1, which every later release must open. Nothing here depends on exact coordinates."""
 
+import pickle
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import anndata
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 from workflow_tools import command
 
 import scale_tsne
@@ -20,6 +22,12 @@ def shared_neighbors(first, second, k=10):
     """The share of each row's k nearest that are the same in both matrices. By chance it is about 0.1 here."""
     nearest = [np.argsort(cdist(values, values))[:, 1 : k + 1] for values in (first, second)]
     return np.mean([len(set(a) & set(b)) / k for a, b in zip(*nearest, strict=True)])
+
+
+def share_beside_themselves(placed, fixed, rows):
+    """The share of the placed cells that have their own old place among their three nearest. By chance it is 0.025."""
+    nearest = np.argsort(cdist(placed, fixed))[:, :3]
+    return np.mean((nearest == np.arange(len(fixed))[rows, None]).any(axis=1))
 
 
 @pytest.fixture
@@ -57,9 +65,24 @@ def test_the_checkpoint_is_continued(tmp_path, monkeypatch, stored):
 
 def test_the_result_takes_new_counts(stored):
     assert stored.uns["X_tsne"]["format_version"] == 1
-    query = anndata.read_h5ad(FIXTURES / "counts.h5ad")
+    query = anndata.read_h5ad(FIXTURES / "counts.h5ad")[::-2, ::-1].copy()  # its own cells and genes, in another order
     scale_tsne.tl.project(query, stored)
-    assert_each_beside_itself(query.obsm["X_tsne"], stored.obsm["X_tsne"])
+    assert share_beside_themselves(query.obsm["X_tsne"], stored.obsm["X_tsne"], slice(None, None, -2)) > 0.9
+
+
+def test_the_affinities_are_laid_out():
+    adata = anndata.read_h5ad(FIXTURES / "affinities.h5ad")
+    scale_tsne.tl.tsne(adata, affinities_key="affinities", key_added="again")
+    assert adata.uns["again"]["n_distinct"] == 119
+    assert adata.uns["again"]["kl_divergence"] == pytest.approx(adata.uns["tsne"]["kl_divergence"], rel=0.15)
+    assert shared_neighbors(adata.obsm["again"], adata.obsm["X_tsne"]) > 0.7
+
+
+def test_the_pickled_estimator_places_rows_and_fits_again():
+    estimator = pickle.loads((FIXTURES / "estimator.pickle").read_bytes())
+    rows, places = estimator._fitted.copy(), estimator.embedding_.copy()
+    assert share_beside_themselves(estimator.transform(rows[::-2]), places, slice(None, None, -2)) > 0.9
+    assert shared_neighbors(clone(estimator).fit_transform(rows), places) > 0.7
 
 
 def test_the_result_can_be_continued(stored):

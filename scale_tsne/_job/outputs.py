@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.selection import spread_rows
+from .._errors import InputError
 from .._files.saving.annotated import rescuing, save_anndata, save_with_input
 from .._files.saving.table import save_csv
 from .job import Job
@@ -19,6 +20,8 @@ def save_results(job: Job, opened: Opened, written: Sequence[str], witness: Witn
     with rescuing(job.target, lambda: _maps_alone(opened, witness)):
         if witness is not None:
             witness.check()
+        if witness is not None and job.keeps_input and not job.input.exists():
+            raise InputError(f"{job.input} was moved or deleted during the run")
         if job.keeps_input:
             _save_with_input(job, opened, written)
         elif job.target.suffix.lower() == ".csv":

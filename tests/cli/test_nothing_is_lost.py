@@ -47,9 +47,12 @@ def rescued(line):
 
 def as_the_descent_ends(monkeypatch, action):
     waiting = [action]
-    watch_reports(
-        monkeypatch, lambda stage, done, total: stage == "layout" and done == total and waiting and waiting.pop()()
-    )
+
+    def once(stage, done, total):
+        if stage == "layout" and done == total and waiting:
+            waiting.pop()()
+
+    watch_reports(monkeypatch, once)
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
