@@ -1,55 +1,79 @@
 """Opens an h5ad file or a zarr store without loading its matrices, or its cell names if they are not needed."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
 
 from .._anndata.objects import assemble, quietly
 from .._errors import InputError, suggest
 from .._matrix.containers import as_dask
-from .._matrix.stored import StoredMatrix, encoding, is_group, is_zarr, length_of, open_store
+from .._matrix.stored import StoredMatrix, encoding, is_group, is_zarr, length_of, open_store, unreadable
+from .._runtime.paths import AnyPath, local_path
 
-SLOTS = ("layers", "obsm", "obsp")
+NAMES_PER_BLOCK = 2**18
 
 
-def open_lazily(path: str | os.PathLike[str], obs_columns: Iterable[str | None] | None = None) -> ad.AnnData:
-    """An AnnData with obs, var and uns, and with X, layers, obsm and obsp as Dask arrays.
+def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) -> ad.AnnData:
+    """An AnnData with obs, var and uns in memory, and with every matrix, also raw's, as a Dask array.
 
-    With `obs_columns`, obs has only those, and its index is the row numbers: ten million names cost a gigabyte.
+    With `obs_columns` nothing else is loaded for each cell: obs has only those, its index is the row numbers, and
+    the tables in obsm are Dask arrays too.
     """
-    path = Path(path).expanduser().absolute()
+    path = local_path(path)
     with open_anndata(path) as root:
         if is_legacy(root):
             return read_legacy(path, root)
-        obs = _read_obs(root["obs"], obs_columns)
-        slots = {slot: _matrices(path, root[slot], len(obs)) for slot in SLOTS if slot in root}
-        matrix = (
-            as_dask(StoredMatrix.describe(path, root["X"])) if "X" in root and encoding(root["X"]) != "null" else None
-        )
-        uns = ad.io.read_elem(root["uns"]) if "uns" in root else {}
-        return assemble(matrix, obs, ad.io.read_elem(root["var"]), uns=uns, **slots)
+        obs, var = _read_obs(root["obs"], obs_columns), ad.io.read_elem(root["var"])
+        slots: dict[str, Any] = {"uns": ad.io.read_elem(root["uns"]) if "uns" in root else {}}
+        for slot in ("layers", "obsm", "obsp"):
+            slots[slot] = _matrices(path, root, slot, len(obs), load_tables=obs_columns is None)
+        for slot in ("varm", "varp"):
+            slots[slot] = _matrices(path, root, slot, len(var))
+        if _has(root, "raw") and _has(raw := root["raw"], "X") and _has(raw, "var"):
+            genes = ad.io.read_elem(raw["var"])
+            slots["raw"] = {"X": _matrix_x(path, raw), "var": genes, "varm": _matrices(path, raw, "varm", len(genes))}
+        return assemble(_matrix_x(path, root), obs, var, **slots)
 
 
-def read_cell_names(path: str | os.PathLike[str], rows: np.ndarray | None = None) -> pd.Index:
-    path = Path(path).expanduser().absolute()
+def read_cell_names(path: AnyPath, rows: np.ndarray | None = None) -> pd.Index:
+    blocks = list(cell_name_blocks(path, rows))
+    return blocks[0].append(blocks[1:])
+
+
+def cell_name_blocks(path: AnyPath, rows: np.ndarray | None = None) -> Iterator[pd.Index]:
+    """The cells' names, in one block or more. `rows` must rise."""
+    path = local_path(path)
     with open_anndata(path) as root:
-        if is_legacy(root):
-            names = read_legacy(path, root).obs_names
+        whole = read_legacy(path, root).obs_names if is_legacy(root) else None
+        n_cells = count_rows(root, "obs")
+    for first in range(0, max(n_cells, 1), NAMES_PER_BLOCK):
+        span = slice(first, first + NAMES_PER_BLOCK)
+        names = _read_names(path, span) if whole is None else whole[span]
+        yield names if rows is None else names[rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - first]
+
+
+def _read_names(path: Path, span: slice) -> pd.Index:
+    with open_anndata(path) as root:  # anew for each block, so that the caller's own errors are not taken for damage
+        key = root["obs"].attrs["_index"]
+        stored = root["obs"][key]
+        if encoding(stored) == "nullable-string-array":
+            stored = stored["values"]
+        if is_group(stored):
+            names = np.asarray(ad.io.read_elem(stored)[span])
         else:
-            key = root["obs"].attrs["_index"]
-            names = pd.Index(ad.io.read_elem(root["obs"][key]), name=None if key == "_index" else key)
-    return names if rows is None else names[rows]
+            names = (stored.asstr() if isinstance(stored, h5py.Dataset) and stored.dtype.kind in "OS" else stored)[span]
+    return pd.Index([str(name) for name in names.tolist()], object, name=None if key == "_index" else key)
 
 
-def count_cells(root: Any) -> int:
-    obs = root["obs"]
-    return length_of(obs if is_legacy(root) else obs[obs.attrs["_index"]])
+def count_rows(root: Any, table: str) -> int:
+    """The length of obs or var."""
+    return length_of(root[table] if is_legacy(root) else root[table][root[table].attrs["_index"]])
 
 
 def is_legacy(root: Any) -> bool:
@@ -77,8 +101,7 @@ def open_anndata(path: Path) -> Iterator[Any]:
         except (InputError, MemoryError):
             raise
         except Exception as error:  # anndata, h5py, zarr and the codecs each raise their own kinds
-            reason = " ".join(f"{type(error).__name__}: {error}".split())
-            raise InputError(f"Cannot read {path} ({reason}). It is damaged, or needs a newer anndata.") from error
+            raise unreadable(str(path), error) from error
 
 
 def _read_obs(table: Any, wanted: Iterable[str | None] | None) -> pd.DataFrame:
@@ -94,17 +117,27 @@ def _read_obs(table: Any, wanted: Iterable[str | None] | None) -> pd.DataFrame:
             columns[name] = pd.Categorical.from_codes(table[name][...], ad.io.read_elem(categories), ordered=ordered)
         else:
             columns[name] = ad.io.read_elem(table[name])
-    return pd.DataFrame(columns, index=pd.RangeIndex(length_of(table[table.attrs["_index"]])))
+    return pd.DataFrame(columns, index=pd.RangeIndex(length_of(table[table.attrs["_index"]])), copy=False)
 
 
-def _matrices(path: Path, group: Any, n_cells: int) -> dict[str, Any]:
-    found = {}
-    for key in sorted(group):
-        element = group[key]
-        if is_group(element) and not ("indptr" in element or encoding(element) == "dataframe"):
-            # Ragged data, such as an awkward array: it is listed, and refused only if someone chooses it.
-            stored = StoredMatrix(path, element.name, "dense", np.dtype(object), (n_cells, 1), range(n_cells))
-        else:
-            stored = StoredMatrix.describe(path, element)
-        found[key] = as_dask(stored)
-    return found
+def _has(group: Any, key: str) -> bool:
+    return is_group(group) and key in group and encoding(group[key]) != "null"
+
+
+def _matrix_x(path: Path, group: Any) -> Any:
+    return as_dask(StoredMatrix.describe(path, group["X"])) if _has(group, "X") else None
+
+
+def _matrices(path: Path, root: Any, slot: str, n_rows: int, load_tables: bool = True) -> dict[str, Any]:
+    keys = sorted(root[slot]) if _has(root, slot) else []
+    return {key: _matrix(path, root[slot][key], n_rows, load_tables) for key in keys}
+
+
+def _matrix(path: Path, element: Any, n_rows: int, load_tables: bool) -> Any:
+    is_matrix = "indptr" in element if is_group(element) else element.dtype.kind in "biufc"
+    if load_tables and not is_matrix:
+        with suppress(Exception):  # it may need a library that is not here; only choosing it is refused
+            return ad.io.read_elem(element)
+    if is_group(element) and not is_matrix and encoding(element) != "dataframe":  # ragged, as an awkward array is
+        return as_dask(StoredMatrix(path, element.name, "dense", np.dtype(object), (n_rows, 1), range(n_rows)))
+    return as_dask(StoredMatrix.describe(path, element))

@@ -11,6 +11,8 @@ import scipy.sparse as sp
 from .._errors import InputError
 from .stored import ELEMENTS_PER_READ, StoredMatrix, path_of, read_compressed
 
+MAX_CHUNKS = 2**13  # of one Dask array, so that opening a file is quick at any size
+
 
 def _is(value: Any, module: str, *names: str) -> bool:
     """isinstance, without importing a library that the caller has not."""
@@ -23,6 +25,16 @@ def is_dask(matrix: Any) -> bool:
 
 def is_table(matrix: Any) -> bool:
     return _is(matrix, "pandas", "DataFrame")
+
+
+def is_lazy_table(matrix: Any) -> bool:
+    return _is(matrix, "anndata.experimental.backed", "Dataset2D")
+
+
+def is_lazy(matrix: Any) -> bool:
+    """Whether a matrix's values are still in a file, or still to be computed."""
+    in_file = _is(matrix, "anndata.abc", "CSRDataset", "CSCDataset") or _is(matrix, "h5py", "Dataset")
+    return in_file or _is(matrix, "zarr", "Array") or isinstance(matrix, StoredMatrix) or is_dask(matrix)
 
 
 def unwrap(matrix: Any) -> Any:
@@ -39,7 +51,7 @@ def unwrap(matrix: Any) -> Any:
     if _is(matrix, "h5py", "Dataset") or _is(matrix, "zarr", "Array"):
         path = path_of(matrix)
         return StoredMatrix.describe(path, matrix) if path else _read_by_dask(matrix)
-    if _is(matrix, "anndata.experimental.backed", "Dataset2D"):
+    if is_lazy_table(matrix):
         return matrix.to_memory()
     if isinstance(matrix, np.ma.MaskedArray):
         return np.ma.filled(matrix.astype(np.float64), np.nan)
@@ -117,13 +129,27 @@ def as_dask(matrix: StoredMatrix) -> Any:
     """A Dask array, which an AnnData can hold. unwrap() finds the StoredMatrix again in its graph."""
     import dask.array as da
 
-    name, (n_rows, *others) = f"read-rows-{uuid.uuid4().hex}", matrix.shape
-    size = n_rows if matrix.form == "csc" else ELEMENTS_PER_READ // max(int(np.prod(others)), 1)
-    bounds = [*range(0, max(n_rows, 1), max(size, 1)), n_rows]
+    name, shape = f"read-rows-{uuid.uuid4().hex}", matrix.shape
+    chunks = [(size,) for size in shape]
+    axis = int(matrix.form == "csc")  # it is cut the way that it is stored
+    entries = matrix.n_entries if axis else int(np.prod(shape))
+    size = max(shape[axis] * ELEMENTS_PER_READ // max(entries, 1), -(-shape[axis] // MAX_CHUNKS), 1)
+    bounds = [*range(0, max(shape[axis], 1), size), shape[axis]]
+    chunks[axis] = tuple(np.diff(bounds).tolist())
     graph: dict[Any, Any] = {f"source-{name}": matrix}
     for block, (first, last) in enumerate(pairwise(bounds)):
-        graph[(name, block, *[0] * len(others))] = (matrix.take(slice(first, last)).read,)
-    meta = (
-        sp.csr_matrix((0, 0), dtype=matrix.dtype) if matrix.sparse else np.empty([0] * len(matrix.shape), matrix.dtype)
-    )
-    return da.Array(graph, name, (tuple(np.diff(bounds).tolist()), *((size,) for size in others)), meta=meta)
+        part = (matrix.take_columns if axis else matrix.take)(slice(first, last))
+        graph[(name, *(block if each == axis else 0 for each in range(len(shape))))] = (part.read,)
+    meta = sp.csr_matrix((0, 0), dtype=matrix.dtype) if matrix.sparse else np.empty([0] * len(shape), matrix.dtype)
+    return da.Array(graph, name, tuple(chunks), meta=meta)
+
+
+def sources_of(matrix: Any) -> list[StoredMatrix]:
+    """The stored matrices that a Dask array was made from by as_dask and any later steps."""
+    return [matrix.dask[key] for key in matrix.dask if isinstance(key, str) and key.startswith("source-")]
+
+
+def has_sparse_chunks(matrix: Any) -> bool:
+    from dask.array.utils import meta_from_array
+
+    return sp.issparse(meta_from_array(matrix))

@@ -1,9 +1,9 @@
 """A matrix in an h5ad file or a zarr store, named by absolute path so that any worker can read its own rows."""
 
-import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -26,9 +26,9 @@ def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Any]:
     path.stat()  # a missing file raises FileNotFoundError, which tells the executor what a worker lacks
     with ExitStack() as stack:
         try:
-            root = _open_zarr(path, stack) if is_zarr(path) else stack.enter_context(_open_hdf5(path, past_lock))
-        except BlockingIOError:
-            raise InputError(f"{path} is open for writing in another program. Close it there first.") from None
+            root = _open_zarr(path, stack) if is_zarr(path) else _open_hdf5(path, stack, past_lock)
+        except InputError:
+            raise
         except PermissionError:
             raise InputError(f"You have no permission to read {path}. Ask its owner for it.") from None
         except (OSError, ValueError, zipfile.BadZipFile) as error:
@@ -41,15 +41,10 @@ def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Any]:
         yield root
 
 
-def _open_hdf5(path: Path, past_lock: bool) -> Any:
-    import h5py
+def _open_hdf5(path: Path, stack: ExitStack, past_lock: bool) -> Any:
+    from .hdf5 import open_hdf5
 
-    try:
-        return h5py.File(path, "r")
-    except BlockingIOError:
-        if not past_lock:
-            raise
-        return h5py.File(path, "r", locking=False)
+    return stack.enter_context(open_hdf5(path, past_lock=past_lock))
 
 
 def _open_zarr(path: Path, stack: ExitStack) -> Any:
@@ -59,6 +54,13 @@ def _open_zarr(path: Path, stack: ExitStack) -> Any:
         return zarr.open_group(path, mode="r", use_consolidated=False)
     zipfile.ZipFile(path).close()  # a ZipStore that failed to open cannot be closed
     return zarr.open_group(stack.enter_context(zarr.storage.ZipStore(path, mode="r")), mode="r", use_consolidated=False)
+
+
+def unreadable(what: str, error: Exception) -> InputError:
+    reason = " ".join(f"{type(error).__name__}: {error}".split())
+    if "plugin" in reason or "not registered" in reason:
+        return InputError(f"{what} is compressed by a codec that is not installed ({reason}). Write it with gzip.")
+    return InputError(f"{what} is damaged, or needs a newer anndata ({reason}). Copy or write the file again.")
 
 
 def is_group(element: Any) -> bool:
@@ -82,6 +84,10 @@ class StoredMatrix:
     columns: slice | np.ndarray | None = None
     keep_alive: Any = None
     """What must outlive this matrix, such as the scratch folder that it lies in."""
+    n_entries: int = 0
+    """The stored entries of a sparse element."""
+    signature: int | None = None
+    """Tells this element from one that has since taken its place, such as the same cells in another order."""
 
     @classmethod
     def describe(cls, path: Path, element: Any) -> Self:
@@ -100,7 +106,9 @@ class StoredMatrix:
             dtype = np.float64 if all(map(_holds_numbers, columns)) else object
         dtype = np.dtype(dtype).newbyteorder("=") if np.dtype(dtype).kind in "biufc" else np.dtype(object)
         shape = tuple(map(int, shape))
-        return cls(path, element.name, form, dtype, shape, range(shape[0]))
+        n_entries = int(element["data"].shape[0]) if form in ("csr", "csc") else 0
+        known: dict[str, Any] = {"n_entries": n_entries, "signature": _signature(element, form)}
+        return cls(path, element.name, form, dtype, shape, range(shape[0]), **known)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -123,7 +131,7 @@ class StoredMatrix:
         return replace(self, columns=columns)
 
     def read(self) -> Any:
-        """The values, as an array or a csr_array. For CSC this reads the whole element."""
+        """The values, as an array or a csr_array. For CSC this reads all rows of the chosen columns."""
         with self.opened() as element:
             if isinstance(self.rows, range) and self.rows.step == 1:
                 return self._read_stretch(element, self.rows.start, self.rows.start + len(self.rows))
@@ -133,17 +141,23 @@ class StoredMatrix:
     def opened(self) -> Iterator[Any]:
         with open_store(self.path, past_lock=True) as root:
             try:
-                yield root[self.element]
+                element = root[self.element]
+                if self.signature is not None and _signature(element, self.form) not in (None, self.signature):
+                    raise InputError(f"{self.path} has changed since it was opened. Read it again.")
+                yield element
+            except InputError:
+                raise
             except (OSError, KeyError, ValueError, RuntimeError) as error:  # codecs raise any of these
-                raise InputError(
-                    f"{self.element.lstrip('/')} in {self.path} is damaged ({error}). Copy or write the file again."
-                ) from None
+                raise unreadable(f"{self.element.lstrip('/')} in {self.path}", error) from None
 
     def _read_scattered(self, element: Any, rows: np.ndarray) -> Any:
         if not len(rows):
             return self._read_stretch(element, 0, 0)
         order = np.argsort(rows, kind="stable")
-        reach = max(ELEMENTS_PER_READ // max(int(np.prod(self.stored_shape[1:])), 1), 1)
+        width = int(np.prod(self.stored_shape[1:]))
+        if self.n_entries:  # a graph is as wide as it is long, and nearly empty
+            width = min(width, 16 * self.n_entries // self.stored_shape[0])
+        reach = max(ELEMENTS_PER_READ // max(width, 1), 1)
         stretch = rows[order] // (self.stored_shape[0] if self.form == "csc" else reach)
         parts = [
             self._read_stretch(element, int(near[0]), int(near[-1]) + 1)[near - near[0]]
@@ -162,9 +176,21 @@ class StoredMatrix:
         elif self.form == "csr":
             block = read_compressed(element, first, last, self.stored_shape[1], self.dtype)
         else:
-            block = read_compressed(element, 0, self.stored_shape[1], self.stored_shape[0], self.dtype).T.tocsr()
-            block = block[first:last]
+            columns = np.arange(self.stored_shape[1])[slice(None) if self.columns is None else self.columns]
+            left, right = (int(columns.min()), int(columns.max()) + 1) if len(columns) else (0, 0)
+            block = read_compressed(element, left, right, self.stored_shape[0], self.dtype).T
+            return (block if self.columns is None else block[:, columns - left]).tocsr()[first:last]
         return block if self.columns is None else block[:, self.columns]
+
+
+def _signature(element: Any, form: str) -> int | None:
+    """A checksum of the shape and the first values. None if they cannot be read, which matters only once they are."""
+    with suppress(Exception):
+        values = element if form == "dense" else element["data"]
+        if values.dtype.kind in "biuf":
+            start = np.asarray(values[: 256 if values.ndim == 1 else 1], np.float64)
+            return zlib.crc32(np.array([*values.shape, *element.attrs.get("shape", ())], np.int64), zlib.crc32(start))
+    return None
 
 
 def read_compressed(group: Mapping[str, Any], first: int, last: int, width: int, dtype: np.dtype) -> sp.csr_array:
@@ -204,16 +230,6 @@ def path_of(element: Any) -> Path | None:
     if not hasattr(element, "file"):
         root = getattr(element.store, "root", None)
         return root.absolute() if isinstance(root, Path) else None
-    import psutil
+    from .hdf5 import path_of_open
 
-    file = element.file
-    if file.driver != "sec2":
-        return None
-    if file.mode != "r":
-        file.flush()
-    # The file's own name may be relative to a folder that the process has since left.
-    opened = os.fstat(file.id.get_vfd_handle())
-    for name in (file.filename, *(entry.path for entry in psutil.Process().open_files())):
-        if Path(name).exists() and os.path.samestat(opened, Path(name).stat()):
-            return Path(name).absolute()
-    return None
+    return path_of_open(element.file)

@@ -2,30 +2,67 @@
 
 import ctypes
 import os
-import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import locket
+
+from .access import take_over_access
+from .paths import AnyPath, local_path
 from .scratch import PREVIOUS, Scratch
 
 
 @contextmanager
-def replacing(target: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a path to write a file or a folder to. If the block succeeds, that takes the target's place."""
-    target = Path(target).expanduser().resolve()  # a link keeps pointing at the file, which is what changes
+def replacing(target: AnyPath, last_check: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """Gives a path to write a file or a folder to. If the block and `last_check` succeed, that becomes the target."""
+    target = local_path(target).resolve()  # a link keeps pointing at the file, which is what changes
     with Scratch(target.parent) as scratch:
         staged = scratch.path / target.name
         yield staged
-        if target.exists():
-            _take_over_access(target, staged)
         flush(staged)
+        if target.exists():
+            take_over_access(target, staged)
+        last_check()
         if not target.is_dir():
             staged.replace(target)
         elif not _exchange(staged, target):
             move_all([(target, scratch.path / PREVIOUS), (staged, target)])
         flush(target.parent, contents=False)
+
+
+@contextmanager
+def only_writer(target: Path) -> Iterator[None]:
+    """Wait until no other save holds `target`. Where the file system has no locks, this waits for nothing."""
+    path = target.with_name(f".scale-tsne-{zlib.crc32(os.fsencode(target.name)):08x}.lock")
+    with ExitStack() as stack:
+        stack.callback(_unlink_on_windows, path)
+        with suppress(OSError):
+            while not _lock(path, stack):
+                pass
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _lock(path: Path, stack: ExitStack) -> bool:
+    """False if the holder removed the file meanwhile: a lock on that one would keep no one out."""
+    with ExitStack() as attempt:
+        opened = os.fstat(attempt.enter_context(path.open("ab")).fileno())
+        attempt.enter_context(locket.lock_file(str(path)))
+        if held := path.exists() and os.path.samestat(opened, path.stat()):
+            stack.push(attempt.pop_all())
+    return held
+
+
+def _unlink_on_windows(path: Path) -> None:
+    if os.name == "nt":  # there only a file that no one has open can go
+        with suppress(OSError):
+            path.unlink()
 
 
 def move_all(moves: list[tuple[Path, Path]]) -> None:
@@ -49,14 +86,6 @@ def flush(path: Path, contents: bool = True) -> None:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-
-
-def _take_over_access(old: Path, new: Path) -> None:
-    with suppress(OSError):  # only a member of the group may, and not on every file system
-        if sys.platform != "win32":
-            os.chown(new, -1, old.stat().st_gid)
-    with suppress(OSError):
-        shutil.copymode(old, new)
 
 
 def _exchange(one: Path, other: Path) -> bool:

@@ -8,14 +8,20 @@ from typing import Any, Self
 
 from .._errors import InputError
 
+# Where SLURM, Grid Engine, PBS Pro, Torque, LSF and the user say how many cores a job has.
+_STATED_CORES = (
+    *("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC"),
+    "NUMBA_NUM_THREADS",
+)
+
 
 def allowed_threads(n_jobs: int | None = None) -> int:
-    """n_jobs, capped by the affinity mask, the cgroup, SLURM and NUMBA_NUM_THREADS. -1 is all, -2 all but one."""
+    """n_jobs, capped by the affinity mask, the cgroup and what the scheduler gave. -1 is all, -2 all but one."""
     from dask.system import cpu_count
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(f"n_jobs={n_jobs!r} is not a number of threads. Pass a positive integer, or None for all.")
-    stated = [os.environ.get(name, "") for name in ("SLURM_CPUS_PER_TASK", "NUMBA_NUM_THREADS")]
+        raise InputError(f"`n_jobs={n_jobs!r}` is not a number of threads. Pass a positive integer, or leave it out.")
+    stated = [os.environ.get(name, "") for name in _STATED_CORES]
     limit = max(1, min([cpu_count(), *(int(value) for value in stated if value.isdigit())]))
     if n_jobs is None:
         return limit

@@ -21,7 +21,7 @@ from scale_tsne._anndata.selection import detach_backed_view, select_cells, spre
 from scale_tsne._errors import InputError, Stopped, TSNEWarning, WorkerError
 from scale_tsne._files.lazy import open_lazily, read_cell_names
 from scale_tsne._matrix import by_columns, rows, stored
-from scale_tsne._matrix.containers import load
+from scale_tsne._matrix.containers import first_columns, load
 from scale_tsne._matrix.rows import as_rows
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run
@@ -167,11 +167,10 @@ def test_files_give_the_same_blocks_however_they_are_opened(form, suffix, tmp_pa
         matrix = find_matrix(adata, "X", None).matrix
         assert as_rows(matrix, "X").lazy
         np.testing.assert_array_equal(read_all(matrix), VALUES)
-        np.testing.assert_array_equal(
-            read_all(find_matrix(take_cells(adata, chosen), "X", 3).matrix), VALUES[chosen, :3]
-        )
+        part = find_matrix(take_cells(adata, chosen), "X", None).matrix
+        np.testing.assert_array_equal(read_all(first_columns(part, 3)), VALUES[chosen, :3])
     if backed.isbacked:
-        view = find_matrix(backed[chosen, [5, 1, 2]], "X", 2).matrix
+        view = find_matrix(backed[chosen, [5, 1]], "X", None).matrix
         assert isinstance(view, stored.StoredMatrix)
         np.testing.assert_array_equal(read_all(view), VALUES[chosen][:, [5, 1]])
     np.testing.assert_array_equal(sp.csr_array(lazy.X.compute()).toarray(), VALUES)
@@ -196,14 +195,17 @@ def test_csc_is_converted_in_bounded_memory_and_can_be_stopped(tmp_path, monkeyp
     monkeypatch.setattr(by_columns, "ENTRIES_PER_STRIP", 20_000)
     monkeypatch.setattr(rows, "block_bounds", lambda n_rows, _: list(range(0, n_rows + 1, 100)))
     matrix = sp.csc_matrix(np.ones((4000, 300), np.float32))
-    peaks = []
-    for attempt in range(3):  # tracemalloc also counts imports, and the threads that other tests left
-        adata = open_lazily(write(ad.AnnData(matrix), tmp_path / f"{attempt}.h5ad"))
-        tracemalloc.start()
+    adata = open_lazily(write(ad.AnnData(matrix), tmp_path / "in.h5ad"))
+    held, build = [], sp.csr_array.__init__
+
+    def record(self, *arguments, **options):
+        build(self, *arguments, **options)
+        held.append(self.nnz)
+
+    with monkeypatch.context() as patch:  # every piece that is read or written passes through a csr_array
+        patch.setattr(sp.csr_array, "__init__", record)
         as_rows(adata.X, "X")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert min(peaks) < (matrix.data.nbytes + matrix.indices.nbytes) / 3
+    assert sum(held) >= 2 * matrix.nnz and max(held) <= 100 * 300
     run = Run()
     run.stop.set()
     with pytest.raises(Stopped):
@@ -287,14 +289,15 @@ def test_cells_are_chosen_by_text_in_any_kind_of_column(annotated):
     np.testing.assert_array_equal(spread_rows(np.float32([[1, 2]]), np.array([1]), 2), [[np.nan, np.nan], [1, 2]])
 
 
+@pytest.mark.filterwarnings("ignore:.*raw counts")
 def test_use_rep_and_n_pcs(annotated, tmp_path):
     lazy = ad.experimental.read_lazy(write(annotated, tmp_path / "in.zarr"))
     for adata in (annotated, annotated[:], lazy):
         for use_rep, n_pcs, truth in [
             (None, None, VALUES),
             (None, 0, VALUES),
-            ("X", 3, VALUES[:, :3]),
-            ("counts", 2, VALUES[:, :2] + 1),
+            ("X", 3, VALUES),
+            ("counts", 2, VALUES + 1),
             ("X_pca", 4, VALUES[:, :4] * 2),
             ("table", 1, annotated.obs[["day"]]),
         ]:

@@ -1,27 +1,30 @@
-"""Writing elements, and copying them between h5ad and zarr piece by piece, so that no large array is ever loaded."""
+"""An AnnData and its parts, written with no matrix loaded and with text in the form that R can read too."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import anndata as ad
-import h5py
 import numpy as np
+import pandas as pd
 
 from ..._anndata.objects import quietly
+from ..._anndata.representation import matrix_x
+from ..._errors import InputError
+from ..._matrix.containers import is_dask, is_lazy, is_lazy_table, take_rows, unwrap
 from ..._matrix.hdf5 import writable_hdf5
-from ..._matrix.stored import encoding, is_group, is_zarr
+from ..._matrix.stored import StoredMatrix, is_zarr
+from .arrays import mark, rows_per_step, write_lazy, write_text
 
-ELEMENTS_PER_COPY = 2**23
-ELEMENTS_PER_CHUNK = 2**20
+MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp", "uns")
+TABLES = ("obs", "var")
 
 
 @contextmanager
 def open_for_writing(path: Path, zarr_format: Any = None) -> Iterator[Any]:
     """The root group of a staged file or store, which is made if it is not there."""
-    with quietly(), ad.settings.override(allow_write_nullable_strings=True):
+    with quietly():
         if is_zarr(path):
             import zarr
 
@@ -33,91 +36,118 @@ def open_for_writing(path: Path, zarr_format: Any = None) -> Iterator[Any]:
                 yield root
 
 
-def consolidate(store: Path) -> None:
-    import zarr
-
-    with quietly():
-        zarr.consolidate_metadata(store)
-
-
-def write_anndata(root: Any, adata: ad.AnnData) -> None:
-    """As adata.write does, but into an open group, and with no change to the object."""
-    root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-    for slot in ("X", "obs", "var", "raw"):
-        if (value := getattr(adata, slot)) is not None:
-            ad.io.write_elem(root, slot, value)
-    for slot in ("layers", "obsm", "varm", "obsp", "varp", "uns"):
-        ad.io.write_elem(root, slot, {key: value for key, value in getattr(adata, slot).items() if key is not None})
+def write_anndata(root: Any, adata: ad.AnnData, names: Iterable[pd.Index] | None = None) -> None:
+    """As adata.write does, but with no change to the object. `names`, in blocks, stand in for its cell names."""
+    mark(root, "anndata", "0.1.0")
+    _write_table(root, "obs", adata.obs, names)
+    _write_table(root, "var", adata.var)
+    for slot in reversed(MAPPINGS):  # what is small goes first, so that a value that cannot be stored fails early
+        write_value(root, slot, {key: value for key, value in getattr(adata, slot).items() if key is not None})
+    if (matrix := matrix_x(adata)) is not None:
+        write_value(root, "X", matrix)
+    if (raw := adata.raw) is not None:
+        mark(group := root.create_group("raw"), "raw", "0.1.0")
+        for key, value in {"X": raw.X, "var": raw.var, "varm": dict(raw.varm)}.items():
+            write_value(group, key, value)
 
 
-def write_entries(root: Any, entries: dict[str, Any]) -> None:
+def write_entries(root: Any, entries: Mapping[str, Any]) -> None:
+    """Add or replace entries such as "obsm/X_tsne" and "obs/cluster"."""
     for name, value in entries.items():
         slot, key = name.split("/", 1)
         if slot not in root:
-            ad.io.write_elem(root, slot, {})
-        ad.io.write_elem(root[slot], key, value)
-
-
-def copy_group(source: Any, target: Any, skipped: frozenset[str] = frozenset()) -> None:
-    """Both formats lay an AnnData out alike, so even an encoding that this anndata does not know survives."""
-    _copy_attributes(source, target)
-    for key in sorted(source):
-        element = source[key]
-        if element.name.lstrip("/") in skipped:
-            continue
-        if _needs_anndata(element):
-            ad.io.write_elem(target, key, ad.io.read_elem(element))
-        elif is_group(element):
-            copy_group(element, target.create_group(key), skipped)
+            write_value(root, slot, {})
+        group = root[slot]
+        if slot in TABLES:
+            if key == group.attrs.get("_index"):
+                raise InputError(f"{key!r} names the index of {slot}, so no column can. Choose another name.")
+            _write_column(group, key, pd.Series(value, copy=False))
+            group.attrs["column-order"] = list(dict.fromkeys([*group.attrs.get("column-order", ()), key]))
         else:
-            _copy_array(element, target, key)
+            write_value(group, key, value)
 
 
-def _needs_anndata(element: Any) -> bool:
-    """Scalars, records and the tables of anndata 0.7 are stored differently in the two formats."""
-    if is_group(element):
-        return encoding(element) == "dataframe" and element.attrs["encoding-version"] == "0.1.0"
-    plain = element.dtype.kind in "biufc" or encoding(element) == "string-array"
-    return not (plain and element.shape and all(element.shape))
-
-
-def _copy_array(source: Any, group: Any, key: str) -> None:
-    text, shape = source.dtype.kind not in "biufc", tuple(source.shape)
-    row_size = int(np.prod(shape[1:])) * (16 if text else 1)
-    chunk_rows = max(ELEMENTS_PER_CHUNK // row_size, 1)
-    chunks = (min(chunk_rows, shape[0]), *shape[1:])
-    if isinstance(group, h5py.Group):
-        target = group.create_dataset(key, shape, h5py.string_dtype() if text else source.dtype)
+def write_value(group: Any, key: str, value: Any) -> None:
+    """anndata's write_elem, for what that would load whole, or store as nullable strings."""
+    if key in group:
+        del group[key]
+    if isinstance(value, pd.DataFrame) or is_lazy_table(value):
+        _write_table(group, key, value)
+    elif isinstance(value, Mapping):
+        ad.io.write_elem(group, key, {})
+        inner = group[key]
+        for name, item in value.items():
+            write_value(inner, str(name), item)
+    elif isinstance(value, pd.api.extensions.ExtensionArray):
+        _write_column(group, key, pd.Series(value, copy=False))
+    elif is_lazy(value):
+        _write_matrix(group, key, unwrap(value))
     else:
-        target = group.create_array(key, shape=shape, dtype=str if text else source.dtype, chunks=chunks)
-    _copy_attributes(source, target)
-    reader = source.asstr() if text and isinstance(source, h5py.Dataset) else source
-    step = chunk_rows * (ELEMENTS_PER_COPY // ELEMENTS_PER_CHUNK)
-    for first in range(0, shape[0], step):
-        piece = reader[first : first + step]
-        target[first : first + step] = piece.astype(object) if text else piece
+        _write_element(group, key, value)
 
 
-def _copy_attributes(source: Any, target: Any) -> None:
-    attributes = json.loads(json.dumps(dict(source.attrs), default=_plain))
-    if isinstance(target, h5py.HLObject):
-        for key, value in attributes.items():
-            # HDF5 has no attributes that are null or mappings.
-            target.attrs[key] = json.dumps(value) if value is None or isinstance(value, dict) else value
-    elif attributes:
-        target.update_attributes(attributes)  # at once, since zarr rewrites a file for each change
+def _write_element(group: Any, key: str, value: Any) -> None:
+    try:
+        ad.io.write_elem(group, key, value)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # anndata, h5py and zarr each raise their own kinds
+        place, reason = f"{group.name}/{key}".lstrip("/"), str(error).partition("\n")[0]
+        raise InputError(f"{place} cannot be stored ({reason}). Convert, rename or delete it.") from error
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+def _write_matrix(group: Any, key: str, matrix: Any) -> None:
+    if isinstance(matrix, StoredMatrix) and (matrix.form == "table" or matrix.dtype.kind == "O"):
+        with matrix.opened() as element:  # as numbers it would lose its text and the names of its columns
+            value = take_rows(ad.io.read_elem(element), np.asarray(matrix.rows))
+        write_value(group, key, value)
+    elif isinstance(matrix, StoredMatrix) or is_dask(matrix):
+        write_lazy(group, key, matrix)
+    else:
+        _write_element(group, key, matrix)
 
 
-def stored_bytes(group: Any) -> int:
-    """The bytes that a group's arrays take when nothing is compressed."""
-    elements = (group[key] for key in group)
-    return sum(
-        stored_bytes(element) if is_group(element) else int(np.prod(element.shape or ())) * element.dtype.itemsize
-        for element in elements
-    )
+def _write_table(parent: Any, key: str, table: Any, names: Iterable[pd.Index] | None = None) -> None:
+    table = table if isinstance(table, pd.DataFrame) else table.to_memory()
+    columns = [str(name) for name in table.columns]
+    if clashes := [name for at, name in enumerate(columns) if name == "_index" or name in columns[:at]]:
+        raise InputError(f"{key} has a column {clashes[0]!r}, whose name is taken. Rename it.")
+    index_key = table.index.name if isinstance(table.index.name, str) else "_index"
+    if index_key in columns and not np.array_equal(table[index_key], table.index):
+        index_key = "_index"
+    group = parent.create_group(key)
+    mark(group, "dataframe", "0.2.0", **{"_index": index_key, "column-order": columns})
+    if names is None and key not in TABLES and table.index.dtype.kind in "biuf":
+        _write_element(group, index_key, table.index.to_numpy())
+    else:
+        write_text(group, index_key, len(table), _blocks(table.index) if names is None else names)
+    for name, (_, column) in zip(columns, table.items(), strict=True):
+        if name != index_key:
+            _write_column(group, name, column)
+
+
+def _write_column(group: Any, key: str, column: pd.Series) -> None:
+    if key in group:
+        del group[key]
+    if "/" in key and not hasattr(group, "file"):
+        raise InputError(f"zarr cannot store the column {key!r}, because of its slash. Rename it, or save as h5ad.")
+    if pd.api.types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype):
+        if pd.api.types.infer_dtype(column) not in ("string", "empty"):
+            column = column.convert_dtypes()  # numbers or truth values, perhaps with gaps
+        elif column.hasnans:
+            column = column.astype("category")
+        else:
+            write_text(group, key, len(column), _blocks(column.array))
+            return
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        inner = group.create_group(key)
+        mark(inner, "categorical", "0.2.0", ordered=bool(column.cat.ordered))
+        _write_element(inner, "codes", column.array.codes)
+        _write_element(inner, "categories", column.cat.categories.to_numpy())
+    else:
+        _write_element(group, key, column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array)
+
+
+def _blocks(texts: Any) -> Iterator[Any]:
+    step = rows_per_step((len(texts),), object)
+    return (texts[first : first + step] for first in range(0, len(texts), step))

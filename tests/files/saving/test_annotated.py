@@ -20,8 +20,7 @@ import zarr
 from scale_tsne._anndata.objects import quietly
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
-from scale_tsne._files.saving import annotated as saving
-from scale_tsne._files.saving import elements as saving_copy
+from scale_tsne._files.saving import arrays, targets
 from scale_tsne._files.saving.annotated import SaveError, check_writable, save_anndata, save_with_input
 from scale_tsne._matrix.containers import load
 from scale_tsne._runtime import replacing as saving_steps
@@ -77,7 +76,7 @@ def plain(value):
         slots = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw")
         return {slot: plain(getattr(value, slot, None)) for slot in slots}
     if isinstance(value, pd.DataFrame):
-        kinds = [(dtype.kind, getattr(dtype, "ordered", None)) for dtype in value.dtypes]
+        kinds = [(dtype.kind, getattr(dtype, "ordered", False)) for dtype in value.dtypes]
         return [value.to_csv(na_rep="<missing>"), kinds]
     if sp.issparse(value):
         return [value.format, value.toarray()]
@@ -160,14 +159,15 @@ def test_ragged_data_survives_and_does_not_stop_a_read(tmp_path):
     with quietly():
         adata.obsm["airr"] = awkward.Array(ragged)
     source = write(adata, tmp_path, "h5ad")
-    assert open_lazily(source).obsm["airr"].dtype == object
+    assert open_lazily(source, []).obsm["airr"].dtype == object
+    assert open_lazily(source).obsm["airr"].to_list() == ragged
     save_with_input(source, tmp_path / "out.zarr", entries())
     assert read(tmp_path / "out.zarr").obsm["airr"].to_list() == ragged
 
 
 def test_a_change_of_format_loads_no_matrix(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving_copy, "ELEMENTS_PER_COPY", 2**17)
-    monkeypatch.setattr(saving_copy, "ELEMENTS_PER_CHUNK", 2**17)
+    monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 2**17)
+    monkeypatch.setattr(arrays, "ELEMENTS_PER_CHUNK", 2**17)
     matrix = np.random.default_rng(0).random((1000, 4000), np.float32)
     source = write(ad.AnnData(matrix), tmp_path, "h5ad")
     tracemalloc.start()
@@ -206,7 +206,7 @@ def test_outputs_that_cannot_be_written_are_found_first(tmp_path, monkeypatch):
     ]:
         with pytest.raises(InputError, match=cause):
             check_writable(target, origin)
-    usage = shutil.disk_usage(tmp_path)._replace(free=saving.MARGIN + 100)
+    usage = shutil.disk_usage(tmp_path)._replace(free=targets.MARGIN + 100)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     check_writable(store, store)
     with pytest.raises(InputError, match="Make room"):

@@ -1,0 +1,14 @@
+"""Paths as users give them."""
+
+import os
+from pathlib import Path
+
+AnyPath = str | os.PathLike[str]
+
+
+def local_path(path: AnyPath) -> Path:
+    """An absolute path. A leading ~ is a home folder, unless something here has that very name, as in ./~old."""
+    path = Path(path)
+    if path.parts and not os.path.lexists(path.parts[0]):
+        path = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    return path.absolute()

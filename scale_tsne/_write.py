@@ -1,0 +1,97 @@
+"""`scale_tsne.write`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from ._anndata.objects import assemble
+from ._anndata.results import is_map
+from ._errors import InputError
+from ._files.lazy import open_lazily
+from ._files.saving.table import save_csv
+from ._files.saving.targets import check_writable, resolved
+from ._files.saving.whole import write_whole
+from ._matrix.containers import is_dask, load, sources_of
+from ._runtime.replacing import only_writer
+
+
+def write(path: str | os.PathLike[str], adata: AnnData) -> None:
+    """Save an AnnData, whole or not at all. Matrices that lie on disk are copied block by block, and never loaded.
+
+    The file is written beside its place, and then takes that place in one step. It may be the very file that `adata`
+    reads its matrices from; they are then read from the new one.
+
+    Args:
+        path: Its ending chooses the format. `.h5ad` and `.zarr` hold the whole object. `.csv` holds the cells' names
+            and the t-SNE maps. For cells that `read` took from FCS files, `.fcs` holds those files' events with the
+            maps as new channels, and a text that ends in `/` names a folder for one such file per tube.
+        adata: The object. Its values do not change.
+
+    Raises:
+        ValueError: The path cannot be written, or a value cannot be stored. No file has changed.
+        OSError: The write failed, as on a full disk. No file has changed.
+    """
+    if not isinstance(adata, AnnData):
+        raise TypeError(f"write takes a path and then an AnnData, not {type(adata).__name__}.")
+    ending = Path(path).suffix.lower()
+    as_folder = os.fspath(path).endswith(("/", os.sep)) and ending != ".zarr"
+    if as_folder or ending == ".fcs":
+        from ._files.saving.fcs import save_events
+
+        save_events(resolved(path), adata, _maps(adata), as_folder=as_folder)
+        return
+    if ending not in (".h5ad", ".zarr", ".csv"):
+        raise InputError(f"Cannot write {path}: its name should end in .h5ad, .zarr, .csv or .fcs.")
+    check_writable(path)
+    target = resolved(path)
+    if ending == ".csv":
+        save_csv(target, adata.obs_names, _maps(adata))
+        return
+    with only_writer(target):
+        replaced = target.exists()
+        write_whole(adata, target)
+        if replaced and not adata.is_view:
+            _read_from_new_file(adata, target)
+
+
+def _maps(adata: AnnData) -> dict[str, np.ndarray]:
+    if maps := {key: np.asarray(load(adata.obsm[key])) for key in adata.obsm if is_map(adata, key)}:
+        return maps
+    raise InputError("There is no t-SNE map in obsm, and this format is for maps. Run tl.tsne first, or save as .h5ad.")
+
+
+def _read_from_new_file(adata: AnnData, target: Path) -> None:
+    """The object's lazy matrices name rows of the old file, which may be other cells in the new one."""
+    if adata.isbacked and adata.filename is not None and resolved(adata.filename) == target:
+        adata.file.close()
+        adata.file.open()
+    stale = [(slot, key) for slot, key, value in _matrices(adata) if _may_read(value, target)]
+    if not stale:
+        return
+    saved = open_lazily(target, [])
+    for slot, key in stale:
+        if slot == "raw":
+            adata.raw = assemble(saved.raw.X, adata.obs[[]], saved.raw.var, varm=dict(saved.raw.varm))
+        elif slot == "X":
+            adata.X = saved.X
+        else:
+            getattr(adata, slot)[key] = getattr(saved, slot)[key]
+
+
+def _matrices(adata: AnnData) -> Iterator[tuple[str, str, Any]]:
+    if not adata.isbacked:
+        yield "X", "", adata.X
+        yield "raw", "", getattr(adata.raw, "X", None)
+    for slot in ("layers", "obsm", "varm", "obsp", "varp"):
+        yield from ((slot, key, value) for key, value in getattr(adata, slot).items() if key is not None)
+
+
+def _may_read(matrix: Any, file: Path) -> bool:
+    if not is_dask(matrix):
+        return False
+    sources = sources_of(matrix)  # those of another library's Dask array are not known
+    return not sources or any(source.path.resolve() == file for source in sources)
