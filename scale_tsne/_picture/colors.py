@@ -1,123 +1,212 @@
-"""The colours of cells, from a column of obs and its palette in uns."""
+"""A colouring of all cells, by categories or by amounts. The object that it comes from is never changed."""
 
-import colorsys
-import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
+from matplotlib.colors import Colormap
+from natsort import natsorted
 
 from .._errors import InputError, suggest
+from .blocks import blocks
+from .columns import Column, GeneSource, find_column, for_all_cells, read_obs_column
+from .genes import read_genes
+from .palettes import MISSING, Palette, category_palette, ramp, to_hex, to_rgb
 
-MISSING = "#d3d3d3"
-# Written out because importing matplotlib takes longer than all the pictures of a run: Tableau's twenty, and viridis.
-_DISTINCT = (
-    *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"),
-    *("#aec7e8", "#ffbb78", "#98df8a", "#ff9896", "#c5b0d5", "#c49c94", "#f7b6d2", "#393b79", "#dbdb8d", "#9edae5"),
-)
-RAMP = (
-    *("#440154", "#48186a", "#472d7b", "#424086", "#3b528b", "#33638d", "#2c728e", "#26828e", "#21918c"),
-    *("#1fa088", "#28ae80", "#3fbc73", "#5ec962", "#84d44b", "#addc30", "#d8e219", "#fde725"),
-)
+LEGEND_LIMIT = 300
+RARE_SHARE = 0.001
+COUNTS_UNIT = "log(1 + counts per 10,000)"
+_FEW_NUMBERS, _MOST_CLUSTERS = 50, 1000
 
 
 @dataclass(frozen=True)
-class Colors:
+class Shading:
+    """The user's choices. The names are those of scanpy's arguments."""
+
+    palette: Palette | None = None
+    cmap: str | Colormap | None = None
+    vmin: float | str | None = None
+    vmax: float | str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """The last label and the last colour are those of missing values, so that the code -1 finds them."""
+
     title: str
-    rgb: np.ndarray
-    """One uint8 row for each cell that was asked for."""
-    legend: tuple[tuple[str, str], ...] = ()
-    """For categories: the label and "#rrggbb" of each that occurs among those cells."""
-    limits: tuple[float, float] | None = None
-    """For numbers: the values at the two ends of RAMP, which is viridis."""
+    codes: np.ndarray
+    labels: list[str]
+    palette: np.ndarray
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return self.count()
+
+    @cached_property
+    def rare(self) -> np.ndarray:
+        """Which categories are so small that they would be lost among the others."""
+        return np.append(self.counts[:-1] <= RARE_SHARE * self.counts[:-1].sum(), False)
+
+    def count(self, among: np.ndarray | None = None) -> np.ndarray:
+        counts = np.zeros(len(self.labels), np.int64)
+        for rows in blocks(len(self.codes)):
+            np.add.at(counts, self.codes[rows] if among is None else self.codes[rows][among[rows]], 1)
+        return counts
+
+    def legend(self) -> tuple[list[tuple[int, str, str]], int]:
+        """The code, label and "#rrggbb" of each category that occurs, and how many small ones did not fit."""
+        present = np.flatnonzero(self.counts[:-1])
+        largest = np.sort(present[np.argsort(-self.counts[present], kind="stable")[:LEGEND_LIMIT]])
+        codes = [*largest.tolist(), *([-1] if self.counts[-1] else [])]
+        return [(code, self.labels[code], to_hex(self.palette[code])) for code in codes], len(present) - len(largest)
+
+    def rgb(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.palette[self.codes[rows]]
+
+    def only(self, groups: Sequence[str]) -> Self:
+        """With all other categories in grey."""
+        kept = np.append(np.isin(self.labels[:-1], groups), False)
+        new_codes = np.where(kept, np.arange(len(kept)), -1).astype(self.codes.dtype)
+        codes = np.concatenate([new_codes[self.codes[rows]] for rows in blocks(len(self.codes))])
+        narrowed = replace(self, codes=codes, labels=[*self.labels[:-1], "other"])
+        vars(narrowed)["rare"] = self.rare  # still judged against all cells
+        return narrowed
 
 
-def check_color(adata: AnnData, color: str) -> None:
-    """Refuse a name that is no column of obs. It reads no values."""
-    _find(adata, color)
+@dataclass(frozen=True, eq=False)
+class Amounts:
+    title: str
+    values: np.ndarray
+    limits: tuple[float, float]
+    """The values at the two ends of the ramp."""
+    ramp: np.ndarray
+    clipped: tuple[bool, bool] = (False, False)
+    """Whether some values lie below and above the limits."""
+    has_missing: bool = False
+    unit: str = ""
+
+    def shares(self, values: np.ndarray) -> np.ndarray:
+        """Where values lie on the ramp, from 0 to 1. NaN stands for what is missing."""
+        low, high = self.limits
+        return np.where(np.isfinite(values), np.clip((values.astype(float) - low) / (high - low or 1.0), 0, 1), np.nan)
+
+    def rgb(self, rows: np.ndarray | slice) -> np.ndarray:
+        return on_ramp(self.ramp, self.shares(self.values[rows]))
 
 
-def cell_colors(adata: AnnData, color: str, rows: np.ndarray | slice = slice(None)) -> Colors:
-    """The colours of the cells in `rows`, as scanpy would give them. The object is not changed."""
-    import pandas as pd
+Colors = Categories | Amounts
 
-    owner, name, row_in_owner = _find(adata, color)
-    table = owner.obs if isinstance(owner.obs, pd.DataFrame) else owner.obs[[name]].to_memory()
-    column = table[name].array
-    values = pd.Series(column[rows] if row_in_owner is None else column.take(row_in_owner[rows], allow_fill=True))
-    if pd.api.types.is_any_real_numeric_dtype(values):
-        return _by_number(color, values.to_numpy(dtype=float, na_value=np.nan))
-    palette = adata.uns.get(f"{color}_colors", owner.uns.get(f"{name}_colors", ()))
+
+def on_ramp(shades: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    steps = np.nan_to_num(np.minimum(shares * len(shades), len(shades) - 1), nan=-1).astype(np.intp)
+    return np.vstack([shades, to_rgb([MISSING])]).take(steps, axis=0)
+
+
+def read_colors(
+    adata: AnnData, names: Sequence[str], source: GeneSource | None = None, shading: Shading | None = None
+) -> list[Colors]:
+    """A colouring for each name. All names are checked first, and the genes of one matrix are read together."""
+    source, shading = source or GeneSource(), shading or Shading()
+    columns = {name: find_column(adata, name, source) for name in names}
+    found: dict[str, Colors] = {}
+    by_matrix: dict[tuple[str | None, str], list[str]] = {}
+    for name, column in columns.items():
+        if column.slot == "obs":
+            found[name] = _from_obs(adata, name, column, shading)
+        else:
+            by_matrix.setdefault((column.modality, column.slot), []).append(name)
+    for genes in by_matrix.values():
+        table, were_counts = read_genes([columns[name] for name in genes], source.layer)
+        for name, values in zip(genes, table, strict=True):
+            values = for_all_cells(adata, columns[name], pd.Series(values, copy=False)).to_numpy()
+            found[name] = _by_counts(name, values, shading) if were_counts else _by_amount(name, values, shading)
+    return [found[name] for name in names]
+
+
+def read_categories(adata: AnnData, name: str, option: str) -> Categories:
+    """A column that must hold categories, for the option of that name."""
+    if name not in adata.obs.columns:
+        raise InputError(f"`{option}={name!r}` is no column of obs. {suggest(name, adata.obs.columns)}")
+    (colors,) = read_colors(adata, [name])
+    if not isinstance(colors, Categories):
+        raise InputError(f"`{option}={name!r}` holds amounts. Name a column of categories.")
+    return colors
+
+
+def _from_obs(adata: AnnData, title: str, column: Column, shading: Shading) -> Colors:
+    series = for_all_cells(adata, column, read_obs_column(column))
+    palette = adata.uns.get(f"{title}_colors", column.owner.uns.get(f"{column.name}_colors", ()))
     stored = np.array(palette, dtype=object, ndmin=1).tolist()  # read_lazy makes a Dask array even of this
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        labels = values.astype(object).map(str, na_action="ignore")
-        values = pd.Series(pd.Categorical(labels, categories=sorted(labels.dropna().unique(), key=_natural_order)))
-        if len(stored) != len(values.cat.categories):  # then nothing says which colour is whose
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes, labels = series.array.codes, list(map(str, series.cat.categories))
+    else:
+        if pd.api.types.is_any_real_numeric_dtype(series):
+            plain = isinstance(series.dtype, np.dtype)
+            values = series.to_numpy() if plain else series.to_numpy(dtype=float, na_value=np.nan)
+            wants_ramp = any(choice is not None for choice in (shading.cmap, shading.vmin, shading.vmax))
+            if wants_ramp or (numbered := _as_cluster_numbers(values)) is None:
+                return _by_amount(title, values, shading)
+            codes, labels = numbered
+        else:
+            as_text = pd.Categorical(series.astype(object).map(str, na_action="ignore"))
+            labels = natsorted(as_text.categories)
+            codes = as_text.reorder_categories(labels).codes
+        if len(stored) != len(labels):  # then nothing says which colour is whose
             stored = []
-    return _by_category(color, values.cat.codes.to_numpy(), values.cat.categories, stored)
+    shades = np.vstack([category_palette(labels, stored, shading.palette), to_rgb([MISSING])])
+    return Categories(title, codes, [*labels, "missing" if "NA" in labels else "NA"], shades)
 
 
-def ramp(shares: np.ndarray) -> np.ndarray:
-    """The uint8 colours of values between 0 and 1."""
-    stops, steps = np.linspace(0, 127, len(RAMP)), np.arange(128)
-    table = np.column_stack([np.interp(steps, stops, channel) for channel in _to_rgb(list(RAMP)).T])
-    return table.round().astype(np.uint8).take((shares * 127).round().astype(np.intp), axis=0)
+def _as_cluster_numbers(values: np.ndarray) -> tuple[np.ndarray, list[str]] | None:
+    """Codes and labels, if the values are a few whole numbers, or count up without a gap as clusters do."""
+    numbers = np.empty(0, values.dtype)
+    for rows in blocks(len(values)):
+        numbers = np.union1d(numbers, values[rows][np.isfinite(values[rows])])
+        if len(numbers) > _MOST_CLUSTERS or (numbers % 1).any():
+            return None
+    if not len(numbers):
+        return None
+    counts_up = numbers[0] in (-1, 0, 1) and (np.diff(numbers) == 1).all() and len(numbers) < len(values)
+    if len(numbers) > _FEW_NUMBERS and not counts_up:
+        return None
+    codes = np.empty(len(values), np.int16)
+    for rows in blocks(len(values)):
+        codes[rows] = np.where(np.isfinite(values[rows]), np.searchsorted(numbers, values[rows]), -1)
+    return codes, [str(int(number)) for number in numbers]
 
 
-def _find(adata: AnnData, color: str) -> tuple[Any, str, np.ndarray | None]:
-    """The object that has the column, its name there, and for a modality each cell's row in it, or -1."""
-    if adata is None or not isinstance(color, str):
-        raise InputError(f"color should be the name of one column of obs, not this {type(color).__name__}.")
-    known = list(adata.obs.columns)
-    for modality, part in getattr(adata, "mod", {}).items():
-        for name in part.obs.columns:
-            if color == f"{modality}:{name}":
-                return part, name, np.ravel(adata.obsmap[modality]).astype(np.int64) - 1
-            known.append(f"{modality}:{name}")
-    if color in adata.obs.columns:
-        return adata, color, None
-    raise InputError(f"color={color!r} is not a column of obs. {suggest(color, dict.fromkeys(known))}")
+def _by_counts(title: str, values: np.ndarray, shading: Shading) -> Amounts:
+    """The quantile is of the cells that express the gene, so that a rare type's marker keeps its range."""
+    if shading.vmax is not None or not (expressed := values[values > 0]).size:
+        return replace(_by_amount(title, values, shading), unit=COUNTS_UNIT)
+    top = float(np.quantile(expressed, 0.99, overwrite_input=True))
+    colors = _by_amount(title, values, replace(shading, vmax=top))
+    return replace(colors, unit=COUNTS_UNIT + ", clipped at the 99th percentile above 0" * colors.clipped[1])
 
 
-def _by_number(title: str, values: np.ndarray) -> Colors:
-    finite = np.isfinite(values)
-    low, high = (values[finite].min(), values[finite].max()) if finite.any() else (0.0, 0.0)
-    rgb = ramp((np.where(finite, values, low) - low) / (high - low or 1.0))
-    rgb[~finite] = _to_rgb([MISSING])
-    return Colors(title, rgb, limits=(float(low), float(high)))
+def _by_amount(title: str, values: np.ndarray, shading: Shading) -> Amounts:
+    least, most, n_finite = np.inf, -np.inf, 0
+    for rows in blocks(len(values)):
+        if (finite := values[rows][np.isfinite(values[rows])]).size:
+            least, most = min(least, float(finite.min())), max(most, float(finite.max()))
+            n_finite += finite.size
+    if not n_finite:
+        return Amounts(title, values, (0.0, 1.0), ramp(shading.cmap), has_missing=True)
+    low, high = _limit("vmin", shading.vmin, values, least), _limit("vmax", shading.vmax, values, most)
+    if low > high:
+        raise InputError(f"The colours of {title!r} would run from {low:g} down to {high:g}. Change `vmin` or `vmax`.")
+    limits = (low, high if high > low else low + 1)
+    return Amounts(title, values, limits, ramp(shading.cmap), (least < low, most > high), n_finite < len(values))
 
 
-def _by_category(title: str, codes: np.ndarray, categories: Any, stored: list[Any]) -> Colors:
-    present, place = np.unique(codes, return_inverse=True)
-    named = present[present >= 0].tolist()
-    palette = _as_hex([stored[code] for code in named]) if len(stored) >= len(categories) else None
-    legend = list(zip(map(str, categories[named]), palette or map(_default_color, named), strict=True))
-    missing = [("NA", MISSING)] * (len(present) - len(named))
-    rgb = _to_rgb([shade for _, shade in missing + legend]).take(place, axis=0)
-    return Colors(title, rgb, legend=(*legend, *missing))
-
-
-def _default_color(code: int) -> str:
-    if code < len(_DISTINCT):
-        return _DISTINCT[code]
-    golden_hue = code * 0.618034 % 1  # each new hue falls in the widest gap
-    shade = colorsys.hls_to_rgb(golden_hue, 0.35 + 0.15 * (code % 3), 0.7)
-    return "#" + bytes(round(255 * part) for part in shade).hex()
-
-
-def _as_hex(palette: list[Any]) -> list[str] | None:
-    """None for a palette that matplotlib cannot read, which scanpy also replaces with its default."""
-    if all(re.fullmatch("#[0-9a-fA-F]{6}([0-9a-fA-F]{2})?", str(shade)) for shade in palette):
-        return [str(shade)[:7].lower() for shade in palette]
-    from matplotlib.colors import is_color_like, to_hex
-
-    return [to_hex(shade) for shade in palette] if all(map(is_color_like, palette)) else None
-
-
-def _to_rgb(shades: list[str]) -> np.ndarray:
-    return np.frombuffer(bytes.fromhex("".join(shade[1:] for shade in shades)), np.uint8).reshape(-1, 3)
-
-
-def _natural_order(label: str) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", label))]
+def _limit(option: str, choice: float | str | None, values: np.ndarray, default: float) -> float:
+    try:
+        if isinstance(choice, str) and choice.startswith("p"):
+            return float(np.percentile(values[np.isfinite(values)], float(choice[1:]), overwrite_input=True))
+        return default if choice is None else float(choice)
+    except (TypeError, ValueError):
+        raise InputError(f"`{option}={choice!r}` should be one number, or a percentile such as 'p99'.") from None

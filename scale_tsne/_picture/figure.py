@@ -1,103 +1,160 @@
-"""The picture of a job's maps: points as pixels, so that any number of cells makes a small file, and text as text."""
+"""Maps as matplotlib panels: the cells as pixels, so that any number of them makes a small file, and text as text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from .._matrix.containers import load
-from .._runtime.replacing import replacing
-from .colors import Colors, cell_colors
-from .pixels import rasterize, sample_rows
+from .._errors import InputError, suggest
+from . import keys
+from .colors import Categories, Colors
+from .links import add_links
+from .places import Places
+from .raster import SIZE, Canvas, Frame, dot_radius
 
-_PANEL_INCHES, _DPI = 6, 200
-_MOST_CELLS = 2_000_000  # more only cover each other
-_LEGEND_ROWS, _LEGEND_COLUMNS, _LABEL_LENGTH = 28, 3, 40
+if TYPE_CHECKING:
+    from .._anndata.islands import Islands
+
+BACKDROP = "#e4e4e4"
+_MOST_SPLITS = 100
+_GAP_INCHES = 0.12
+_NOTE_STYLE: dict[str, Any] = {"ha": "right", "va": "top", "size": "x-small", "color": "gray"}
+
+
+@dataclass(frozen=True)
+class Look:
+    """How panels are drawn. The names are those of `pl.tsne`'s arguments."""
+
+    legend_loc: str = "right margin"
+    legend_fontsize: float | str | None = None
+    size: float | None = None
+    sort_order: bool = False
+    frameon: bool = True
+    ncols: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.legend_loc not in keys.LEGEND_PLACES:
+            raise InputError(
+                f"`legend_loc={self.legend_loc!r}` is no place. {suggest(self.legend_loc, keys.LEGEND_PLACES)}"
+            )
+        for option, value, kind in ("size", self.size, float), ("ncols", self.ncols, int):
+            if value is not None and not (isinstance(value, kind | int | np.integer) and value > 0):
+                raise InputError(f"`{option}` should be one {'whole ' * (kind is int)}number above 0.")
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    places: Places
+    colors: Colors | None
+    part: tuple[Categories, int] | None = None
+    """A column and one of its codes. Only those cells are coloured, and the others are grey."""
+    reference: Places | None = None
+    links: "Islands | None" = None
+
+
+def plan_panels(
+    maps: Sequence[Places], colorings: Sequence[Colors], split: Categories | None = None
+) -> list[list[Panel]]:
+    """For each colouring, the panels that share its key."""
+    parts: list[tuple[Categories, int] | None] = [None]
+    if split is not None:
+        if (count := np.count_nonzero(split.counts)) > _MOST_SPLITS:
+            raise InputError(f"`split={split.title!r}` would make {count:,} panels, and {_MOST_SPLITS} is the limit.")
+        parts = [(split, code) for code, _, _ in split.legend()[0]]
+
+    def title(colors: Colors | None, places: Places, part: tuple[Categories, int] | None) -> str:
+        words = [colors and colors.title, len(maps) > 1 and places.key, part and part[0].labels[part[1]]]
+        return ", ".join(str(word) for word in words if word)
+
+    return [
+        [Panel(title(colors, places, part), places, colors, part) for places in maps for part in parts]
+        for colors in colorings or [None]
+    ]
+
+
+def draw_figure(groups: list[list[Panel]], look: Look, new_figure: Callable[[], Figure], inches: float) -> list[Axes]:
+    """Each panel is `inches` wide. The figure grows around them to hold their keys."""
+    figure = new_figure()
+    figure.set_layout_engine("none")
+    figure.set_size_inches(inches, inches)
+    grid = {}
+    for place, panel, with_key in _grid(groups, look.ncols):
+        grid[place] = figure.add_axes((0, 0, 1, 1))
+        draw_panel(grid[place], panel, look, with_key)
+    _arrange(figure, grid, inches)
+    return list(grid.values())
+
+
+def draw_panel(axes: Axes, panel: Panel, look: Look, with_key: bool = True) -> None:
+    places, colors, reference = panel.places, panel.colors, panel.reference
+    frame = Frame.around([places] if reference is None else [places, reference])
+    canvas, radius = Canvas(frame), dot_radius(places.n_placed)
+    if reference is not None:
+        canvas.paint_plain(reference, BACKDROP, dot_radius(reference.n_placed))
+        radius = min(radius, max(dot_radius(reference.n_placed), SIZE / 250))
+    if look.size is not None:  # an area in square points, as for a scatter plot
+        radius = look.size**0.5 / 2 * SIZE / (72 * min(axes.bbox.size) / axes.figure.dpi)
+    subset, n_cells, n_drawn = None, places.n_cells, places.n_placed
+    if panel.part is not None:
+        split, code = panel.part
+        subset, n_cells = (lambda rows: split.codes[rows] == code), int(split.counts[code])
+        n_drawn = n_cells if n_drawn == places.n_cells else int(split.count(places.has_place())[code])
+        canvas.paint_plain(places, BACKDROP, radius)
+    canvas.paint(places, colors, radius, subset, highest=look.sort_order)
+
+    with matplotlib.rc_context({"text.parse_math": False}):  # in the user's text, "$" must not start a formula
+        axes.imshow(canvas.pixels, extent=frame.extent, origin="lower", aspect="equal", interpolation="antialiased")
+        axes.set(xticks=[], yticks=[], frame_on=look.frameon)
+        axes.set_title(keys.wrapped(panel.title), parse_math=False)
+        if look.frameon:
+            axes.set_xlabel(places.axis_names[0], parse_math=False)
+            axes.set_ylabel(places.axis_names[1], parse_math=False)
+        note = f"{n_drawn:,} cells" + f"\n{n_cells - n_drawn:,} without a place" * (n_drawn < n_cells)
+        axes.annotate(note, (1, 0), (0, -4), "axes fraction", "offset points", **_NOTE_STYLE)
+        if panel.links is not None:
+            add_links(axes, places, panel.links)
+        if look.legend_loc == "on data" and isinstance(colors, Categories):
+            keys.add_labels(axes, places, colors, look.legend_fontsize)
+        elif with_key and not isinstance(colors, Categories):
+            keys.add_color_bar(axes, colors)
+        elif with_key and isinstance(colors, Categories) and look.legend_loc != "none":
+            keys.add_legend(axes, colors, look.legend_loc, look.legend_fontsize)
+
+
+def _grid(groups: list[list[Panel]], ncols: int | None) -> Iterator[tuple[tuple[int, int], Panel, bool]]:
+    """Each panel's row and column, and whether it has the key. A group of several panels has rows of its own."""
+    size = len(groups[0])
+    count = len(groups) if size == 1 else size
+    across = min(count, ncols or (2 if count == 4 else 3 if count <= 9 else 4))
+    for number, group in enumerate(groups):
+        first = number if size == 1 else number * across * -(-size // across)
+        for index, panel in enumerate(group):
+            yield divmod(first + index, across), panel, index == min(size, across) - 1
+
+
+def _arrange(figure: Figure, grid: dict[tuple[int, int], Axes], inches: float) -> None:
+    """Leave room for what hangs over each panel. matplotlib's own layouts would shrink the map for a long legend."""
+    n_rows, n_columns = np.max(list(grid), axis=0) + 1
+    columns, rows = np.zeros((n_columns, 2)), np.zeros((n_rows, 2))  # the room before and after each
+    for (row, column), axes in grid.items():
+        left, bottom, right, top = abs(axes.get_tightbbox().extents - axes.bbox.extents) / figure.dpi + _GAP_INCHES
+        columns[column], rows[row] = np.maximum(columns[column], (left, right)), np.maximum(rows[row], (top, bottom))
+    rights, bottoms = np.cumsum(columns.sum(axis=1) + inches), np.cumsum(rows.sum(axis=1) + inches)
+    width, height = rights[-1], bottoms[-1]
+    figure.set_size_inches(width, height)
+    for (row, column), axes in grid.items():
+        left, bottom = rights[column] - columns[column, 1] - inches, height - bottoms[row] + rows[row, 1]
+        axes.set_position((left / width, bottom / height, inches / width, inches / height))
 
 
 def save_plot(target: Path, adata: AnnData, keys: Sequence[str], color: str | None) -> None:
-    """A panel for each obsm key, coloured by a column of obs, by a feature, or else by density."""
-    rows = sample_rows(adata.n_obs, _MOST_CELLS)
-    colors = None if color is None else _colors(adata, color, rows)
-    across = min(len(keys), 3) if len(keys) != 4 else 2
-    down = -(-len(keys) // across)
-    # Labels are the user's text: "$" must not start a formula. Type 42 fonts stay editable.
-    with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42, "svg.fonttype": "none"}):
-        figure = Figure(figsize=(_PANEL_INCHES * across, _PANEL_INCHES * down), dpi=_DPI)
-        figure.subplots_adjust(0, 0, 1, 1, wspace=0.06, hspace=0.12)
-        panels = [figure.add_subplot(down, across, place + 1) for place in range(len(keys))]
-        for panel, key in zip(panels, keys, strict=True):
-            places = np.asarray(adata.obsm[key])
-            # Drawn larger than it is shown, which smooths the dots' edges.
-            panel.imshow(rasterize(places[rows], colors.rgb if colors else None, size=9 * _DPI))
-            _label(panel, key, places.shape, len(rows))
-        if colors is None:
-            _color_bar(panels[across - 1], "density", (0, 1)).set_ticks([0, 1], labels=["low", "high"])
-        elif colors.limits:
-            _color_bar(panels[across - 1], colors.title, colors.limits)
-        else:
-            _legend(panels[across - 1], colors)
-        with replacing(target) as partial:
-            figure.savefig(partial, format=target.suffix[1:].lower(), bbox_inches="tight", facecolor="white")
+    from .saving import save_picture
 
-
-def _colors(adata: AnnData, color: str, rows: np.ndarray) -> Colors:
-    if color in adata.obs.columns:
-        values = adata.obs[color]
-        if values.dtype.kind not in "iu" or values.nunique() > 2 * _LEGEND_ROWS:
-            return cell_colors(adata, color, rows)
-        values = values.astype("category").array  # a few whole numbers are clusters, not amounts
-    else:
-        values = load(adata.X[:, [adata.var_names.tolist().index(color)]])
-        values = np.ravel(values.toarray() if hasattr(values, "toarray") else values)
-    return cell_colors(SimpleNamespace(obs=pd.DataFrame({color: values}), uns=adata.uns), color, rows)
-
-
-def _label(panel: Axes, key: str, shape: tuple[int, ...], shown: int) -> None:
-    cells = f"{shape[0]:,} cells" if shown == shape[0] else f"{shown:,} of {shape[0]:,} cells"
-    panel.set_title(f"{'t-SNE' if key == 'X_tsne' else _short(key)}, {cells}")
-    panel.set(xticks=[], yticks=[])
-    if shape[1] == 2:
-        panel.set(xlabel="t-SNE 1", ylabel="t-SNE 2")
-    else:
-        panel.set(xlabel="three axes, seen from above one corner")
-
-
-def _color_bar(panel: Axes, title: str, limits: tuple[float, float]) -> Any:
-    scale = ScalarMappable(Normalize(*limits), "viridis")
-    return panel.figure.colorbar(scale, cax=panel.inset_axes((1.03, 0.25, 0.03, 0.5)), label=_short(title))
-
-
-def _legend(panel: Axes, colors: Colors) -> None:
-    entries, room = list(colors.legend), _LEGEND_ROWS * _LEGEND_COLUMNS
-    if len(entries) > room:
-        entries[room - 1 :] = [(f"and {len(entries) - room + 1:,} more", "none")]
-    legend = panel.legend(
-        [Line2D([], [], marker="o", linestyle="", color=shade) for _, shade in entries],
-        [""] * len(entries),
-        title=_short(colors.title),
-        ncols=-(-len(entries) // _LEGEND_ROWS),
-        loc="center left",
-        bbox_to_anchor=(1.01, 0.5),
-        frameon=False,
-        alignment="left",
-        handletextpad=0.2,
-        columnspacing=1.0,
-    )
-    for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set_text(_short(label))  # set afterwards, because older matplotlib hides labels that begin with "_"
-
-
-def _short(label: str) -> str:
-    label = "".join(letter if letter.isprintable() else " " for letter in label)
-    return label if len(label) <= _LABEL_LENGTH else label[: _LABEL_LENGTH - 3] + "..."
+    save_picture(target, adata, keys, [] if color is None else [color])

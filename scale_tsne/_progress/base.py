@@ -1,10 +1,12 @@
 """What every display can do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
+from .._errors import warn
 from .._runtime.events import Event, Listener
 
 
@@ -29,3 +31,37 @@ class Forwarder(Display):
 
     def __call__(self, event: Event) -> bool | None:
         return self._listener(event)
+
+
+class Guarded(Display):
+    """Makes one of our own displays, and drops it if it fails. The run goes on, and a warning follows at its end."""
+
+    def __init__(self, make: Callable[[], Display]) -> None:
+        self._display, self._failure = Display(), ""
+        with self._surviving():
+            self._display = make()
+
+    def __call__(self, event: Event) -> None:
+        with self._surviving():
+            self._display(event)
+
+    def finish(self, coordinates: np.ndarray, record: Mapping[str, Any]) -> None:
+        with self._surviving():
+            self._display.finish(coordinates, record)
+
+    def close(self, error: BaseException | None) -> None:
+        with self._surviving():
+            self._display.close(error)
+        if self._failure and error is None:
+            with suppress(Exception):  # where warnings are errors, or stderr is what failed
+                warn(f"The progress display failed ({self._failure}). The result is whole. `progress=False` avoids it.")
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            failed, self._display = self._display, Display()
+            self._failure = f"{type(error).__name__}: {error}"
+            with suppress(Exception):  # so that a terminal gets its cursor back
+                failed.close(None)

@@ -3,30 +3,41 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
+from anndata import AnnData
 
 from .._errors import InputError
-from .._picture.colors import check_color
+from .._picture.columns import check_colors
+from .._runtime.checkpoint import Checkpoint
 from .._runtime.events import Listener
-from .base import Display, Forwarder
+from .base import Display, Forwarder, Guarded
 from .log import LogListener
 
 
 @contextmanager
 def open_display(
-    progress: bool | Listener | None, adata: Any = None, color: str | None = None, checkpoint: Any = None
+    progress: bool | Listener | None,
+    adata: AnnData | None = None,
+    color: str | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Iterator[Display]:
     """A listener for one call. Give it the result with `finish`. Errors are shown, and raised as well.
 
     None means a widget in a notebook, bars in a terminal and silence elsewhere; True logs where None is silent.
+    `checkpoint` is the run's, and None for a function that takes none.
     """
     if not (progress is None or isinstance(progress, bool | np.bool_) or callable(progress)):
-        raise InputError(f"progress={progress!r} should be None, True, False or a function that takes an event.")
-    if color is not None:
-        check_color(adata, color)
-    display = _choose(progress, adata, color)
+        raise InputError(f"`progress={progress!r}` should be None, True, False or a function that takes an event.")
+    if color is not None and adata is not None:
+        check_colors(adata, [color])
+    display: Display
+    if callable(progress):
+        display = Forwarder(progress)
+    elif progress is None or progress:
+        display = Guarded(lambda: _choose(bool(progress), adata, color, checkpoint))
+    else:
+        display = Display()
     try:
         yield display
     except BaseException as error:
@@ -35,20 +46,16 @@ def open_display(
     display.close(None)
 
 
-def _choose(progress: bool | Listener | None, adata: Any, color: str | None) -> Display:
-    if callable(progress):
-        return Forwarder(progress)
-    if progress is not None and not progress:
-        return Display()
+def _choose(always: bool, adata: AnnData | None, color: str | None, checkpoint: Checkpoint | None) -> Display:
     if _in_notebook():
         from .notebook import NotebookDisplay
 
-        return NotebookDisplay(adata, color)
+        return NotebookDisplay(adata, color, checkpoint)
     if sys.stderr is not None and sys.stderr.isatty():
         from .terminal import TerminalDisplay
 
         return TerminalDisplay()
-    return LogListener(sys.stderr) if progress else Display()
+    return LogListener(sys.stderr) if always else Display()
 
 
 def _in_notebook() -> bool:

@@ -1,6 +1,7 @@
 """Progress as timed lines without escape codes, for the log of a batch job."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TextIO
 
@@ -14,14 +15,17 @@ from .stages import Pace, Stages
 class LogListener(Display):
     """Writes a line when a stage begins, ends or turns to other work, and every `interval` seconds between."""
 
-    def __init__(self, stream: TextIO, interval: float = 30.0) -> None:
-        self._stream, self._stages, self._pace = stream, Stages(), Pace(interval)
+    def __init__(self, *streams: TextIO, interval: float = 30.0) -> None:
+        self._streams, self._stages, self._pace = streams, Stages(), Pace(interval)
         self._dashboard = ""
 
     def say(self, text: str) -> None:
-        """Write one timed line. Control characters in the text are written as escapes."""
+        """Write one timed line to each stream. Control characters in the text are written as escapes."""
         plain = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-        print(f"{datetime.now():%Y-%m-%d %H:%M:%S} {plain}", file=self._stream, flush=True)
+        line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {plain}"
+        for stream in self._streams:
+            with suppress(OSError, ValueError):  # a full disk or a closed pipe must not end the run
+                print(line, file=stream, flush=True)
 
     def __call__(self, event: Event) -> None:
         news, due = self._stages.update(event), self._pace.due()

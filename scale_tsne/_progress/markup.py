@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .._picture.colors import Colors, ramp
+from .._picture.colors import Colors
+from .._picture.html_key import html_key
 from .._runtime.events import Event
 from .stages import Stage
 
-LEGEND_LIMIT = 40
-_LABEL_LIMIT = 60
 _ACCENT, _FAILURE, _TRACK = "#2196f3", "#e5484d", "rgba(128,128,128,0.3)"
 
 
@@ -45,17 +44,9 @@ def kl_curve(history: Sequence[tuple[int, float]], total: int) -> str:
 
 
 def legend(colors: Colors | None, drawn: int, n_cells: int) -> str:
-    if colors is None:
-        key = _scale("sparse", "dense")
-    elif colors.limits:
-        key = _scale(*(f"{limit:.4g}" for limit in colors.limits))
-    else:
-        hidden = len(colors.legend) - LEGEND_LIMIT
-        entries = [_entry(label, shade) for label, shade in colors.legend[:LEGEND_LIMIT]]
-        key = " ".join([*entries, f"and {hidden:,} more" if hidden > 0 else ""])
-    title = f"<b>{_text(colors.title, _LABEL_LIMIT) if colors else 'Density'}</b>"
+    title = f"<b>{_text(colors.title) if colors else 'Density'}</b>"
     sample = f" ({drawn:,} of {n_cells:,} cells drawn)" if drawn < n_cells else ""
-    return line(f"{title}{sample}<br>{key}", escape=False)
+    return line(f'{title}{sample}<div style="max-height:280px;overflow:auto">{html_key(colors)}</div>', escape=False)
 
 
 def failure(message: str) -> str:
@@ -81,21 +72,6 @@ def _bar(stage: Stage, running: bool) -> str:
         f"{_text(detail)}",
         escape=False,
     )
-
-
-def _entry(label: str, shade: str) -> str:
-    swatch = (
-        f"display:inline-block;width:9px;height:9px;margin-right:4px;border:1px solid gray;background-color:{shade}"
-    )
-    return (
-        f'<span style="display:inline-block;margin-right:10px"><span style="{swatch}"></span>'
-        f"{_text(label, _LABEL_LIMIT)}</span>"
-    )
-
-
-def _scale(low: str, high: str) -> str:
-    step = '<span style="display:inline-block;width:6px;height:10px;background-color:#{}"></span>'
-    return f"{low} {''.join(step.format(shade.tobytes().hex()) for shade in ramp(np.linspace(0, 1, 20)))} {high}"
 
 
 def _text(text: str, limit: int = 500) -> str:

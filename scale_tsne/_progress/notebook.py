@@ -7,10 +7,13 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from anndata import AnnData
 from IPython.display import DisplayHandle, display
 
-from .._picture.colors import Colors, cell_colors
-from .._picture.pixels import sample_rows, to_png
+from .._picture.colors import read_colors
+from .._picture.preview import to_png
+from .._picture.sampling import sample_rows
+from .._runtime.checkpoint import Checkpoint
 from .._runtime.events import Event
 from . import markup
 from .base import Display
@@ -26,13 +29,16 @@ PICTURE_WIDTH = 400  # on the page; the picture has more pixels, for sharp scree
 class NotebookDisplay(Display):
     """Without ipywidgets it shows a text bar until the final picture."""
 
-    def __init__(self, adata: Any, color: str | None) -> None:
-        self._stages = Stages()
+    def __init__(self, adata: AnnData | None, color: str | None, checkpoint: Checkpoint | None) -> None:
+        self._stages, self._checkpoint = Stages(), checkpoint
         self._bar_pace, self._picture_pace = Pace(0.25), Pace(0.5, share=0.01)
         self._kl: list[tuple[int, float]] = []
         self._n_cells = 0 if adata is None else adata.n_obs
-        self._rows = sample_rows(self._n_cells, CELLS_DRAWN)
-        self._colors: Colors | None = None if color is None else cell_colors(adata, color, self._rows)
+        colors = None if adata is None or color is None else read_colors(adata, [color])[0]
+        self._rows = sample_rows(self._n_cells, CELLS_DRAWN, [colors] if colors else [])
+        # Only the sample's colours are held while the run lasts.
+        self._rgb = None if colors is None else colors.rgb(self._rows)
+        self._key = markup.legend(colors, len(self._rows), self._n_cells)
         self._png, self._summary = b"", ""
         self._widget: Widget | None = None
         self._output: DisplayHandle | None = None  # opened by the first event, so that a refused call leaves no trace
@@ -50,8 +56,7 @@ class NotebookDisplay(Display):
             if not self._n_cells:
                 self._choose_rows(len(event.positions(slice(None))))
             self._draw(event.positions(self._rows))
-            self._widget.show_picture(self._png)
-            self._widget.legend.value = self._widget.legend.value or self._legend()
+            self._show_picture(self._widget)
             self._picture_pace.rest()
 
     def finish(self, coordinates: np.ndarray, record: Mapping[str, Any]) -> None:
@@ -69,16 +74,18 @@ class NotebookDisplay(Display):
         elif error is None:
             text, page = self._text_bars(), markup.bars(self._stages.by_name.values())
         else:
-            text = _explain(error)
+            text = _explain(error, self._checkpoint)
             page = markup.bars(self._stages.by_name.values(), running=False) + markup.failure(text)
-        show = display if self._output is None else self._output.update
+        outcome, show = page, display if self._output is None else self._output.update
         if self._png:
             picture = {"image/png": base64.b64encode(self._png).decode(), "text/plain": "<t-SNE map>"}
             show(picture, raw=True, metadata={"image/png": {"width": PICTURE_WIDTH, "height": PICTURE_WIDTH}})
-            show, page = display, self._legend() + page
+            show, page = display, self._key + page
         show({"text/html": page, "text/plain": text}, raw=True)
         if self._widget:
-            self._widget.close()
+            if self._png:
+                self._show_picture(self._widget)
+            self._widget.end(outcome)
 
     def _open(self) -> None:
         if find_spec("ipywidgets"):
@@ -110,15 +117,25 @@ class NotebookDisplay(Display):
 
     def _choose_rows(self, n_cells: int) -> None:
         self._n_cells, self._rows = n_cells, sample_rows(n_cells, CELLS_DRAWN)
+        self._key = markup.legend(None, len(self._rows), n_cells)
 
     def _draw(self, points: np.ndarray) -> None:
-        self._png = to_png(points, None if self._colors is None else self._colors.rgb)
+        self._png = to_png(points, self._rgb)
 
-    def _legend(self) -> str:
-        return markup.legend(self._colors, len(self._rows), self._n_cells)
+    def _show_picture(self, widget: "Widget") -> None:
+        widget.show_picture(self._png)
+        widget.legend.value = self._key
 
 
-def _explain(error: BaseException) -> str:
-    if isinstance(error, KeyboardInterrupt):
-        return "Interrupted. The object is unchanged. With checkpoint=, running the cell again continues."
-    return f"{type(error).__name__}: {error}"
+def _explain(error: BaseException, checkpoint: Checkpoint | None) -> str:
+    if not isinstance(error, KeyboardInterrupt):
+        return f"{type(error).__name__}: {error}"
+    if checkpoint is None:
+        kept = "Nothing was kept."
+    elif checkpoint.folder is None:
+        kept = "Nothing was kept, because the run had no `checkpoint` folder."
+    elif not checkpoint.kept:
+        kept = f"Nothing was saved in {checkpoint.folder} yet, so running the cell again starts anew."
+    else:
+        kept = f"Kept in {checkpoint.folder}: {checkpoint.kept}. Running the cell again continues from there."
+    return f"Interrupted. The object is unchanged. {kept}"

@@ -1,8 +1,12 @@
-"""The live view of a run, made of stock ipywidgets."""
+"""The live view of a run, made of stock widgets that ipywidgets 7 and 8 both have."""
 
+from collections import deque
 from typing import Any
 
 import ipywidgets
+
+_KEPT = 10
+_ended: deque["Widget"] = deque()
 
 
 class Widget:
@@ -10,10 +14,10 @@ class Widget:
 
     def __init__(self, picture_width: int) -> None:
         # Widgets share what they can: each new layout or style is another model for the browser to be told of.
-        plain, style = ipywidgets.Layout(), ipywidgets.widgets.widget_string.HTMLStyle()
-        self.bars, self.cluster, self.curve, self.legend = (
-            ipywidgets.HTML(layout=plain, style=style) for _ in range(4)
-        )
+        plain = ipywidgets.Layout()
+        self.bars = ipywidgets.HTML(layout=plain)
+        style = self.bars.style
+        self.cluster, self.curve, self.legend = (ipywidgets.HTML(layout=plain, style=style) for _ in range(3))
         frame = ipywidgets.Layout(width=f"{picture_width}px", margin="6px 14px 0 2px", display="none")
         self.picture = ipywidgets.Image(format="png", layout=frame)
         column = ipywidgets.Layout(width="290px")
@@ -26,12 +30,17 @@ class Widget:
 
     def bundle(self) -> dict[str, Any]:
         """What to display. The text stands in where widgets cannot be shown."""
-        return {**self.root._repr_mimebundle_(), "text/plain": "t-SNE is running"}
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.root.model_id}
+        return {"application/vnd.jupyter.widget-view+json": view, "text/plain": "t-SNE is running"}
 
     def show_picture(self, png: bytes) -> None:
         self.picture.value = png
         self.picture.layout.display = "block"
 
-    def close(self) -> None:
-        for part in self._parts:
-            part.close()
+    def end(self, outcome: str) -> None:
+        """Show how the run ended, and stay open: a page that was reloaded meanwhile hears only from the widget."""
+        self.bars.value, self.cluster.value, self.curve.value = outcome, "", ""
+        _ended.append(self)
+        while len(_ended) > _KEPT:
+            for part in _ended.popleft()._parts:
+                part.close()

@@ -14,10 +14,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from scale_tsne._errors import InputError
-from scale_tsne._progress import markup, notebook, stages
+from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._progress import markup, notebook, stages, widget
 from scale_tsne._progress.display import open_display
 from scale_tsne._progress.log import LogListener
+from scale_tsne._runtime.checkpoint import Checkpoint
 from scale_tsne._runtime.events import Event
 
 RECORD = {"n_iter": 350, "stopped_early": False, "kl_divergence": 1.234, "neighbor_recall": 0.971}
@@ -116,7 +117,7 @@ def test_a_function_gets_every_event_and_its_answer_counts(outputs):
     [
         ({"progress": "yes"}, "None, True, False or a function"),
         ({"progress": False, "color": "typo"}, "Did you mean 'type'"),
-        ({"progress": None, "color": ["type"]}, "one column of obs"),
+        ({"progress": None, "color": ["type"]}, "one column of obs or one gene"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_work(options, message):
@@ -189,10 +190,7 @@ def test_slow_updates_come_less_often(clock):
 
 
 @pytest.mark.parametrize("axes", [2, 3])
-def test_a_finished_run_leaves_a_picture_and_a_line_and_no_widget(outputs, axes):
-    from ipywidgets.widgets.widget import _instances
-
-    before = set(_instances)
+def test_a_finished_run_leaves_a_picture_and_a_line(outputs, axes):
     with open_display(None, cells(100), "type") as display:
         display(Event("layout", 0, 9))
         assert "application/vnd.jupyter.widget-view+json" in outputs[0]
@@ -202,7 +200,66 @@ def test_a_finished_run_leaves_a_picture_and_a_line_and_no_widget(outputs, axes)
     assert {shade for _, shade in image.getcolors()} == {(255, 255, 255), (255, 0, 0), (0, 0, 255)}
     assert re.fullmatch(r".*t-SNE of 100 cells in .*, 350 steps, KL 1.23, search recall 0.97", caption["text/plain"])
     assert "&lt;script&gt;" in caption["text/html"] and "<script" not in caption["text/html"]
-    assert set(_instances) == before
+    reloaded = widget._ended[-1]  # all that a page sees which was reloaded during the run
+    assert bytes(reloaded.picture.value) == base64.b64decode(picture["image/png"])
+    assert "t-SNE of 100 cells" in reloaded.bars.value
+
+
+def test_only_the_last_runs_keep_their_widgets(outputs):
+    from ipywidgets.widgets.widget import _instances
+
+    counts = []
+    for _ in range(13):
+        with open_display(None) as display:
+            display(Event("layout", 0, 9))
+        counts.append(len(_instances))
+    assert counts[-1] == counts[-3]
+
+
+def test_a_gene_colours_the_live_picture(outputs):
+    adata = ad.AnnData(np.array([[0, 9], [5, 0], [0, 3]]), var=pd.DataFrame(index=["A", "B"]))
+    with open_display(None, adata, "A") as display:
+        display.finish(np.eye(3)[:, :2], RECORD)
+    image = Image.open(io.BytesIO(base64.b64decode(outputs[0]["image/png"]))).convert("RGB")
+    assert {shade for _, shade in image.getcolors()} == {(255, 255, 255), (68, 1, 84), (253, 231, 37)}
+    assert "counts per 10,000" in outputs[1]["text/html"]
+
+
+def test_an_interrupt_says_what_was_kept(outputs, tmp_path):
+    def said(checkpoint):
+        with pytest.raises(KeyboardInterrupt), open_display(None, checkpoint=checkpoint) as display:
+            display(Event("layout", 3, 10))
+            raise KeyboardInterrupt
+        return outputs[-1]["text/plain"].removeprefix("Interrupted. The object is unchanged. ")
+
+    assert said(None) == "Nothing was kept."
+    assert said(Checkpoint()) == "Nothing was kept, because the run had no `checkpoint` folder."
+    checkpoint = Checkpoint(tmp_path)
+    assert said(checkpoint).endswith("yet, so running the cell again starts anew.")
+    checkpoint.save("descent-0123abcd", {}, {"places": np.eye(2)})
+    assert checkpoint.kept and said(checkpoint).startswith(f"Kept in {tmp_path}: {checkpoint.kept}. Running")
+
+
+@pytest.mark.parametrize("method", ["__init__", "__call__", "finish", "close"])
+def test_a_display_that_fails_costs_only_a_warning(outputs, monkeypatch, method):
+    monkeypatch.setattr(notebook.NotebookDisplay, method, lambda *_: 1 / 0)
+
+    def run():
+        with open_display(None) as display:
+            assert not display(Event("layout", 0, 9))
+            display.finish(np.eye(2), RECORD)
+
+    with pytest.warns(TSNEWarning, match="display failed .ZeroDivisionError") as caught:
+        run()
+    assert len(caught) == 1
+    run()  # here warnings are errors
+
+
+def test_the_log_goes_on_when_one_stream_is_closed():
+    closed, kept = io.StringIO(), io.StringIO()
+    closed.close()
+    LogListener(closed, kept).say("saved")
+    assert kept.getvalue().endswith(" saved\n")
 
 
 @pytest.mark.parametrize(
@@ -241,8 +298,10 @@ def test_the_dashboard_link(address, link):
     assert link in page if link else "href" not in page
 
 
-def test_a_column_of_names_gives_a_short_legend(outputs):
-    names = ad.AnnData(obs={"name": [f"{i} {'long' * 100}" for i in range(2000)]})
-    with open_display(None, names, "name") as display:
-        display.finish(scattered(range(2000)), RECORD)
-    assert "and 1,960 more" in outputs[1]["text/html"] and len(outputs[1]["text/html"]) < 20_000
+@pytest.mark.parametrize(("n_labels", "rest"), [(200, ""), (2000, "and 1,700 smaller ones")])
+def test_the_legend_cuts_no_name_and_counts_what_it_leaves_out(outputs, n_labels, rest):
+    labels = [f"{'long ' * 20}{number}" for number in range(n_labels)]
+    with open_display(None, ad.AnnData(obs={"name": labels}), "name") as display:
+        display.finish(scattered(labels), RECORD)
+    assert re.findall(r"(?:long )+\d+", outputs[1]["text/html"]) == labels[:300]
+    assert rest in outputs[1]["text/html"]

@@ -1,33 +1,23 @@
-"""Draws a map as pixels, so that the size of the picture does not depend on the number of cells."""
+"""A quick picture of a sample of a map that is still moving. `raster` draws finished maps."""
 
 import io
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from .colors import ramp
+from .colors import on_ramp
+from .palettes import ramp
 
 # A 3-D map is seen from above one corner. The columns are right, up, and towards the viewer.
 _VIEW = np.array([[0.866, -0.171, 0.470], [0.500, 0.296, -0.814], [0.0, 0.940, 0.342]])
 _DENSITY_GRID = 128
 
 
-def sample_rows(n_cells: int, limit: int) -> np.ndarray:
-    """Up to `limit` row numbers, the same each time. They are shuffled, so that no batch is drawn over the others."""
-    return np.random.default_rng(0).choice(n_cells, min(n_cells, limit), replace=False)
-
-
-def rasterize(points: np.ndarray, rgb: np.ndarray | None = None, size: int = 600) -> np.ndarray:
-    """A (size, size, 3) uint8 picture of a 2-D or 3-D map on white. Without `rgb`, cells are coloured by density.
+def to_png(points: np.ndarray, rgb: np.ndarray | None = None, size: int = 600) -> bytes:
+    """A square picture of a 2-D or 3-D map on white. Without `rgb`, cells are coloured by density.
 
     Later rows cover earlier ones in 2-D, and nearer cells cover farther ones in 3-D.
     """
-    palette, pixels = _draw(points, rgb, size)
-    return palette[pixels]
-
-
-def to_png(points: np.ndarray, rgb: np.ndarray | None = None, size: int = 600) -> bytes:
-    """The picture that `rasterize` gives, as a file."""
     palette, pixels = _draw(points, rgb, size)
     if len(palette) <= 256:  # a byte a pixel compresses several times faster than three
         image = Image.fromarray(pixels)
@@ -48,7 +38,7 @@ def _draw(points: np.ndarray, rgb: np.ndarray | None, size: int) -> tuple[np.nda
         axes, rgb = axes[:2].take(far_to_near, axis=1), None if rgb is None else rgb.take(far_to_near, axis=0)
     right, up = _fit_unit_square(axes)
     if rgb is None:
-        rgb = ramp(_density(right, up))
+        rgb = on_ramp(ramp()[::2], density(right, up))  # half the shades, so that they fit a PNG's palette
 
     radius = float(np.clip(0.3 * size / np.sqrt(len(points)), 0.5, size / 120))
     margin = int(radius) + size // 50
@@ -73,8 +63,8 @@ def _fit_unit_square(axes: np.ndarray) -> np.ndarray:
     return np.clip((axes - (low + high) / 2) / ((high - low).max() or 1.0) + 0.5, 0, 1)
 
 
-def _density(right: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """For each cell, how crowded its surroundings are, from 0 to 1."""
+def density(right: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """For each cell, how crowded its surroundings in the unit square are, from 0 to 1."""
     column, row = ((share * (_DENSITY_GRID - 1)).round().astype(np.intp) for share in (right, up))
     square = row * _DENSITY_GRID + column
     counts = np.sqrt(np.bincount(square, minlength=_DENSITY_GRID**2)).reshape(_DENSITY_GRID, -1)

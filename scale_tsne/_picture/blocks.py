@@ -1,0 +1,10 @@
+"""Cells are visited a block at a time, so that a picture's memory hardly grows with their number."""
+
+from collections.abc import Iterator
+
+CELLS_PER_BLOCK = 2**19
+
+
+def blocks(n_cells: int, size: int | None = None) -> Iterator[slice]:
+    size = size or CELLS_PER_BLOCK
+    return (slice(first, min(first + size, n_cells)) for first in range(0, n_cells, size))

@@ -1,0 +1,70 @@
+"""Colour tables, as uint8 rows of red, green and blue. They are scanpy's and matplotlib's."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
+from typing import Any
+
+import matplotlib
+import numpy as np
+from cycler import Cycler
+from matplotlib.colors import Colormap, hsv_to_rgb, is_color_like, to_rgba_array
+
+from .._errors import InputError, suggest
+
+Palette = str | Sequence[Any] | Mapping[Any, Any] | Cycler
+MISSING = "lightgray"
+
+
+def to_rgb(shades: Sequence[Any] | np.ndarray) -> np.ndarray:
+    return (255 * to_rgba_array(shades)[:, :3]).round().astype(np.uint8)
+
+
+def to_hex(rgb: np.ndarray) -> str:
+    return "#" + rgb.tobytes().hex()
+
+
+def ramp(cmap: str | Colormap | None = None) -> np.ndarray:
+    """256 colours from low to high. The default is matplotlib's, which is viridis unless the user has changed it."""
+    if isinstance(cmap, str) and cmap not in matplotlib.colormaps:
+        raise InputError(f"`cmap={cmap!r}` is no colour map of matplotlib. {suggest(cmap, matplotlib.colormaps)}")
+    return to_rgb(matplotlib.colormaps.get_cmap(cmap)(np.linspace(0, 1, 256)))
+
+
+def category_palette(labels: Sequence[str], stored: Sequence[Any], chosen: Palette | None = None) -> np.ndarray:
+    """A colour for each label: the caller's choice, else what is stored in uns, else scanpy's default."""
+    if chosen is not None:
+        shades = _chosen(labels, chosen)
+        if wrong := [shade for shade in shades if not is_color_like(shade)]:
+            raise InputError(f"{wrong[0]!r} in `palette` is no colour. Give names such as 'red', or '#rrggbb'.")
+        return to_rgb(shades)
+    shades = list(stored[: len(labels)])
+    given_up = len(shades) > 1 and all(shade in ("grey", "#808080") for shade in shades)  # by scanpy, above 102
+    if len(shades) == len(labels) and all(map(is_color_like, shades)) and not given_up:
+        return to_rgb(shades)
+    return _default(len(labels))
+
+
+def _chosen(labels: Sequence[str], palette: Palette) -> list[Any]:
+    if isinstance(palette, str):
+        if palette not in matplotlib.colormaps:
+            raise InputError(f"`palette={palette!r}` is no colour map. {suggest(palette, matplotlib.colormaps)}")
+        return list(matplotlib.colormaps[palette](np.linspace(0, 1, len(labels))))
+    if isinstance(palette, Mapping):
+        by_label = {str(label): shade for label, shade in palette.items()}
+        return [by_label.get(label, MISSING) for label in labels]
+    shades = palette.by_key()["color"] if isinstance(palette, Cycler) else list(palette)
+    return list(islice(cycle(shades or [None]), len(labels)))
+
+
+def _default(count: int) -> np.ndarray:
+    usual = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
+    if count <= len(usual):
+        return to_rgb(usual[:count])
+    if count <= 102:
+        from scanpy.plotting import palettes  # only now, because scanpy is slow to import
+
+        tables = palettes.default_20, palettes.default_28, palettes.default_102
+        return to_rgb(next(table for table in tables if len(table) >= count)[:count])
+    # scanpy would make them all grey. By the golden ratio, each new hue falls in the widest gap.
+    step = np.arange(count)
+    return to_rgb(hsv_to_rgb(np.column_stack([step * 0.618034 % 1, 0.9 - 0.4 * (step % 2), 0.95 - 0.2 * (step % 3)])))

@@ -1,0 +1,117 @@
+"""Builds the page. Bokeh's script comes from the installed package, so the page needs no network."""
+
+import base64
+import gzip
+import json
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+from bokeh import models
+from bokeh.embed import json_item
+from bokeh.resources import Resources
+
+from ..colors import Categories, Colors, on_ramp
+from ..html_key import html_key
+from ..palettes import ramp, to_hex
+from ..places import Places
+from ..preview import density
+from ..sampling import is_rare, sample_rows
+
+MAX_CELLS = 1_000_000
+_GRID = 2**16 - 1  # places are sent as two bytes an axis
+
+
+class Scene:
+    """The cells that a viewer draws, in the order in which it draws them."""
+
+    def __init__(
+        self,
+        places: Places,
+        colorings: Sequence[Colors],
+        names: Callable[[np.ndarray], Sequence[str]],
+        max_cells: int = MAX_CELLS,
+    ) -> None:
+        self._places, self._step = places, ((places.high - places.low).max() or 1.0) / _GRID
+        self.rows = sample_rows(places.n_cells, max_cells, colorings, places.has_place())
+        self._points = ((places.of(self.rows) - places.low[:, None]) / self._step).round().astype(np.uint16)
+        self._names = _pack(json.dumps(list(map(str, names(self.rows))), separators=(",", ":")).encode())
+
+    def to_map(self, points: np.ndarray) -> np.ndarray:
+        """From the viewer's coordinates to the map's, with a row for each point."""
+        return self._places.low + points * self._step
+
+    def page(self, colorings: Sequence[Colors], hover: Sequence[Colors] = (), framed: bool = False) -> str:
+        """It holds these columns and no others. A framed page leaves its controls to the notebook."""
+        here = files(__package__)
+        data = {
+            "plot": json_item(self._plot(colorings)),
+            "names": self._names,
+            "colorings": [self.describe(each) for each in [*(colorings or [None]), *hover]],
+        }
+        return jinja2.Template((here / "page.html").read_text("utf-8"), autoescape=True).render(
+            title=self._places.axis_names[0].rsplit(" ", 1)[0],
+            note=self._note(colorings),
+            framed=framed,
+            data=data,
+            bokeh=Resources(mode="inline", components=["bokeh", "bokeh-gl"], log_level="warn").render_js(),
+            script=(here / "page.js").read_text("utf-8"),
+        )
+
+    def describe(self, colors: Colors | None) -> dict[str, Any]:
+        """A colouring of the drawn cells, as a code for each cell, and a label and a colour for each code."""
+        if colors is None:
+            levels, codes = np.unique(density(*self._points / _GRID), return_inverse=True)
+            labels, palette = [], on_ramp(ramp(), levels)
+        elif isinstance(colors, Categories):
+            levels, codes = np.unique(colors.codes[self.rows], return_inverse=True)
+            labels, palette = [colors.labels[level] for level in levels], colors.palette[levels]
+        else:
+            # Four digits of the range are enough to show, and they pack well.
+            decimals = 3 - int(np.floor(np.log10(colors.limits[1] - colors.limits[0])))
+            values = colors.values[self.rows].astype(float).round(decimals)
+            levels, codes = np.unique(np.where(np.isfinite(values), values, np.nan), return_inverse=True)
+            labels = ["NA" if np.isnan(level) else f"{level:.12g}" for level in levels]
+            palette = on_ramp(colors.ramp, colors.shares(levels))
+        codes = codes.astype(np.min_scalar_type(len(levels)))
+        return {
+            "title": "density" if colors is None else colors.title,
+            "key": html_key(colors, clickable=True),
+            "categories": levels.tolist() if isinstance(colors, Categories) else None,
+            "labels": labels,
+            "palette": [to_hex(shade) for shade in palette],
+            "type": f"Uint{8 * codes.itemsize}Array",
+            "codes": _pack(codes.tobytes()),
+        }
+
+    def _plot(self, colorings: Sequence[Colors]) -> models.Plot:
+        usual = int(np.clip(450 / np.sqrt(len(self.rows)), 3, 9))
+        rare = is_rare(self.rows, colorings)
+        sizes = np.where(rare, max(usual, 6 if rare.sum() < 2000 else 0), usual).astype(np.uint8)
+        columns = {"x": self._points[0], "y": self._points[1], "size": sizes, "code": np.zeros_like(sizes)}
+        shade = {"field": "code", "transform": models.LinearColorMapper(palette=["white"], low=-0.5, high=0.5)}
+        dots = models.Scatter(x="x", y="y", size="size", fill_color=shade, line_color=None)
+        plot = models.Plot(name="plot", sizing_mode="stretch_both", match_aspect=True, output_backend="webgl")
+        plot.update(toolbar_location="above", min_border=0, outline_line_color=None, lod_threshold=None)
+        others = dots.clone(fill_color="#dddddd")
+        plot.add_glyph(models.ColumnDataSource(columns), dots, nonselection_glyph=others, name="cells", visible=False)
+        pan, zoom = models.PanTool(), models.WheelZoomTool()
+        hover = models.HoverTool(name="hover", limit=1, visible=False)
+        buttons = models.ZoomInTool(factor=0.4), models.ZoomOutTool(factor=0.4), models.ResetTool()
+        plot.add_tools(pan, models.LassoSelectTool(continuous=False), zoom, *buttons, hover)
+        plot.toolbar.update(logo=None, active_drag=pan, active_scroll=zoom)
+        return plot
+
+    def _note(self, colorings: Sequence[Colors]) -> str:
+        drawn, placed, n_cells = len(self.rows), self._places.n_placed, self._places.n_cells
+        note = f"{drawn:,} cells."
+        if drawn < placed:
+            kept = any(isinstance(each, Categories) for each in colorings)
+            note = f"A sample of {drawn:,} of {placed:,} cells is drawn{', with the rare categories kept' * kept}."
+        return note + f" {n_cells - placed:,} more have no place on this map." * (placed < n_cells)
+
+
+def _pack(content: bytes) -> str:
+    return base64.b64encode(gzip.compress(content, compresslevel=3, mtime=0)).decode()

@@ -1,0 +1,2 @@
+from ._explore import explore as explore
+from ._tsne import tsne as tsne
