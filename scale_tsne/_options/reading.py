@@ -1,10 +1,13 @@
 """How an input file is read."""
 
-from typing import Annotated, Literal
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Names = tuple[Annotated[str, Field(min_length=1)], ...]
+Cofactor = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class ReadOptions(BaseModel):
@@ -12,10 +15,12 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
+    samples: Path | None = None
+    """A sample sheet: a table with a row for each input, whose columns go to obs."""
     transpose: bool = False
     """The table has genes in rows and cells in columns."""
     columns: Names = ()
-    """The columns or channels to use as features; * is a wildcard. By default all that hold numbers."""
+    """The columns or channels to use as features; * is a wildcard. By default all that hold measurements."""
     exclude_columns: Names = ()
     """Columns that hold numbers but are no features, such as a dose. They go to obs; * is a wildcard."""
     header: bool | None = None
@@ -24,12 +29,35 @@ class ReadOptions(BaseModel):
     """The table's decimal mark. By default the one that its numbers show."""
     encoding: str = "utf-8"
     """The table's text encoding, such as cp1252 or utf-16."""
-    cofactor: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    """Embed arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for flow. 0 leaves the values as they are."""
+    cofactor: Cofactor | tuple[Cofactor, ...] | dict[str, Cofactor] | None = None
+    """Embed arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for flow. 0 leaves the values as they are.
+    Also one for each channel, as in CD3=500,CD4=300,150, where the bare number is for the rest."""
+    compensate: bool | None = None
+    """Apply each FCS file's spillover matrix. By default it is not applied, with a warning if that matters."""
+    data_set: Annotated[int, Field(ge=1)] | None = None
+    """Which of an FCS file's data sets to read, from 1. By default the first, or of an LMD file the finer one."""
     modality: str | None = None
     """The modality of an h5mu file, or the feature type of Cell Ranger output ("Gene Expression" by default)."""
     genome: str | None = None
     """The genome to take from Cell Ranger output that holds several."""
+
+    @field_validator("samples")
+    @classmethod
+    def _from_home(cls, path: Path | None) -> Path | None:
+        return path and Path(os.path.expanduser(path))  # noqa: PTH111  # pathlib's raises for an unknown user
+
+    @field_validator("cofactor", mode="before")
+    @classmethod
+    def _cofactors_from_text(cls, given: Any) -> Any:
+        items = given.split(",") if isinstance(given, str) else given
+        if not isinstance(items, list | tuple) or not items or not all(isinstance(item, str) for item in items):
+            return given
+        pairs = [(name.strip() or "*", value) for name, _, value in (item.rpartition("=") for item in items)]
+        if not any("=" in item for item in items):
+            return items[0] if len(items) == 1 else items
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("should give each channel once, and at most one number for the rest")
+        return dict(pairs)
 
     @field_validator("encoding")
     @classmethod

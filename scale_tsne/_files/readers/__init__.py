@@ -1,5 +1,6 @@
-"""Every input format behind one call."""
+"""Every input format behind one call, for one file or many. Importing this is quick: readers load on first use."""
 
-from .formats import Input, read_input
+from .formats import Input, Part, files_of, read_input
+from .many import find_inputs, read_inputs
 
-__all__ = ["Input", "read_input"]
+__all__ = ["Input", "Part", "files_of", "find_inputs", "read_input", "read_inputs"]

@@ -1,6 +1,5 @@
-"""Tables that come with their types: Parquet, NumPy and FCS."""
+"""Tables that come with their types: Parquet and NumPy."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,23 +8,27 @@ from anndata import AnnData
 
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
-from .columns import assemble, choose_features, is_bookkeeping
-
-# What cytometers record beside the markers: time, scatter, and the shape of the pulse.
-_NO_MARKER = re.compile(r"time|[fs]sc([-_ ].*)?|(event|cell)_?length|center|offset|width|residual|file ?number", re.I)
+from .columns import assemble, choose_features, measured_columns
+from .report import Report
 
 
-def read_parquet(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
+def read_parquet(path: Path, options: ReadOptions, report: Report) -> AnnData:
+    return _from_frame(parquet_frame(path), options, report)
+
+
+def parquet_frame(path: Path) -> pd.DataFrame:
     frame = pd.read_parquet(path)
-    if not isinstance(frame.index, pd.RangeIndex):
-        frame = frame.reset_index(allow_duplicates=True)
-    return _from_frame(frame, options, notes)
+    return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index(allow_duplicates=True)
 
 
-def read_npy(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
-    array = np.lib.format.open_memmap(path, mode="r")  # this never unpickles
+def open_npy(path: Path) -> np.ndarray:
+    return np.lib.format.open_memmap(path, mode="r")  # this never unpickles
+
+
+def read_npy(path: Path, options: ReadOptions, report: Report) -> AnnData:
+    array = open_npy(path)
     if array.dtype.names and array.ndim == 1:
-        return _from_frame(pd.DataFrame(array), options, notes)
+        return _from_frame(pd.DataFrame(array), options, report)
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise InputError(
             f"This is a {array.dtype} array of shape {array.shape}. Save real numbers, with one row for each cell."
@@ -34,49 +37,41 @@ def read_npy(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
     features = choose_features(names, range(len(names)), options)
     others = sorted(set(range(len(names))) - set(features))
     rest = pd.DataFrame(array[:, others].astype(float), columns=[names[at] for at in others])
-    values = np.asarray(array[:, features] if others else array, dtype=np.float32)
-    return assemble(values, [names[at] for at in features], rest, options, notes)
+    values = as_float32(array[:, features] if others else array)
+    return assemble(values, [names[at] for at in features], rest, options, report)
 
 
-def read_fcs(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
-    import flowio
-
-    try:
-        data = flowio.FlowData(str(path))
-    except flowio.exceptions.FlowIOException as error:
-        raise ValueError(error) from error
-    if options.cofactor is None:
-        raise InputError("FCS values need --cofactor: 5 for mass cytometry, 150 for flow, 0 if already transformed.")
-    events, channels = data.as_array(), data.pnn_labels
-    markers = [marker.strip() or channel for channel, marker in zip(channels, data.pns_labels, strict=True)]
-    by_default = [
-        at
-        for at, channel in enumerate(channels)
-        if not _NO_MARKER.fullmatch(channel) and not is_bookkeeping(channel, events[:100, at])
-    ]
-    marker_of = dict(zip(channels, markers, strict=True))  # a channel may be named by its detector as well
-    fields = ("columns", "exclude_columns")
-    named = {field: tuple(marker_of.get(name, name) for name in getattr(options, field)) for field in fields}
-    features = choose_features(markers, by_default, options.model_copy(update=named))
-    rest = pd.DataFrame(events, columns=markers).iloc[:, sorted(set(range(len(markers))) - set(features))]
-    adata = assemble(events[:, features].astype(np.float32), [markers[at] for at in features], rest, options, notes)
-    adata.var["channel"] = [channels[at] for at in features]
-    if data.text.keys() & {"spill", "spillover"}:
-        notes.append("The file's spillover matrix is not applied. Export compensated values if you need them.")
-    return adata
+def as_float32(values: np.ndarray) -> np.ndarray:
+    """What is too large becomes the largest float32 and not infinity, so that it is reported as the mark that it is."""
+    if values.dtype.kind == "f" and values.itemsize > 4:
+        largest = np.finfo(np.float32).max
+        if max(values.max(initial=0), -values.min(initial=0)) > largest:
+            values = np.where(np.isfinite(values), values.clip(-largest, largest), values)
+    return np.ascontiguousarray(values, np.float32)
 
 
-def _from_frame(frame: pd.DataFrame, options: ReadOptions, notes: list[str]) -> AnnData:
+def plain_text(column: pd.Series) -> pd.Series:
+    """Bytes, lists and other objects as text."""
+    if column.dtype != object:
+        return column
+    return column.map(lambda x: x.decode(errors="replace") if isinstance(x, bytes) else str(x), na_action="ignore")
+
+
+def _from_frame(frame: pd.DataFrame, options: ReadOptions, report: Report) -> AnnData:
     names = [str(name) for name in frame.columns]
-    frame = frame.set_axis(names, axis=1)
-    kinds, head = [dtype.kind for dtype in frame.dtypes], frame.head(100)
+    frame = frame.set_axis(range(len(names)), axis=1)
+    kinds = [dtype.kind for dtype in frame.dtypes]
     numeric = [at for at, kind in enumerate(kinds) if kind in "iuf"]
-    first_values = head.iloc[:, numeric].to_numpy(float, na_value=np.nan).T
-    measured = [at for at, first in zip(numeric, first_values, strict=True) if not is_bookkeeping(names[at], first)]
-    features = choose_features(names, measured, options)
+    first_rows = frame.head(100)[numeric].to_numpy(float, na_value=np.nan)
+    features = choose_features(names, measured_columns(names, numeric, first_rows, options, report), options)
     for at in features:
         if kinds[at] not in "biuf":
-            raise InputError(f"Column {names[at]!r} holds {frame.dtypes.iloc[at]}, not numbers. Leave it out.")
-    values = np.ascontiguousarray(frame.iloc[:, features].to_numpy(np.float32, na_value=np.nan))
-    rest = frame.iloc[:, sorted(set(range(len(names))) - set(features))]
-    return assemble(values, [names[at] for at in features], rest, options, notes)
+            raise InputError(f"Column {names[at]!r} holds {frame[at].dtype}, not numbers. Leave it out of `columns`.")
+    with np.errstate(over="ignore"):
+        values = np.ascontiguousarray(frame[features].to_numpy(np.float32, na_value=np.nan))
+    if np.isinf(values).any():
+        values = as_float32(frame[features].to_numpy(float, na_value=np.nan))
+    others = sorted(set(range(len(names))) - set(features))
+    rest = pd.DataFrame({at: plain_text(frame[at]) for at in others}, index=frame.index)
+    rest = rest.set_axis([names[at] for at in others], axis=1)
+    return assemble(values, [names[at] for at in features], rest, options, report)

@@ -9,92 +9,149 @@ import pandas as pd
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from ..._errors import InputError, suggest, warn
+from ..._anndata.controls import is_control
+from ..._errors import InputError, suggest
 from ..._options.reading import ReadOptions
+from .channels import from_a_cytometer, marker_channels
+from .doubts import check_marks, check_not_long
+from .report import Report, listed
+from .roles import descriptions, is_bookkeeping, is_identifier, leading_key, names_genes, words
 
-_IDENTIFIER = re.compile(
-    r"unnamed: [\d.]+|\.\.\.\d+|index|level_0|id|.*[ _.]id|(cell|barcode|event|row)s?[ _.]?(id|name|number|#)?", re.I
-)
-_LABEL = re.compile(
-    r"(.*[ _.])?(cluster|label)s?|cell[ _.]?type|batch|class|donor|leiden|louvain|patient|sample|target|time", re.I
-)
-_GENE_COLUMN = re.compile(r"(gene|feature)s?[ _.]?(id|name|symbol)?s?|symbol", re.I)
 _GENE_NAME = re.compile(r"ENS[A-Z]*G\d{11}.*|ACTB|GAPDH|MALAT1", re.I)
 _BARCODE = re.compile(r"[ACGT]{12}")
 
 
-def is_bookkeeping(name: str, first_values: np.ndarray) -> bool:
-    """Whether a column of numbers holds identifiers, labels or row numbers, by its name or its first values."""
-    if _IDENTIFIER.fullmatch(name) or _LABEL.fullmatch(name):
-        return True
-    if (first_values != np.round(first_values)).any():
-        return False
-    steps = np.diff(first_values)
-    return bool(not name or (len(steps) >= 4 and (steps == 1).all()) or (len(steps) >= 19 and (steps > 0).all()))
+def measured_columns(
+    names: Sequence[str], numeric: Sequence[int], first_rows: np.ndarray, options: ReadOptions, report: Report
+) -> list[int]:
+    """Those of the `numeric` columns that are features unless the user says otherwise. `first_rows` has only them."""
+    if options.columns:
+        return []
+    kept = [place for place, at in enumerate(numeric) if not is_bookkeeping(names[at], first_rows[:, place])]
+    if kept and numeric[kept[0]] == 0 and leading_key(first_rows[:, kept]):
+        kept = kept[1:]
+    columns = [numeric[place] for place in kept]
+    titles = [names[at] for at in columns]
+    aside = descriptions(titles, of_genes=options.transpose)
+    if not options.transpose and from_a_cytometer(titles):
+        aside = [
+            describes or not marker for describes, marker in zip(aside, marker_channels(titles, titles), strict=True)
+        ]
+    others = [at for at, describes in zip(columns, aside, strict=True) if not describes]
+    if sum(aside) > 2 * len(others) and not from_a_cytometer(titles):
+        report.warnings.append(
+            f"The table mostly describes its cells ({listed([names[at] for at in columns if at not in others], 4)}), "
+            f"and the map will show {listed([names[at] for at in others], 4) or 'just that'}. "
+            "For a map of expression, pass the file of counts; else name the features with `columns`."
+        )
+    return [at for at in others if not is_control(names[at])] or columns
 
 
-def choose_features(names: Sequence[str], by_default: Sequence[int], options: ReadOptions) -> list[int]:
-    """The positions of the feature columns, in the file's order."""
-    wanted = _matching(names, options.columns, "--columns") if options.columns else set(by_default)
-    features = sorted(wanted - _matching(names, options.exclude_columns, "--exclude-columns"))
+def choose_features(
+    names: Sequence[str], by_default: Sequence[int], options: ReadOptions, aliases: Sequence[Sequence[str]] = ()
+) -> list[int]:
+    """The positions of the feature columns, in the file's order. `aliases` are further lists of their names."""
+
+    def find(option: str) -> set[int]:
+        found = set()
+        for pattern in getattr(options, option):
+            if not (matches := matching(pattern, [names, *aliases])):
+                raise InputError(f"{pattern!r} in `{option}` matches no column. {suggest(pattern, names)}")
+            found.update(matches)
+        return found
+
+    features = sorted((find("columns") if options.columns else set(by_default)) - find("exclude_columns"))
     if not features:
-        raise InputError(f"No column is left to embed. Name some with --columns. {suggest('', names)}")
+        raise InputError(f"No column is left to embed. Name some with `columns`. {suggest('', names)}")
     return features
 
 
-def _matching(names: Sequence[str], patterns: Sequence[str], flag: str) -> set[int]:
-    found: set[int] = set()
-    for pattern in patterns:
-        wildcard = pattern.replace("[", "[[]")  # brackets are common in names, and so stay text
-        matches = [at for at, name in enumerate(names) if name == pattern]
-        matches = matches or [at for at, name in enumerate(names) if fnmatchcase(name, wildcard)]
-        if not matches:
-            raise InputError(f"{flag} {pattern!r} matches no column. {suggest(pattern, names)}")
-        found.update(matches)
-    return found
+def matching(pattern: str, namings: Sequence[Sequence[str]]) -> list[int]:
+    """The columns with this very name, or else those that it matches as a wildcard, in the first naming with any."""
+    wildcard = pattern.replace("[", "[[]")  # brackets are common in names, and so stay text
+    for fits in (pattern.__eq__, lambda name: fnmatchcase(name, wildcard)):
+        for names in namings:
+            if found := [at for at, name in enumerate(names) if fits(name)]:
+                return found
+    return []
 
 
 def assemble(
-    values: np.ndarray, features: Sequence[str], rest: pd.DataFrame, options: ReadOptions, notes: list[str]
+    values: np.ndarray, features: Sequence[str], rest: pd.DataFrame, options: ReadOptions, report: Report
 ) -> AnnData:
     """The table as cells by features. `rest` holds the other columns, under the names that the file gives them."""
-    rows, columns = ("Feature", "Cell") if options.transpose else ("Cell", "Feature")
-    source = _name_column(rest)
-    if source is None:
-        title, row_names = "", [str(number) for number in range(len(values))]
-        notes.append(f"{rows} names: row numbers from 0")
-    else:
-        title, row_names = str(rest.columns[source]), [str(name) for name in rest.iloc[:, source]]
-        notes.append(f"{rows} names: {f'column {title!r}' if title else 'an unnamed column'} ({listed(row_names, 3)})")
-    notes.append(f"{columns}s: {listed(features)}")
-    kept = [at for at, name in enumerate(rest.columns) if at != source and (name or rest.iloc[:, at].notna().any())]
-    by_row = rest.iloc[:, kept].set_axis(storable_names(rest.columns[kept]), axis=1)
-    by_row = pd.DataFrame({name: annotation(column) for name, column in by_row.items()}, index=rest.index)
-    by_row.index = pd.Index(row_names, dtype=object)
+    if not len(values):
+        raise InputError("It holds no rows. Check that the export finished.")
+    if not options.columns:
+        check_not_long(values, features, rest, report)
+    title, by_row = _describe_rows(rest, options, report)
+    check_marks(values, features, by_row.index, bool(options.cofactor), report)
+    report.notes.append(f"{'Cells' if options.transpose else 'Features'}: {listed(features)}")
+    if len(by_row.columns):
+        report.notes.append(f"Set aside in {'var' if options.transpose else 'obs'}: {listed(list(by_row), 30)}")
     by_column = pd.DataFrame(index=pd.Index(features, dtype=object))
-    if kept:
-        notes.append(f"Set aside in {'var' if options.transpose else 'obs'}: {listed(list(by_row.columns), 30)}")
     if options.transpose:
         values, by_row, by_column = np.ascontiguousarray(values.T), by_column, by_row
-    elif (
-        _GENE_COLUMN.fullmatch(title)
-        or all(_BARCODE.search(name) for name in features)
-        or any(map(_GENE_NAME.fullmatch, row_names[:100_000]))
-    ):
-        warn("The table seems to have genes in rows, so the map will show genes. Pass --transpose for a map of cells.")
+    else:
+        _check_rows_are_cells(title, by_row, features, report)
     by_column.index = make_index_unique(by_column.index)
-    return AnnData(values, obs=by_row, var=by_column)
+    adata = AnnData(values, obs=by_row, var=by_column)
+    return without_controls(adata, report) if options.transpose else adata
+
+
+def without_controls(adata: AnnData, report: Report) -> AnnData:
+    controls = np.array([is_control(name) for name in adata.var_names], bool)
+    if controls.all() or not controls.any():
+        return adata
+    report.notes.append(f"Controls left out: {listed(list(adata.var_names[controls]), 6)}")
+    return adata[:, ~controls].copy()
+
+
+def _describe_rows(rest: pd.DataFrame, options: ReadOptions, report: Report) -> tuple[str, pd.DataFrame]:
+    """The title of the column of names, and the other columns under those names."""
+    source, rows = _name_column(rest), "Feature" if options.transpose else "Cell"
+    if source is None:
+        title, names, origin = "", [str(number) for number in range(len(rest))], "row numbers from 0"
+    else:
+        title, names = str(rest.columns[source]), [str(name) for name in rest.iloc[:, source]]
+        origin = f"{f'column {title!r}' if title else 'an unnamed column'} ({listed(names, 3)})"
+    report.notes.append(f"{rows} names: {origin}")
+    kept = [at for at, name in enumerate(rest.columns) if at != source and (name or rest.iloc[:, at].notna().any())]
+    others = rest.iloc[:, kept].set_axis(storable_names(rest.columns[kept]), axis=1)
+    frame = pd.DataFrame({name: annotation(column) for name, column in others.items()}, index=rest.index)
+    return title, frame.set_axis(pd.Index(names, dtype=object))
+
+
+def _check_rows_are_cells(title: str, obs: pd.DataFrame, features: Sequence[str], report: Report) -> None:
+    if (
+        names_genes(title)
+        or all(_BARCODE.search(name) for name in features)
+        or any(map(_GENE_NAME.fullmatch, obs.index[:100_000]))
+    ):
+        report.warnings.append(
+            "The table seems to have genes in rows, so the map will show genes. "
+            "Pass `transpose=True` for a map of cells."
+        )
+    columns = {words(name): column for name, column in obs.items()} | {words(title): obs.index}
+    if {"fov", "cell id"} <= columns.keys():
+        outside = columns["cell id"].astype(str) == "0"
+        if outside.sum() > 1:
+            report.warnings.append(
+                f"{outside.sum():,} rows have the cell ID 0, under which CosMx counts the transcripts outside all "
+                "cells. They are read as cells: delete those rows."
+            )
 
 
 def _name_column(rest: pd.DataFrame) -> int | None:
-    """Text that differs in every row makes the best names; next comes a column that is named like an identifier."""
+    """Text that differs in every row makes the best names; next comes an identifier, or a key in the first column."""
     ranks = {}
     for at, (name, column) in enumerate(rest.items()):
         if column.notna().all() and column.dtype.kind not in "bfmM":
             text = bool(pd.to_numeric(column.head(100), errors="coerce").isna().any())
-            named = not name or bool(_IDENTIFIER.fullmatch(str(name)) or _GENE_COLUMN.fullmatch(str(name)))
+            named = not name or is_identifier(str(name)) or names_genes(str(name))
             mostly_distinct = 2 * column.nunique() > len(column)  # barcodes repeat between samples
-            if (text and column.is_unique) or (named and mostly_distinct):
+            key = at == 0 and not column.is_monotonic_increasing and not descriptions([str(name)])[0]
+            if ((text or key) and column.is_unique) or (named and mostly_distinct):
                 ranks[at] = (text, named, column.is_unique)
     return max(ranks, key=ranks.__getitem__, default=None)
 
@@ -105,6 +162,10 @@ def annotation(column: pd.Series) -> pd.Series:
         return column
     if column.dtype.kind in "iuf":
         return column.astype(float)
+    return categories(column)
+
+
+def categories(column: pd.Series) -> pd.Series:
     text = column.astype(object).map(str, na_action="ignore")
     return pd.Series(pd.Categorical(text, pd.Index(sorted(text.dropna().unique()), dtype=object)), column.index)
 
@@ -113,8 +174,3 @@ def storable_names(names: Sequence[str]) -> pd.Index:
     """Names that h5ad and zarr can hold as keys."""
     cleaned = [re.sub(r"[/\\\x00-\x1f]|^\.|^(?=_index$)", "_", name) or "unnamed" for name in names]
     return make_index_unique(pd.Index(cleaned, dtype=object))
-
-
-def listed(names: Sequence[str], limit: int = 16) -> str:
-    shown = [name if name.isprintable() else repr(name) for name in [*names[:limit], *names[-1:]]]
-    return ", ".join(shown[:-1] if len(names) <= limit else [*shown[: limit - 1], "...", shown[-1]])

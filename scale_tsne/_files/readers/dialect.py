@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
+from .numbers import MISSING, in_thousands
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
-MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null"})
 
 # Wider than what can be parsed, so that a column of oddly written numbers is refused and not taken for text.
 _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[.,]?\d+([.,\xa0\u202f]\d{3})*([.,]\d+|\.)?([eE][-+]?\d+)?[-)%]?")
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 
 Row = list[str]
 
@@ -55,7 +54,7 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
         raise InputError(
             "There are no rows of numbers separated by commas, tabs, semicolons or spaces. Check the export."
         )
-    rows = {at: row for at, row in enumerate(_split(lines, separator)) if any(row)}
+    rows = {at: row for at, row in enumerate(split(lines, separator)) if any(row)}
     width = Counter(len(row) for row in reversed(rows.values()) if any(map(number_like, row))).most_common(1)[0][0]
     padded = {at: row + [""] * (width - len(row)) for at, row in rows.items()}
     body = [row for row in padded.values() if any(map(number_like, row))]
@@ -82,7 +81,7 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     if between and not options.transpose:
         raise InputError(
             f"Row {between[0] + 1}, below the header, does not hold numbers. "
-            "Delete it, or pass --transpose if the table has genes in rows."
+            "Delete it, or pass `transpose=True` if the table has genes in rows."
         )
     return Dialect(
         separator=separator,
@@ -96,12 +95,12 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     )
 
 
-def _split(lines: list[str], separator: str) -> list[Row]:
+def split(lines: list[str], separator: str) -> list[Row]:
     return [[field.strip() for field in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
 
 
 def _count_numbers(lines: list[str], separator: str) -> int:
-    return sum(number_like(field) for row in _split([line[:10_000] for line in lines], separator) for field in row)
+    return sum(number_like(field) for row in split([line[:10_000] for line in lines], separator) for field in row)
 
 
 def _find_header(rows: dict[int, Row], first: int, numeric: list[int], width: int, stated: bool | None) -> int | None:
@@ -124,12 +123,16 @@ def _find_header(rows: dict[int, Row], first: int, numeric: list[int], width: in
     if identifiers or scale:
         raise InputError(
             f"Row {first + 1} holds numbers that could be values or names. "
-            "Pass --header if they name the columns, or --no-header."
+            "Pass `header=True` if they name the columns, or `header=False`."
         )
     return None
 
 
 def _fit_header(header: Row, sample: list[Row], width: int) -> Row:
+    if header[0].startswith("#") and header[0] != "#":  # NumPy writes the header as a comment
+        header = [header[0].lstrip("# "), *header[1:]]
+    elif header[0] == "#" and len(header) == width + 1:
+        header = header[1:]
     if len(header) >= width:
         return header
     # R leaves out the name of the first column; other programs end each row of numbers with a separator.
@@ -139,12 +142,12 @@ def _fit_header(header: Row, sample: list[Row], width: int) -> Row:
 def _find_decimal(sample: dict[int, Row], numeric: list[int], separator: str) -> str:
     fields = [(at, row[column]) for at, row in sample.items() for column in numeric]
     marked = {mark: [(at, field) for at, field in fields if mark in field and number_like(field)] for mark in ".,"}
-    plain = {mark: sum(not _GROUPED[mark].fullmatch(field) for _, field in marked[mark]) for mark in ".,"}
+    plain = {mark: sum(not re.fullmatch(in_thousands(mark), field) for _, field in marked[mark]) for mark in ".,"}
     if any(plain.values()):
         return max(plain, key=plain.__getitem__)
     for at, field in marked[","] + (marked["."] if separator == ";" else []):
         raise InputError(
             f"{field!r} in row {at + 1} could hold a decimal mark or a thousands mark. "
-            "Name the decimal mark: --decimal . or --decimal ,"
+            "Name the decimal mark: `decimal='.'` or `decimal=','`."
         )
     return "."

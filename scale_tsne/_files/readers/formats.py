@@ -1,30 +1,49 @@
 """Picks the reader by the path, and turns whatever goes wrong with a file into one line."""
 
-import csv
-import lzma
+import re
 import warnings
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..._errors import InputError
+from ..._errors import InputError, warn
 from ..._options.reading import ReadOptions
+from .matrix_files import find_list, find_matrix
+from .report import Report
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@dataclass(frozen=True)
+class Part:
+    """The cells of one file. They keep its order, and none is dropped."""
+
+    path: Path
+    sample: str
+    rows: range
+
+    @property
+    def is_fcs(self) -> bool:
+        return self.path.name.lower().endswith((".fcs", ".lmd"))
 
 
 @dataclass(frozen=True)
 class Input:
-    adata: Any
+    adata: "AnnData"
     lazy: bool
-    """Whether the matrices are still in the file, which is then an h5ad or a zarr store."""
+    """Whether this is one h5ad or zarr store with nothing added, whose matrices are still in the file."""
     notes: tuple[str, ...]
     """What was read and what was set aside, as lines for the user."""
+    parts: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Format:
+class Format:
     name: str
     reader: str
     """As "module.function", since the readers' imports take seconds. Empty for what is opened lazily."""
@@ -34,88 +53,148 @@ class _Format:
 
 
 _COLUMNS = ("columns", "exclude_columns", "cofactor")
-_TEXT = _Format("a text table", "text.read_text", (*_COLUMNS, "transpose", "header", "decimal", "encoding"))
-_PARQUET = _Format("a Parquet table", "binary.read_parquet", (*_COLUMNS, "transpose"), ("pyarrow", "parquet"))
-_ZARR = _Format("a zarr store", "")
-_MATRIX_FOLDER = _Format("a Cell Ranger folder", "single_cell.read_10x_folder", ("modality", "genome"))
+TEXT = Format("a text table", "text.read_text", (*_COLUMNS, "transpose", "header", "decimal", "encoding"))
+PARQUET = Format("a Parquet table", "binary.read_parquet", (*_COLUMNS, "transpose"), ("pyarrow", "parquet"))
+NPY = Format("a NumPy array", "binary.read_npy", (*_COLUMNS, "transpose"))
+_ZARR = Format("a zarr store", "")
+_MATRIX = Format("a count matrix", "count_matrices.read_matrix", ("modality", "genome"))
+_FCS = Format("an FCS file", "fcs.read_fcs", (*_COLUMNS, "compensate", "data_set"), ("flowio", "fcs"))
 _BY_ENDING = {
-    ".h5ad": _Format("an h5ad file", ""),
+    ".h5ad": Format("an h5ad file", ""),
     ".zarr": _ZARR,
     ".zarr.zip": _ZARR,
-    ".h5": _Format("a Cell Ranger file", "single_cell.read_10x_h5", ("modality", "genome")),
-    ".mtx": _MATRIX_FOLDER,
-    ".mtx.gz": _MATRIX_FOLDER,
-    ".h5mu": _Format("an h5mu file", "single_cell.read_h5mu", ("modality",)),
-    ".loom": _Format("a loom file", "single_cell.read_loom"),
-    ".fcs": _Format("an FCS file", "binary.read_fcs", _COLUMNS, ("flowio", "fcs")),
-    ".npy": _Format("a NumPy array", "binary.read_npy", (*_COLUMNS, "transpose")),
-    ".parquet": _PARQUET,
-    **{f".{kind}{packed}": _TEXT for kind in ("csv", "tsv", "txt", "tab") for packed in ("", ".gz", ".bz2", ".xz")},
+    ".h5": _MATRIX,
+    ".mtx": _MATRIX,
+    ".mtx.gz": _MATRIX,
+    ".h5mu": Format("an h5mu file", "single_cell.read_h5mu", ("modality",)),
+    ".loom": Format("a loom file", "single_cell.read_loom"),
+    ".fcs": _FCS,
+    ".lmd": _FCS,
+    ".npy": NPY,
+    ".parquet": PARQUET,
+    **{f".{kind}{packed}": TEXT for kind in ("csv", "tsv", "txt", "tab") for packed in ("", ".gz", ".bz2", ".xz")},
 }
 _CONVERT_FIRST = {
-    (".rds", ".rdata", ".rda", ".h5seurat"): "Write it from R as h5ad (anndataR, zellkonverter), or its PCs as CSV.",
+    (
+        ".rds",
+        ".rdata",
+        ".rda",
+        ".qs",
+        ".h5seurat",
+    ): "Write it from R as h5ad (anndataR, zellkonverter), or its PCs as CSV.",
     (".xlsx", ".xls", ".ods"): "Save the sheet as CSV.",
-    (".gz", ".zip", ".tar", ".tgz"): "Unpack it first.",
+    (".cloupe", ".xenium"): "Pass the folder that holds it.",
+    (".gz", ".zip", ".tar", ".tgz", ".bz2", ".xz"): "Unpack it first.",
 }
-_DAMAGE = (OSError, EOFError, ValueError, LookupError, csv.Error, zlib.error, lzma.LZMAError)
 
 
 def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None = None) -> Input:
-    """The cells in a file. h5ad and zarr are only opened; every other format is loaded.
+    """The cells in one file. h5ad and zarr are only opened; every other format is loaded.
 
     With `obs_columns`, only those columns and no cell names are read from h5ad and zarr.
     """
-    form = _format_of(path)
-    for option in sorted(options.model_dump(exclude_defaults=True).keys() - set(form.options)):
-        raise InputError(f"--{option.replace('_', '-')} does not apply to {form.name} ({path}). Leave it out.")
+    form, report = check_input(path, options), Report()
+    adata = read_file(path, form, options, report, obs_columns)
+    for message in report.warnings:
+        warn(f"{path}: {message}")
+    notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes)
+    return Input(adata, not form.reader, notes, (Part(path, stem(path), range(adata.n_obs)),))
+
+
+def check_input(path: Path, options: ReadOptions) -> Format:
+    """All that can be refused without reading the file."""
+    form = format_of(path)
+    of_the_sheet = {"samples", "encoding", "decimal"} if options.samples else set()
+    for option in sorted(options.model_dump(exclude_defaults=True).keys() - {*form.options, *of_the_sheet}):
+        if (option, options.compensate) != ("compensate", False):
+            raise InputError(f"`{option}` does not apply to {form.name} ({path}). Leave it out.")
+    return form
+
+
+def read_file(
+    path: Path, form: Format, options: ReadOptions, report: Report, obs_columns: list[str] | None = None
+) -> "AnnData":
+    if not form.reader:
+        from ..lazy import open_lazily
+
+        return open_lazily(path, obs_columns)
+    from .arcsinh import transform
+
+    module, function = form.reader.split(".")
+    reader = getattr(import_module(f".{module}", __package__), function)
+    with explained(path, form):
+        adata = reader(path, options, report)
+        if options.cofactor:
+            transform(adata, options.cofactor, report)
+    return adata
+
+
+def files_of(path: Path) -> list[Path]:
+    """The files that reading `path` touches beside itself: a folder's matrix, and a matrix's two lists."""
+    found = []
+    with suppress(InputError, OSError):  # reading it will say what is wrong
+        if format_of(path) is _MATRIX:
+            found = [find_matrix(path, None)] if path.is_dir() else []
+            if (matrix := [path, *found][-1]).suffix.lower() != ".h5":
+                found += [find_list(matrix, "features"), find_list(matrix, "barcodes")]
+    return found
+
+
+def stem(path: Path) -> str:
+    """The file's name without the ending of its format."""
+    return next((path.name[: -len(end)] for end in _BY_ENDING if path.name.lower().endswith(end)), path.name)
+
+
+def format_of(path: Path) -> Format:
+    try:
+        form = _by_name(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path and its permissions.") from None
     if form.extra and find_spec(form.extra[0]) is None:
         library, extra = form.extra
         raise InputError(f"Reading {form.name} needs {library} (the extra {extra!r}). Run: pip install {library}")
-    notes: list[str] = []
-    if form.reader:
-        adata = _load(path, form, options, notes)
-    else:
-        from ..lazy import open_lazily
-
-        adata = open_lazily(path, obs_columns)
-    if options.cofactor:
-        import numpy as np
-
-        adata.X = np.arcsinh(adata.X / np.float32(options.cofactor))
-        adata.uns["arcsinh"] = {"cofactor": options.cofactor}
-        notes.append(f"Values: arcsinh(x / {options.cofactor:g})")
-    return Input(adata, not form.reader, (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *notes))
+    return form
 
 
-def _format_of(path: Path) -> _Format:
+def _by_name(path: Path) -> Format:
     if not path.exists():
         raise InputError(f"{path} does not exist. Pass the path of a local file or folder.")
     name = path.name.lower()
     if path.is_dir():
         if name.endswith(".zarr") or (path / "zarr.json").exists() or (path / ".zgroup").exists():
             return _ZARR
-        return _PARQUET if name.endswith(".parquet") else _MATRIX_FOLDER
-    if path.is_file() and path.stat().st_size == 0:
+        return PARQUET if name.endswith(".parquet") else _MATRIX
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device. Save it as a file first.")
+    if path.stat().st_size == 0:
         raise InputError(f"{path} is empty. Export or copy it again.")
     for ending, form in _BY_ENDING.items():
         if name.endswith(ending):
             return form
-    known = "Known endings: .h5ad, .zarr, .h5, .mtx, .h5mu, .loom, .fcs, .csv, .tsv, .txt, .parquet, .npy."
+    known = "Known endings: .h5ad, .zarr, .h5, .mtx, .h5mu, .loom, .fcs, .lmd, .csv, .tsv, .txt, .parquet, .npy."
     remedy = next((remedy for endings, remedy in _CONVERT_FIRST.items() if name.endswith(endings)), known)
     raise InputError(f"{path} is in no format that can be read. {remedy}")
 
 
-def _load(path: Path, form: _Format, options: ReadOptions, notes: list[str]) -> Any:
-    module, function = form.reader.split(".")
-    reader = getattr(import_module(f".{module}", __package__), function)
+@contextmanager
+def explained(path: Path, form: Format) -> Iterator[None]:
+    """Whatever goes wrong in reading the file becomes one line that names it."""
+    from ..._anndata.objects import quietly
+
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Variable names are not unique")  # the readers make them so
-            return reader(path, options, notes)
+        with quietly():
+            warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on values that are reported later
+            yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except PermissionError:
         raise InputError(f"{path} may not be read. Check its permissions.") from None
-    except _DAMAGE as error:
-        reason = " ".join(str(error).split())[:200]
-        raise InputError(f"{path} cannot be read as {form.name} ({reason}). Export or copy it again.") from None
+    except BlockingIOError:
+        raise InputError(f"{path} is open for writing in another program. Close it there first.") from None
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # each library has its own kinds
+        # Its first sentence gives the cause. What follows is advice on arguments that our users do not have.
+        cause = re.split(r"(?<=[a-z\d)])[.;]\s|\n", str(error).strip())[0].rstrip(".")[:200]
+        cause = f"it lacks {cause}" if isinstance(error, KeyError) and " " not in cause else cause
+        raise InputError(f"{path} cannot be read as {form.name} ({cause}). Export or copy it again.") from None

@@ -4,7 +4,8 @@ import bz2
 import gzip
 import lzma
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -15,25 +16,24 @@ from anndata import AnnData
 
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
-from .columns import annotation, assemble, choose_features, is_bookkeeping, storable_names
-from .dialect import MISSING, SEPARATORS, Dialect, find_dialect, holds_numbers, too_many_fields
+from .columns import annotation, assemble, choose_features, measured_columns, storable_names
+from .dialect import SEPARATORS, Dialect, find_dialect, holds_numbers, too_many_fields
+from .doubts import check_summary_rows, ends_in_totals
+from .numbers import parse, typed
+from .report import Report
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _CHUNK_VALUES = 2**24
 
 
-def read_text(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
+def read_text(path: Path, options: ReadOptions, report: Report) -> AnnData:
     try:
-        with _open(path, options) as file:
+        with open_text(path, options) as file:
             dialect = find_dialect(_first_lines(file), options)
         names = dialect.names if dialect.has_header else [str(at + 1) for at in range(len(dialect.names))]
-        features = choose_features(names, _measured_columns(dialect, names), options)
-        with _open(path, options) as file:
+        features = choose_features(names, _measured_columns(dialect, names, options, report), options)
+        with open_text(path, options) as file:
             values, rest = _read_body(file, dialect, names, features, options)
-    except UnicodeError:
-        raise InputError(
-            f"This is not {options.encoding} text. Save it as UTF-8, or pass --encoding (Excel: cp1252 or utf-16)."
-        ) from None
     except pd.errors.ParserError as error:
         if line := re.search(r"fields in line (\d+)", str(error)):
             raise too_many_fields(int(line[1])) from None
@@ -43,36 +43,45 @@ def read_text(path: Path, options: ReadOptions, notes: list[str]) -> AnnData:
     facts += ["decimal commas"] if dialect.decimal == "," else []
     facts += [] if dialect.has_header else ["no header"]
     facts += [f"{dialect.title_rows} row(s) above it skipped"] if dialect.title_rows else []
-    if _ends_in_totals(values):
+    if ends_in_totals(values, rest):
         values, rest = values[:-1], rest.iloc[:-1]
         facts.append("a last row of totals skipped")
-    notes.append(f"Table: {', '.join(facts)}")
+    check_summary_rows(rest, report)
+    report.notes.append(f"Table: {', '.join(facts)}")
 
-    rest = pd.DataFrame({at: _typed(rest[at], dialect.decimal) for at in rest}, index=rest.index)
+    rest = pd.DataFrame({at: typed(rest[at], dialect.decimal) for at in rest}, index=rest.index)
     labels = [names[at] or f"column {at + 1}" for at in features]
-    adata = assemble(values, labels, rest.set_axis([names[at] for at in rest], axis=1), options, notes)
+    adata = assemble(values, labels, rest.set_axis([names[at] for at in rest], axis=1), options, report)
     for name, row in zip(storable_names([row[0] for row in dialect.annotations]), dialect.annotations, strict=True):
         adata.obs[name] = annotation(pd.Series([row[at] for at in features], index=adata.obs_names))
-        notes.append(f"Row set aside in obs: {name}")
+        report.notes.append(f"Row set aside in obs: {name}")
     return adata
 
 
-def _open(path: Path, options: ReadOptions) -> TextIO:
+@contextmanager
+def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
     encoding = "utf-8-sig" if options.encoding.lower() in ("utf-8", "utf8") else options.encoding
-    return _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding)
+    try:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+            yield file
+    except UnicodeError:
+        raise InputError(
+            f"This is not {options.encoding} text. Save it as UTF-8, or pass `encoding` (Excel: cp1252 or utf-16)."
+        ) from None
 
 
 def _first_lines(file: TextIO) -> list[str]:
-    """A hundred, or as few as thirty if they are very long."""
-    return [*islice(file, 30), *file.readlines(10**6)[:70]]
+    """A hundred, or as few as thirty if they are very long, after the comments at the top."""
+    comments = []
+    while (line := file.readline()).startswith(("#", "!")):
+        comments.append(line)
+    return ["\n"] * (len(comments) - 1) + [*comments[-1:], line, *islice(file, 29), *file.readlines(10**6)[:70]]
 
 
-def _measured_columns(dialect: Dialect, names: list[str]) -> list[int]:
-    def as_numbers(fields: tuple[str, ...]) -> np.ndarray:
-        return np.array([float(field) if field.isdecimal() else np.nan for field in fields])
-
-    columns = enumerate(zip(*dialect.sample, strict=True))
-    return [at for at, fields in columns if holds_numbers(fields) and not is_bookkeeping(names[at], as_numbers(fields))]
+def _measured_columns(dialect: Dialect, names: list[str], options: ReadOptions, report: Report) -> list[int]:
+    numeric = [at for at, fields in enumerate(zip(*dialect.sample, strict=True)) if holds_numbers(fields)]
+    whole = [[float(row[at]) if row[at].isdecimal() else np.nan for at in numeric] for row in dialect.sample]
+    return measured_columns(names, numeric, np.array(whole), options, report)
 
 
 def _read_body(
@@ -104,7 +113,7 @@ def _read_body(
         unparsed = [at for at, dtype in numbers.dtypes.items() if dtype.kind not in "biuf"]
         if unparsed:
             parsed = pd.DataFrame(
-                {at: _parse(chunk[at], dialect.decimal, options.decimal is not None) for at in unparsed}
+                {at: parse(chunk[at], dialect.decimal, options.decimal is not None) for at in unparsed}
             )
             numbers = pd.concat([numbers.drop(columns=unparsed), parsed], axis=1)[features]
         with np.errstate(over="ignore"):
@@ -118,40 +127,9 @@ def _read_body(
     return np.ascontiguousarray(np.concatenate(blocks)), pd.concat(rests)
 
 
-def _parse(column: pd.Series, decimal: str, stated: bool = False) -> pd.Series:
-    """Numbers from text, NaN where there is none. Thousands marks count only once the decimal mark is stated."""
-    text, other = column.astype(str).str.strip(), "," if decimal == "." else "."
-    marked = text.str.contains(other, regex=False, na=False)
-    if marked.any():
-        in_groups = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{decimal}\d*)?", na=False)
-        if stated:
-            text = text.mask(marked, text.str.replace(other, "").where(in_groups, ""))
-        elif (marked & ~in_groups).any() and not text.str.contains(decimal, regex=False, na=False).any():
-            decimal = other  # this column was pasted in from a program with the other mark
-        else:
-            text = text.mask(marked, "")
-    return pd.to_numeric(text.str.replace(decimal, "."), errors="coerce")
-
-
 def _not_a_number(field: object, row: int, name: str) -> InputError:
     found = "is empty" if pd.isna(field) else f"holds {str(field)[:40]!r}, which is not a plain, finite number"
-    marks = ", name the decimal mark with --decimal" if re.fullmatch(r"[-+]?\d+([.,]\d+)+", str(field)) else ""
+    marks = ", name the decimal mark with `decimal`" if re.fullmatch(r"[-+]?\d+([.,]\d+)+", str(field)) else ""
     return InputError(
-        f"Row {row}, column {name!r} {found}. Correct it{marks}, or set the column aside with --exclude-columns."
+        f"Row {row}, column {name!r} {found}. Correct it{marks}, or set the column aside with `exclude_columns`."
     )
-
-
-def _typed(column: pd.Series, decimal: str) -> pd.Series:
-    """Numbers where the whole column holds measurements; whole numbers only if that keeps their spelling (007)."""
-    text = column.map(str.strip, na_action="ignore")
-    present = text[text.notna() & ~text.isin(MISSING)]
-    if present.empty or _parse(present.head(10), decimal).isna().any() or _parse(present, decimal).isna().any():
-        return text
-    spelling_matters = present.str.fullmatch(r"0\d+|\d{16,}").any()
-    return text if spelling_matters else _parse(text, decimal)
-
-
-def _ends_in_totals(values: np.ndarray) -> bool:
-    totals = values[:-1].sum(axis=0, dtype=np.float64)
-    telling = len(values) > 10 and int(np.count_nonzero(totals)) > 2
-    return telling and np.allclose(values[-1], totals, rtol=1e-4, atol=0.01)

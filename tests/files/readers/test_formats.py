@@ -72,7 +72,7 @@ def test_fcs_embeds_transformed_markers_only(fcs):
     np.testing.assert_allclose(adata.X, np.arcsinh(COUNTS / 5), rtol=1e-6)
     assert (list(adata.var_names), list(adata.obs)) == (GENES, ["Time", "FSC-A"])
     np.testing.assert_array_equal(read(fcs, cofactor=0, columns=("FL0-A", "CD4")).X, COUNTS[:, [0, 3]])
-    with pytest.raises(InputError, match="--cofactor"):
+    with pytest.raises(InputError, match="`cofactor`"):
         read(fcs)
     fcs.write_bytes(fcs.read_bytes()[:-100])
     with pytest.raises(InputError, match="cannot be read as an FCS file"):
@@ -94,7 +94,7 @@ def test_h5mu_gives_one_modality_with_the_shared_annotations(tmp_path, mudata):
     both.write(tmp_path / "a.h5mu")
     assert_counts(read(tmp_path / "a.h5mu", modality="rna"))
     assert list(read(tmp_path / "a.h5mu", modality="protein").obs["label"]) == [name.upper() for name in CELLS[:9:-1]]
-    with pytest.raises(InputError, match=r"--modality.*'protein', 'rna'"):
+    with pytest.raises(InputError, match=r"`modality`.*'protein', 'rna'"):
         read(tmp_path / "a.h5mu")
 
 
@@ -171,5 +171,5 @@ def test_refusals_name_the_remedy(tmp_path):
     for name, message in cases.items():
         with pytest.raises(InputError, match=message):
             read(tmp_path / name)
-    with pytest.raises(InputError, match="--genome does not apply to a text table"):
+    with pytest.raises(InputError, match="`genome` does not apply to a text table"):
         read(tmp_path / "a.csv", genome="mm10")

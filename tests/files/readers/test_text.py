@@ -109,7 +109,7 @@ REFUSED = {
     "Row 122, column 'CD3E' holds '#DIV/0!'": with_field(120, "#DIV/0!"),
     "Row 2, column 'CD3E' holds 'inf'": with_field(0, "inf"),
     "Row 2, column 'CD3E' holds '1e\\+60'": with_field(0, "1e60"),
-    "Row 122, column 'CD3E' holds '1,234'.*--decimal": with_field(120, "1,234"),
+    "Row 122, column 'CD3E' holds '1,234'.*`decimal`": with_field(120, "1,234"),
     "Row 2, column 'CD3E' holds '\u2212": table().assign(CD3E="\u22121.5").to_csv(),
     "Row 2, column 'CD3E' holds 'NA'": lines()[0] + "first,NA,NA,T,NA,NA\n" + "".join(lines()[1:]),
     "Row 2, below the header": lines()[0] + ",au,au,,au,au\n" + "".join(lines()[1:]),
@@ -118,7 +118,7 @@ REFUSED = {
     "Row 132, column 'MS4A1' is empty": CLEAN + "cut,1.2",
     "no rows of numbers": lines()[0],
     "is empty": "",
-    "not utf-8 text.*--encoding": CLEAN.encode("utf-16"),
+    "not utf-8 text.*`encoding`": CLEAN.encode("utf-16"),
 }
 
 
@@ -156,10 +156,10 @@ def test_headers_that_are_missing_or_made_of_numbers(read):
         np.testing.assert_array_equal(read(content).adata.X, VALUES.astype(np.float32))
     labelled = read(frame.assign(label=np.arange(N) % 3).to_csv(index=False)).adata
     assert (labelled.shape, list(labelled.obs)) == ((N, 4), ["label"])
-    with pytest.raises(InputError, match="--header"):
+    with pytest.raises(InputError, match="`header=True`"):
         read(pd.DataFrame(np.tile(VALUES, 2), columns=np.arange(400.5, 408)).to_csv(index=False))
     entrez = frame.set_axis([916, 931, 925, 4818], axis=1).to_csv(index=False)
-    with pytest.raises(InputError, match="--header"):
+    with pytest.raises(InputError, match="`header=True`"):
         read(entrez)
     assert list(read(entrez, header=True).adata.var_names) == ["916", "931", "925", "4818"]
     assert read(entrez, header=False).adata.n_obs == N + 1
@@ -167,7 +167,7 @@ def test_headers_that_are_missing_or_made_of_numbers(read):
 
 def test_genes_in_rows(read):
     assert_clean(read(table()[["type", *GENES]].T.to_csv(), transpose=True).adata)
-    with pytest.warns(TSNEWarning, match="--transpose"):
+    with pytest.warns(TSNEWarning, match="`transpose=True`"):
         read(table()[GENES].T.to_csv(index_label="gene"))
 
 

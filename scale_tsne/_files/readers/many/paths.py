@@ -1,0 +1,60 @@
+"""From patterns to paths, and from paths to the names of samples."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ...._errors import InputError
+from ..formats import stem
+
+AnyPath = str | os.PathLike[str]
+
+# What pipelines call their own files and folders, whatever the sample.
+_STANDARD = re.compile(
+    r"(^|[-_.])((sample_)?(filtered|raw)_(feature|gene|peak)_bc_matri(x|ces)(_h5)?|(cell_feature_|count_)?matrix)$"
+    r"|^(outs|count|filtered|raw|DGE_(un)?filtered|Solo\.out|Gene(Full)?)$"
+)
+
+
+def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
+    """The paths in the given order, with each pattern's matches in natural order: s2 before s10."""
+    from natsort import natsorted
+
+    given = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
+    found: dict[str, Path] = {}
+    for entry in given:
+        if not isinstance(entry, str | os.PathLike) or not os.fspath(entry):
+            raise InputError(f"{entry!r:.60} is no path. Pass a path, a pattern, or a list of them.")
+        text = os.path.expanduser(entry)  # noqa: PTH111  # pathlib's raises for a user who does not exist
+        matches = natsorted(glob.glob(text, recursive=True)) if is_pattern(text) else [text]  # noqa: PTH207
+        if not matches:
+            raise InputError(f"{text} does not exist, and matches no file as a pattern. Check the path.")
+        for match in matches:
+            if (real := os.path.realpath(match)) in found:
+                raise InputError(f"{match} is given twice (also as {found[real]}). Name each input once.")
+            found[real] = Path(match)
+    if not found:
+        raise InputError("There is no input: the list of paths is empty.")
+    return tuple(found.values())
+
+
+def is_pattern(path: AnyPath) -> bool:
+    return re.search(r"[*?[]", os.fspath(path)) is not None and not os.path.lexists(os.path.expanduser(path))  # noqa: PTH111
+
+
+def sample_names(paths: Sequence[Path]) -> list[str]:
+    """The file's name, or where those are all alike, the nearest folder's that differs. As many as tell them apart."""
+    names = []
+    for path in paths:
+        path = Path(os.path.abspath(path))  # noqa: PTH100  # links keep the names that the user gave them
+        parts = [_STANDARD.sub("", part) for part in (*path.parts[1:-1], stem(path))]
+        names.append([part for part in parts if part] or [stem(path)])
+    while len(names) > 1 and all(len(parts) > 1 and parts[-1] == names[0][-1] for parts in names):
+        names = [parts[:-1] for parts in names]
+    for depth in range(1, max(map(len, names)) + 1):
+        if len(set(joined := ["_".join(parts[-depth:]) for parts in names])) == len(names):
+            return joined
+    same = [str(path) for path, name in zip(paths, joined, strict=True) if joined.count(name) > 1]
+    raise InputError(f"{same[0]} and {same[1]} seem to hold the same sample. Pass only one, or rename one.")

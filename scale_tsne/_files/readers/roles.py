@@ -1,0 +1,71 @@
+"""What the name of a column says about it. Names are compared by their words: CenterX_px is "center x px"."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[#%]")
+
+_CELL = r"(cell|barcode|spot|event|object|entity|row)s?"
+_GENE = r"(gene|feature|entrez|ensembl|transcript)s?"
+_IDENTIFIER = re.compile(
+    rf"unnamed( \d+)+|level 0|row ?names?|obs names|(.* )?(id|index|idx|uu?id|barcode)"
+    rf"|{_CELL} ?(id|name|number|num|no|#)?"
+)
+_GENE_COLUMN = re.compile(rf"{_GENE} ?(gene)? ?(id|name|symbol)?s?|symbol")
+_LABEL = re.compile(
+    r"(.* )?(cluster|label|ident)s?|cell ?type|class|target|time|(leiden|louvain|.*snn res)( .*)?"
+    r"|(batch|donor|patient|subject|sample|replicate|plate|well|slide|fov|roi|file)( ?(id|number|num|no|#))?"
+)
+_PLACE = r"(center|centre|centroid|position|pos|location|coord|coordinate|global|local|min|max|spatial|slide|cell|px|um|mm|m)"
+# Numbers about a cell that were not measured on a gene or marker: where it is, its shape, its totals, and earlier maps.
+_DESCRIPTION = re.compile(
+    rf"({_PLACE} )+[xyz]( {_PLACE})*|[xyz]( {_PLACE})+|(centroid|spatial) \d|(array|pxl|image) ?(row|col).*|in tissue"
+    r"|((cell|nucleus|nuclear|nuc) )?(area|volume|perimeter|width|height|solidity|eccentricity|circularity)( .*)?"
+    r"|aspect ratio|anisotropy|(nucleus|transcript|barcode|gene|umi|tscp|m?read) count|nucleus distance|qv"
+    r"|(log 1 p )?(n (count|feature|gene|umi)s?|total counts?)( .*)?|(transcript|.* (probe|control|codeword)) counts"
+    r"|(pct|percent) (counts|mt|mito|ribo|rb|hb).*|subsets .*|size ?factors?|sum|total|detected|(s|g 2 m|doublet) score"
+    r"|(.* )?(t ?sne|umap|opt ?sne)( .*)?"
+)
+_GENE_DESCRIPTION = re.compile(r"chr(om(osome)?)?|strand|(gene |effective )?(start|end|length)|total|sum")
+
+
+def words(name: str) -> str:
+    return " ".join(_WORD.findall(name)).lower()
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(words(name)) or re.fullmatch(r"\.\.\.\d+", name))  # the latter is readr's
+
+
+def names_genes(name: str) -> bool:
+    return _GENE_COLUMN.fullmatch(words(name)) is not None
+
+
+def is_bookkeeping(name: str, first_values: np.ndarray) -> bool:
+    """Whether a column of numbers holds identifiers, labels or row numbers, by its name or its first values."""
+    if is_identifier(name) or names_genes(name) or _LABEL.fullmatch(words(name)):
+        return True
+    if (first_values != np.round(first_values)).any():
+        return False
+    steps = np.diff(first_values)
+    return bool(not name or (len(steps) >= 4 and (steps == 1).all()) or (len(steps) >= 19 and (steps > 0).all()))
+
+
+def leading_key(first_rows: np.ndarray) -> bool:
+    """Whether the first column is the only one of whole numbers that never repeat, as a key under any name is."""
+    if len(first_rows) < 30 or first_rows.shape[1] < 3:
+        return False
+    whole = (first_rows == np.round(first_rows)).all(axis=0)
+    distinct = (np.diff(np.sort(first_rows, axis=0), axis=0) != 0).mean(axis=0)
+    return bool(whole[0] and distinct[0] == 1 and not (whole & (distinct > 0.9))[1:].any())
+
+
+def descriptions(names: Sequence[str], of_genes: bool = False) -> list[bool]:
+    """Which columns describe the rows, as coordinates, areas and totals do."""
+    if of_genes:
+        return [_GENE_DESCRIPTION.fullmatch(words(name)) is not None for name in names]
+    letters = {name.lower() for name in names if len(name) == 1 and name.isalpha()}
+    axes = letters if {"x", "y"} <= letters <= {"x", "y", "z"} else set()  # among a, b, c they are no coordinates
+    return [name.lower() in axes or _DESCRIPTION.fullmatch(words(name)) is not None for name in names]

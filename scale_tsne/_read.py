@@ -1,0 +1,90 @@
+"""Files to an AnnData, as the command line reads them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from anndata import AnnData
+
+from ._errors import InputError
+from ._files.readers import find_inputs, read_input
+from ._files.readers.many.paths import is_pattern
+from ._files.readers.many.study import read_study, record_origin
+from ._files.readers.report import Report
+from ._options.checks import validated
+from ._options.reading import ReadOptions
+
+
+def read(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    backed: Literal["r"] | bool | None = None,
+    *,
+    samples: str | os.PathLike[str] | None = None,
+    transpose: bool = False,
+    columns: str | Sequence[str] = (),
+    exclude_columns: str | Sequence[str] = (),
+    header: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str = "utf-8",
+    cofactor: float | Sequence[float] | Mapping[str, float] | None = None,
+    compensate: bool | None = None,
+    data_set: int | None = None,
+    modality: str | None = None,
+    genome: str | None = None,
+    verbose: bool = False,
+) -> AnnData:
+    """Read one file, or the many files of a study, in any format that the command line takes.
+
+    Matrices in h5ad and zarr stay in their files, as Dask arrays. One file of another format is loaded. Many are read
+    one at a time into a hidden folder, which lasts as long as the result does. It lies in Dask's
+    `temporary-directory`, or else in the working folder.
+
+    Args:
+        paths: A file or a Cell Ranger folder, a pattern such as `"runs/*/"`, or a list of them.
+        backed: False loads all matrices into memory. `"r"` is the same as the default.
+        samples: A sample sheet: a table with a row for each sample, whose columns go to `obs`.
+        transpose: The table has genes in rows and cells in columns.
+        columns: The columns or channels to use as features; `*` is a wildcard. By default, all measurements.
+        exclude_columns: Columns that hold numbers but are no features. They go to `obs`.
+        header: Whether the table's first row names its columns. By default it does unless it holds only numbers.
+        decimal: The table's decimal mark. By default, the one that its numbers show.
+        encoding: The text encoding of tables and of the sample sheet.
+        cofactor: Values become arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for flow; 0 leaves them.
+            Also one for each feature, as a list or as in `{"CD3": 500, "*": 150}`. FCS files need it.
+        compensate: Apply each FCS file's spillover matrix. False leaves it unapplied without a warning.
+        data_set: Which of an FCS file's data sets to read, from 1.
+        modality: The modality of an h5mu file, or the feature type of Cell Ranger output.
+        genome: The genome to take from Cell Ranger output that holds several.
+        verbose: Print what was read and what was set aside.
+
+    Returns:
+        The cells of all files, in their order, with the features that all files have. For a list, a pattern or a
+        sheet, `obs["sample"]` names each cell's file or folder, and `uns["inputs"]` lists their paths. For FCS files,
+        `obs["event"]` is each cell's row in its file.
+    """
+    if backed not in (None, "r", True, False):
+        raise InputError(f"`backed={backed!r}` is not offered: files are only read. Save with scale_tsne.write.")
+    given = {
+        "samples": samples,
+        "transpose": transpose,
+        "columns": (columns,) if isinstance(columns, str) else columns,
+        "exclude_columns": (exclude_columns,) if isinstance(exclude_columns, str) else exclude_columns,
+        "header": header,
+        "decimal": decimal,
+        "encoding": encoding,
+        "cofactor": cofactor,
+        "compensate": compensate,
+        "data_set": data_set,
+        "modality": modality,
+        "genome": genome,
+    }
+    options, found = validated(ReadOptions, given), find_inputs(paths)
+    if isinstance(paths, str | os.PathLike) and not is_pattern(paths) and samples is None:
+        source = read_input(found[0], options)
+        if source.parts[0].is_fcs:
+            record_origin(source.adata, source.parts, Report())
+    else:
+        source = read_study(found, options)
+    if verbose:
+        print(*source.notes, sep="\n")
+    return source.adata.to_memory() if backed is False else source.adata
