@@ -12,26 +12,26 @@ from pathlib import Path
 from typing import Any
 
 from .._runtime.memory import Estimate
+from . import directives as header_lines
 from .site import Site
-from .spec import Batch, Sge, Slurm
+from .spec import Batch, Sge, Slurm, WorkerJobs
 
 HEADROOM = 1.3  # a request that comes from the estimate is this much larger
 WORKER_HEADROOM = 2.0  # Dask spills at 60% of a worker's limit and pauses it at 80%
 LIMIT_SHARE = 0.95  # of a worker job's request; the rest is for the process that restarts the worker
 SLACK = 2**30  # for what does not grow with the cells: the Dask scheduler, readers, the covariance of genes, the plot
 _MIB = 2**20
+_NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+_PRIVATE = Path(".scale-tsne-ATTEMPT")  # stands for an attempt's own folder in a dry run
+_JOB_ID = {"slurm": "SLURM_JOB_ID", "pbs": "PBS_JOBID", "lsf": "LSB_JOBID", "sge": "JOB_ID"}
 
 
 def job_folder(site: Site) -> Path:
     return site.workdir / "jobs"
 
 
-def key_folder(site: Site) -> Path:
-    return site.workdir / "tls"
-
-
-def warning_time(cluster: Slurm) -> int:
-    """How many seconds before the walltime SLURM is asked to warn the job."""
+def warning_time(cluster: Batch) -> int:
+    """How many seconds before the walltime the scheduler is asked to warn the job."""
     return min(300, _whole_minutes(cluster.walltime) * 60 // 4)
 
 
@@ -44,7 +44,7 @@ def job_class(cluster: Batch) -> Any:
 def driver_memory(cluster: Batch, estimate: Estimate) -> int:
     shares_node = isinstance(cluster, Slurm) and cluster.nodes > 1
     needed = SLACK + HEADROOM * estimate.driver + shares_node * WORKER_HEADROOM * estimate.worker / LIMIT_SHARE
-    return cluster.memory or math.ceil(needed)
+    return _directed_memory(cluster, cluster.cores) or cluster.memory or math.ceil(needed)
 
 
 def driver_script(site: Site, cluster: Batch, estimate: Estimate) -> str:
@@ -54,58 +54,102 @@ def driver_script(site: Site, cluster: Batch, estimate: Estimate) -> str:
         directives += ["--requeue", "--open-mode=append", f"--signal=B:USR1@{warning_time(cluster)}"]
         directives += [f"--nodes={cluster.nodes}", "--ntasks-per-node=1"]
     elif isinstance(cluster, Sge):
-        directives += ["-notify"]
+        # -notify covers qdel only. At the hard limit there is no warning; at the soft one it is SIGUSR1.
+        directives += ["-notify", f"-l s_rt={60 * _whole_minutes(cluster.walltime) - warning_time(cluster)}"]
     memory = driver_memory(cluster, estimate)
     request = _request(cluster, _name(site), cluster.cores, memory, cluster.walltime, cluster.queue, directives)
     skip = {"job_directives_skip": ["#SBATCH -n 1"]} if isinstance(cluster, Slurm) else {}
-    header = job_class(cluster)(name="driver", **request, **skip).job_header
+    header = _job_class_for(site, cluster)(name="driver", **request, **skip).job_header
     command = shlex.join([sys.executable, "-m", "scale_tsne", "run", str(site.file)])
     return "\n".join(["#!/usr/bin/env bash", header, "", *first_lines, *cluster.setup, f"exec {command}", ""])
 
 
-def worker_job(site: Site, cluster: Batch, estimate: Estimate, address: str, ended: Path) -> Any:
-    """One of dask-jobqueue's jobs, not yet started. It is named after `ended`, a file that it makes as it ends."""
-    workers = cluster.workers
-    assert workers
-    memory = workers.memory or SLACK + math.ceil(WORKER_HEADROOM * estimate.worker / LIMIT_SHARE)
+def worker_options(site: Site, cluster: Batch, estimate: Estimate, private: Path) -> dict[str, Any]:
+    """Arguments for dask-jobqueue's cluster. `private`, in the job folder, has the keys; each job signs off there."""
+    workers = cluster.workers or WorkerJobs()
+    needed = SLACK + math.ceil(WORKER_HEADROOM * estimate.worker / LIMIT_SHARE)
+    memory = _directed_memory(cluster, workers.cores) or workers.memory or needed
     walltime, queue = workers.walltime or cluster.walltime, workers.queue or cluster.queue
     name = f"{_name(site)}-worker"
     directives, first_lines = _output(site, cluster, name)
-    on_exit = shlex.join(["trap", f"touch {shlex.quote(str(ended))} 2>/dev/null", "EXIT"])
-    return job_class(cluster)(
-        shlex.quote(address),
-        name=ended.name,
-        python=shlex.join(_worker_python(cluster)),
-        shebang="#!/usr/bin/env bash",
-        job_script_prologue=[*first_lines, on_exit, *cluster.setup, f"cd {shlex.quote(str(job_folder(site)))}"],
-        worker_extra_args=_worker_options(cluster),
+    sign_off = f'touch {shlex.quote(str(private))}/"ended-${_JOB_ID[cluster.type]}" 2>/dev/null'
+    on_exit = shlex.join(["trap", sign_off, "EXIT"])
+    return {
+        "job_cls": _job_class_for(site, cluster),
+        "protocol": "tls" if cluster.tls else "tcp",
+        "interface": cluster.interface,
+        "python": shlex.join(_worker_python(cluster, private)),
+        "shebang": "#!/usr/bin/env bash",
+        "job_script_prologue": [*first_lines, on_exit, *cluster.setup, f"cd {shlex.quote(str(job_folder(site)))}"],
+        "worker_extra_args": _NO_DASHBOARD,
         **_request(cluster, name, workers.cores, memory, walltime, queue, directives),
-    )
+    }
 
 
-def srun_command(cluster: Slurm, estimate: Estimate, address: str) -> list[str]:
+def worker_job(site: Site, cluster: Batch, estimate: Estimate, address: str, private: Path) -> Any:
+    """A job like those that the driver will submit."""
+    options = worker_options(site, cluster, estimate, private)
+    return options.pop("job_cls")(address, name="worker-0", **options)
+
+
+def srun_command(cluster: Slurm, estimate: Estimate, address: str, private: Path = _PRIVATE) -> list[str]:
     """Starts one worker on each node of the allocation that this process runs in."""
-    limit = int(LIMIT_SHARE * (driver_memory(cluster, estimate) - estimate.driver))
+    limit = int(LIMIT_SHARE * max(driver_memory(cluster, estimate) - estimate.driver, estimate.worker))
     return [
         *("srun", "--overlap", f"--nodes={cluster.nodes}", f"--ntasks={cluster.nodes}", "--ntasks-per-node=1"),
-        *(f"--cpus-per-task={cluster.cores}", *_worker_python(cluster), "-m", "distributed.cli.dask_worker", address),
-        *("--nthreads", str(cluster.cores), "--memory-limit", str(limit), "--death-timeout", "60"),
-        *_worker_options(cluster),
+        *(f"--cpus-per-task={cluster.cores}", *_worker_python(cluster, private), "-m", "distributed.cli.dask_worker"),
+        *(address, "--nthreads", str(cluster.cores), "--memory-limit", str(limit), "--death-timeout", "60"),
+        *(*_NO_DASHBOARD, "--protocol", "tls" if cluster.tls else "tcp"),
+        *(["--interface", cluster.interface] if cluster.interface else []),
     ]
 
 
-def _worker_options(cluster: Batch) -> list[str]:
-    options = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    if cluster.interface:
-        options += ["--interface", cluster.interface]
-    return [*options, "--protocol", "tls" if cluster.tls else "tcp"]
+def describe_jobs(site: Site, estimate: Estimate, with_driver: bool) -> str:
+    """The scripts of a batch cluster, for a dry run."""
+    cluster, parts = site.cluster, []
+    if not isinstance(cluster, Batch):
+        return ""
+    address = f"{'tls' if cluster.tls else 'tcp'}://DRIVER:PORT"
+    if with_driver:
+        parts.append(f"# The driver's job\n{driver_script(site, cluster, estimate)}")
+    if cluster.workers:
+        script = worker_job(site, cluster, estimate, address, job_folder(site) / _PRIVATE).job_script()
+        parts.append(f"# A worker's job; the driver submits {cluster.workers.jobs}\n{script}")
+    elif isinstance(cluster, Slurm) and cluster.nodes > 1:
+        parts.append(f"# The driver starts its workers with\n{shlex.join(srun_command(cluster, estimate, address))}\n")
+    return "\n".join(parts)
 
 
-def _worker_python(cluster: Batch) -> list[str]:
+def _job_class_for(site: Site, cluster: Batch) -> Any:
+    """dask-jobqueue's job, with the user's directives, and submitted as the driver's is: piped, in the job folder."""
+    from distributed.core import Status
+
+    base = job_class(cluster)
+    piped = f'cd "$0" && exec {base.submit_command} < "$1"'
+
+    class Job(base):  # type: ignore[valid-type, misc]
+        submit_command = shlex.join(["sh", "-c", piped, str(job_folder(site))])
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            self.job_header: str = header_lines.merged(cluster.type, self.job_header, cluster.directives)
+
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed  # Dask's cluster insists on it
+
+    return Job
+
+
+def _worker_python(cluster: Batch, private: Path) -> list[str]:
     """Run from the job folder. Dask's flags make paths absolute, and it misreads those that hold a newline."""
     files = {"CA_FILE": "cert.pem", "WORKER__CERT": "cert.pem", "WORKER__KEY": "key.pem"}
-    settings = [f"DASK_DISTRIBUTED__COMM__TLS__{name}=../tls/{file}" for name, file in files.items()]
+    settings = [f"DASK_DISTRIBUTED__COMM__TLS__{name}={private.name}/{file}" for name, file in files.items()]
     return ["env", *settings, sys.executable] if cluster.tls else [sys.executable]
+
+
+def _directed_memory(cluster: Batch, cores: int) -> int | None:
+    return header_lines.slurm_memory(cluster.directives, cores) if isinstance(cluster, Slurm) else None
 
 
 def _name(site: Site) -> str:
@@ -135,13 +179,19 @@ def _request(
     specific: dict[str, Any]
     if isinstance(cluster, Slurm):
         specific = {"account": cluster.account, "job_cpu": cores, "job_mem": f"{mebibytes}M"}
-    elif isinstance(cluster, Sge):  # memory is asked for per slot
-        specific = {"project": cluster.account, "resource_spec": f"mem_free={math.ceil(mebibytes / cores)}M"}
+    elif isinstance(cluster, Sge):  # mem_free is what the host must have free, whatever the number of slots
+        specific = {"project": cluster.account, "resource_spec": f"mem_free={mebibytes}M"}
         directives = ["-S /bin/bash", *[f"-pe {cluster.parallel_environment} {cores}"] * (cores > 1), *directives]
     elif cluster.type == "pbs":
         specific = {"account": cluster.account, "resource_spec": f"select=1:ncpus={cores}:mem={mebibytes}mb"}
         directives = ["-S /bin/bash", *directives]
-    else:
+        theirs = header_lines.resources("pbs", cluster.directives)
+        if theirs & {"memory", "cores"}:  # PBS takes neither beside a select statement
+            specific["resource_spec"] = f"ncpus={cores}"
+            directives.append(f"-l mem={mebibytes}mb")
+    else:  # -M only limits the job; rusage keeps other jobs off its memory
         specific = {"project": cluster.account, "ncpus": cores, "mem": memory, "walltime": f"{hours:02}:{minutes:02}"}
+        specific["use_stdin"] = False  # its own piping throws away LSF's reason for a refusal
+        directives = [f'-R "rusage[mem={mebibytes}MB]"', *directives]
     worker = {"cores": cores, "processes": 1, "memory": int(LIMIT_SHARE * memory)}
-    return request | specific | worker | {"job_name": name, "job_extra_directives": [*directives, *cluster.directives]}
+    return request | specific | worker | {"job_name": name, "job_extra_directives": directives}

@@ -1,21 +1,21 @@
 """Gives a run the Dask workers that its `cluster` section asks for, and gives them back."""
 
-import asyncio
 import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from .._errors import InputError, WorkerError
-from .._runtime.events import Event, Say
+from .._runtime.events import Say
 from .._runtime.memory import Estimate
 from .._runtime.run import Run
+from .._runtime.scratch import Scratch
 from . import scripts
-from .clients import connect, local_client
+from .clients import connect, interrupts_held, local_client
 from .site import Site
 from .spec import Batch, DaskScheduler, LocalMachine, Slurm
 
@@ -40,7 +40,7 @@ def workers_for(run: Run, site: Site, estimate: Estimate, say: Say) -> Iterator[
 
         def release() -> None:
             if run.client is not None:
-                run.client = None
+                run.client, run.check_workers, run.more_workers_may_come = None, None, False
                 stack.close()
                 say("Released the workers.")
 
@@ -50,9 +50,10 @@ def workers_for(run: Run, site: Site, estimate: Estimate, say: Say) -> Iterator[
             run.client = stack.enter_context(connect(cluster.address, _security(cluster, site)))
             run.worker_wait = cluster.wait
         else:
-            run.client, all_ended = _batch_client(stack, cluster, site, estimate, say)
-            run.worker_wait = cluster.wait
-            stack.enter_context(_failing_once(all_ended, run, scripts.job_folder(site)))
+            with interrupts_held():  # until every job's number is known, so that it can be cancelled
+                run.client, all_ended = _batch_client(stack, cluster, site, estimate, say)
+            run.worker_wait, run.more_workers_may_come = cluster.wait, True
+            run.check_workers = partial(_fail_if, all_ended, scripts.job_folder(site))
         run.release_workers = release
         try:
             yield
@@ -77,7 +78,7 @@ def _batch_client(
 ) -> tuple[Any, Callable[[], bool]]:
     """The client, and a function that tells whether all of the workers' jobs have ended."""
     import psutil
-    from distributed import Client, Scheduler, SpecCluster
+    from distributed import Client
 
     in_allocation = isinstance(cluster, Slurm) and cluster.nodes > 1
     if in_allocation and "SLURM_JOB_ID" not in os.environ:
@@ -86,82 +87,68 @@ def _batch_client(
     if cluster.interface and cluster.interface not in (interfaces := psutil.net_if_addrs()):
         raise InputError(f"This node has no interface {cluster.interface!r}. Choose from {', '.join(interfaces)}.")
 
-    keys, folder = scripts.key_folder(site), scripts.job_folder(site)
+    folder = scripts.job_folder(site)
     folder.mkdir(exist_ok=True)
-    security = stack.enter_context(_temporary_keys(keys)) if cluster.tls else None
-    options = {"protocol": "tls" if cluster.tls else "tcp", "security": security, "interface": cluster.interface}
-    options |= {"port": 0, "dashboard": True, "dashboard_address": "127.0.0.1:0"}  # the dashboard has no login
-    scheduler = SpecCluster(scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs="ERROR")
-    # As on dask-jobqueue's own clusters, this attribute tells the memory check that more workers may come.
-    scheduler.job_script = None  # type: ignore[attr-defined]
-    address = stack.enter_context(scheduler).scheduler_address
-    say(f"The Dask scheduler listens at {address}.")
+    private = stack.enter_context(Scratch(folder)).path  # only its owner can read it
+    jobs = stack.enter_context(_job_cluster(cluster, scripts.worker_options(site, cluster, estimate, private), private))
+    say(f"The Dask scheduler listens at {jobs.scheduler_address}.")
 
-    client = stack.enter_context(Client(scheduler, set_as_default=False, direct_to_workers=True))
+    client = stack.enter_context(Client(jobs, set_as_default=False, direct_to_workers=True))
     if isinstance(cluster, Slurm) and in_allocation:
-        step = stack.enter_context(_job_step(scripts.srun_command(cluster, estimate, address), folder))
+        command = scripts.srun_command(cluster, estimate, jobs.scheduler_address, private)
+        step = stack.enter_context(_job_step(command, folder))
         say(f"Started a worker on each of {cluster.nodes} nodes.")
         return client, lambda: step.poll() is not None
-    ended = Path(stack.enter_context(TemporaryDirectory(prefix="ended-", dir=folder, ignore_cleanup_errors=True)))
-    signs = [ended / f"worker-{number}" for number in range(worker_count(site))]
-    for sign in signs:
-        job = scripts.worker_job(site, cluster, estimate, address, sign)
-        stack.enter_context(_submitted(job, folder))
-        say(f"Submitted worker job {job.job_id}.")
-    return client, lambda: all(sign.exists() for sign in signs)
+    for _ in range(count := worker_count(site)):
+        say(f"Submitted worker job {_submit_one(jobs)}.")
+    return client, lambda: len(list(private.glob("ended-*"))) >= count
 
 
 @contextmanager
-def _failing_once(all_ended: Callable[[], bool], run: Run, folder: Path) -> Iterator[None]:
-    """Without this, workers that die as they start would keep the driver's job waiting for hours."""
-    listener = run.listener
+def _job_cluster(cluster: Batch, options: dict[str, Any], private: Path) -> Iterator[Any]:
+    """A Dask scheduler that cancels its jobs as it closes. With TLS it has a certificate for this attempt alone."""
+    import dask
+    from dask_jobqueue import JobQueueCluster
+    from distributed import Security
 
-    def listen(event: Event) -> bool | None:
-        if not event.workers and all_ended():
-            raise WorkerError(f"The workers ended before their work was done. Their logs are in {folder}.")
-        return listener(event) if listener else None
+    security, keys = None, {}
+    if cluster.tls:
+        security = Security.temporary()
+        cert, key = security.tls_worker_cert, security.tls_worker_key
+        (private / "cert.pem").write_text(cert)
+        (private / "key.pem").write_text(key)
+        # Given `security` itself, dask-jobqueue would put unquoted paths in the scripts.
+        for name, text in {"ca-file": cert, "client.cert": cert, "client.key": key}.items():
+            keys[f"distributed.comm.tls.{name}"] = text
+    # The dashboard has no login.
+    scheduler = {"security": security, "port": 0, "dashboard": True, "dashboard_address": "127.0.0.1:0"}
+    with dask.config.set(keys):
+        jobs = JobQueueCluster(scheduler_options=scheduler, **options)
+    # A worker that restarts on a slow file system must not lose its job.
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}), jobs:
+        yield jobs
 
-    run.listener = listen
+
+def _submit_one(jobs: Any) -> str:
+    """As jobs.scale does, which however would only log a refusal."""
+    jobs.worker_spec.update(spec := jobs.new_worker_spec())
     try:
-        yield
-    finally:
-        run.listener = listener
+        jobs.sync(lambda: jobs)
+    except (RuntimeError, ValueError) as error:
+        answer = " ".join(str(error).rpartition("stdout:")[2].replace("stderr:", "").split())
+        raise InputError(f"The scheduler refused a worker job ({answer}). Check cluster.workers.") from None
+    return jobs.workers[next(iter(spec))].job_id
+
+
+def _fail_if(all_ended: Callable[[], bool], folder: Path) -> None:
+    """Without this, workers that die as they start would keep the driver's job waiting for hours."""
+    if all_ended():
+        raise WorkerError(f"The workers ended before their work was done. Their logs are in {folder}.")
 
 
 def require_command(name: str) -> None:
     if shutil.which(name) is None:
         raise InputError(f"There is no {name} on this machine. Use a node that has it, or change cluster.type.")
-
-
-@contextmanager
-def _temporary_keys(folder: Path) -> Iterator[Any]:
-    """A certificate for this attempt alone, in a folder that only its owner can read."""
-    from distributed import Security
-
-    security = Security.temporary()
-    shutil.rmtree(folder, ignore_errors=True)  # a killed attempt leaves its own
-    folder.mkdir(mode=0o700)
-    try:
-        for name, text in {"cert.pem": security.tls_worker_cert, "key.pem": security.tls_worker_key}.items():
-            (folder / name).touch(mode=0o600)
-            (folder / name).write_text(text)
-        yield security
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _submitted(job: Any, folder: Path) -> Iterator[None]:
-    try:
-        with chdir(folder):
-            asyncio.run(job.start())
-    except (RuntimeError, ValueError) as error:
-        answer = " ".join(str(error).rpartition("stderr:")[2].split())
-        raise InputError(f"The scheduler refused a worker job ({answer}). Check cluster.workers.") from None
-    try:
-        yield
-    finally:
-        asyncio.run(job.close())
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def driver_of(file):
 
 
 def test_submit_a_worker_job_and_the_map(tmp_path, unbroken):
-    file, job = submit(tmp_path / AWKWARD, AWKWARD, workers={"jobs": 1, "cores": 1})
+    file, job = submit(tmp_path / AWKWARD, AWKWARD, workers={"jobs": 1, "cores": 1}, directives="--mem-per-cpu=2G")
     wait_on(file, lambda: in_the_descent(file))
     driver = driver_of(file)
     driver.suspend()
@@ -93,7 +93,7 @@ def test_submit_a_worker_job_and_the_map(tmp_path, unbroken):
     assert maps_of(file) == unbroken
     assert "workers: 1" in log_of(file)
     assert re.search(r"Registered to: +tls://127\.0\.0\.1", outputs_of(file))
-    assert not (file.with_suffix(".run") / "tls").exists()
+    assert not list(tmp_path.rglob("key.pem"))
     assert not list(tmp_path.rglob("oops"))
     assert record_of(file)["attempts"][0]["job_id"] == job
     assert "nothing to do" in command("submit", file)
@@ -134,7 +134,7 @@ def test_a_stopped_job_stays_stopped_and_takes_its_queued_workers_along(tmp_path
     file, job = submit(tmp_path, workers=never_starts, requeues=0 if how else 5)
     try:
         wait_on(file, lambda: log_of(file).count("Submitted worker job") == 2)
-        assert (file.with_suffix(".run") / "tls").stat().st_mode & 0o077 == 0
+        assert next(tmp_path.rglob("key.pem")).parent.stat().st_mode & 0o077 == 0
         subprocess.run(["scancel", *how, job], check=True)
         wait_on(file, lambda: len(queue()) == 1)
     finally:
