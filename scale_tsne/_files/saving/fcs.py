@@ -1,0 +1,223 @@
+"""Maps as new channels of the FCS files that the events came from, so that FlowJo and its peers can gate on them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from anndata import AnnData
+
+from ..._errors import InputError, warn
+from ..._options.reading import ReadOptions
+from ..._runtime.replacing import replacing
+from ..readers import Part
+from .fcs_format import write_fcs
+from .table import axis_names
+from .targets import check_writable, resolved
+
+ADDED_CHANNELS = "SCALE_TSNE_CHANNELS"  # lists what was added, which is then no feature when the file is read again
+SAMPLE_CHANNEL = "SampleID"
+_EVENTS_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class _Tube:
+    """What is known of a file without holding its events."""
+
+    part: Part
+    number: int
+    keywords: dict[str, str]
+    fits_float32: bool
+
+    @property
+    def n_channels(self) -> int:
+        return int(self.keywords["$PAR"])
+
+    def scales(self) -> list[tuple[object, ...]]:
+        """For each channel, all that gives its stored values their meaning."""
+        found: list[tuple[object, ...]] = []
+        for number in range(1, self.n_channels + 1):
+            name, marker, amplifier, gain, top = (self.keywords.get(f"$P{number}{key}", "").strip() for key in "NSEGR")
+            decades = [float(part) for part in (amplifier or "0,0").split(",")]
+            found.append((name, marker, float(gain or 1), *((*decades, float(top)) if decades[0] else ())))
+        return found
+
+
+def check_fcs_output(target: Path, parts: Sequence[Part], options: ReadOptions, *, as_folder: bool) -> None:
+    """Refuse what `save_fcs` would."""
+    _plan(resolved(target), parts, options, as_folder)
+
+
+def save_fcs(
+    target: Path, parts: Sequence[Part], options: ReadOptions, maps: Mapping[str, np.ndarray], *, as_folder: bool
+) -> list[Path]:
+    """All tubes in one file, or each in its own. The maps, by their obsm keys, have a row for every event."""
+    target = resolved(target)
+    plan = _plan(target, parts, options, as_folder)
+    if as_folder:
+        target.mkdir(parents=True, exist_ok=True)
+    axes = {name: places[:, at] for key, places in maps.items() for at, name in enumerate(axis_names(key, places))}
+    limits = {name: (float(np.nanmin(values)), float(np.nanmax(values))) for name, values in axes.items()}
+    for path, tubes in plan.items():
+        keywords = _with_channels(_shared_keywords(tubes), limits | {SAMPLE_CHANNEL: (0, len(parts) + 1)})
+        keywords |= {f"SCALE_TSNE_SAMPLE_{tube.number}": tube.part.sample for tube in tubes} | {"$FIL": path.name}
+        shape = sum(len(tube.part.rows) for tube in tubes), tubes[0].n_channels + len(axes) + 1
+        dtype = np.dtype(np.float32 if all(tube.fits_float32 for tube in tubes) else np.float64)
+        with replacing(path) as staged:
+            write_fcs(staged, keywords, shape, dtype, _blocks(tubes, options, list(axes.values())))
+    return list(plan)
+
+
+def save_events(target: Path, adata: AnnData, maps: Mapping[str, np.ndarray], *, as_folder: bool) -> None:
+    """`save_fcs` for an object that `read` made, which may since have lost cells or changed their order."""
+    inputs = adata.uns.get("inputs", {})
+    if "event" not in adata.obs or "path" not in inputs:
+        raise InputError("FCS output needs the events' own files. Read them with scale_tsne.read, or save as .h5ad.")
+    starts = np.cumsum([0, *inputs["n_cells"]]).tolist()
+    samples = [str(sample) for sample in inputs["sample"]]
+    parts = [Part(Path(path), samples[at], range(*starts[at : at + 2])) for at, path in enumerate(inputs["path"])]
+    rows = adata.obs["event"].to_numpy(np.int64)
+    if len(parts) > 1:
+        tube = adata.obs["sample"].astype("category").cat.set_categories(samples).cat.codes.to_numpy()
+        if (tube < 0).any():
+            raise InputError("obs['sample'] does not name the files that were read. Put new names in another column.")
+        rows = rows + np.array(starts)[tube]
+    spread = {key: np.full((starts[-1], places.shape[1]), np.nan, np.float32) for key, places in maps.items()}
+    for key, places in maps.items():
+        spread[key][rows] = places
+    save_fcs(target, parts, ReadOptions(data_set=inputs.get("data_set")), spread, as_folder=as_folder)
+
+
+def _plan(target: Path, parts: Sequence[Part], options: ReadOptions, as_folder: bool) -> dict[Path, list[_Tube]]:
+    """The tubes of each file to write."""
+    for part in parts:
+        if not part.is_fcs:
+            raise InputError(f"FCS output keeps the input's channels, and {part.path} is no FCS file. Save as .h5ad.")
+    if as_folder and target.exists() and not target.is_dir():
+        raise InputError(f"{target} is a file. Name a folder for the tubes.")
+    paths = [target / name for name in _file_names(parts)] if as_folder else [target] * len(parts)
+    inputs = {resolved(part.path) for part in parts}
+    for path in dict.fromkeys(paths):
+        if resolved(path) in inputs:
+            raise InputError(f"{path} is an input, and would be replaced. Choose another output.")
+        missing = [folder for folder in path.parents if not folder.exists()]
+        check_writable(missing[-1] if as_folder and missing else path)
+    plan: dict[Path, list[_Tube]] = {}
+    for number, (path, part) in enumerate(zip(paths, parts, strict=True), start=1):
+        plan.setdefault(path, []).append(_describe(part, number, options))
+    for tubes in plan.values():
+        _check_alike(tubes)
+    return plan
+
+
+def _file_names(parts: Sequence[Part]) -> list[str]:
+    names = [f"{part.path.stem}.fcs" if part.path.suffix.lower() != ".fcs" else part.path.name for part in parts]
+    if len({name.lower() for name in names}) < len(names):  # they came from different folders
+        names = [re.sub(r'[<>:"/\\|?*]', "_", part.sample) + ".fcs" for part in parts]
+    name, times = Counter(name.lower() for name in names).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"{times} tubes would be written as {name}. Give their files different names.")
+    return names
+
+
+def _check_alike(tubes: list[_Tube]) -> None:
+    first = tubes[0]
+    for tube in tubes[1:]:
+        if differing := sorted({str(scale[0]) for scale in set(first.scales()) ^ set(tube.scales())}):
+            raise InputError(
+                f"{first.part.path} and {tube.part.path} differ in the channels {', '.join(differing[:8])} or their "
+                "scales, so one FCS file cannot hold both. Name a folder as the output, for one file each."
+            )
+
+
+def _read(part: Part, options: ReadOptions) -> tuple[dict[str, str], np.ndarray]:
+    """A file's keywords as flowio gives them, and its events as they are stored."""
+    from ..readers.fcs import open_fcs
+
+    data = open_fcs(part.path, options)
+    events = np.asarray(data.events).reshape(-1, data.channel_count)
+    if len(events) != len(part.rows):
+        raise InputError(f"{part.path} now has {len(events):,} events and had {len(part.rows):,}; it has changed.")
+    return data.text, events
+
+
+def _describe(part: Part, number: int, options: ReadOptions) -> _Tube:
+    text, events = _read(part, options)
+    with np.errstate(over="ignore"):
+        fits = events.dtype == np.float32 or np.array_equal(events.astype(np.float32), events, equal_nan=True)
+    return _Tube(part, number, _as_spelled(text, part.path), bool(fits))
+
+
+def _as_spelled(text: dict[str, str], path: Path) -> dict[str, str]:
+    """flowio drops every $, which marks the standard's keywords. They are put back from the file's own text."""
+    from flowio.fcs_keywords import FCS_STANDARD_KEYWORDS
+
+    with path.open("rb") as file:
+        header = file.read(26)
+        file.seek(int(header[10:18]))
+        raw = file.read(int(header[18:26]) - int(header[10:18]) + 1).decode(errors="replace")
+    words = [word for word in raw.split(raw[0]) if "$" in word]
+    keys, values = ({change(word.replace("$", "")): word for word in words} for change in (str.lower, str))
+
+    def spelled(key: str) -> str:
+        standard = key in FCS_STANDARD_KEYWORDS or re.fullmatch(r"p\d+[a-z]", key)
+        return ("$" + key if standard else keys.get(key, key)).upper()
+
+    def restored(value: str) -> str:
+        return value if value.lower() in text else values.get(value, value)  # not if it only looks like a keyword
+
+    return {spelled(key): restored(value) for key, value in text.items()}
+
+
+def _shared_keywords(tubes: list[_Tube]) -> dict[str, str]:
+    """The first tube's channels, and the other keywords on which all tubes agree."""
+    first = tubes[0]
+    of_channel = re.compile(r"\$P\d+[NSEGR]")
+    shared = {
+        key: value
+        for key, value in first.keywords.items()
+        if of_channel.fullmatch(key) or all(tube.keywords.get(key) == value for tube in tubes)
+    }
+    for tube in tubes[1:]:
+        for number, other in enumerate(_order(first, tube), start=1):
+            shared[f"$P{number}R"] = max(shared[f"$P{number}R"], tube.keywords[f"$P{other + 1}R"], key=float)
+    lost = {key for tube in tubes for key in tube.keywords if key not in shared}
+    if needed := sorted(key for key in lost if key.lstrip("$") in ("SPILL", "SPILLOVER", "COMP", "TIMESTEP")):
+        warn(f"The tubes differ in {' and '.join(needed)}, so one file has none. A folder as the output keeps each's.")
+    return shared
+
+
+def _order(first: _Tube, tube: _Tube) -> list[int]:
+    """Where the first tube's channels are in this one."""
+    wanted, found = first.scales(), tube.scales()
+    return list(range(len(wanted))) if wanted == found else [found.index(scale) for scale in wanted]
+
+
+def _with_channels(keywords: dict[str, str], limits: dict[str, tuple[float, float]]) -> dict[str, str]:
+    """The keywords with these channels added, given with their lowest and highest values."""
+    keywords, n_channels = dict(keywords), int(keywords["$PAR"])
+    for number in range(1, n_channels + 1):
+        keywords[f"$P{number}E"] = keywords.get(f"$P{number}E", "").strip() or "0,0"
+    taken = {keywords[f"$P{number}N"] for number in range(1, n_channels + 1)}
+    added = list(filter(None, keywords.get(ADDED_CHANNELS, "").split(",")))
+    for number, (wanted, (low, high)) in enumerate(limits.items(), start=n_channels + 1):
+        wanted = wanted.replace(",", "_")  # the standard forbids commas
+        name = next(name for n in count(1) if (name := wanted if n == 1 else f"{wanted}.{n}") not in taken)
+        low, high = int(np.floor(low)), int(np.ceil(high))
+        described = {"N": name, "S": name, "E": "0,0", "R": str(max(high, -low) + 1), "D": f"Linear,{low},{high}"}
+        keywords |= {f"$P{number}{key}": value for key, value in described.items()}
+        taken.add(name)
+        added.append(name)
+    return keywords | {ADDED_CHANNELS: ",".join(added), "$ORIGINALITY": "Appended"}
+
+
+def _blocks(tubes: list[_Tube], options: ReadOptions, axes: list[np.ndarray]) -> Iterator[np.ndarray]:
+    for tube in tubes:
+        events, order = _read(tube.part, options)[1], _order(tubes[0], tube)
+        for first in range(0, len(events), _EVENTS_AT_ONCE):
+            rows = tube.part.rows[first : first + _EVENTS_AT_ONCE]
+            places = [values[rows.start : rows.stop] for values in axes]
+            yield np.column_stack([events[first : first + len(rows), order], *places, np.full(len(rows), tube.number)])

@@ -1,0 +1,105 @@
+"""FCS output, as two libraries read it: every original value and keyword, the map, and the sample."""
+
+import struct
+
+import flowio
+import numpy as np
+import pytest
+
+import scale_tsne
+from scale_tsne._errors import InputError, TSNEWarning
+
+CHANNELS = {"FSC-A": "", "FL1-A": "CD3/TCR", "FL2-A": "CD8α|β", "FL3-A": "CD19"}  # noqa: RUF001
+SPILL = "2,FL1-A,FL2-A,1,0.1,0.2,1"
+
+
+def tube(path, events, order=(0, 1, 2, 3), **extra):
+    """Written from the standard, big-endian, with no library."""
+    events = events[:, list(order)]
+    kind = {"f4": "F", "f8": "D"}.get(events.dtype.str[1:], "I")
+    words = {"$BYTEORD": "4,3,2,1", "$DATATYPE": kind, "$MODE": "L", "$NEXTDATA": 0, "$PAR": len(order)}
+    words |= {"$TOT": len(events), "$BEGINDATA": 2000, "$ENDDATA": 1999 + events.nbytes, "$CYT": "Aurora"}
+    words |= {"$SPILLOVER": SPILL, "TUBE NAME": path.stem, "NOTE": "costs $5", "$CARRIERID": "plate 7"}
+    for number, at in enumerate(order, start=1):
+        name, marker = list(CHANNELS.items())[at]
+        bits = 8 * events.itemsize
+        words |= {f"$P{number}N": name, f"$P{number}B": bits, f"$P{number}E": "0,0", f"$P{number}R": 2 ** min(bits, 32)}
+        words |= {f"$P{number}S": marker} if marker else {}
+    text = "".join(f"!{key}!{value}" for key, value in (words | extra).items()).encode() + b"!"
+    header = b"FCS3.1    " + b"".join(b"%8d" % at for at in (58, 57 + len(text), 2000, 1999 + events.nbytes, 0, 0))
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes((header + text).ljust(2000) + struct.pack(f">{events.size}{events.dtype.char}", *events.flat))
+    return path
+
+
+def values(seed, dtype=np.float32, top=1e5):
+    return (np.random.default_rng(seed).random((20 + seed, 4)) * top).astype(dtype)
+
+
+def mapped(paths):
+    adata = scale_tsne.read(paths, cofactor=150, compensate=True)
+    adata.obsm["X_tsne"] = np.random.default_rng(9).normal(size=(adata.n_obs, 2)).astype(np.float32)
+    return adata
+
+
+def stored(path):
+    import FlowCal
+
+    events = flowio.FlowData(path).as_array(preprocess=False)
+    np.testing.assert_array_equal(FlowCal.io.FCSFile(str(path)).data, events)
+    return events
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("f4", 1e5), ("f8", 1e5), ("u2", 6e4), ("u4", 4e9)])
+def test_tubes_in_one_file_keep_every_value(dtype, top, tmp_path):
+    first, second = values(1, dtype, top), values(2, dtype, top)
+    adata = mapped([tube(tmp_path / "a.fcs", first), tube(tmp_path / "b.fcs", second, order=(3, 0, 1, 2))])
+    scale_tsne.write(out := tmp_path / "out.fcs", adata)
+    expected = np.column_stack([np.vstack([first, second]), adata.obsm["X_tsne"], [1] * 21 + [2] * 22])
+    np.testing.assert_array_equal(stored(out), expected)
+    data = flowio.FlowData(out)
+    assert data.pnn_labels == [*CHANNELS, "tSNE_1", "tSNE_2", "SampleID"] and data.pns_labels[:4] == [
+        *CHANNELS.values()
+    ]
+    assert (data.text["spillover"], data.text["scale_tsne_sample_2"]) == (SPILL, "b") and "tube name" not in data.text
+    assert list(scale_tsne.read(out, cofactor=150, compensate=False).var_names) == list(adata.var_names)
+
+
+def test_a_folder_gets_each_tube_with_its_own_keywords_and_scales(tmp_path):
+    import FlowCal
+
+    amplified = {"$P2E": "4,1", "$P2R": 1024, "$P3G": "2.5"}
+    paths = [tube(tmp_path / "a.fcs", values(1, "u2", 1000), **amplified), tube(tmp_path / "b.fcs", values(2))]
+    whole = mapped(paths)
+    adata = whole[::-1][1:].copy()
+    with pytest.raises(InputError, match=r"FL1-A, FL2-A .*Name a folder"):
+        scale_tsne.write(tmp_path / "out.fcs", adata)
+    with pytest.raises(InputError, match="is an input"):
+        scale_tsne.write(f"{tmp_path}/", adata)
+    scale_tsne.write(f"{tmp_path}/new/tubes/", adata)
+    places = whole.obsm["X_tsne"].copy()
+    places[-1] = np.nan
+    for path, part in zip(paths, np.split(places, [21]), strict=True):
+        out = tmp_path / "new" / "tubes" / path.name
+        np.testing.assert_array_equal(stored(out)[:, 4:6], part)
+        np.testing.assert_array_equal(flowio.FlowData(out).as_array()[:, :4], flowio.FlowData(path).as_array())
+        text = FlowCal.io.FCSFile(str(out)).text
+        assert [text[key] for key in ("TUBE NAME", "NOTE", "$CARRIERID", "$CYT")] == [
+            *(path.stem, "costs $5", "plate 7", "Aurora")
+        ]
+    assert not (tmp_path / "out.fcs").exists()
+
+
+def test_a_second_map_keeps_the_first(tmp_path):
+    scale_tsne.write(tmp_path / "once.fcs", mapped(tube(tmp_path / "a.fcs", values(1))))
+    scale_tsne.write(tmp_path / "twice.fcs", mapped(tmp_path / "once.fcs"))
+    assert len(set(flowio.FlowData(tmp_path / "twice.fcs").pnn_labels)) == 10
+    assert mapped(tmp_path / "twice.fcs").n_vars == 3
+
+
+def test_spillover_that_one_file_cannot_hold_is_reported(tmp_path):
+    other = {"$SPILLOVER": SPILL.replace("0.1", "0.3")}
+    adata = mapped([tube(tmp_path / "a.fcs", values(1)), tube(tmp_path / "b.fcs", values(2), **other)])
+    with pytest.warns(TSNEWarning, match="SPILLOVER"):
+        scale_tsne.write(tmp_path / "out.fcs", adata)
+    assert "spillover" not in flowio.FlowData(tmp_path / "out.fcs").text
