@@ -1,0 +1,43 @@
+"""The options of the steps beside the map: the neighbour graph, marker genes and scores."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .checks import Key, Number, Positive
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class GraphOptions(_Frozen):
+    """What a neighbour graph needs beyond the options of a search."""
+
+    n_neighbors: Annotated[int, Field(ge=2, le=10_000), Number] = 15
+    """The size of a neighbourhood, the cell itself included."""
+
+
+class MarkerOptions(_Frozen):
+    groupby: Key
+    """The column of obs that holds the groups."""
+    groups: Literal["all"] | Annotated[tuple[str, ...], Field(min_length=1)] = "all"
+    """The groups to test."""
+    reference: str = "rest"
+    """The group that they are compared with; "rest" means all other cells."""
+    layer: Key | None = None
+    use_raw: bool | None = None
+    normalize: bool | None = None
+    """Whether the values are counts, to be normalised and logged. By default, whether they are whole numbers."""
+    target_sum: Positive | None = None
+    n_genes: Annotated[int, Field(ge=1), Number] | None = None
+    rankby_abs: bool = False
+    pts: bool = False
+    method: Literal["t-test"] = "t-test"
+    corr_method: Literal["benjamini-hochberg", "bonferroni"] = "benjamini-hochberg"
+    key_added: Key = "rank_genes_groups"
+
+
+class QualityOptions(_Frozen):
+    seeds: Annotated[int, Field(ge=0, le=100), Number] = 0
+    """The number of further maps."""

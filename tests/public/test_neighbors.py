@@ -1,0 +1,121 @@
+import anndata
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.optimize import brentq
+from sklearn.neighbors import NearestNeighbors
+from truth import annotated, clusters, true_neighbors
+
+import scale_tsne
+from scale_tsne._affinity import connectivities
+from scale_tsne._errors import InputError, TSNEWarning
+
+X, LABELS = clusters(400)
+WITH_COPIES = np.vstack([X, X[:20], X[[20] * 6], X[[21] * 30]])
+
+
+def graph_of(values, *arguments, **options):
+    adata = annotated(values)
+    scale_tsne.pp.neighbors(adata, *arguments, use_rep="rep", **options)
+    return adata
+
+
+def as_table(graph):
+    return graph.indices.reshape(graph.shape[0], -1), graph.data.reshape(graph.shape[0], -1)
+
+
+@pytest.mark.parametrize(
+    ("metric", "scale"), [("euclidean", 1), ("euclidean", 1e-12), ("cosine", 1), ("correlation", 1), ("manhattan", 1)]
+)
+def test_distances_equal_brute_force(metric, scale):
+    ids, distances = as_table(graph_of(X * scale, 10, 6, metric=metric).obsp["distances"])
+    index = NearestNeighbors(n_neighbors=9, metric=metric, algorithm="brute").fit(X[:, :6].astype(float))
+    true_distances, true_ids = index.kneighbors()
+    assert (ids == true_ids).mean() > 0.999
+    np.testing.assert_allclose(distances / scale, true_distances, rtol=1e-3)
+
+
+def test_connectivities_follow_umaps_definition_in_any_blocks(monkeypatch):
+    monkeypatch.setattr(connectivities, "_ENTRIES", 1000)
+    weights = np.zeros((400, 400))
+    for row, distances, ids in zip(weights, *true_neighbors(X, 14), strict=True):
+        beyond = distances - distances[0]
+        width = brentq(lambda s, beyond=beyond: np.exp(-beyond / s).sum() - np.log2(15), 1e-6, 1e3)
+        row[ids] = np.exp(-beyond / width)
+    found = graph_of(X).obsp["connectivities"]
+    np.testing.assert_allclose(found.toarray(), 1 - (1 - weights) * (1 - weights.T), atol=1e-4)
+    assert (found != found.T).nnz == 0
+
+
+def test_copies_of_a_cell_are_its_nearest_neighbours():
+    adata = graph_of(WITH_COPIES)
+    ids, distances = as_table(adata.obsp["distances"])
+    assert list(ids[:20, 0]) == list(range(400, 420))
+    assert not distances[:20, 0].any() and not distances[21].any()
+    assert (adata.obsp["connectivities"][21, ids[21]].toarray() == 1).all()
+
+
+def test_recall_in_noisy_dimensions():
+    values = np.random.default_rng(0).standard_normal((12_000, 16), np.float32)
+    adata = graph_of(values)
+    found, true = as_table(adata.obsp["distances"])[0][:2000], true_neighbors(values, 14, 2000)[1]
+    assert adata.uns["neighbors"]["search"] == "buckets"
+    assert (found[:, :, None] == true[:, None]).any(axis=1).mean() >= 0.95
+
+
+def test_slots_and_a_map_from_them(tmp_path):
+    anndata.AnnData(sp.csr_matrix(X)).write_h5ad(tmp_path / "a.h5ad")
+    adata = anndata.read_h5ad(tmp_path / "a.h5ad", backed="r")
+    copy = scale_tsne.pp.neighbors(adata, key_added="mine", copy=True)
+    assert not adata.obsp and set(copy.obsp) == {"mine_distances", "mine_connectivities"}
+    assert copy.uns["mine"]["params"] == {
+        "n_neighbors": 15,
+        "method": "umap",
+        "metric": "euclidean",
+        "random_state": 0,
+        "use_rep": "X",
+    }
+    scale_tsne.pp.neighbors(adata)
+    assert (adata.obsp["connectivities"] != copy.obsp["mine_connectivities"]).nnz == 0
+
+
+def test_bad_options_change_nothing():
+    adata = annotated(X)
+    for options, cause in [({"n_neighbors": 1}, "n_neighbors"), ({"method": "gauss"}, "scanpy"), ({"n_pcs": 11}, "10")]:
+        with pytest.raises(InputError, match=cause):
+            scale_tsne.pp.neighbors(adata, use_rep="rep", **options)
+    assert not adata.obsp and not adata.uns
+    with pytest.warns(TSNEWarning, match="so 6 is used"):
+        assert graph_of(X[:10]).obsp["distances"].nnz == 50
+
+
+@pytest.mark.slow
+def test_workers_give_the_same_graph(worker_client):
+    one, other = (graph_of(X, client=client).obsp["connectivities"] for client in (None, worker_client))
+    assert (one != other).nnz == 0
+
+
+@pytest.mark.slow
+def test_the_graph_is_scanpys_and_its_tools_run_on_it():
+    import scanpy as sc
+    from scanpy.neighbors._connectivity import umap
+    from sklearn.metrics import adjusted_rand_score
+
+    for k in (2, 15):  # with copies, the choice among equally near cells is free, so scanpy is given ours
+        ours = graph_of(WITH_COPIES, k)
+        (ids, distances), n = as_table(ours.obsp["distances"]), ours.n_obs
+        theirs = umap(np.c_[np.arange(n), ids], np.pad(distances, ((0, 0), (1, 0))), n_obs=n, n_neighbors=k)
+        assert abs(ours.obsp["connectivities"] - theirs).max() < 1e-4
+
+    ours, theirs = graph_of(X), annotated(X)
+    sc.pp.neighbors(theirs, use_rep="rep")
+    for key in theirs.obsp:
+        assert abs(ours.obsp[key] - theirs.obsp[key]).max() < 1e-4
+    assert ours.uns["neighbors"]["params"] == theirs.uns["neighbors"]["params"]
+    sc.tl.leiden(ours, flavor="igraph", resolution=0.3)
+    assert adjusted_rand_score(ours.obs["leiden"], LABELS) == 1
+    sc.tl.paga(ours)
+    assert ours.uns["paga"]["connectivities"].shape == (5, 5)
+    sc.tl.umap(ours, maxiter=100)
+    assert scale_tsne.tl.islands(ours, "umap").empty
+    assert adjusted_rand_score(ours.obs["X_umap_island"], LABELS) == 1
