@@ -1,110 +1,92 @@
-"""Scores for a map, and for each cell on it."""
+"""A map's scores in uns, and each cell's in obs."""
 
-import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from anndata import AnnData
 
 from .._errors import InputError
-from .._matrix.rows import as_rows
-from .._neighbors.points import Points, read_points
-from .._neighbors.search import SEED, choose_method
-from .._options.maps import EUCLIDEAN_METRICS
-from .._pipeline.cells import check_size
-from .._pipeline.projection import nearest
-from .._runtime.executor import Executor, task
+from .._options.maps import STARTS, Options, make_options
 from .._runtime.run import Run
-from .projection import mapped_matrix
+from .._trust.islands import Pieces, find_pieces
+from .._trust.scores import score
+from .._trust.stability import compare_islands
+from .islands import link_pieces, pieces_of, store_islands
+from .judged import Judged, checksum, open_judged
+from .maps import make_maps
 from .representation import table_column
-from .results import FORMAT_VERSION, open_for_results, read_map
+from .results import map_record, open_for_results, read_record, result_key
 
-_NEIGHBORS = 10
-_RECALL_CELLS, _DISTANCE_CELLS = 2000, 1000
+FORMAT_VERSION = 1
 _MAX_CLASSES = 5000
+_CELLS_AT_ONCE = 10_000_000  # over all the maps that share one search
 
 
-def score_map(adata: AnnData, key: str | None, use_rep: str | None, labels: str | None, run: Run) -> dict[str, float]:
-    from scipy.spatial import KDTree
-
-    places, params = read_map(adata, key)
-    chosen, options = mapped_matrix(adata, params, use_rep)
-    check_size(adata.n_obs)
+def score_map(
+    adata: AnnData, key: str | None, use_rep: str | None, labels: str | None, seeds: int, run: Run
+) -> dict[str, Any]:
+    """Compute everything, and only then write it."""
+    judged = open_judged(adata, key, use_rep)
     classes = None if labels is None else _class_codes(adata, labels)
-    rows, executor = as_rows(chosen.matrix, chosen.name, run), Executor(run, "neighbors")
-    method, dense = choose_method(options, rows.shape, rows.sparse)
-    points, _ = read_points(rows, options.metric, executor, dense=dense)
-    n, k = len(points), min(_NEIGHBORS, len(points) - 1)
-    metric = "euclidean" if dense and options.metric in EUCLIDEAN_METRICS else options.metric
-
-    sample = points.sample(_RECALL_CELLS, SEED)
-    in_data = _others(nearest(points, points.subset(sample), k + 1, "exact", options, executor)[0], sample)
-    in_map = _others(KDTree(places, balanced_tree=False).query(places[sample], k + 1)[1], sample)
-    scores = {"neighbor_recall": _overlap(in_data, in_map)}
-    scores["distance_correlation"] = _distance_correlation(points, places, metric, executor)
-    if classes is not None:
-        scores["class_preservation"] = _class_preservation(points, places, classes, executor)
-
-    # The sample tells how far from each cell the nearest 1% of the map reaches.
-    neighbors = in_data if n == len(sample) else nearest(points, None, k, method, options, executor)[0]
-    rank = max(k, math.ceil(len(sample) / 100)) + (n == len(sample))
-    reach = KDTree(places[sample]).query(places, [rank], workers=run.threads)[0][:, 0]
-    near = sum(
-        np.linalg.norm((places[column] - places).astype(float), axis=1) <= reach * (1 + 1e-6) for column in neighbors.T
-    )
-    name = f"{'tsne' if key in (None, 'X_tsne') else key}_quality"
+    pieces = pieces_of(judged) if seeds else None
+    scores, each = find_scores(adata, judged, classes, run)
+    if pieces is not None:
+        scores |= {"seeds": seeds, "islands": compare_islands(pieces, _other_maps(adata, judged, seeds, run))}
+        store_islands(adata, judged, link_pieces(judged, pieces, run))
+    name = result_key(judged.key, "quality")
     open_for_results(adata)
-    adata.obs[name], adata.uns[name] = np.float32(near / k), {"format_version": FORMAT_VERSION, **scores}
+    adata.obs[name], adata.uns[name] = each, {"format_version": FORMAT_VERSION, **judged.record, **scores}
     return scores
+
+
+def find_scores(
+    adata: AnnData, judged: Judged, classes: np.ndarray | None, run: Run
+) -> tuple[dict[str, Any], np.ndarray]:
+    """It writes nothing."""
+    scores, each = score(judged.read(run), judged.places, classes)
+    if (recall := map_record(adata, judged.key).get("neighbor_recall")) is not None:
+        scores["search_recall"] = float(recall)
+    return scores, each
+
+
+def stored_scores(adata: AnnData, judged: Judged) -> dict[str, Any] | None:
+    """What tl.quality found, unless the map or its cells have changed since."""
+    record = read_record(adata, result_key(judged.key, "quality"), FORMAT_VERSION)
+    return dict(record) if record.get("map_checksum") == checksum(judged.places) else None
 
 
 def _class_codes(adata: AnnData, labels: str) -> np.ndarray:
     codes, classes = pd.factorize(table_column(adata, "obs", labels))
     if not 3 <= len(classes) <= _MAX_CLASSES:
-        raise InputError(f"obs[{labels!r}] has {len(classes)} classes. Name a column with 3 to {_MAX_CLASSES}.")
-    return codes
+        raise InputError(f"obs[{labels!r}] has {len(classes)} classes. Give `labels` a column of 3 to {_MAX_CLASSES}.")
+    return codes.astype(np.int16)
 
 
-def _others(neighbors: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Each row without the cell itself, or else without its farthest."""
-    order = np.argsort(neighbors == own[:, None], axis=1, kind="stable")[:, :-1]
-    return np.take_along_axis(neighbors, order, axis=1)
+def _other_maps(adata: AnnData, judged: Judged, count: int, run: Run) -> Iterator[Pieces]:
+    given = _options_used(adata, judged)
+    first = given.pop("random_state", 0) + 1
+    maps = [make_options(**given, random_state=seed, key_added=f"seed {seed}") for seed in range(first, first + count)]
+    step = max(_CELLS_AT_ONCE // adata.n_obs, 1)
+    for turn in range(0, count, step):
+        for result in make_maps(adata, maps[turn : turn + step], replace(run, seconds={}), write=False):
+            yield find_pieces(result.coordinates)
 
 
-def _overlap(left: np.ndarray, right: np.ndarray) -> float:
-    return float(np.mean([np.isin(a, b).mean() for a, b in zip(left, right, strict=True)]))
-
-
-def _distance_correlation(points: Points, places: np.ndarray, metric: str, executor: Executor) -> float:
-    from scipy.spatial.distance import pdist
-    from scipy.stats import spearmanr
-
-    sample = points.sample(_DISTANCE_CELLS, SEED)
-    (rows,) = executor.compute([points.take(sample)])
-    rows = rows.toarray() if sp.issparse(rows) else rows
-    if metric == "euclidean":
-        distances = pdist(rows)
-    else:
-        from sklearn.metrics import pairwise_distances
-
-        distances = np.nan_to_num(pairwise_distances(rows, metric=metric)[np.triu_indices(len(rows), 1)], nan=1)
-    return float(spearmanr(distances, pdist(places[sample]))[0])
-
-
-def _class_preservation(points: Points, places: np.ndarray, codes: np.ndarray, executor: Executor) -> float:
-    from scipy.spatial.distance import pdist, squareform
-
-    labelled = np.flatnonzero(codes >= 0)
-    sizes = np.bincount(codes[labelled])
-    means = sp.csc_array((1 / sizes[codes[labelled]], (codes[labelled], labelled)), shape=(len(sizes), len(codes)))
-    spans = zip(points.blocks, points.bounds, points.bounds[1:], strict=False)
-    parts = executor.compute([task("class-means", _weighted, block, weights=means[:, a:b]) for block, a, b in spans])
-    distances = (squareform(pdist(centres)) - np.eye(len(sizes)) for centres in (sum(parts), means @ places))
-    return _overlap(*(np.argsort(each, axis=1)[:, 1 : 1 + max(len(sizes) // 4, 1)] for each in distances))
-
-
-def _weighted(block: Any, weights: sp.csc_array) -> np.ndarray:
-    sums = weights @ block
-    return sums.toarray() if sp.issparse(sums) else sums
+def _options_used(adata: AnnData, judged: Judged) -> dict[str, Any]:
+    """The options in our record of the map. Another tool's map, or a projection, is made again with our defaults."""
+    ours = "n_iter" in map_record(adata, judged.key)
+    given = {name: np.asarray(value).tolist() for name, value in judged.params.items() if name in Options.model_fields}
+    given = given if ours else {}
+    given.pop("key_added", None)
+    if given.get("init", "pca") not in {*STARTS, *adata.obsm} - {
+        judged.key
+    }:  # the start is gone, and its steps with it
+        given = {name: value for name, value in given.items() if name not in ("init", "early_exaggeration", "max_iter")}
+    return given | {
+        "use_rep": judged.chosen.use_rep,
+        "n_pcs": judged.chosen.n_features,
+        **judged.options.model_dump(include={"metric", "neighbors"}),
+    }

@@ -4,6 +4,10 @@ from anndata import AnnData
 
 from .._anndata.objects import check_annotated
 from .._anndata.quality import score_map
+from .._options.analysis import QualityOptions
+from .._options.checks import validated
+from .._progress.display import open_display
+from .._runtime.events import Listener
 from .._runtime.run import start_run
 
 
@@ -13,9 +17,11 @@ def quality(
     labels: str | None = None,
     key: str | None = None,
     use_rep: str | None = None,
+    seeds: int = 0,
     n_jobs: int | None = None,
     client: Any = None,
-) -> dict[str, float]:
+    progress: bool | Listener | None = None,
+) -> dict[str, Any]:
     """Score how well a map keeps the data's structure, as a whole and cell by cell.
 
     Args:
@@ -23,15 +29,29 @@ def quality(
         labels: A column of `obs` with the cells' classes.
         key: The `key_added` that the map was made with, or any key of `obsm` with two or three columns.
         use_rep: The representation to compare with. By default the one in the map's record.
+        seeds: Make this many more maps, with the same options and other seeds, and follow the islands through them.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.
+        progress: As in `tsne`.
 
     Returns:
-        Scores for which 1 is best, also written to `uns["tsne_quality"]`. `neighbor_recall` is the share of a cell's 10
-        nearest that are its 10 nearest in the map too, over 2,000 cells. `distance_correlation` is Spearman's, between
-        the distances of 1,000 cells. With labels, `class_preservation` is the same share for the classes' means and
-        their nearest quarter of the classes. In `obs["tsne_quality"]` each cell gets the share of its 10 nearest that
-        stay within the nearest 1% of the map: plot it to see where the map misleads.
+        Scores for which 1 is best, also written to `uns["tsne_quality"]`.
+
+        - `neighbors_kept`: the share of a cell's 10 nearest that are its 10 nearest in the map too, over 2,000 cells.
+          It falls as cells are added, so read it beside `neighbors_kept_by_pca` and `neighbors_kept_by_chance`, which
+          are for these very cells. `neighbor_recall` is its older name.
+        - `neighbors_nearby`: the share that stay within the nearest 1% of the map. `obs["tsne_quality"]` has it for
+          each cell: plot that to see where the map misleads.
+        - `distance_correlation`: Spearman's, between the distances of 1,000 cells; beside it,
+          `distance_correlation_of_pca`.
+        - `search_recall`: the share of the true neighbours that the map's search found. The map's own record calls
+          this one `neighbor_recall`.
+        - With `labels`, `class_preservation`: the share kept of each class's nearest quarter of the classes.
+        - With `seeds`, `islands`: a table for the islands of `tl.islands`, whose slots are written too. `stays_whole`
+          is the mean share of an island's cells that stay in one piece, `stays_apart` the share of the maps in which
+          it merges with no other, and `merges_with` names those that it ever does.
     """
     check_annotated(adata)
-    return score_map(adata, key, use_rep, labels, start_run(n_jobs, client))
+    options = validated(QualityOptions, {"seeds": seeds})
+    with open_display(progress, adata) as display:
+        return score_map(adata, key, use_rep, labels, options.seeds, start_run(n_jobs, client, display))

@@ -1,0 +1,48 @@
+from typing import Any
+
+import pandas as pd
+from anndata import AnnData
+
+from .._anndata.islands import link_pieces, pieces_of, store_islands
+from .._anndata.judged import open_judged
+from .._anndata.objects import check_annotated
+from .._progress.display import open_display
+from .._runtime.events import Listener
+from .._runtime.run import start_run
+
+
+def islands(
+    adata: AnnData,
+    key: str | None = None,
+    *,
+    use_rep: str | None = None,
+    n_jobs: int | None = None,
+    client: Any = None,
+    progress: bool | Listener | None = None,
+) -> pd.DataFrame:
+    """Find the pieces that the eye sees in a map, and tell which of them are joined in the data.
+
+    Two islands lie at least a hundredth of the map's width apart, or more among few cells. They are joined if three
+    cells or more of each are mutual neighbours, among their 15 nearest in the data, of cells of the other. Such a gap
+    is the map's doing, or thinner in the data than it looks. `pl.tsne(links=True)` draws the joins.
+
+    Args:
+        adata: An object with a 2-D map and the representation that it was made from.
+        key: The `key_added` that the map was made with, or any key of `obsm` with two columns, such as `"X_umap"`.
+        use_rep: The representation to compare with. By default the one in the map's record.
+        n_jobs: The number of threads.
+        client: A `distributed.Client` for the search.
+        progress: As in `tsne`.
+
+    Returns:
+        A row for each pair of joined islands, the strongest first: `island`, `joined_to`, and `cells`, the number of
+        cells on both sides that join them. Above 200,000 cells, they are counted in a sample of about that size. It
+        writes `obs["tsne_island"]`, in which `"0"` is the largest and stray cells belong to the nearest, and the links
+        to `uns["tsne_islands"]`. For another map, its key takes the place of `tsne`.
+    """
+    check_annotated(adata)
+    judged = open_judged(adata, key, use_rep)
+    with open_display(progress, adata) as display:
+        found = link_pieces(judged, pieces_of(judged), start_run(n_jobs, client, display))
+    store_islands(adata, judged, found)
+    return found.table
