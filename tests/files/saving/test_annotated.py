@@ -3,10 +3,14 @@
 import errno
 import os
 import shutil
+import signal
+import struct
 import subprocess
 import sys
 import tracemalloc
-import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 
 import anndata as ad
@@ -16,12 +20,14 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
+from saving_tools import encodings, files, plain, read, rich, small, write
 
 from scale_tsne._anndata.objects import quietly
 from scale_tsne._errors import InputError
-from scale_tsne._files.lazy import open_lazily
-from scale_tsne._files.saving import arrays, targets
-from scale_tsne._files.saving.annotated import SaveError, check_writable, save_anndata, save_with_input
+from scale_tsne._files import lazy as lazy_files
+from scale_tsne._files.lazy import cell_name_blocks, open_lazily
+from scale_tsne._files.saving import annotated, arrays, table, targets
+from scale_tsne._files.saving.annotated import SaveError, check_writable, copy_cell_names, save_anndata, save_with_input
 from scale_tsne._matrix.containers import load
 from scale_tsne._runtime import replacing as saving_steps
 
@@ -32,68 +38,11 @@ def entries(n_cells=6, seed=1):
     return {"obsm/X_tsne": np.full((n_cells, 2), seed, np.float32), "uns/tsne": {"seed": seed}}
 
 
-def small():
-    adata = ad.AnnData(np.eye(6, dtype=np.float32), obsm={"X_tsne": np.zeros((6, 2), np.float32)})
-    adata.obs_names, adata.uns["tsne"] = list("abcdeé"), {"seed": 0, "stale": 1}
-    return adata
-
-
-def rich():
-    adata = small()
-    adata.obs["type"] = pd.Categorical(["x", None, "y"] * 2, ordered=True)
-    adata.obs["note"] = pd.array(["<b>", None, ""] * 2, "string")
-    adata.obs["n"] = pd.array([1, None, 3] * 2, "Int32")
-    adata.layers["csc"], adata.obsp["empty"] = sp.csc_matrix(adata.X), sp.csr_matrix((6, 6))
-    adata.obsm["table"] = adata.obs[["n"]]
-    adata.uns["mixed"] = {"text": "é", "flag": True, "none": np.zeros((0, 3)), "cube": np.ones((2, 2, 2))}
-    adata.raw = adata
-    return adata
-
-
-def write(adata, folder, kind):
-    with quietly(), ad.settings.override(allow_write_nullable_strings=True):
-        if kind == "h5ad":
-            adata.write_h5ad(path := folder / "in.h5ad", convert_strings_to_categoricals=False)
-        else:
-            ad.io.write_elem(
-                zarr.open_group(path := folder / "in.zarr", mode="w", zarr_format=int(kind[4])), "/", adata
-            )
-            if not kind.endswith("plain"):
-                zarr.consolidate_metadata(path)
-    return path
-
-
-def read(path):
-    with warnings.catch_warnings(action="ignore"):
-        if path.suffix == ".zip":
-            return ad.read_zarr(zarr.open_group(zarr.storage.ZipStore(path), mode="r"))
-        return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
-
-
-def plain(value):
-    """An AnnData as nested lists and dicts, to compare."""
-    if isinstance(value, ad.AnnData | ad.Raw):
-        slots = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw")
-        return {slot: plain(getattr(value, slot, None)) for slot in slots}
-    if isinstance(value, pd.DataFrame):
-        kinds = [(dtype.kind, getattr(dtype, "ordered", False)) for dtype in value.dtypes]
-        return [value.to_csv(na_rep="<missing>"), kinds]
-    if sp.issparse(value):
-        return [value.format, value.toarray()]
-    if hasattr(value, "items"):
-        return {key: plain(each) for key, each in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf" else value
-
-
 def assert_saved(before, path, new):
     expected = plain(before)
     for name, value in new.items():
         expected[name.split("/")[0]][name.split("/")[1]] = value
     np.testing.assert_equal(plain(read(path)), expected)
-
-
-def files(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def is_consolidated(path):
@@ -103,11 +52,14 @@ def is_consolidated(path):
 @pytest.mark.parametrize("kind", KINDS[:3])
 def test_a_new_file_keeps_everything(kind, tmp_path):
     (tmp_path / "input").mkdir()
-    source = write(rich(), tmp_path / "input", kind)
+    adata = rich()
+    adata.obs["full"] = pd.array(list("uvwxyz"), "string")
+    source = write(adata, tmp_path / "input", kind)
     before, unchanged = read(source), files(source.parent)
     for name in ("out.h5ad", "out.zarr"):
         save_with_input(source, tmp_path / name, entries())
         assert_saved(before, tmp_path / name, entries())
+        assert "nullable-string-array" not in encodings(tmp_path / name)
     assert files(source.parent) == unchanged
     assert {path.name for path in tmp_path.iterdir()} == {"input", "out.h5ad", "out.zarr"}
 
@@ -126,6 +78,132 @@ def test_in_place_keeps_the_format_the_permissions_and_links(kind, tmp_path):
     if kind != "h5ad":
         assert is_consolidated(path) != kind.endswith("plain")
         assert zarr.open_group(path, mode="r")["obsm/X_tsne"].metadata.zarr_format == int(kind[4])
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_columns_and_graphs_are_added_in_place(kind, tmp_path):
+    truth = small()
+    truth.obs["old"], truth.obs["kept"] = 1, 2
+    path = write(truth, tmp_path, kind)
+    new = {"obs/old": pd.Categorical(list("xyxyxy")), "obs/n": pd.Series(np.arange(6.0)), "var/used": np.arange(6) < 2}
+    new |= {"varm/PCs": np.ones((6, 2)), "obsp/distances": sp.csr_matrix(np.eye(6))}
+    save_with_input(path, path, new)
+    for name, value in new.items():
+        getattr(truth, name.split("/")[0])[name.split("/")[1]] = getattr(value, "values", value)
+    assert_saved(truth, path, {})
+
+
+@pytest.mark.parametrize("kind", ["zarr2", "zarr3"])
+def test_consolidated_metadata_is_renewed_inside_and_around_a_store(kind, tmp_path):
+    zarr.open_group(outer := tmp_path / "study.zarr", mode="w", zarr_format=int(kind[4]))
+    path = write(small(), outer, kind)
+    with quietly():
+        for group in (path / "obsm", path, outer):
+            zarr.consolidate_metadata(group)
+    save_with_input(path, path, {"obsm/new": np.ones((6, 2))})
+    save_with_input(path, tmp_path / "copy.zarr", {"obsm/newer": np.ones((6, 2))})
+    for group, key in [(outer, "in.zarr/obsm/new"), (path, "obsm/new"), (path / "obsm", "new")]:
+        assert key in zarr.open_group(group, mode="r", use_consolidated=True)
+    assert "newer" in zarr.open_group(tmp_path / "copy.zarr" / "obsm", mode="r", use_consolidated=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Python has extended attributes on Linux only")
+@pytest.mark.parametrize("kind", ["h5ad", "zarr3"])
+def test_in_place_keeps_acls_and_extended_attributes(kind, tmp_path):
+    path = write(small(), tmp_path, kind)
+    rules = [(1, 7, -1), (2, 5, 4321), (4, 0, -1), (16, 5, -1), (32, 0, -1)]  # the owner, and user 4321 to read
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *rule) for rule in rules)
+    wanted = {"system.posix_acl_access": acl, "user.project": b"atlas"}
+    for each in (path, *path.rglob("*")):
+        for name, value in wanted.items():
+            try:
+                os.setxattr(each, name, value)
+            except OSError:
+                pytest.skip(f"this file system has no {name}")
+    save_with_input(path, path, entries() | {"obsm/new": np.ones((6, 2)), "obs/n": np.arange(6)})
+    for each in (path, *path.rglob("*")):
+        assert {name: os.getxattr(each, name) for name in os.listxattr(each)} == wanted, each
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr3"])
+def test_saves_that_overlap_keep_every_map(kind, tmp_path):
+    path = write(small(), tmp_path, kind)
+    with quietly(), ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda key: save_with_input(path, path, {f"obs/{key}": np.arange(6)}), "abc"))
+    assert sorted(read(path).obs) == ["a", "b", "c"] and list(tmp_path.iterdir()) == [path]
+
+
+def test_without_locks_a_save_that_was_overtaken_starts_again(tmp_path, monkeypatch):
+    path, write_entries = write(small(), tmp_path, "h5ad"), annotated.write_entries
+
+    def overtaken(root, new):
+        monkeypatch.setattr(annotated, "write_entries", write_entries)
+        save_with_input(path, path, {"obsm/other": np.ones((6, 2))})
+        write_entries(root, new)
+
+    monkeypatch.setattr(annotated, "only_writer", nullcontext)
+    monkeypatch.setattr(annotated, "write_entries", overtaken)
+    save_with_input(path, path, {"obsm/own": np.ones((6, 2))})
+    assert set(read(path).obsm) == {"X_tsne", "other", "own"}
+
+
+def test_names_that_were_set_aside_outlive_the_input_and_an_interrupt(tmp_path):
+    source, names = write(small(), tmp_path, "h5ad"), tmp_path / "names.h5ad"
+    copy_cell_names(source, names)
+    new = entries() | {"obs/n": np.arange(6), "varm/PCs": np.ones((6, 2))}
+    with pytest.raises(KeyboardInterrupt) as interrupt:
+        save_with_input(source, tmp_path / "out.h5ad", new, check=lambda: signal.raise_signal(signal.SIGINT))
+    source.unlink()
+    with pytest.raises(SaveError, match="does not exist") as failure:
+        save_with_input(source, tmp_path / "out.h5ad", new, names=names)
+    for found in map(rescued, (interrupt, failure)):
+        assert found.obs["n"].to_dict() == dict(zip("abcdeé", range(6), strict=True))
+        assert (found.obsm["X_tsne"] == 1).all() and found.varm["PCs"].shape == (6, 2)
+
+
+def test_names_pass_through_in_blocks(tmp_path, monkeypatch):
+    for module, name in ((lazy_files, "NAMES_PER_BLOCK"), (table, "_ROWS_AT_ONCE")):
+        monkeypatch.setattr(module, name, 1000)
+    names = pd.Index([f"{row:0100}" for row in range(40_000)], name="barcode")
+    source, rows = write(ad.AnnData(obs=pd.DataFrame(index=names)), tmp_path, "h5ad"), np.arange(3, 40_000, 2)
+    places = np.float32(np.column_stack([rows, -rows]))
+    tracemalloc.start()
+    copy_cell_names(source, small_file := tmp_path / "small.h5ad", rows)
+    save_with_input(small_file, small_file, {"obsm/X_tsne": places})
+    table.save_csv(tmp_path / "out.csv", chain.from_iterable(cell_name_blocks(small_file)), {"X_tsne": places})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * len(rows)  # less than the chosen names' letters
+    pd.testing.assert_index_equal(read(small_file).obs_names, names[rows])
+    found = pd.read_csv(tmp_path / "out.csv", dtype={"Barcode": str})
+    assert found["Barcode"].tolist() == names[rows].tolist() and found["tSNE_1"].tolist() == rows.tolist()
+
+
+def test_opening_costs_nothing_for_each_cell(tmp_path):
+    """HDF5 stores only the chunks that were written, so the file is small."""
+    n_cells = 200_000_000
+    with h5py.File(path := write(ad.AnnData(var=pd.DataFrame(index=list("abc"))), tmp_path, "h5ad"), "r+") as file:
+        del file["obs/_index"]
+        file.create_dataset("obs/_index", (n_cells,), h5py.string_dtype(), chunks=(1024,))
+        file.pop("X", None)
+        file.create_dataset("X", (n_cells, 3), "f4", chunks=(1024, 3))
+        graph = file.create_group("obsp/distances")
+        graph.attrs.update({"encoding-type": "csr_matrix", "shape": (n_cells, n_cells)})
+        for name in ("data", "indices", "indptr"):
+            graph.create_dataset(name, (n_cells + 1,), "i8", chunks=(1024,))
+    tracemalloc.start()
+    adata = open_lazily(path, [])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert adata.shape == (n_cells, 3) and peak < n_cells / 10
+
+
+@pytest.mark.parametrize("folder", ["run 12:", "s3:", "~old", "~root"])
+def test_folders_with_odd_names(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(folder).mkdir()
+    save_anndata(small(), f"./{folder}/in.h5ad")
+    assert open_lazily(Path(folder, "in.h5ad")).n_obs == read(tmp_path / folder / "in.h5ad").n_obs == 6
 
 
 REAL_FILES = [
@@ -263,7 +341,8 @@ def test_a_failed_rename_in_a_store_is_undone(failing, tmp_path, monkeypatch):
 
 def run_script(name, *arguments):
     """Call a function of this file in a new process, which has no threads yet and so can fork."""
-    script = f"import runpy, sys; runpy.run_path({__file__!r})[{name!r}](*sys.argv[1:])"
+    script = f"import runpy, sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+    script += f"runpy.run_path({__file__!r})[{name!r}](*sys.argv[1:])"
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -293,8 +372,6 @@ def test_a_disk_that_fills_up_in_the_write(tmp_path):
 
 def kill_at_every_step(folder, kind, output):
     """SIGKILL a save before its first change to any file, then before its second, and so on to its end."""
-    import signal
-
     pristine, folder = Path(folder) / "pristine", Path(folder) / "work"
     pristine.mkdir()
     name = write(small(), pristine, kind).name
@@ -374,3 +451,12 @@ def test_what_a_killed_save_left_goes_with_the_next(tmp_path):
         live.write_text("x")
         save_anndata(small(), tmp_path / "out.h5ad")
     assert {path.name for path in tmp_path.iterdir()} == {"slow.csv", "out.h5ad"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_scratch_folders_go_when_a_signal_ends_the_process(number, tmp_path):
+    script = "import pathlib, signal, sys; from scale_tsne._runtime.scratch import Scratch\n"
+    script += f"signal.signal({number}, signal.SIG_DFL); kept = Scratch(pathlib.Path(sys.argv[1]))\n"
+    script += f"signal.raise_signal({number})"
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -number
+    assert not list(tmp_path.iterdir())
