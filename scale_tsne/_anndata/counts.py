@@ -1,215 +1,195 @@
-"""Raw counts to PCs, block by block, and new counts through the saved recipe. The counts are never changed."""
+"""Raw counts to PCs, block by block, in scanpy's slots. The counts are never changed."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+import pandas as pd
 from anndata import AnnData
-from anndata.utils import make_index_unique
-from dask.delayed import Delayed
 
-from .._counts.genes import log_normalise, survey_counts, variable_genes
-from .._counts.pca import Axes, principal_axes, project
+from .._counts.genes import Filters, Survey, normalised_blocks, survey_counts, variable_genes
+from .._counts.pca import principal_axes, project, variances
 from .._errors import InputError, suggest, warn
-from .._matrix.containers import corner, load, numeric_matrix
-from .._matrix.rows import Rows, as_rows
+from .._matrix.rows import Rows
 from .._options.counts import MAX_GENES, CountsOptions
 from .._runtime.checkpoint import digest
-from .._runtime.executor import Executor, constant, task
+from .._runtime.executor import Executor
 from .._runtime.memory import available_memory
 from .._runtime.run import Run
 from .._version import __version__
-from .representation import RECIPE_KEY, layer_keys, matrix_x, table_column
+from .cell_filters import count_dropped, dropped_notes, make_filters, quality_columns, true_or_false
+from .changes import Changes, write_entries
+from .corrected import CORRECTION_KEY, correction_note
+from .correction import batch_codes, check_correction, check_room, corrected_entries
+from .count_matrix import Counts, find_counts, pointer_to_counts
+from .gene_names import gene_names
+from .private import become
+from .representation import RECIPE_KEY
+from .representation import looks_like_counts as looks_like_counts
+from .selection import take_cells
 
 FORMAT_VERSION = 1
 STAGE = "counts"
 
 
-def looks_like_counts(matrix: Any) -> bool:
-    """Whether the first rows hold whole numbers, none negative, many of them zero and some above one."""
-
-    try:
-        sample = corner(numeric_matrix(matrix, "X"))
-    except InputError:
-        return False
-    values = sample.data if sp.issparse(sample) else np.asarray(sample)
-    if not values.size or not np.isfinite(values).all():
-        return False
-    some_zeros = np.count_nonzero(values) < 0.9 * sample.shape[0] * sample.shape[1]
-    return bool(some_zeros and values.min() >= 0 and values.max() > 1 and (values % 1 == 0).all())
+class _Plan(NamedTuple):
+    counts: Counts
+    filters: Filters
+    batches: np.ndarray
+    masked: np.ndarray | None
+    """The genes, if they are given."""
+    n_comps: int
 
 
 def check_counts(adata: AnnData, options: CountsOptions) -> int:
     """The checks that read no counts. Gives the number of PCs, which can fall if few genes are expressed."""
-    matrix, name = _counts_matrix(adata, options.layer)
-    _batches(adata, options.batch_key)
-    n_genes = len(_masked_genes(adata, options.mask)) if options.mask else min(options.n_top_genes, matrix.shape[1])
-    if matrix.shape[0] < 2 or n_genes < 1:
-        raise InputError(f"{name} has {matrix.shape[0]} cells and {n_genes} genes to use, which is too few for PCs.")
-    return min(options.n_comps, n_genes, matrix.shape[0] - 1)
+    return _plan(adata, options).n_comps
 
 
-def counts_to_pcs(adata: AnnData, options: CountsOptions, run: Run) -> None:
-    """Write obsm["X_pca"] and its recipe in uns[RECIPE_KEY]."""
-
-    n_comps = check_counts(adata, options)
-    batches, executor = _batches(adata, options.batch_key), Executor(run, STAGE)
-    masked = _masked_genes(adata, options.mask) if options.mask else None
-    rows = as_rows(*_counts_matrix(adata, options.layer), run, STAGE)
-    survey = survey_counts(rows, batches, executor, (0, 40))
-    _remark_on(rows.name, survey.totals, survey.whole_numbers)
+def counts_to_pcs(adata: AnnData, options: CountsOptions, run: Run, allowed: np.ndarray | None = None) -> Changes:
+    """Compute all, and only then drop cells and write. `allowed` is a mask of cells that is no column of obs."""
+    plan = _plan(adata, options, allowed)
+    if options.correct:
+        check_room(np.count_nonzero(plan.filters.allowed), plan.n_comps)
+    rows = plan.counts.rows(run)
+    survey = survey_counts(rows, plan.batches, plan.filters, Executor(run, STAGE), (0, 40))
+    _remark_on(adata, rows.name, survey)
+    cells, kept = adata, None if survey.kept.all() else np.flatnonzero(survey.kept)
+    if kept is not None:  # blocks of the remaining cells give the bits that filtering beforehand would give
+        cells = take_cells(adata, kept)
+        del rows
+        rows = replace(plan.counts, matrix=find_counts(cells, options.layer).matrix).rows(run)
     target_sum = options.target_sum or float(np.median(survey.totals[survey.totals > 0]))
-
-    origin = {"counts": [*rows.shape, survey.digest], "batches": digest(batches), **options.model_dump()}
-    origin["genes in the mask"] = None if masked is None else digest(masked)
-    result = run.checkpoint.load("pcs", origin)
-    if result is None:
-        genes = masked
-        if genes is None:
-            genes = variable_genes(survey, batches, target_sum, options.n_top_genes, options.batch_key is not None)
-        blocks, middle = _log_normalised(rows, genes, np.arange(len(genes)), len(genes), target_sum), 40
-        if _fits(8 * int(survey.n_entries[genes].sum()), run):  # keeping the genes saves the third read
-            blocks, middle = executor.keep(blocks, (40, 70), "normalising"), 70
-        n_comps = min(n_comps, len(genes))
-        axes, shares = principal_axes(blocks, rows.bounds, len(genes), n_comps, options.scale, executor, (middle, 85))
-        pcs = project(blocks, rows.bounds, axes, executor, (85, 99))
-        result = {"pcs": pcs, "columns": genes, "variance_ratio": shares, **vars(axes)}
-        run.checkpoint.save("pcs", origin, result)
-
-    pcs, genes = result.pop("pcs"), result.pop("columns")
-    used = {"target_sum": target_sum, "n_top_genes": len(genes), "n_comps": pcs.shape[1]}
-    adata.obsm["X_pca"] = pcs
-    adata.uns[RECIPE_KEY] = {
-        "format_version": FORMAT_VERSION,
-        "package_version": __version__,
-        "params": options.model_dump(exclude_none=True) | used,
-        "genes": _gene_names(adata)[genes].to_numpy(object),
-        "n_cells": len(pcs),
-        "pc_maxima": pcs.max(axis=0),
-        **result,
-    }
+    result = _pca(rows, plan, survey, target_sum, options, run)
     run.report(STAGE, 100, 100)
 
+    pcs, genes, names = result.pop("pcs"), result.pop("columns"), gene_names(plan.counts.var)
+    params = options.model_dump(exclude_none=True, exclude={"correct"})
+    recipe = {
+        "format_version": FORMAT_VERSION,
+        "package_version": __version__,
+        "params": params | {"target_sum": target_sum, "n_top_genes": len(genes), "n_comps": pcs.shape[1]},
+        "genes": names[genes, 0],
+        "gene_names": names[genes],
+        "n_cells": len(pcs),
+        "n_vars": len(names),
+        "pc_maxima": pcs.max(axis=0),
+        "variance": variances(pcs),
+        **result,
+    }
+    notes = plan.counts.notes()
+    if options.drops_cells or allowed is not None:
+        recipe["dropped"] = count_dropped(adata, survey.kept, options)
+        notes += dropped_notes(recipe["dropped"])
+    columns = {f"obs/{name}": values for name, values in quality_columns(survey, plan.filters).items()}
+    entries, foreign = _scanpys_slots(cells, recipe, plan.counts, genes, columns)
+    notes += [f"Kept the earlier {', '.join(foreign)}"] if foreign else []
+    entries |= {"obsm/X_pca": pcs, f"uns/{RECIPE_KEY}": recipe}
+    if options.correct:
+        entries |= corrected_entries(cells, pcs, options.correct, "X_pca", recipe["variance"], run)
 
-def project_counts(query: AnnData, reference: AnnData, run: Run) -> np.ndarray:
-    """The query's raw counts as the reference's PCs. A gene that the query lacks counts as zero."""
-
-    recipe = _recipe_of(reference)
-    layer = recipe["params"].get("layer")
-    matrix, name = _counts_matrix(query, layer if layer in layer_keys(query) else None)
-    genes = np.asarray(recipe["genes"], object).ravel()
-    columns = _gene_names(query).get_indexer(genes)
-    found = np.flatnonzero(columns >= 0)
-    if 2 * len(found) < len(genes):
-        raise InputError(
-            f"The query lacks most of the reference's {len(genes)} genes, such as {genes[columns < 0][0]!r}. "
-            "Give both the same kind of var_names, symbols or identifiers."
-        )
-    if len(found) < len(genes):
-        warn(f"The query lacks {len(genes) - len(found)} of the reference's {len(genes)} genes. They count as zero.")
-    if not _whole_numbers(matrix):
-        warn(f"The query's {name} has fractions. Raw counts are expected: normalised values would be normalised again.")
-    rows = as_rows(matrix, f"The query's {name}", run, STAGE)
-    blocks = _log_normalised(rows, columns[found], found, len(genes), float(recipe["params"]["target_sum"]))
-    axes = Axes(*(np.asarray(recipe[key]) for key in ("means", "scales", "loadings")))
-    return project(blocks, rows.bounds, axes, Executor(run, STAGE), (0, 100))
-
-
-def _recipe_of(reference: AnnData) -> Any:
-
-    recipe = reference.uns.get(RECIPE_KEY)
-    if recipe is None:
-        raise InputError(
-            f"The reference has no recipe for raw counts in uns[{RECIPE_KEY!r}]. "
-            "Make it with `scale-tsne embed --counts`, or give the query the reference's representation."
-        )
-    if recipe["format_version"] > FORMAT_VERSION:
-        raise InputError("The reference's recipe was written by a newer scale_tsne. Upgrade to use it.")
-    # read_lazy leaves even the arrays in uns on disk.
-    recipe = {key: value.compute() if hasattr(value, "compute") else value for key, value in recipe.items()}
-    if "X_pca" in reference.obsm and reference.n_obs >= recipe["n_cells"]:
-        pcs = load(reference.obsm["X_pca"])
-        same_cells = np.isfinite(pcs[:, 0]).sum() == recipe["n_cells"]
-        maxima = np.nanmax(pcs, axis=0)[: len(recipe["pc_maxima"])]
-        if same_cells and not np.allclose(maxima, recipe["pc_maxima"][: len(maxima)], rtol=1e-3):
-            raise InputError(
-                "The reference's obsm['X_pca'] was replaced after its recipe was saved, so counts cannot be "
-                "projected onto it. Make the reference again with `scale-tsne embed --counts`."
-            )
-    return recipe
+    if kept is not None:
+        become(adata, cells)
+    written = write_entries(adata, entries)
+    if options.correct:
+        notes.append(correction_note(adata))
+    else:
+        adata.uns.pop(CORRECTION_KEY, None)  # later steps are to use these PCs
+    return Changes(written, kept, tuple(notes), options.use_rep)
 
 
-def _counts_matrix(adata: AnnData, layer: str | None) -> tuple[Any, str]:
-
-    layers = layer_keys(adata)
-    if layer is None or (layer == "X" and layer not in layers):
-        if (matrix := matrix_x(adata)) is None:
-            raise InputError(f"There is no X. Name the layer of raw counts. {suggest('counts', layers)}")
-        return numeric_matrix(matrix, "X"), "X"
-    if layer not in layers:
-        raise InputError(f"There is no layer {layer!r}. {suggest(layer, layers)}")
-    return numeric_matrix(adata.layers[layer], f"layers[{layer!r}]"), f"layers[{layer!r}]"
-
-
-def _batches(adata: AnnData, key: str | None) -> np.ndarray:
-    """Each cell's batch, numbered in order of appearance."""
-
-    if key is None:
-        return np.zeros(adata.n_obs, np.int32)
-    codes, levels = table_column(adata, "obs", key).factorize()
-    if (missing := np.count_nonzero(codes < 0)) > 0:
-        raise InputError(f"{missing} cells have no batch in obs[{key!r}]. Fill it in, or leave batch_key out.")
-    if 2 * len(levels) > len(codes) or len(levels) * adata.n_vars > 2**28:
-        raise InputError(f"obs[{key!r}] has {len(levels)} values, too many for batches. Name a coarser column.")
-    return codes.astype(np.int32)
+def _plan(adata: AnnData, options: CountsOptions, allowed: np.ndarray | None = None) -> _Plan:
+    counts, masked = find_counts(adata, options.layer), None
+    if options.mask:
+        masked = _masked_genes(counts.var, options.mask)
+        counts = counts.including(masked)
+    filters = make_filters(adata, counts, options, allowed)
+    batches = batch_codes(adata, () if options.mask else options.batch_columns, filters.allowed)
+    if (n_batches := int(batches.max(initial=0)) + 1) * len(counts.var) > 2**28:
+        raise InputError(f"{n_batches} batches are too many to pick genes in each. Name a coarser `batch_key`.")
+    if options.correct:
+        check_correction(adata, options.correct, filters.allowed)
+    n_cells = np.count_nonzero(filters.allowed)
+    n_genes = min(options.n_top_genes, np.count_nonzero(counts.is_gene)) if masked is None else len(masked)
+    if n_cells < 2 or n_genes < 1:
+        raise InputError(f"{counts.name} has {n_cells} cells and {n_genes} genes to use, which is too few for PCs.")
+    return _Plan(counts, filters, batches, masked, int(min(options.n_comps, n_genes, n_cells - 1)))
 
 
-def _masked_genes(adata: AnnData, key: str) -> np.ndarray:
+def _pca(
+    rows: Rows, plan: _Plan, survey: Survey, target_sum: float, options: CountsOptions, run: Run
+) -> dict[str, np.ndarray]:
+    # The filters enter by their effect, so that checkpoints from before there were any still match.
+    origin = options.model_dump(include={"layer", "target_sum", "n_top_genes", "mask", "scale", "n_comps"}) | {
+        "counts": [*plan.counts.matrix.shape, survey.digest],
+        "batches": digest(plan.batches),
+        "batch_key": None if options.mask else ", ".join(options.batch_columns) or None,
+        "genes in the mask": None if plan.masked is None else digest(plan.masked),
+        "dropped cells": None if survey.kept.all() else digest(survey.kept),
+    }
+    if (result := run.checkpoint.load("pcs", origin)) is not None:
+        return result
+    genes, executor = plan.masked, Executor(run, STAGE)
+    if genes is None:
+        sizes = np.bincount(plan.batches[survey.kept], minlength=len(survey.sums))
+        batched = bool(options.batch_columns)
+        genes = variable_genes(survey, sizes, plan.counts.is_gene, target_sum, options.n_top_genes, batched)
+    blocks, middle = normalised_blocks(rows, genes, np.arange(len(genes)), len(genes), target_sum), 40
+    if _fits(8 * int(survey.n_entries[genes].sum()), run):  # keeping the genes saves the third read
+        blocks, middle = executor.keep(blocks, (40, 70), "normalising"), 70
+    n_comps = min(plan.n_comps, len(genes), rows.shape[0] - 1)
+    axes, shares = principal_axes(blocks, rows.bounds, len(genes), n_comps, options.scale, executor, (middle, 85))
+    pcs = project(blocks, rows.bounds, axes, executor, (85, 99))
+    result = {"pcs": pcs, "columns": genes, "variance_ratio": shares, **vars(axes)}
+    run.checkpoint.save("pcs", origin, result)
+    return result
 
-    column = table_column(adata, "var", key)
-    if column.isna().any() or not column.astype(object).isin([True, False]).all():
-        raise InputError(f"var[{key!r}] must hold only true and false to be a mask. Name another column.")
-    genes = np.flatnonzero(column.to_numpy(bool))
+
+def _scanpys_slots(
+    adata: AnnData, recipe: dict[str, Any], counts: Counts, genes: np.ndarray, columns: dict[str, np.ndarray]
+) -> tuple[dict[str, Any], list[str]]:
+    """The entries to write, and the columns that stay because someone else made them, perhaps from more genes."""
+    places = genes
+    if counts.name == "raw.X":
+        places = pd.Index(gene_names(pd.DataFrame(index=adata.var_names))[:, 0]).get_indexer(recipe["genes"])
+    loadings = np.zeros((adata.n_vars, recipe["loadings"].shape[1]), np.float32)
+    loadings[places[places >= 0]] = recipe["loadings"][places >= 0]
+    if "mask" not in recipe["params"]:
+        columns = columns | {"var/highly_variable": np.isin(np.arange(adata.n_vars), places)}
+
+    present = {f"{table}/{name}" for table in ("obs", "var") for name in getattr(adata, table).columns}
+    foreign = present & columns.keys() - set(np.asarray(adata.uns.get(RECIPE_KEY, {}).get("columns", ())))
+    columns = {path: values for path, values in columns.items() if path not in foreign}
+    recipe["columns"] = np.array(list(columns), object) if columns else np.array([""], object)
+    params: dict[str, Any] = {"zero_center": True, "use_highly_variable": "var/highly_variable" in columns}
+    if mask := "highly_variable" if params["use_highly_variable"] else recipe["params"].get("mask"):
+        params["mask_var"] = mask
+    pca = {"params": params, "variance": recipe["variance"], "variance_ratio": recipe["variance_ratio"]}
+    return columns | {"varm/PCs": loadings, "uns/pca": pca}, [f"{path[:3]}[{path[4:]!r}]" for path in sorted(foreign)]
+
+
+def _masked_genes(var: pd.DataFrame, key: str) -> np.ndarray:
+    if key not in var.columns:
+        raise InputError(f"var has no column {key!r}. {suggest(key, var.columns)}")
+    genes = np.flatnonzero(true_or_false(var[key], f"var[{key!r}]"))
     if not 0 < len(genes) <= MAX_GENES:
         raise InputError(f"var[{key!r}] marks {len(genes)} genes. Mark between 1 and {MAX_GENES}.")
     return genes
 
 
-def _gene_names(adata: AnnData) -> Any:
-    """Repeated names are numbered, so that they match with or without var_names_make_unique()."""
-
-    return make_index_unique(adata.var_names.astype(str).astype(object))
-
-
-def _whole_numbers(matrix: Any) -> bool:
-
-    values = sp.csr_array(corner(matrix), dtype=np.float64).data
-    return not (values[np.isfinite(values) & (values > 0)] % 1).any()
-
-
-def _remark_on(name: str, totals: np.ndarray, whole_numbers: bool) -> None:
-    if not totals.any():
-        raise InputError(f"{name} holds only zeros. Name the layer of raw counts.")
-    if n_empty := np.count_nonzero(totals == 0):
-        warn(f"{n_empty} cells have no counts in {name}, and so share one place. Filter them out first.")
-    if not whole_numbers:
-        warn(f"{name} has fractions. Raw counts are expected: normalised values would be normalised again.")
+def _remark_on(adata: AnnData, name: str, survey: Survey) -> None:
+    if len(survey.totals) < 2:
+        raise InputError(f"The filters leave {len(survey.totals)} cells. Lower `min_genes`, or raise `max_mito`.")
+    if not survey.totals.any():
+        raise InputError(f"{name} holds only zeros, not raw counts. {pointer_to_counts(adata)}")
+    if n_empty := np.count_nonzero(survey.totals == 0):
+        warn(f"{n_empty} cells have no counts in {name}, and so share one place. Drop them with `min_genes=1`.")
+    if not survey.whole_numbers:
+        warn(f"{name} has fractions, and is normalised as if it held raw counts. {pointer_to_counts(adata)}")
 
 
 def _fits(size: int, run: Run) -> bool:
-
     if run.client is None:
         return size <= available_memory() // 8
     workers = run.client.scheduler_info(n_workers=-1)["workers"].values()
     return size <= sum(worker["memory_limit"] or 0 for worker in workers) // 8
-
-
-def _log_normalised(
-    rows: Rows, columns: np.ndarray, places: np.ndarray, width: int, target_sum: float
-) -> list[Delayed]:
-
-    genes = constant("genes", (columns, places, width))
-    return [
-        task("normalise", log_normalise, block, genes, target_sum=target_sum, label=rows.name, first_row=first)
-        for block, first in zip(rows.blocks, rows.bounds, strict=False)
-    ]

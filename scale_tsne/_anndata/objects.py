@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData, OldFormatWarning
 
@@ -29,11 +28,15 @@ def quietly() -> Iterator[None]:
 
 def assemble(matrix: Any, obs: pd.DataFrame, var: pd.DataFrame, **slots: Any) -> AnnData:
     """AnnData(...), except that an index of row numbers is not turned into as many strings."""
-    index = obs.index
-    if not pd.api.types.is_integer_dtype(index):
-        with quietly():
-            return AnnData(matrix, obs=obs, var=var, **slots)
+    raw = slots.pop("raw", None)
     with quietly():
-        adata = AnnData(matrix, obs=obs.set_axis(pd.Index(np.full(len(obs), "", object), object)), var=var, **slots)
-    adata.obs.index = index
+        adata = AnnData(var=var)
+        adata.obs.index = obs.index  # pandas lets a table without columns change its length
+        for name, column in obs.items():
+            adata.obs[name] = column.array
+        adata.X = matrix
+        for slot, values in slots.items():
+            setattr(adata, slot, values)
+        if raw is not None:  # a dict of X, var and varm
+            adata.raw = assemble(raw["X"], obs[[]], raw["var"], varm=raw.get("varm", {}))
     return adata

@@ -1,6 +1,6 @@
-"""Between two AnnData objects and the projection: match their representations, and transfer labels."""
+"""Between two AnnData objects and the projection: what the map was made from, and what the query is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,25 +8,69 @@ import pandas as pd
 from anndata import AnnData
 
 from .._errors import InputError, warn
-from .._matrix.containers import first_columns
 from .._matrix.rows import as_rows
 from .._options.maps import Options, make_options
-from .._pipeline.projection import Projection, check_widths, project
+from .._options.projection import ProjectOptions
+from .._pipeline.projection import Vote, project
 from .._runtime.run import Run
 from .._version import __version__
-from .representation import RECIPE_KEY, Chosen, find_matrix, recorded_key, table_column
-from .results import read_map, write_map
+from .changes import Changes, write_entries
+from .query import find_route, follow_route, reference_batches
+from .representation import (
+    Chosen,
+    find_matrix,
+    layer_keys,
+    other_representations,
+    recorded_key,
+    recorded_matrix,
+    table_column,
+)
+from .results import check_key, map_key, map_record, read_map, write_map
 
+UNKNOWN = "unknown"
 _FAR = 3.0  # when most cells score above this, the two spaces are unlikely to be one
+
+
+def query_columns(reference: AnnData, options: ProjectOptions) -> tuple[str, ...]:
+    """The columns of the query's obs that are read if it has them."""
+    return options.correct or reference_batches(reference)
+
+
+def check_projection(query: AnnData, reference: AnnData, options: ProjectOptions) -> str:
+    """Every check that is quick. Gives a line on what is compared."""
+    mapped, _ = _checked(query, reference, options)
+    return f"Comparing the reference's {mapped.name} with {find_route(query, reference, mapped, options)}"
+
+
+def project_onto(query: AnnData, reference: AnnData, options: ProjectOptions, run: Run) -> Changes:
+    mapped, search = _checked(query, reference, options)
+    route = find_route(query, reference, mapped, options)
+    places, params = read_map(reference, options.key)
+    _remark_on_guess(reference, params, mapped, options)
+    labels = {label: pd.Categorical(table_column(reference, "obs", label)) for label in options.labels}
+    own, entries = follow_route(route, query, reference, mapped, run)
+    rows = as_rows(own.matrix, f"The query's {own.name}", run), as_rows(mapped.matrix, mapped.name, run)
+    result = project(*rows, places, search, run, [column.codes for column in labels.values()])
+    if np.median(result.distance) > _FAR:
+        warn("Most query cells lie far from every reference cell. Check that both are in the same space.")
+
+    entries[f"obs/{options.uns_key}_distance"] = result.distance
+    for (label, column), vote in zip(labels.items(), result.votes, strict=True):
+        entries |= _label_entries(label, column, vote, reference.uns.get(f"{label}_colors"), options.unknown_below)
+    used = {"use_rep": own.use_rep, "n_features": mapped.n_features, "metric": search.metric}
+    seconds = {stage: round(time, 3) for stage, time in run.seconds.items()}
+    record = {"package_version": __version__, "params": used, "n_reference": reference.n_obs, "seconds": seconds}
+    before = dict(query.uns)
+    write_map(query, options.target, result.coordinates, record)
+    records = [f"uns/{key}" for key, value in query.uns.items() if before.get(key) is not value]
+    return Changes((f"obsm/{options.obsm_key}", *records, *write_entries(query, entries)))
 
 
 def mapped_matrix(adata: AnnData, params: Mapping[str, Any], use_rep: str | None = None) -> tuple[Chosen, Options]:
     """The matrix that a map was made from, and the options that a search in it needs."""
     if use_rep is None and params.get("metric") == "precomputed":
-        raise InputError("This map was made from distances, not from the cells' values. Make it from a representation.")
-    width = None if use_rep else params.get("n_features", params.get("n_pcs"))
-    use_rep = use_rep or recorded_key(params)
-    chosen = find_matrix(adata, use_rep, None if width is None else int(width))
+        raise InputError("This map was made from distances, not from the cells' values. Name those with `use_rep`.")
+    chosen = find_matrix(adata, use_rep, None) if use_rep else recorded_matrix(adata, params)
     if chosen.needs_pca:
         raise InputError("The PCs that this map was made from are gone. Put them back in obsm['X_pca'].")
     metric, method = str(params.get("metric", "euclidean")), str(params.get("neighbors", "auto"))
@@ -34,64 +78,39 @@ def mapped_matrix(adata: AnnData, params: Mapping[str, Any], use_rep: str | None
     return chosen, make_options(neighbors="auto" if method == "stored" else method, **used)
 
 
-def project_onto(
-    query: AnnData, reference: AnnData, key: str | None, target: Options, labels: Sequence[str], run: Run
-) -> None:
-    places, params = read_map(reference, key)
-    known, options = mapped_matrix(reference, params)
-    columns = {label: pd.Categorical(table_column(reference, "obs", label)) for label in labels}
+def _checked(query: AnnData, reference: AnnData, options: ProjectOptions) -> tuple[Chosen, Options]:
+    """A matrix that the user names, and that both sides have, is compared with its namesake."""
+    params, named = map_record(reference, map_key(reference, options.key)).get("params", {}), options.use_rep
+    check_key(query, options.target.key_added)
+    for label in options.labels:
+        table_column(reference, "obs", label)
     if not query.n_obs:
         raise InputError("The query has no cells. Pass an object with at least one.")
-    matrix, name = _matching_matrix(query, reference, known, target.use_rep, run)
-    result = project(as_rows(matrix, name, run), as_rows(known.matrix, known.name, run), places, options, run)
-    if np.median(result.distance) > _FAR:
-        warn("Most query cells lie far from every reference cell. Check that both are in the same space.")
-
-    used = {"use_rep": target.use_rep or known.use_rep, "n_features": known.n_features, "metric": options.metric}
-    seconds = {stage: round(time, 3) for stage, time in run.seconds.items()}
-    record = {"package_version": __version__, "params": used, "n_reference": reference.n_obs, "seconds": seconds}
-    write_map(query, target, result.coordinates, record)
-    query.obs[f"{target.uns_key}_distance"] = result.distance
-    for label, column in columns.items():
-        query.obs[f"{label}_predicted"], query.obs[f"{label}_confidence"] = _vote(column, result)
-        if f"{label}_colors" in reference.uns:
-            query.uns[f"{label}_predicted_colors"] = list(reference.uns[f"{label}_colors"])
+    recorded = recorded_key(params)
+    if named != recorded and (named in reference.obsm or (not recorded and named in ("X", *layer_keys(reference)))):
+        return mapped_matrix(reference, params, named)
+    return mapped_matrix(reference, params)
 
 
-def _matching_matrix(
-    query: AnnData, reference: AnnData, known: Chosen, use_rep: str | None, run: Run
-) -> tuple[Any, str]:
-    if use_rep is None and known.use_rep == "X_pca" and RECIPE_KEY in reference.uns:
-        from .counts import project_counts
-
-        if "X_pca" not in query.obsm or not _same(query.uns.get(RECIPE_KEY), reference.uns[RECIPE_KEY]):
-            return project_counts(query, reference, run)[:, : known.n_features], "projected counts"
-    elif use_rep is None and known.use_rep in ("X_pca", "pca"):
-        own = query.uns.get(RECIPE_KEY, query.uns.get("pca"))
-        if own is not None and not _same(own, reference.uns.get("pca")):
-            raise InputError(
-                "The query's PCs come from a PCA of its own, so its axes are not the reference's. Put it through the "
-                "reference's loadings, or integrate both, and name the result with use_rep."
-            )
-    chosen, whole = find_matrix(query, use_rep or known.use_rep, None), find_matrix(reference, known.use_rep, None)
-    if chosen.n_features != known.n_features:
-        check_widths(chosen.name, chosen.n_features, whole.n_features)
-    by_variable = chosen.use_rep not in query.obsm and known.use_rep not in reference.obsm
-    if by_variable and list(query.var_names[: known.n_features]) != list(reference.var_names[: known.n_features]):
-        raise InputError("The query's variables are not the reference's. Pass query[:, reference.var_names].copy().")
-    return first_columns(chosen.matrix, known.n_features), chosen.name
+def _remark_on_guess(reference: AnnData, params: Mapping[str, Any], mapped: Chosen, options: ProjectOptions) -> None:
+    if (recorded := recorded_key(params)) not in (None, mapped.use_rep):
+        warn(f"The map was made from {recorded!r}, but cells are compared by {mapped.name}, as `use_rep` says.")
+    elif not params and options.use_rep != mapped.use_rep and (others := other_representations(reference, mapped)):
+        warn(
+            f"The reference has no record of what its map was made from, so its {mapped.name} is used. "
+            f"If it was another, such as {others[0]!r}, name that with `use_rep`."
+        )
 
 
-def _same(left: Any, right: Any) -> bool:
-    if isinstance(left, Mapping) and isinstance(right, Mapping):
-        return all(_same(left[key], right[key]) for key in left.keys() & right.keys() if left[key] is not None)
-    return bool(np.array_equal(left, right))
-
-
-def _vote(column: pd.Categorical, result: Projection) -> tuple[pd.Categorical, np.ndarray]:
-    """The label with the most weight among each cell's neighbours, and that weight. A missing label gets no vote."""
-    codes = column.codes[result.neighbors]
-    weights = result.weights * (codes >= 0)
-    support = np.stack([(weights * (codes == codes[:, [a]])).sum(axis=1) for a in range(codes.shape[1])], axis=1)
-    winners = np.take_along_axis(codes, support.argmax(axis=1)[:, None], axis=1)[:, 0]
-    return pd.Categorical.from_codes(winners, dtype=column.dtype), support.max(axis=1).clip(max=1)
+def _label_entries(
+    label: str, column: pd.Categorical, vote: Vote, colors: Any, unknown_below: float | None
+) -> dict[str, Any]:
+    predicted = pd.Categorical.from_codes(vote.winners, dtype=column.dtype)
+    colors = None if colors is None else list(np.asarray(colors))
+    if unknown_below is not None:
+        predicted = predicted.rename_categories(str)  # numbers beside a word could not be saved
+        if UNKNOWN not in predicted.categories:
+            predicted, colors = predicted.add_categories(UNKNOWN), colors and [*colors, "#bbbbbb"]
+        predicted[vote.confidence < unknown_below] = UNKNOWN
+    entries = {f"obs/{label}_predicted": predicted, f"obs/{label}_confidence": vote.confidence}
+    return entries | ({f"uns/{label}_predicted_colors": colors} if colors else {})

@@ -11,7 +11,8 @@ from anndata import AnnData
 from .._errors import InputError, suggest
 from .._matrix.containers import as_dask, is_table, take_rows, unwrap
 from .._matrix.stored import StoredMatrix
-from .objects import assemble, quietly
+from .objects import assemble
+from .private import become, viewed
 from .representation import layer_keys, matrix_x, table_column
 
 
@@ -39,7 +40,7 @@ def _matching(levels: pd.Index, text: str) -> np.ndarray:
     return np.flatnonzero(levels.astype(str) == text)
 
 
-def take_cells(adata: AnnData, rows: np.ndarray) -> Any:
+def take_cells(adata: AnnData, rows: np.ndarray) -> AnnData:
     """A new AnnData of these cells. Matrices that lie in a file stay there."""
     obs = adata.obs.iloc[rows]
     obs = obs.copy() if is_table(obs) else obs.to_memory()
@@ -50,7 +51,7 @@ def take_cells(adata: AnnData, rows: np.ndarray) -> Any:
         if colors is not None and len(colors) == len(obs[name].cat.categories):  # each type keeps its colour
             uns[f"{name}_colors"] = np.asarray(colors)[obs[name].cat.categories.isin(used.cat.categories)]
         obs[name] = used
-    matrix = matrix_x(adata)
+    matrix, raw = matrix_x(adata), raw_parts(adata)
     return assemble(
         None if matrix is None else _take(matrix, rows),
         obs,
@@ -59,32 +60,41 @@ def take_cells(adata: AnnData, rows: np.ndarray) -> Any:
         layers={key: _take(adata.layers[key], rows) for key in layer_keys(adata)},
         obsm={key: _take(value, rows) for key, value in adata.obsm.items()},
         obsp={key: _take(value, rows, square=True) for key, value in adata.obsp.items()},
+        varm=dict(adata.varm),
+        varp=dict(adata.varp),
+        raw=raw and raw | {"X": _take(raw["X"], rows)},
     )
+
+
+def raw_parts(adata: AnnData) -> dict[str, Any] | None:
+    """The X, var and varm of .raw. For a view of a backed object, whose raw X anndata would load, X stays lazy."""
+    whole, rows, _ = viewed(adata) if adata.is_view and adata.isbacked else (adata, None, None)
+    if (raw := getattr(whole, "raw", None)) is None:
+        return None
+    return {"X": raw.X if rows is None else _take(raw.X, rows), "var": raw.var.copy(), "varm": dict(raw.varm)}
 
 
 def detach_backed_view(view: AnnData) -> None:
     """Let a view of a backed object take results. anndata would have to copy the file, so X becomes a Dask array."""
     if not (view.is_view and view.isbacked):
         return
-    matrix, raw = matrix_x(view), view._adata_ref.raw
+    matrix = matrix_x(view)
     slots = {slot: getattr(view, slot).copy() for slot in ("obsm", "varm", "obsp", "varp")}
-    if raw is not None:
-        rows = np.arange(raw.n_obs)[view._oidx].ravel()
-        slots["raw"] = {"X": _take(raw.X, rows), "var": raw.var.copy(), "varm": dict(raw.varm)}
     own = assemble(
         as_dask(matrix) if isinstance(matrix, StoredMatrix) else matrix,
         view.obs.copy(),
         view.var.copy(),
         uns=deepcopy(dict(view.uns)),
         layers={key: view.layers[key].copy() for key in layer_keys(view)},
+        raw=raw_parts(view),
         **{slot: dict(values) for slot, values in slots.items()},
     )
-    with quietly():
-        view._init_as_actual(own)
+    become(view, own)
 
 
 def _take(matrix: Any, rows: np.ndarray, square: bool = False) -> Any:
-    part = take_rows(unwrap(matrix), rows)
+    whole = unwrap(matrix)
+    part = matrix[rows] if isinstance(whole, np.ndarray) else take_rows(whole, rows)  # a ragged array stays as it is
     if isinstance(part, StoredMatrix):
         return as_dask(part.take_columns(rows) if square else part)
     return part[:, rows] if square else part

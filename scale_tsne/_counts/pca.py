@@ -87,6 +87,11 @@ def project(blocks: Sequence[Delayed], bounds: list[int], axes: Axes, executor: 
     return pcs
 
 
+def variances(pcs: np.ndarray) -> np.ndarray:
+    """Of centred columns."""
+    return np.einsum("ij,ij->j", pcs, pcs, dtype=np.float64) / (len(pcs) - 1)
+
+
 def default_pca(matrix: Any, genes: np.ndarray, n_comps: int, run: Run) -> np.ndarray:
     """What scanpy.pp.pca gives for these columns of X: by scanpy itself, unless X is lazy and large."""
     rows, executor = as_rows(matrix, "X", run, "counts"), Executor(run, "counts")
@@ -107,13 +112,13 @@ def default_pca(matrix: Any, genes: np.ndarray, n_comps: int, run: Run) -> np.nd
         if rows.lazy and room < 0:
             raise InputError(
                 f"X has {len(genes)} variables and no PCs, and is too large to load for a PCA. "
-                "Pass --counts for raw counts, or mark the genes to use in var['highly_variable']."
+                "Use `pp.pca_from_counts` for raw counts, or mark the genes to use in var['highly_variable']."
             )
     whole = sp.csr_matrix(sp.vstack(parts, format="csr")) if rows.sparse else np.concatenate(parts)
     parts.clear()
     lowest, highest = whole.min(axis=0), whole.max(axis=0)
     if not (highest - lowest).max():
-        raise InputError("X is constant: all its rows are the same. Choose another matrix with use_rep.")
+        raise InputError("X is constant: all its rows are the same. Choose another matrix with `use_rep`.")
     run.report("counts", 30, 100, note="PCA")
     pcs = np.asarray(scanpy.pp.pca(whole, n_comps=n_comps), np.float32)
     run.report("counts", 100, 100, note="PCA")

@@ -1,13 +1,24 @@
 """The options of the way from raw counts to PCs."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .checks import Key, Number, Positive
 
 MAX_GENES = 10_000  # their covariance takes 0.8 GB
 Count = Annotated[int, Field(ge=1, le=MAX_GENES), Number]
+QUALITY_COLUMNS = ("n_genes_by_counts", "total_counts", "total_counts_mt", "pct_counts_mt")
+OPTIONAL_COLUMNS = ("sample", *QUALITY_COLUMNS)  # of obs: looked at where they exist
+
+
+def _one_or_more(names: Any) -> Any:
+    return () if names is None else (names,) if isinstance(names, str) else names
+
+
+Columns = Annotated[
+    tuple[Key, ...], BeforeValidator(_one_or_more), AfterValidator(lambda names: (*dict.fromkeys(names),))
+]
 
 
 class CountsOptions(BaseModel):
@@ -16,7 +27,7 @@ class CountsOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     layer: Key | None = None
-    """The layer that holds the raw counts. By default X."""
+    """The layer that holds the raw counts, or "raw" for .raw. By default X."""
     target_sum: Positive | None = 10_000.0
     """Each cell's total after normalising. None means the median of the cells' totals."""
     n_top_genes: Count = 2000
@@ -24,14 +35,44 @@ class CountsOptions(BaseModel):
     mask: Key | None = None
     """A true/false column of var that gives the genes, in place of picking variable ones."""
     batch_key: Key | None = None
-    """A column of obs. Variable genes are picked within each of its batches; the PCs are not corrected."""
+    """A column of obs. Variable genes are picked within each of its batches. By default those that are corrected."""
     scale: bool = False
     """Scale each gene to unit variance before the PCA."""
     n_comps: Count = 50
     """The number of PCs, or as many as the cells and genes allow."""
+    min_genes: Annotated[int, Field(ge=0), Number] | None = None
+    """Drop the cells in which fewer genes have counts."""
+    max_mito: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] | None = None
+    """Drop the cells with a greater share of mitochondrial counts, such as 0.1."""
+    mask_obs: Key | None = None
+    """A true/false column of obs that gives the cells to keep."""
+    correct: Columns = ()
+    """Columns of obs whose batches Harmony evens out."""
+
+    @property
+    def batch_columns(self) -> tuple[str, ...]:
+        """Those within whose batches genes are picked."""
+        return (self.batch_key,) if self.batch_key else self.correct
+
+    @property
+    def obs_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.batch_key, self.mask_obs, *self.correct))))
+
+    @property
+    def drops_cells(self) -> bool:
+        return bool(self.min_genes or self.mask_obs or self.max_mito is not None)
+
+    @property
+    def use_rep(self) -> str:
+        """The key in obsm of the result."""
+        return "X_pca_harmony" if self.correct else "X_pca"
 
     @model_validator(mode="after")
-    def _one_choice_of_genes(self) -> Self:
+    def _compatible(self) -> Self:
         if self.mask and (self.batch_key or self.n_top_genes != type(self).model_fields["n_top_genes"].default):
-            raise ValueError("mask gives the genes, so n_top_genes and batch_key would do nothing; leave them out")
+            raise ValueError(
+                "`mask` gives the genes, so `n_top_genes` and `batch_key` would do nothing; leave them out"
+            )
+        if self.max_mito is not None and self.max_mito > 1:
+            raise ValueError(f"`max_mito` is a share, not a percentage; pass `max_mito={self.max_mito / 100:g}`")
         return self

@@ -1,6 +1,8 @@
 """New cells on a finished map."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,23 +10,30 @@ from .._affinity.perplexity import conditional_weights, neighbors_needed
 from .._errors import InputError
 from .._layout.placing import place_cells
 from .._matrix.rows import Rows
-from .._neighbors.found import filled
+from .._matrix.values import not_finite
+from .._neighbors.found import Index, filled
 from .._neighbors.points import Points, read_points
-from .._neighbors.search import choose_method, find_neighbors
-from .._options.maps import Options
-from .._runtime.executor import Executor
+from .._neighbors.search import build_index, choose_method
+from .._options.maps import EUCLIDEAN_METRICS, Options
+from .._runtime.executor import Executor, task
 from .._runtime.run import Run
+from .novelty import Novelty
 
 PERPLEXITY = 5.0  # low, so that a cell lands in one place rather than between two
-_SCORED_NEIGHBORS = 10
+CELLS_A_BATCH = 2**18
+
+
+class Vote(NamedTuple):
+    winners: np.ndarray
+    confidence: np.ndarray
+    """The winner's share of the vote, times the cell's familiarity."""
 
 
 class Projection(NamedTuple):
     coordinates: np.ndarray
     distance: np.ndarray
-    """Each cell's distance to its neighbours in the reference, over their distance to their own."""
-    neighbors: np.ndarray
-    weights: np.ndarray
+    """How unlike the reference each cell is; about 1 for one of its own."""
+    votes: list[Vote]
 
 
 def check_widths(name: str, query: int, reference: int) -> None:
@@ -35,39 +44,51 @@ def check_widths(name: str, query: int, reference: int) -> None:
         )
 
 
-def project(query: Rows, reference: Rows, places: np.ndarray, options: Options, run: Run) -> Projection:
-    """Each cell's result depends on the reference and on that cell alone."""
+def project(
+    query: Rows, reference: Rows, places: np.ndarray, options: Options, run: Run, labels: Sequence[np.ndarray] = ()
+) -> Projection:
+    """Each cell's result depends on the reference and on that cell alone. `labels` are the reference's, as codes."""
     check_widths(query.name, query.shape[1], reference.shape[1])
     method, dense = choose_method(options, reference.shape, reference.sparse)
     checker, executor = Executor(run, "check"), Executor(run, "neighbors")
     points, _ = read_points(reference, options.metric, checker, dense=dense)
-    queries, _ = read_points(query, options.metric, checker, dense=dense, scale=points.scale)
     run.report("check", 100, 100)
-    k = neighbors_needed([PERPLEXITY], len(points) - 1)
-    neighbors, squared = nearest(points, queries, k, method, options, executor)
-    weights = conditional_weights(squared, [PERPLEXITY])
+    index = build_index(points, method, options, executor)
 
-    scored = neighbors[:, :_SCORED_NEIGHBORS]
-    met, where = np.unique(scored, return_inverse=True)
-    around = nearest(points, points.subset(met), scored.shape[1] + 1, method, options, executor)[1][:, 1:]
-    usual = _mean_distance(around)[where.reshape(scored.shape)].mean(axis=1)
-    own = _mean_distance(squared[:, :_SCORED_NEIGHBORS])
-    # Among many identical reference cells the usual distance is 0; a cell that is one more copy scores 1.
-    distance = ((own + 1e-30) / (np.maximum(usual, 1e-3 * own) + 1e-30)).astype(np.float32)
-    return Projection(place_cells(places, neighbors, weights, options.dof, run), distance, neighbors, weights)
+    def search(queries: Points, k: int) -> tuple[np.ndarray, np.ndarray]:
+        return nearest_in(index, queries, k, executor)
+
+    k, n = neighbors_needed([PERPLEXITY], len(points) - 1), query.shape[0]
+    novelty = Novelty(points, search, k, options.metric in EUCLIDEAN_METRICS, executor)
+    votes = [Vote(np.empty(n, codes.dtype), np.empty(n, np.float32)) for codes in labels]
+    result = Projection(np.empty((n, places.shape[1]), np.float32), np.empty(n, np.float32), votes)
+    for cells, batch in _batches(query):
+        queries, _ = read_points(batch, options.metric, executor, dense=dense, scale=points.scale)
+        neighbors, squared = search(queries, k)
+        weights = conditional_weights(squared, [PERPLEXITY])
+        result.distance[cells] = novelty.score(queries, neighbors, squared)
+        for codes, vote in zip(labels, votes, strict=True):
+            vote.winners[cells], share = _vote(codes[neighbors], weights)
+            vote.confidence[cells] = share * novelty.familiarity(result.distance[cells])
+        result.coordinates[cells] = place_cells(places, neighbors, weights, options.dof, run)
+    return result
 
 
 def nearest(
     points: Points, queries: Points | None, k: int, method: str, options: Options, executor: Executor
 ) -> tuple[np.ndarray, np.ndarray]:
+    return nearest_in(build_index(points, method, options, executor), queries, k, executor)
+
+
+def nearest_in(index: Index, queries: Points | None, k: int, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers and squared distances, nearest first. An empty place repeats the nearest, infinitely far."""
-    found = find_neighbors(points.copy(), k, method, options, executor, None if queries is None else queries.copy())
+    found = index.search(queries, k, executor)
     shape = len(found.query_order), k
     neighbors, squared = np.empty(shape, np.int32), np.empty(shape, np.float32)
 
-    def receive(index: int, part: tuple[np.ndarray, np.ndarray]) -> None:
+    def receive(number: int, part: tuple[np.ndarray, np.ndarray]) -> None:
         rows, by_distance = (
-            found.query_order[slice(*found.bounds[index : index + 2])],
+            found.query_order[slice(*found.bounds[number : number + 2])],
             np.argsort(part[1], kind="stable"),
         )
         ids, squared[rows] = (np.take_along_axis(side, by_distance, axis=1) for side in part)
@@ -77,5 +98,26 @@ def nearest(
     return neighbors, squared
 
 
-def _mean_distance(squared: np.ndarray) -> np.ndarray:
-    return np.sqrt(squared).mean(axis=1, where=np.isfinite(squared), dtype=np.float64)
+def _batches(query: Rows) -> Iterator[tuple[slice, Rows]]:
+    """Runs of whole blocks, so that only the results grow with the query."""
+    step = max(CELLS_A_BATCH // query.bounds[1], 1)
+    for first in range(0, len(query.blocks), step):
+        bounds = query.bounds[first : first + step + 1]
+        spans = zip(query.blocks[first : first + step], bounds, strict=False)
+        blocks = [task("check-rows", _finite, block, name=query.name, first_row=row) for block, row in spans]
+        shape, own_bounds = (bounds[-1] - bounds[0], query.shape[1]), [row - bounds[0] for row in bounds]
+        yield slice(bounds[0], bounds[-1]), replace(query, shape=shape, blocks=blocks, bounds=own_bounds)
+
+
+def _finite(block: Any, name: str, first_row: int) -> Any:
+    """Checked here, where the row's number in the whole query is known."""
+    if error := not_finite(block, name, first_row):
+        raise error
+    return block
+
+
+def _vote(codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The label with the most weight among each cell's neighbours, and that weight. A missing label gets no vote."""
+    weights = weights * (codes >= 0)
+    support = np.stack([(weights * (codes == codes[:, [a]])).sum(axis=1) for a in range(codes.shape[1])], axis=1)
+    return np.take_along_axis(codes, support.argmax(axis=1)[:, None], axis=1)[:, 0], support.max(axis=1).clip(max=1)

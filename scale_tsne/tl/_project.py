@@ -5,7 +5,8 @@ from anndata import AnnData
 
 from .._anndata.objects import check_annotated
 from .._anndata.projection import project_onto
-from .._options.maps import make_options
+from .._options.checks import validated
+from .._options.projection import ProjectOptions
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
@@ -19,20 +20,32 @@ def project(
     key: str | None = None,
     key_added: str | None = None,
     use_rep: str | None = None,
+    layer: str | None = None,
+    correct: str | Sequence[str] | None = None,
+    unknown_below: float | None = None,
     n_jobs: int | None = None,
     client: Any = None,
     progress: bool | Listener | None = None,
 ) -> None:
-    """Place new cells on a finished map, which does not move. A cell's result does not depend on the other new cells.
+    """Place new cells on a finished map, which does not move.
+
+    A cell's result does not depend on the other new cells, except through a correction for its batch.
 
     Args:
         query: The new cells. They need the representation that the map was made from, in the same space; or raw
-            counts, if the reference's PCs were made by `scale-tsne embed --counts`.
+            counts, if `pp.pca_from_counts` made the reference's PCs; or its genes, if it has scanpy's `varm["PCs"]`.
+            Genes are matched by symbol or by Ensembl ID.
         reference: An object with a map and the representation that it was made from. It is not changed.
         labels: Columns of the reference's `obs` to transfer by a vote of each cell's nearest reference cells.
         key: The `key_added` that the reference's map was made with.
         key_added: The key to write in the query. By default the reference's.
-        use_rep: Where the query keeps the representation, if not under the reference's key.
+        use_rep: The query's matrix that is already in the reference's space. It is compared with the reference's
+            `obsm` of the same key, or else with what the map was made from.
+        layer: The query's layer to put through the reference's PCA, or `"raw"` for `.raw`. By default the layer that
+            the reference's counts were in, or else `X`.
+        correct: On a corrected reference, the columns of the query's `obs` that name its batches. By default those
+            that the reference was corrected for; without them the query is one batch.
+        unknown_below: Label a cell `"unknown"` if its confidence is below this, such as 0.5.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.
         progress: As in `tsne`.
@@ -40,12 +53,14 @@ def project(
     Returns:
         `None`. It writes `obsm["X_tsne"]` and `uns["tsne"]` in the query, and in its `obs`: `tsne_distance`, which is
         about 1 for a cell like the reference's and higher for a type that the reference lacks; and for each label,
-        `<label>_predicted` and `<label>_confidence`.
+        `<label>_predicted` and `<label>_confidence`, which falls for a split vote and for an unusually distant cell.
+        PCs computed on the way go to `obsm` under the reference's keys, such as `X_pca` and `X_pca_harmony`, with
+        `_projected` added where the query has its own; `uns["tsne_projected"]` lists them.
     """
     check_annotated(query, "query")
     check_annotated(reference, "reference")
-    target = make_options(key_added=key_added or (None if key == "X_tsne" else key), use_rep=use_rep)
-    names = [labels] if isinstance(labels, str) else list(labels or ())
+    given = {"labels": labels, "key": key, "key_added": key_added, "use_rep": use_rep, "layer": layer}
+    options = validated(ProjectOptions, given | {"correct": correct, "unknown_below": unknown_below})
     with open_display(progress, query) as display:
-        project_onto(query, reference, key, target, names, start_run(n_jobs, client, display))
-        display.finish(query.obsm[target.obsm_key], query.uns[target.uns_key])
+        project_onto(query, reference, options, start_run(n_jobs, client, display))
+        display.finish(query.obsm[options.obsm_key], query.uns[options.uns_key])

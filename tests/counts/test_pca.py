@@ -8,9 +8,10 @@ import scipy.sparse as sp
 from scipy.linalg import subspace_angles
 
 from scale_tsne._anndata import counts
-from scale_tsne._anndata.counts import counts_to_pcs, looks_like_counts, project_counts
+from scale_tsne._anndata.counts import counts_to_pcs
 from scale_tsne._anndata.objects import quietly
-from scale_tsne._anndata.representation import RECIPE_KEY
+from scale_tsne._anndata.recipe import recipe_of, through_recipe
+from scale_tsne._anndata.representation import RECIPE_KEY, looks_like_counts
 from scale_tsne._counts import pca
 from scale_tsne._errors import InputError, Stopped, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
@@ -35,6 +36,10 @@ def adata(monkeypatch):
 def pcs_of(adata, run=None, **options):
     counts_to_pcs(adata, CountsOptions(**(options if "mask" in options else SMALL | options)), run or Run())
     return adata.obsm["X_pca"]
+
+
+def project_counts(query, reference, run):
+    return through_recipe(query, reference, recipe_of(reference), None)(run)
 
 
 def by_scanpy(adata, n_top_genes, n_comps, target_sum=1e4, batch_key=None, scale=False):
@@ -147,7 +152,7 @@ def test_progress_rises_and_a_stop_changes_nothing(adata):
 def test_the_checkpoint_is_tied_to_data_and_options(adata, tmp_path, monkeypatch):
     run, again = Run(checkpoint=Checkpoint(tmp_path)), ad.AnnData(adata.X.toarray(), var=adata.var)
     truth = pcs_of(adata, run)
-    monkeypatch.setattr(pca, "principal_axes", None)
+    monkeypatch.setattr(counts, "principal_axes", None)
     np.testing.assert_array_equal(pcs_of(again, run), truth)
     np.testing.assert_equal(dict(again.uns), dict(adata.uns))
     with pytest.raises(InputError, match="other scale"):
@@ -176,8 +181,6 @@ def test_queries_and_references_that_do_not_match(adata):
     np.testing.assert_array_equal(projected, project_counts(zeroed, adata, Run()))
     with pytest.raises(InputError, match="same kind of var_names"):
         project_counts(ad.AnnData(adata.X), adata, Run())
-    with pytest.raises(InputError, match="no recipe"):
-        project_counts(adata, zeroed, Run())
     adata.obsm["X_pca"] = -adata.obsm["X_pca"]
     with pytest.raises(InputError, match="was replaced"):
         project_counts(zeroed, adata, Run())

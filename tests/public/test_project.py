@@ -6,10 +6,8 @@ from scipy.spatial import KDTree
 from truth import annotated, clusters, embedded
 
 import scale_tsne
-from scale_tsne._anndata.counts import counts_to_pcs
 from scale_tsne._errors import TSNEWarning
-from scale_tsne._options.counts import CountsOptions
-from scale_tsne._runtime.run import Run
+from scale_tsne._pipeline import projection
 
 X, LABELS = clusters(15_000, types=6)
 KNOWN = np.flatnonzero(LABELS[:14_000] != 5)
@@ -36,8 +34,9 @@ def test_cells_land_on_their_type_and_an_absent_type_is_flagged(reference):
     landed_on = LABELS[KNOWN][KDTree(before).query(query.obsm["X_tsne"])[1]]
     assert (landed_on == labels)[known].mean() > 0.99
     assert (query.obs["type_predicted"].astype(int) == labels)[known].mean() > 0.99
-    assert query.obs["type_confidence"][known].between(0.5, 1).all()
-    assert query.obs["tsne_distance"][known].median() == pytest.approx(1.05, abs=0.1)
+    assert query.obs["type_confidence"][known].between(0.5, 1).mean() > 0.95
+    assert query.obs["type_confidence"][~known].max() < 0.05
+    assert query.obs["tsne_distance"][known].median() == pytest.approx(1, abs=0.05)
     assert query.obs["tsne_distance"][~known].min() > 2 > query.obs["tsne_distance"][known].max()
     np.testing.assert_array_equal(reference.obsm["X_tsne"], before)
 
@@ -53,7 +52,7 @@ def test_a_cell_does_not_depend_on_the_other_query_cells_or_on_workers(reference
 def test_representations_that_do_not_match_are_refused(reference):
     with pytest.raises(ValueError, match="9 columns and the reference's has 10"):
         projected(X[:50, :9], reference)
-    with pytest.raises(ValueError, match="no 'rep'"):
+    with pytest.raises(ValueError, match="The query has no 'rep'"):
         scale_tsne.tl.project(anndata.AnnData(X[:50]), reference)
     with pytest.warns(TSNEWarning, match="same space"):
         projected(X[:50] * 10, reference)
@@ -70,14 +69,48 @@ def test_other_variables_and_separate_pcas_are_refused():
     for half in halves:
         sc.pp.pca(half, n_comps=10)
     scale_tsne.tl.tsne(halves[0], max_iter=10)
-    with pytest.raises(ValueError, match="a PCA of its own"):
+    del halves[0].varm["PCs"]
+    with pytest.raises(ValueError, match=r"a PCA of its own.*no loadings in varm\['PCs'\]"):
         scale_tsne.tl.project(halves[1], halves[0])
 
 
-def test_raw_counts_go_through_the_references_recipe():
-    counts = scale_tsne.datasets.simulated_counts(1500, 400)
-    reference, query = counts[:1200].copy(), counts[1200:, ::-1].copy()
-    counts_to_pcs(reference, CountsOptions(), Run())
-    scale_tsne.tl.tsne(reference, n_pcs=20)
-    scale_tsne.tl.project(query, reference, labels="cell_type")
-    assert (query.obs["cell_type_predicted"].astype(str) == query.obs["cell_type"].astype(str)).mean() > 0.8
+def test_batches_of_the_query_change_nothing_and_keep_its_row_numbers(reference, monkeypatch):
+    values = X[:9000].copy()
+    whole = projected(values, reference)
+    monkeypatch.setattr(projection, "CELLS_A_BATCH", 1)
+    in_batches = projected(values, reference)
+    np.testing.assert_array_equal(in_batches.obsm["X_tsne"], whole.obsm["X_tsne"])
+    pd.testing.assert_frame_equal(in_batches.obs, whole.obs)
+    values[4100, 3] = np.nan
+    with pytest.raises(ValueError, match=r"query's .* NaN at row 4100, column 3"):
+        projected(values, reference)
+
+
+def test_cells_of_an_absent_type_can_be_called_unknown(reference, tmp_path):
+    reference = reference.copy()
+    reference.obs["type"], reference.uns["type_colors"] = LABELS[KNOWN], ["red"] * 5
+    query, absent = projected(X[14_000:], reference, unknown_below=0.5), LABELS[14_000:] == 5
+    called = query.obs["type_predicted"] == "unknown"
+    assert called[absent].all() and called[~absent].mean() < 0.05
+    assert len(query.uns["type_predicted_colors"]) == 6
+    query.write_h5ad(tmp_path / "query.h5ad")
+
+
+def test_a_map_without_a_record_compares_what_is_named_on_both_sides(reference):
+    foreign = reference[:500].copy()
+    del foreign.uns["tsne"]
+    foreign.obsm["X_pca"] = foreign.obsm["rep"][:, ::-1].copy()
+    query = projected(X[KNOWN[-200:]], foreign, use_rep="rep")
+    assert (query.obs["type_predicted"].astype(int) == LABELS[KNOWN[-200:]]).all()
+    query.obsm["X_pca"] = query.obsm["rep"][:, ::-1].copy()
+    with pytest.warns(TSNEWarning, match="no record of what its map was made from.*'rep'"):
+        scale_tsne.tl.project(query, foreign)
+
+
+def test_copies_of_one_cell_and_tiny_references_get_finite_scores():
+    values = np.vstack([np.tile(X[0], (60, 1)), X[1:40]])
+    for known in (values, values[-5:]):
+        reference = annotated(known)
+        reference.obsm["X_tsne"], reference.obs["type"] = known[:, :2].copy(), "one"
+        query = projected(known[:3], reference, use_rep="rep")
+        assert query.obs["tsne_distance"].between(0, 2).all() and query.obs["type_confidence"].gt(0.99).all()

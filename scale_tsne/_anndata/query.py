@@ -1,0 +1,180 @@
+"""Bring a query into the space that a reference's map was made from, or refuse: like is compared with like."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from .._counts.harmony import Clusters, correct_query, find_clusters
+from .._errors import InputError, suggest, warn
+from .._matrix.containers import first_columns, take_rows
+from .._matrix.rows import as_rows
+from .._options.projection import ProjectOptions
+from .._pipeline.projection import check_widths
+from .._runtime.executor import Executor
+from .._runtime.run import Run
+from .corrected import CORRECTION_KEY, FORMAT_VERSION, corrected_key, stored_record
+from .correction import STAGE, batch_codes, gather
+from .loadings import loadings_key, through_loadings
+from .recipe import ToPCs, recipe_of, through_recipe
+from .representation import PCA_KEYS, RECIPE_KEY, Chosen, find_matrix, layer_keys
+
+PROJECTED_KEY = "tsne_projected"  # in the query's uns: the keys of obsm that a projection wrote
+_CLUSTERED_CELLS = 20_000
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way of a query into the reference's space: a matrix of its own or a PCA, and then perhaps a correction."""
+
+    known: Chosen
+    """The reference's matrix before any correction that the query has yet to get."""
+    own: Chosen | None = None
+    to_pcs: ToPCs | None = None
+    batch_columns: tuple[str, ...] | None = None
+    """Of the query; None if it is not corrected."""
+
+    def __str__(self) -> str:
+        start = f"the query's {self.own.name}" if self.own else "the query, through the reference's PCA"
+        columns = " and ".join(map(repr, self.batch_columns or ()))
+        return (
+            start
+            if self.batch_columns is None
+            else f"{start}, corrected {f'for {columns}' if columns else 'as one batch'}"
+        )
+
+
+def reference_batches(reference: AnnData) -> tuple[str, ...]:
+    record = stored_record(reference, CORRECTION_KEY, FORMAT_VERSION)
+    return tuple(map(str, record["params"]["correct"])) if record else ()
+
+
+def find_route(query: AnnData, reference: AnnData, mapped: Chosen, options: ProjectOptions) -> Route:
+    """Every check that is quick."""
+    source = None if options.use_rep else _source_of_correction(reference, mapped)
+    if source is None:
+        if options.correct:
+            raise InputError("`correct` needs a map of corrected values, and no `use_rep`. Leave it out.")
+        return _uncorrected_route(query, reference, mapped, options)
+    if not (options.correct or options.layer) and _made_together(query, reference, mapped.use_rep):
+        return Route(mapped, _own_matrix(query, reference, mapped, mapped.use_rep))
+    route = _uncorrected_route(query, reference, source, options)
+    columns = options.correct or tuple(key for key in reference_batches(reference) if key in query.obs.columns)
+    batch_codes(query, columns)
+    return Route(route.known, route.own, route.to_pcs, columns)
+
+
+def follow_route(
+    route: Route, query: AnnData, reference: AnnData, mapped: Chosen, run: Run
+) -> tuple[Chosen, dict[str, Any]]:
+    """The query's matrix to compare, and the entries that keep what was computed."""
+    computed, own = {}, route.own
+    if route.to_pcs is not None:
+        own = _computed(query, route.known.use_rep, route.to_pcs(run))
+        computed[own.use_rep] = own.matrix
+    assert own is not None
+    if route.batch_columns is not None:
+        clusters = _clusters(reference, mapped, run)
+        values = first_columns(own.matrix, clusters.sums.shape[1])
+        values = values if computed else gather(as_rows(values, own.name, run, STAGE), Executor(run, STAGE))
+        run.report(STAGE, 10, 100, note="Symphony")
+        own = _computed(query, mapped.use_rep, correct_query(values, batch_codes(query, route.batch_columns), clusters))
+        run.report(STAGE, 100, 100)
+        computed[own.use_rep] = own.matrix
+    entries: dict[str, Any] = {f"obsm/{key}": values for key, values in computed.items()}
+    if computed:
+        keys = np.array(sorted({*_projected(query), *computed}), object)
+        entries[f"uns/{PROJECTED_KEY}"] = {"format_version": FORMAT_VERSION, "keys": keys}
+    return Chosen(first_columns(own.matrix, mapped.n_features), own.name, own.use_rep, mapped.n_features), entries
+
+
+def _source_of_correction(reference: AnnData, mapped: Chosen) -> Chosen | None:
+    """The matrix whose correction the map was made from. Other tools' Harmony is known by scanpy's keys."""
+    if mapped.use_rep == corrected_key(reference):
+        record = stored_record(reference, CORRECTION_KEY, FORMAT_VERSION) or {}
+        key, width = str(record["params"]["use_rep"]), record["marks"].shape[1]
+        return Chosen(None, key, key, width)
+    if mapped.use_rep == "X_pca_harmony" and "X_pca" in reference.obsm:
+        return Chosen(None, "X_pca", "X_pca", mapped.n_features)
+    return None
+
+
+def _uncorrected_route(query: AnnData, reference: AnnData, known: Chosen, options: ProjectOptions) -> Route:
+    key = known.use_rep
+    if options.use_rep:
+        return Route(known, _own_matrix(query, reference, known, options.use_rep))
+    recipe = recipe_of(reference) if key == "X_pca" else None
+    has_loadings = key in reference.obsm and loadings_key(reference, key) is not None
+    if key not in reference.obsm and not recipe:
+        return Route(known, _own_matrix(query, reference, known, options.layer or key))
+    if not options.layer and _made_together(query, reference, key):
+        return Route(known, _own_matrix(query, reference, known, key))
+    if recipe:
+        return Route(known, to_pcs=through_recipe(query, reference, recipe, options.layer))
+    if has_loadings:
+        return Route(known, to_pcs=through_loadings(query, reference, key, options.layer))
+    if key in query.obsm and not options.layer:
+        cause = f"The query's obsm[{key!r}] comes from a PCA of its own, or from another reference"
+    else:
+        cause = f"The query has no {key!r} in obsm"
+    raise InputError(
+        f"{cause}, and the reference has no loadings in varm['PCs'] that lead there. Put both through one model and "
+        "name the result with `use_rep`, or make the reference's PCs with `pp.pca_from_counts`."
+    )
+
+
+def _made_together(query: AnnData, reference: AnnData, key: str) -> bool:
+    """Whether the query has this matrix too, and no record says that it was made apart from the reference's."""
+    if key not in query.obsm or key in _projected(query):
+        return False
+    if key == corrected_key(reference):
+        return query.uns.get(CORRECTION_KEY, {}).get("digest") == reference.uns[CORRECTION_KEY]["digest"]
+    if key == "X_pca" and (recipe := recipe_of(reference)):
+        return np.array_equal((recipe_of(query) or {}).get("loadings", ()), recipe["loadings"])
+    if key in (*PCA_KEYS, "X_pca_harmony"):
+        own, theirs = query.uns.get("pca", query.uns.get(RECIPE_KEY)), reference.uns.get("pca", {})
+    else:
+        own, theirs = query.uns.get(key), reference.uns.get(key, {})
+    if not (isinstance(own, Mapping) and isinstance(theirs, Mapping) and "variance_ratio" in own):
+        return True
+    return np.array_equal(own["variance_ratio"], theirs.get("variance_ratio", ()))
+
+
+def _own_matrix(query: AnnData, reference: AnnData, known: Chosen, key: str) -> Chosen:
+    if key not in (keys := [*query.obsm, *layer_keys(query)]) and key != "X":
+        raise InputError(
+            f"The query has no {key!r} in obsm or layers. Name its matrix with `use_rep`. {suggest(key, keys)}"
+        )
+    own = find_matrix(query, key, None)
+    if own.n_features != known.n_features:
+        check_widths(own.name, own.n_features, find_matrix(reference, known.use_rep, None).n_features)
+    by_variable = key not in query.obsm and known.use_rep not in reference.obsm
+    if by_variable and list(query.var_names[: known.n_features]) != list(reference.var_names[: known.n_features]):
+        raise InputError("The query's variables are not the reference's. Pass query[:, reference.var_names].copy().")
+    return own
+
+
+def _projected(query: AnnData) -> list[str]:
+    record = stored_record(query, PROJECTED_KEY, FORMAT_VERSION)
+    return list(map(str, record["keys"])) if record else []
+
+
+def _computed(query: AnnData, key: str, values: np.ndarray) -> Chosen:
+    """It goes under the reference's key, unless the query has something of its own there."""
+    if key in query.obsm and (key not in _projected(query) or (key in PCA_KEYS and "pca" in query.uns)):
+        key += "_projected"
+    return Chosen(values, f"obsm[{key!r}]", key, values.shape[1])
+
+
+def _clusters(reference: AnnData, mapped: Chosen, run: Run) -> Clusters:
+    if mapped.use_rep == corrected_key(reference):
+        return Clusters(**(stored_record(reference, CORRECTION_KEY, FORMAT_VERSION) or {})["clusters"])
+    warn(
+        f"Another tool made the reference's {mapped.name}. It is taken for Harmony's correction of obsm['X_pca'], and "
+        "the query is corrected against clusters found in it anew."
+    )
+    n_cells = reference.n_obs
+    rows = np.sort(np.random.default_rng(0).choice(n_cells, min(n_cells, _CLUSTERED_CELLS), replace=False))
+    return find_clusters(gather(as_rows(take_rows(mapped.matrix, rows), mapped.name), Executor(run, STAGE)), n_cells)

@@ -1,0 +1,115 @@
+"""Batch effects: Harmony (Korsunsky et al. 2019) for a study, and Symphony (Kang et al. 2021) for later cells."""
+
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+
+from .._errors import InputError
+
+SOFTNESS = 0.1  # of the clusters; both papers call it sigma
+_CELLS_AT_ONCE = 2**14
+
+
+class Clusters(NamedTuple):
+    """All that Symphony needs of a reference: soft clusters of its corrected cells, by direction from `origin`."""
+
+    origin: np.ndarray
+    directions: np.ndarray
+    sizes: np.ndarray
+    sums: np.ndarray
+
+
+def check_harmony() -> None:
+    if find_spec("harmonypy") is None:
+        raise InputError("`correct` needs harmonypy (GPL-3.0). Install it: pip install 'scale-tsne[harmony]'.")
+
+
+def harmony_memory(n_cells: int, width: int) -> int:
+    """Bytes beyond the input."""
+    return n_cells * (28 * width + 4 * _n_clusters(n_cells) + 100)
+
+
+def harmonise(
+    values: np.ndarray, batches: Sequence[np.ndarray], origin: np.ndarray, threads: int
+) -> tuple[np.ndarray, Clusters]:
+    """The corrected values. `batches` holds each cell's level of each variable."""
+    from harmonypy import run_harmony
+
+    levels = {str(number): codes for number, codes in enumerate(batches)}
+    centred = np.subtract(values, origin, dtype=np.float64)
+    result = run_harmony(
+        centred.T, levels, list(levels), nclust=_n_clusters(len(values)), verbose=False, ncores=threads
+    )
+    del centred
+    corrected, directions = result.Z_corr.astype(np.float32, order="C"), result.Y.T
+    corrected += origin
+    if not np.isfinite(corrected).all():
+        raise InputError("Harmony found no correction, as happens when most cells are alike. Leave `correct` out.")
+    return corrected, _summarise(corrected, origin, directions)
+
+
+def find_clusters(sample: np.ndarray, n_cells: int) -> Clusters:
+    """For a reference whose own clusters were not kept: k-means of a sample of its `n_cells` corrected PCs."""
+    from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):  # its sums depend on its threads
+        centres = KMeans(_n_clusters(len(sample)), random_state=0).fit(_unit(sample)).cluster_centers_
+    clusters, share = _summarise(sample, np.zeros(sample.shape[1]), _unit(centres)), len(sample) / n_cells
+    return clusters._replace(sizes=clusters.sizes / share, sums=clusters.sums / share)
+
+
+def correct_query(values: np.ndarray, batches: np.ndarray, clusters: Clusters) -> np.ndarray:
+    """In each cluster, move each batch of the query to the mean that it shares with the reference.
+
+    This solves Symphony's ridge regression, with its penalty of 1. Each cell is in one batch, so it has a closed form.
+    """
+    n_batches = int(batches.max()) + 1
+    sizes, sums = np.zeros((n_batches, len(clusters.sizes), 1)), np.zeros((n_batches, *clusters.sums.shape))
+    for batch, rows in _by_batch(batches):
+        shares = _memberships(values[rows], clusters.origin, clusters.directions)
+        sizes[batch, :, 0] += shares.sum(axis=0)
+        sums[batch] += shares.T @ values[rows]
+    weight = clusters.sizes[:, None] + (sizes / (sizes + 1)).sum(axis=0)
+    means = (clusters.sums + (sums / (sizes + 1)).sum(axis=0)) / weight
+    shifts, corrected = (sums - sizes * means) / (sizes + 1), np.empty_like(values)
+    for batch, rows in _by_batch(batches):
+        corrected[rows] = (
+            values[rows] - _memberships(values[rows], clusters.origin, clusters.directions) @ shifts[batch]
+        )
+    return corrected
+
+
+def _n_clusters(n_cells: int) -> int:
+    return min(max(round(n_cells / 30), 2), 100)
+
+
+def _summarise(corrected: np.ndarray, origin: np.ndarray, directions: np.ndarray) -> Clusters:
+    """Memberships are found anew, as a query's will be. Harmony's own would take 800 bytes a cell to fetch."""
+    sizes, sums = np.zeros(len(directions)), np.zeros(directions.shape)
+    for first in range(0, len(corrected), _CELLS_AT_ONCE):
+        block = corrected[first : first + _CELLS_AT_ONCE]
+        shares = _memberships(block, origin, directions)
+        sizes += shares.sum(axis=0)
+        sums += shares.T @ block
+    return Clusters(origin, np.ascontiguousarray(directions), sizes, sums)
+
+
+def _memberships(values: np.ndarray, origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    from scipy.special import softmax
+
+    return softmax(2 / SOFTNESS * _unit(values - origin) @ directions.T, axis=1)
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    norms = np.linalg.norm(values.astype(np.float64), axis=1, keepdims=True)
+    return values / np.where(norms, norms, 1)
+
+
+def _by_batch(batches: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    for first in range(0, len(batches), _CELLS_AT_ONCE):
+        some = batches[first : first + _CELLS_AT_ONCE]
+        for batch in np.unique(some):
+            yield batch, first + np.flatnonzero(some == batch)
