@@ -52,9 +52,11 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
         save_csv(target, adata.obs_names, _maps(adata))
         return
     with only_writer(target):
-        replaced = target.exists()
-        write_whole(adata, target)
-        if replaced and not adata.is_view:
+        replaces = target.exists() and not adata.is_view
+        backs = replaces and adata.filename is not None and resolved(adata.filename) == target
+        # anndata opens a closed file again by itself, and Windows replaces no file that is open.
+        write_whole(adata, target, before_rename=adata.file.close if backs else lambda: None)
+        if replaces:
             _read_from_new_file(adata, target)
 
 
@@ -66,9 +68,6 @@ def _maps(adata: AnnData) -> dict[str, np.ndarray]:
 
 def _read_from_new_file(adata: AnnData, target: Path) -> None:
     """The object's lazy matrices name rows of the old file, which may be other cells in the new one."""
-    if adata.isbacked and adata.filename is not None and resolved(adata.filename) == target:
-        adata.file.close()
-        adata.file.open()
     stale = [(slot, key) for slot, key, value in _matrices(adata) if _may_read(value, target)]
     if not stale:
         return

@@ -16,8 +16,8 @@ from .scratch import PREVIOUS, Scratch
 
 
 @contextmanager
-def replacing(target: AnyPath, last_check: Callable[[], None] = lambda: None) -> Iterator[Path]:
-    """Gives a path to write a file or a folder to. If the block and `last_check` succeed, that becomes the target."""
+def replacing(target: AnyPath, before_rename: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """Gives a path to write a file or a folder to. If that and `before_rename` succeed, it becomes the target."""
     target = local_path(target).resolve()  # a link keeps pointing at the file, which is what changes
     with Scratch(target.parent) as scratch:
         staged = scratch.path / target.name
@@ -25,7 +25,7 @@ def replacing(target: AnyPath, last_check: Callable[[], None] = lambda: None) ->
         flush(staged)
         if target.exists():
             take_over_access(target, staged)
-        last_check()
+        before_rename()
         if not target.is_dir():
             staged.replace(target)
         elif not _exchange(staged, target):
