@@ -11,9 +11,12 @@ dependencies:
   - dask-jobqueue>=0.9
   - distributed>=2025.5
   - h5py>=3.11
+  - hdf5plugin>=4.4
+  - jinja2>=3.1
   - lazy-loader>=0.4
   - locket>=1.0
   - matplotlib-base>=3.9
+  - natsort>=8
   - numba>=0.61.2
   - numpy>=2.0
   - pandas>=2.2.2

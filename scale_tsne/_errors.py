@@ -7,7 +7,9 @@ line and workflow files show it in their own spelling.
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
@@ -28,8 +30,24 @@ class TSNEWarning(UserWarning):
     """The map was made, with a caveat."""
 
 
+_noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Gives the texts of this thread's warnings inside the block, which are shown all the same."""
+    texts: list[str] = []
+    token = _noted.set(texts)
+    try:
+        yield texts
+    finally:
+        _noted.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the caller's own line, however deep in the package this is."""
+    if (texts := _noted.get()) is not None:
+        texts.append(message)
     package, level = str(Path(__file__).parent), 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):

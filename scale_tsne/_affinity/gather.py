@@ -1,6 +1,10 @@
-"""Calibrate each part of a search where it was computed, and gather the rows on the driver."""
+"""Calibrate and thin each part of a search where it was computed, and gather the rows on the driver."""
 
-from collections.abc import Sequence
+import threading
+import zlib
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
@@ -8,8 +12,33 @@ from dask.delayed import Delayed
 from .._runtime.executor import Executor, task
 from .graph import SPARE, Conditional
 from .perplexity import conditional_weights, neighbors_needed
+from .thinning import PAIR, Thinning, ThinRows, sampled_share, thin_rows
 
-Perplexities = tuple[float, ...]
+_LEG_CELLS, _MOST_LEGS = 50_000, 64  # a leg is the run of parts that one checkpoint holds
+
+
+class RowRule(NamedTuple):
+    """How distances become the rows of p(j|i) that are kept."""
+
+    perplexities: tuple[float, ...]
+    thinning: Thinning
+
+
+class _Rows:
+    """One rule's rows, as they arrive."""
+
+    def __init__(self, n: int, width: int) -> None:
+        self.width, self.samples = width, dict[int, np.ndarray]()
+        self.columns, self.weights = np.zeros(n * width + SPARE, np.uint32), np.zeros(n * width + SPARE, np.float32)
+
+    def put(self, first: int, rows: ThinRows) -> None:
+        places = slice(first * self.width, first * self.width + len(rows.columns))
+        self.columns[places], self.weights[places], self.samples[first] = rows
+
+    def take(self, first: int, last: int) -> ThinRows:
+        samples = [sample for at, sample in sorted(self.samples.copy().items()) if first <= at < last]
+        places = slice(first * self.width, last * self.width)
+        return ThinRows(self.columns[places], self.weights[places], np.concatenate([np.empty(0, PAIR), *samples]))
 
 
 def gather(
@@ -17,25 +46,64 @@ def gather(
     bounds: np.ndarray,
     order: np.ndarray,
     k: int,
-    settings: Sequence[Perplexities],
+    rules: Sequence[RowRule],
     executor: Executor,
+    origin: Mapping[str, Any] | None = None,
 ) -> list[Conditional]:
-    """One conditional P for each setting. They share their columns."""
-    n = len(order)
-    columns = np.zeros(n * k + SPARE, np.uint32)
-    weights = [np.zeros(len(columns), np.float32) for _ in settings]
+    """One conditional P for each rule. With an `origin`, each leg is checkpointed when its last part has arrived."""
+    n, checkpoint, firsts = len(order), executor.run.checkpoint, bounds.tolist()
+    gathered = [_Rows(n, min(rule.thinning.most or k, k)) for rule in rules]
+    cuts = np.unique(np.searchsorted(bounds, np.linspace(0, n, min(-(-n // _LEG_CELLS), _MOST_LEGS) + 1)))
+    waiting: dict[tuple[int, int], int] = {}
+    todo: list[tuple[int, tuple[int, int]]] = []
+    for a, b in pairwise(cuts.tolist()):
+        leg = firsts[a], firsts[b]
+        if origin is not None and (saved := checkpoint.load(_name(leg), origin)):
+            for number, rows in enumerate(gathered):
+                rows.put(leg[0], ThinRows(*(saved[f"{field}{number}"] for field in ThinRows._fields)))
+        else:
+            waiting[leg], todo = b - a, todo + [(part, leg) for part in range(a, b)]
+    counting = threading.Lock()
 
-    def receive(index: int, arrays: list[np.ndarray]) -> None:
-        for target, rows in zip([columns, *weights], arrays, strict=True):
-            target[int(bounds[index]) * k : int(bounds[index + 1]) * k] = rows.ravel()
+    def receive(index: int, results: list[ThinRows]) -> None:
+        part, leg = todo[index]
+        for rows, result in zip(gathered, results, strict=True):
+            rows.put(firsts[part], result)
+        with counting:
+            waiting[leg] -= 1
+            whole = not waiting[leg]
+        if whole and origin is not None and len(cuts) > 2:
+            pieces = (rows.take(*leg)._asdict() for rows in gathered)
+            checkpoint.save(
+                _name(leg), origin, {f"{key}{at}": piece[key] for at, piece in enumerate(pieces) for key in piece}
+            )
 
-    executor.stream(
-        [task("calibrate", _calibrate, part, settings=settings) for part in parts], receive, (20, 100), "searching"
-    )
-    starts = np.arange(n + 1, dtype=np.int64) * k
-    return [Conditional(order, starts, columns, its_weights) for its_weights in weights]
+    common = {"rules": rules, "share": sampled_share(n * k)}
+    tasks = [task("calibrate", _calibrate, parts[part], first_row=firsts[part], **common) for part, _ in todo]
+    executor.stream(tasks, receive, (100 - 80 * len(todo) // len(parts), 100), "searching")
+    return [
+        Conditional(
+            order, np.arange(0, (n + 1) * rows.width, rows.width), rows.columns, rows.weights, rows.take(0, n).sample
+        )
+        for rows in gathered
+    ]
 
 
-def _calibrate(part: tuple[np.ndarray, np.ndarray], settings: Sequence[Perplexities]) -> list[np.ndarray]:
+def _name(leg: tuple[int, int]) -> str:
+    return f"search-{zlib.crc32(repr(leg).encode()):08x}"
+
+
+def _calibrate(
+    part: tuple[np.ndarray, np.ndarray], first_row: int, rules: Sequence[RowRule], share: float
+) -> list[ThinRows]:
     ids, squared = part
-    return [ids, *(conditional_weights(squared, s, neighbors_needed(s, ids.shape[1])) for s in settings)]
+    k = ids.shape[1]
+    weights = {
+        each: conditional_weights(squared, each, neighbors_needed(each, k))
+        for each in {rule.perplexities for rule in rules}
+    }
+    starts = np.arange(0, ids.size + 1, k)
+    return [
+        thin_rows(starts, ids.ravel(), weights[rule.perplexities].ravel(), first_row, rule.thinning, share)
+        for rule in rules
+    ]

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._runtime.jit.lanes import WIDTH
+from .thinning import Thinning, kept_starts, sampled_share, thin_rows
 
 SPARE = 2 * WIDTH  # places after the last row, which lanes may read
 
@@ -20,16 +21,19 @@ class Conditional(NamedTuple):
     starts: np.ndarray  # int64
     columns: np.ndarray  # uint32
     weights: np.ndarray  # float32
+    sample: np.ndarray  # see ThinRows
 
     @classmethod
-    def from_matrix(cls, matrix: sp.csr_array) -> Self:
+    def from_matrix(cls, matrix: sp.csr_array, thinning: Thinning) -> Self:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         order = reverse_cuthill_mckee(sp.csr_matrix(matrix), symmetric_mode=True).astype(np.int64)
         matrix = matrix[order][:, order]
         matrix.sort_indices()
-        columns = np.pad(matrix.indices.astype(np.uint32), (0, SPARE))
-        return cls(order, matrix.indptr.astype(np.int64), columns, np.pad(matrix.data.astype("f4"), (0, SPARE)))
+        starts, columns, weights = matrix.indptr.astype(np.int64), matrix.indices.astype("u4"), matrix.data.astype("f4")
+        thin = thin_rows(starts, columns, weights, 0, thinning, sampled_share(matrix.nnz))
+        spare = np.pad(thin.columns, (0, SPARE)), np.pad(thin.weights, (0, SPARE))
+        return cls(order, kept_starts(starts, thinning), *spare, thin.sample)
 
     def to_matrix(self) -> sp.csr_array:
         """With rows and columns in the cells' own order."""

@@ -1,4 +1,4 @@
-"""From p(j|i) to the packed joint P, with no transposed copy: join mutual pairs, thin, count, and fill."""
+"""From p(j|i) to the packed joint P, with no transposed copy: join mutual pairs, count, and fill."""
 
 import math
 
@@ -12,32 +12,31 @@ from .._runtime.jit.lanes import WIDTH, aligned_empty, find, lowest_bit
 from .._runtime.threads import Threads
 from .graph import Conditional, Joint
 
-_SAMPLED_PAIRS = 2**17
 _SORTING_WINDOW = 512  # rows; sorting them by length leaves little padding, and neighbours still near in memory
-_NEGLIGIBLE = 2.0**-20  # of the mean weight: the floor of an unthinned P
+_NEGLIGIBLE, _LIGHT = 2.0**-20, 2.0**-3  # of the mean weight: the floor of a whole P, and of a thinned one
 
 
-def symmetrise(conditional: Conditional, kept_share: float, seed: int, threads: Threads) -> Joint:
-    """The joint P, with about `kept_share` of its entries. It overwrites the conditional's weights.
+def symmetrise(conditional: Conditional, threads: Threads, *, thinned: bool) -> Joint:
+    """The joint P. It overwrites the conditional's weights.
 
-    A pair lighter than a floor stays with probability weight / floor, at the floor's weight. Its expected force is then
-    unchanged, where cutting the light pairs would tear rare cell types from their relatives.
+    A weight has few bits, so their range is kept narrow: a pair lighter than a floor stays with probability
+    weight / floor, at the floor's weight.
     """
-    order, starts, columns, weights = conditional
+    order, starts, columns, weights, sample = conditional
     n, total = len(order), 2 * _join(conditional, threads)
-    rows, places = _sample(conditional)
-    sampled, counted = np.abs(weights[places]).astype(np.float64), np.where(weights[places] < 0, 1.0, 2.0)
-    floor = float32(_floor(sampled, counted, kept_share))
+    floor = float32((_LIGHT if thinned else _NEGLIGIBLE) * total / 2 / starts[-1])
     heaviest = max(float(weights[: starts[-1]].max()), -float(weights[: starts[-1]].min()), float(floor))
 
-    own, incoming = np.zeros(n, np.int32), np.zeros(n, np.int32)
-    threads.over_rows(_thin, n, starts, columns, weights, floor, uint64(seed), own, incoming)
-    lengths = own + incoming
+    own, lengths = np.zeros(n, np.int32), np.zeros(n, np.int32)
+    threads.over_rows(_count, n, starts, columns, weights, floor, own, lengths)
+    lengths += own
     by_length = np.argsort(np.arange(n) // _SORTING_WINDOW * (int(lengths.max()) + 1) + lengths, kind="stable")
     position = np.empty(n, uint32)
     position[by_length] = np.arange(n, dtype=uint32)
 
     widths = np.pad(lengths[by_length], (0, -n % WIDTH)).reshape(-1, WIDTH).max(axis=1)
+    order = order[by_length]
+    del by_length, lengths
     slices, coding = slice_starts(widths), weight_coding(n, float(floor), heaviest)
     entries = aligned_empty((slices[-1],), uint32)
     threads.over_rows(_pad, len(widths), slices, entries)
@@ -45,9 +44,9 @@ def symmetrise(conditional: Conditional, kept_share: float, seed: int, threads: 
     # Other rows' one-way pairs go in on one thread, so that their order is fixed.
     for first in range(0, n, 2**18):
         _fill(starts, columns, weights, position, own, slices, coding, entries, True, first, min(first + 2**18, n))
-    pairs, share = position[np.stack([rows, columns[places]])], sampled * counted
+    pairs, sampled = _join_sample(sample)
     return Joint(
-        order[by_length], slices, entries, coding, np.array(total), pairs, sampled / total, share / share.sum()
+        order, slices, entries, coding, np.array(total), position[pairs], sampled / total, sampled / sampled.sum()
     )
 
 
@@ -67,33 +66,18 @@ def weight_coding(n: int, lightest: float, heaviest: float) -> np.ndarray:
 
 def _join(conditional: Conditional, threads: Threads) -> float:
     """Give both entries of a mutual pair the negated sum of their weights, and return the sum of all before that."""
-    n, (_, starts, columns, weights) = len(conditional.order), conditional
+    n, (_, starts, columns, weights, _) = len(conditional.order), conditional
     blocks = np.array_split(weights[: starts[-1]], -(-n // 16_384))
     total = math.fsum(threads.map(lambda block: float(block.sum()), blocks))
     threads.over_rows(_join_rows, n, starts, columns, weights)
     return total
 
 
-def _sample(conditional: Conditional) -> tuple[np.ndarray, np.ndarray]:
-    size = conditional.starts[-1]
-    if size <= 4 * _SAMPLED_PAIRS:
-        places = np.arange(size)
-    else:
-        places = np.sort(np.random.default_rng(0).integers(size, size=_SAMPLED_PAIRS))
-    places = places[conditional.weights[places] != 0]
-    return np.searchsorted(conditional.starts, places, side="right") - 1, places
-
-
-def _floor(weights: np.ndarray, counted: np.ndarray, kept_share: float) -> float:
-    if kept_share >= 1:
-        return _NEGLIGIBLE * weights.mean()
-    weights, counted = (values[:: max(1, len(weights) // 8192)] for values in (weights, counted))
-    low, high = 0.0, weights.max() / kept_share
-    for _ in range(24):
-        floor = (low + high) / 2
-        kept = np.average(np.minimum(weights / floor, 1), weights=counted)
-        low, high = (floor, high) if kept > kept_share else (low, floor)
-    return floor
+def _join_sample(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sampled pairs, and the sum of each one's two weights."""
+    ends = np.sort([sample["row"], sample["column"]], axis=0).astype(np.int64)
+    keys, pair = np.unique(ends[0] << 32 | ends[1], return_inverse=True)
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF]), np.bincount(pair, sample["weight"])
 
 
 @kernel
@@ -116,17 +100,16 @@ def _join_rows(starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, fir
 
 
 @inlined
-def _pair_hash(i: int, j: int, seed: int) -> int:
-    return mix(pack(min(i, j), max(i, j)) + seed * uint64(0x9E3779B97F4A7C15))
+def _pair_hash(i: int, j: int) -> int:
+    return mix(pack(min(i, j), max(i, j)))
 
 
 @kernel
-def _thin(
+def _count(
     starts: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
     floor: float,
-    seed: int,
     own: np.ndarray,
     incoming: np.ndarray,
     first: int,
@@ -136,10 +119,10 @@ def _thin(
         kept = 0
         for place in range(uint64(starts[i]), uint64(starts[i + 1])):
             weight = weights[place]
-            draw = float32(np.int32(_pair_hash(i, np.int64(columns[place]), seed) >> uint64(40))) * float32(2.0**-24)
-            stays = draw * floor < abs(weight)
-            weights[place] = math.copysign(max(abs(weight), floor), weight) if stays else float32(0)
-            kept += stays
+            if abs(weight) < floor:
+                draw = float32(np.int32(_pair_hash(i, np.int64(columns[place])) >> uint64(40))) * float32(2.0**-24)
+                weights[place] = weight = math.copysign(floor, weight) if draw * floor < abs(weight) else float32(0)
+            kept += weight != 0
         own[i] = kept
         for place in range(uint64(starts[i]), uint64(starts[i + 1])):
             if weights[place] > 0:
@@ -176,7 +159,7 @@ def _fill(
                 j = columns[place]
                 row, column = np.int64(position[i]), np.int64(position[j])
                 # Rounding up or down by the pair's hash leaves no bias where a weight has few bits.
-                dither = np.int64(_pair_hash(row, column, uint64(0)) >> uint64(40)) & ((1 << step) - 1)
+                dither = np.int64(_pair_hash(row, column) >> uint64(40)) & ((1 << step) - 1)
                 code = (np.int64(bits_of(abs(weights[place]))) - base + dither) >> step
                 if transposed:
                     row, column, rank = column, row, int(filled[j])

@@ -1,13 +1,14 @@
 """Between an AnnData and the pipeline: find what each map is made from, and write the results once all are done."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from anndata import AnnData
 
 from .._affinity.perplexity import neighbors_needed
-from .._errors import InputError, suggest
+from .._errors import InputError, noting_warnings, suggest
 from .._matrix.containers import first_columns, load, numeric_matrix
 from .._matrix.rows import as_rows
 from .._options.maps import STARTS, Options
@@ -16,8 +17,8 @@ from .._pipeline.embed import Result, embed
 from .._pipeline.problem import Request
 from .._runtime.run import Run
 from .graphs import clean_distances, stored_affinities, stored_distances
-from .representation import Chosen, choose_matrix, find_matrix, named_matrix, recorded_key
-from .results import is_map, open_for_results, read_coordinates, write_map
+from .representation import Chosen, choose_matrix, find_matrix, named_matrix, recorded_matrix
+from .results import check_key, is_map, open_for_results, read_coordinates, write_map
 
 _SHARED_BY_A_SEARCH = ("use_rep", "n_pcs", "neighbors_key", "affinities_key", "metric", "neighbors")
 
@@ -37,14 +38,18 @@ def make_maps(
     check_size(adata.n_obs)
     groups: dict[tuple[Any, ...], list[Request]] = {}
     for options in maps:
+        if write:
+            check_key(adata, options.key_added)
         shared = tuple(getattr(options, name) for name in _SHARED_BY_A_SEARCH)
         groups.setdefault(shared, []).append(_request(adata, options, init))
-    opened = [open_source(adata, [request.options for request in group], run) for group in groups.values()]
-    jobs = list(zip(opened, groups.values(), strict=True))
-    results = embed([(each.source, group) for each, group in jobs], run)
+    with noting_warnings() as caveats:
+        opened = [open_source(adata, [request.options for request in group], run) for group in groups.values()]
+        jobs = list(zip(opened, groups.values(), strict=True))
+        results = embed([(each.source, group) for each, group in jobs], run)
     requests = [(each, request) for each, group in jobs for request in group]
     for (each, request), (coordinates, record) in zip(requests, results, strict=True):
         record["params"] |= each.params | ({} if init is None else {"init": "array"})
+        record |= {"warnings": caveats} if caveats else {}
         if write:
             open_for_results(adata, each.computed)
             write_map(adata, request.options, coordinates, record)
@@ -72,7 +77,10 @@ def open_source(adata: AnnData, maps: Sequence[Options], run: Run) -> Opened:
         return Opened(Source(distances=clean_distances(load(matrix), name, most)), {}, {})
     chosen = choose_matrix(adata, options.use_rep, options.n_pcs, run)
     params = {"use_rep": chosen.use_rep, "n_features": chosen.n_features}
-    return Opened(Source(as_rows(chosen.matrix, chosen.name, run)), params, chosen.computed)
+    rows = as_rows(chosen.matrix, chosen.name, run)
+    if not chosen.name.startswith("obsm"):
+        rows = replace(rows, features=adata.var_names)
+    return Opened(Source(rows), params, chosen.computed)
 
 
 def _beside_graph(adata: AnnData, options: Options, made_with: Mapping[str, Any]) -> Chosen | None:
@@ -81,7 +89,7 @@ def _beside_graph(adata: AnnData, options: Options, made_with: Mapping[str, Any]
         chosen = find_matrix(adata, options.use_rep, options.n_pcs)
     else:
         try:
-            chosen = find_matrix(adata, recorded_key(made_with), made_with.get("n_pcs"))
+            chosen = recorded_matrix(adata, made_with)
         except InputError:
             return None
     return None if chosen.needs_pca else chosen
@@ -94,7 +102,7 @@ def _request(adata: AnnData, options: Options, init: Any) -> Request:
     if options.init in STARTS:
         return Request(options)
     if options.init not in adata.obsm:
-        raise InputError(f"init={options.init!r} is no known start. {suggest(options.init, [*STARTS, *adata.obsm])}")
+        raise InputError(f"`init={options.init!r}` is no known start. {suggest(options.init, [*STARTS, *adata.obsm])}")
     name, finished = f"obsm[{options.init!r}]", is_map(adata, options.init)
     matrix = numeric_matrix(adata.obsm[options.init], name)
     if not finished and matrix.shape[1] > options.n_components:

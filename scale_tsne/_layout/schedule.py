@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._options.maps import Options
+from .._options.sizes import schedule_name
 
 StartKind = Literal["informed", "arbitrary", "placed", "finished"]  # the last two keep their size
 
-FAST_FROM = 10_000  # cells; below this the classic schedule costs a second, and the fast one can be worse
 EARLY_EXAGGERATION = 12.0
 MOMENTUM = 0.8
 ARBITRARY_START_STEPS = 250  # exaggerated ones; fewer leave trajectories in pieces
@@ -21,16 +21,9 @@ class Schedule(NamedTuple):
     final: int
     growing: int  # of the final steps
     final_momentum: float
-    kept_share: float  # of the entries of P
 
 
-SCHEDULES = {"classic": Schedule(250, 0, 500, 0, MOMENTUM, 1.0), "fast": Schedule(60, 30, 90, 65, 0.95, 0.5)}
-
-
-def schedule_name(options: Options, n: int) -> Literal["fast", "classic"]:
-    if options.schedule != "auto":
-        return options.schedule
-    return "fast" if n >= FAST_FROM and options.learning_rate == "auto" else "classic"
+SCHEDULES = {"classic": Schedule(250, 0, 500, 0, MOMENTUM), "fast": Schedule(60, 30, 90, 65, 0.95)}
 
 
 def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:

@@ -32,6 +32,8 @@ class Rows:
     lazy: bool
     """Whether the blocks are read or computed on demand, rather than cut from the driver's memory."""
     sparse: bool
+    features: Any = None
+    """The columns' names, where they are measurements and not the axes of some embedding."""
 
 
 def block_bounds(n_rows: int, n_columns: int) -> list[int]:

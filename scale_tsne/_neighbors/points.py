@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
-from .._errors import InputError, warn
+from .._errors import warn
 from .._matrix.rows import Rows
-from .._matrix.values import not_finite
 from .._options.maps import BUCKET_METRICS
 from .._runtime.executor import Executor, task
 from .._runtime.shelf import fetched
 from .hashing import row_hashes
+from .survey import Survey, survey_block, warn_of_dominance
 
 NARROW = 1024  # columns; up to here sparse rows are made dense, and buckets search well
 
@@ -52,15 +52,8 @@ class Points:
         return replace(self, blocks=blocks, bounds=np.unique(cuts))
 
 
-class _Survey(NamedTuple):
-    hashes: np.ndarray
-    largest: float
-    directionless: int
-    error: InputError | None
-
-
 def read_points(
-    rows: Rows, metric: str, executor: Executor, *, dense: bool, scale: float | None = None
+    rows: Rows, metric: str, executor: Executor, *, dense: bool, scale: float | None = None, first_look: bool = False
 ) -> tuple[Points, np.ndarray]:
     """The points, held where they will be searched, and a hash of each row."""
     blocks = [task("prepare-rows", _prepare, block, metric=metric, dense=dense) for block in rows.blocks]
@@ -70,13 +63,15 @@ def read_points(
         task("survey", _survey, block, angular=angular, name=rows.name, first_row=first)
         for block, first in zip(blocks, rows.bounds, strict=False)
     ]
-    surveys = executor.compute(tasks, (70, 95))
+    surveys, hashes, directionless = zip(*executor.compute(tasks, (70, 95)), strict=True)
     for survey in surveys:
         if survey.error:
             raise survey.error
-    if count := sum(survey.directionless for survey in surveys):
+    if count := sum(directionless):
         kind = "all zero" if metric == "cosine" else "constant"
         warn(f"{count} rows of {rows.name} are {kind}, so have no {metric} distance. They are placed together.")
+    if first_look and metric in ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski"):
+        warn_of_dominance(rows, surveys)
     if scale is None:  # squares of very large or very small numbers would leave the range of float32
         largest = max(survey.largest for survey in surveys)
         extreme = metric in BUCKET_METRICS and largest and not 2.0**-20 < largest < 2.0**40
@@ -84,7 +79,7 @@ def read_points(
     if scale != 1:
         blocks = executor.keep([task("rescale", _rescale, block, scale=scale) for block in blocks], (95, 95))
     points = Points(blocks, np.array(rows.bounds), rows.shape[1] + angular, not dense, scale)
-    return points, np.concatenate([survey.hashes for survey in surveys])
+    return points, np.concatenate(hashes)
 
 
 def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -126,8 +121,5 @@ def _prepare(block: Any, metric: str, dense: bool) -> Any:
     return np.hstack([exact / np.where(norms, norms, 1), norms == 0], dtype=np.float32)
 
 
-def _survey(block: Any, angular: bool, name: str, first_row: int) -> _Survey:
-    values = block.data if sp.issparse(block) else block
-    largest = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
-    error = None if np.isfinite(largest) else not_finite(block, name, first_row)
-    return _Survey(row_hashes(block), largest, int(block[:, -1].sum()) if angular else 0, error)
+def _survey(block: Any, angular: bool, name: str, first_row: int) -> tuple[Survey, np.ndarray, int]:
+    return survey_block(block, name, first_row), row_hashes(block), int(block[:, -1].sum() if angular else 0)

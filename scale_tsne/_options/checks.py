@@ -1,7 +1,9 @@
 """The checks that the options share, and the one wording of what pydantic finds wrong."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -64,6 +66,17 @@ def reason(error: ErrorDetails) -> str:
         return f"should have at most {error['ctx']['max_length']} values"
     text = error["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable to")[0].rstrip(".")
     return text[0].lower() + text[1:]
+
+
+def bytes_from(size: int | str) -> int:
+    """A number of bytes, or a size as people write it. As to batch schedulers, 8G is 8 GiB."""
+    from dask.utils import parse_bytes
+
+    if written := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmgt])(i?b)?", str(size).strip().lower()):
+        return parse_bytes(f"{written[1]}{written[2]}{written[3] or 'ib'}")
+    if isinstance(size, Real) and 1e6 <= size < 1e18:
+        return int(size)
+    raise InputError(f"`memory={size!r}` should be a number with its unit, such as 8GB or 8GiB.")
 
 
 def seed_from(source: Any) -> Any:

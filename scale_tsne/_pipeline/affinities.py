@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from .._affinity.gather import Perplexities, gather
+from .._affinity.gather import RowRule, gather
 from .._affinity.graph import Conditional
 from .._affinity.perplexity import conditional_weights, neighbors_needed
+from .._affinity.thinning import Thinning
 from .._neighbors.found import Index
 from .._neighbors.points import Points
 from .._neighbors.search import build_index
 from .._options.maps import Options
+from .._options.sizes import entries_kept
+from .._runtime.checkpoint import digest
 from .._runtime.executor import Executor
 from .._runtime.memory import check_memory
 from .._runtime.run import Run
@@ -26,34 +29,46 @@ def index_of(source: Source, points: Points | None, method: str, options: Option
     return build_index(points, method, options, Executor(run, "neighbors"))
 
 
+def row_rule(source: Source, options: Options, n: int) -> RowRule:
+    perplexities, most = (
+        () if source.affinities is not None else usable_perplexities(options, n),
+        entries_kept(options, n),
+    )
+    return RowRule(perplexities, Thinning(most, options.random_state if most else 0))
+
+
 def conditionals(
-    source: Source, cells: Cells, index: Index | None, settings: Sequence[Perplexities], k: int, run: Run
-) -> tuple[dict[Perplexities, Conditional], dict[str, str | float]]:
-    """One conditional P for each setting, from a single search; and what is recorded about that search."""
+    source: Source, cells: Cells, index: Index | None, rules: Sequence[RowRule], k: int, options: Options, run: Run
+) -> tuple[dict[RowRule, Conditional], dict[str, str | float]]:
+    """One conditional P for each rule, from a single search; and what is recorded about that search."""
     if source.affinities is not None:
         stored = source.affinities if cells.kept is None else source.affinities[cells.kept][:, cells.kept]
-        return {setting: Conditional.from_matrix(stored) for setting in settings}, {"neighbors": "stored"}
+        return {rule: Conditional.from_matrix(stored, rule.thinning) for rule in rules}, {"neighbors": "stored"}
     if source.distances is not None:
-        found_in = {s: Conditional.from_matrix(_calibrate_graph(source.distances, s, run)) for s in settings}
-        return found_in, {"neighbors": "stored"}
+        graphs = ((rule, _calibrate_graph(source.distances, rule.perplexities, run)) for rule in rules)
+        return {rule: Conditional.from_matrix(graph, rule.thinning) for rule, graph in graphs}, {"neighbors": "stored"}
     assert index is not None
     executor = Executor(run, "neighbors")
     found = index.search(None, k, executor)
-    gathered = gather(found.parts, found.bounds, found.order, k, settings, executor)
-    return dict(zip(settings, gathered, strict=True)), {"neighbors": found.method, "neighbor_recall": found.recall}
+    origin = None
+    if run.checkpoint.folder is not None:  # the order stands for the buckets, which another release may draw otherwise
+        origin = {"data": cells.fingerprint, "metric": options.metric, "neighbors": found.method, "neighbour count": k}
+        origin |= {"perplexity, schedule or seed": rules, "buckets": digest(found.order)}
+    gathered = gather(found.parts, found.bounds, found.order, k, rules, executor, origin)
+    return dict(zip(rules, gathered, strict=True)), {"neighbors": found.method, "neighbor_recall": found.recall}
 
 
 def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_array, np.ndarray | None, dict]:
     """The full P among all cells; for each cell the one that it is a copy of, if any are; and the record."""
     check_size(len(source))
     whole = options.model_copy(update={"schedule": "classic"})
-    check_memory(len(source), 0 if source.rows is None else source.rows.shape[1], [whole] * 5, run)  # SciPy's copies
+    check_memory(len(source), 0 if source.rows is None else source.rows.shape[1], [whole] * 3, run)  # SciPy's copies
     cells, points = read_cells(source, options, run)
     setting = usable_perplexities(options, cells.count)
-    index = index_of(source, points, cells.method, options, run)
-    found, facts = conditionals(source, cells, index, [setting], neighbors_needed(setting, cells.count - 1), run)
+    rule, index = RowRule(setting, Thinning(None)), index_of(source, points, cells.method, options, run)
+    found, facts = conditionals(source, cells, index, [rule], neighbors_needed(setting, cells.count - 1), options, run)
     del points, index
-    half = found.pop(setting).to_matrix()
+    half = found.pop(rule).to_matrix()
     p = half + half.T
     p.data /= np.float32(p.data.sum(dtype=np.float64))
     params = {"perplexity": setting[0] if len(setting) == 1 else list(setting), "metric": options.metric}
@@ -65,7 +80,7 @@ def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_arr
     return p, cells.kept[cells.cell_rows], record
 
 
-def _calibrate_graph(distances: sp.csr_array, setting: Perplexities, run: Run) -> sp.csr_array:
+def _calibrate_graph(distances: sp.csr_array, setting: tuple[float, ...], run: Run) -> sp.csr_array:
     """Each row is read at its own length. One with no more neighbours than the perplexity gets equal weights."""
     n, lengths = distances.shape[0], np.diff(distances.indptr)
     weights, scale = np.empty(distances.nnz, np.float32), 2.0**30 / (float(distances.data.max()) or 1.0)

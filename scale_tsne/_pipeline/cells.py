@@ -66,7 +66,7 @@ def read_cells(source: Source, options: Options, run: Run) -> tuple[Cells, Point
     if source.rows is not None:
         searched, dense = choose_method(options, source.rows.shape, source.rows.sparse)
         executor = Executor(run, "check")
-        points, hashes = read_points(source.rows, options.metric, executor, dense=dense)
+        points, hashes = read_points(source.rows, options.metric, executor, dense=dense, first_look=graph is None)
         parts.append(hashes)
         if graph is None:
             method, distinct = searched, distinct_rows(hashes)

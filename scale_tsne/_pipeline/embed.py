@@ -6,20 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._affinity.gather import RowRule
+from .._affinity.graph import Conditional, Joint
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
 from .._errors import warn
 from .._layout.descent import descend
-from .._layout.schedule import SCANPY_RATE, SCHEDULES, plan_steps, schedule_name
+from .._layout.schedule import SCANPY_RATE, StartKind, plan_steps
 from .._layout.start import prepare_start, spectral_start
 from .._options.maps import Options
+from .._options.sizes import schedule_name
 from .._runtime.checkpoint import digest
-from .._runtime.memory import check_memory
+from .._runtime.memory import check_memory, release_freed_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._version import __version__
-from .affinities import conditionals, index_of
-from .cells import Cells, Source, check_size, read_cells, usable_perplexities
+from .affinities import conditionals, index_of, row_rule
+from .cells import Cells, Source, check_size, read_cells
 from .problem import Problem, Request
 from .starts import ATLAS_EXAGGERATION, choose_start
 
@@ -37,7 +40,10 @@ def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run) -> list[
             _check_rate(request.options, len(source))
         width = 0 if source.rows is None else source.rows.shape[1]
         check_memory(len(source), width, [request.options for request in requests], run)
-    problems = [problem for source, requests in groups for problem in _prepare(source, requests, run)]
+    try:
+        problems = [problem for source, requests in groups for problem in _prepare(source, requests, run)]
+    finally:
+        run.end_spilling()
     if run.release_workers is not None:
         run.release_workers()
     requests = [request for _, group in groups for request in group]
@@ -47,37 +53,50 @@ def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run) -> list[
 def _prepare(source: Source, requests: Sequence[Request], run: Run) -> list[Problem]:
     """Each request's problem: from the checkpoint where it is there, and else from one shared search."""
     cells, points = read_cells(source, requests[0].options, run)
-    stored = source.affinities is not None
-    settings = [() if stored else usable_perplexities(request.options, cells.count) for request in requests]
-    k = 0 if stored else max(neighbors_needed(setting, cells.count - 1) for setting in settings)
+    rules = [row_rule(source, request.options, cells.count) for request in requests]
+    k = max(neighbors_needed(rule.perplexities, cells.count - 1) if rule.perplexities else 0 for rule in rules)
     problems = [
         Problem.load(run.checkpoint, request, _origin(request, cells, k), cells.cell_rows) for request in requests
     ]
-    if missing := [at for at, problem in enumerate(problems) if problem is None]:
+    missing = [at for at, problem in enumerate(problems) if problem is None]
+    if missing:
+        shared, needed = requests[0].options, list(dict.fromkeys(rules[at] for at in missing))
         starts = {at: choose_start(requests[at], cells, points, run) for at in missing}
-        index = index_of(source, points, cells.method, requests[0].options, run)
+        index = index_of(source, points, cells.method, shared, run)
         del points  # large, as is the index: each goes as soon as it can
-        found, facts = conditionals(source, cells, index, list(dict.fromkeys(settings[at] for at in missing)), k, run)
+        rows, facts = conditionals(source, cells, index, needed, k, shared, run)
         del index
-    for turn, at in enumerate(missing):
-        run.report("affinities", turn, len(missing))
-        options, conditional = _settled(requests[at].options, cells.count), found.pop(settings[at])
-        if settings[at] in (settings[later] for later in missing[turn + 1 :]):
-            found[settings[at]] = conditional._replace(weights=conditional.weights.copy())
-        with Threads(run.threads) as threads:
-            p = symmetrise(conditional, SCHEDULES[options.schedule].kept_share, options.random_state, threads)
-        del conditional
-        start, kind = starts.pop(at)
-        used = options.model_dump(exclude_none=True) | facts | {"perplexity": list(settings[at])}
-        if start is None:
-            start, used["init"] = spectral_start(p.to_matrix(), options.n_components, options.random_state), "spectral"
-            start = prepare_start(start, kind, options.random_state)
-        steps, origin = plan_steps(options, cells.count, kind), _origin(requests[at], cells, k)
-        problems[at] = problem = Problem(p, start, steps, used, origin, cells.cell_rows)
-        problem.save(run.checkpoint, requests[at])
-        run.report("affinities", turn + 1, len(missing))
-        run.raise_if_stopped()
+        joints = _symmetrise_each(rows, run)
+    for at in missing:
+        request, used = requests[at], facts | {"perplexity": list(rules[at].perplexities)}
+        problems[at] = problem = _pose(request, joints[rules[at]], *starts.pop(at), used, cells, k)
+        problem.save(run.checkpoint, request)
+    run.checkpoint.discard("search")
+    run.raise_if_stopped()
     return [problem for problem in problems if problem is not None]
+
+
+def _symmetrise_each(rows: dict[RowRule, Conditional], run: Run) -> dict[RowRule, Joint]:
+    """It takes the rows out of their mapping one by one, so that each is freed before the next P is made."""
+    joints, rules = {}, list(rows)
+    run.report("affinities", 0, len(rules))
+    with Threads(run.threads) as threads:
+        for done, rule in enumerate(rules, 1):
+            release_freed_memory()
+            joints[rule] = symmetrise(rows.pop(rule), threads, thinned=rule.thinning.most is not None)
+            run.report("affinities", done, len(rules))
+    return joints
+
+
+def _pose(
+    request: Request, p: Joint, start: np.ndarray | None, kind: StartKind, facts: dict[str, Any], cells: Cells, k: int
+) -> Problem:
+    options = _settled(request.options, cells.count)
+    used = options.model_dump(exclude_none=True) | facts
+    if start is None:
+        start, used["init"] = spectral_start(p.to_matrix(), options.n_components, options.random_state), "spectral"
+        start = prepare_start(start, kind, options.random_state)
+    return Problem(p, start, plan_steps(options, cells.count, kind), used, _origin(request, cells, k), cells.cell_rows)
 
 
 def _origin(request: Request, cells: Cells, k: int) -> dict[str, Any]:
@@ -130,4 +149,6 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
         "n_distinct": len(problem.start),
         "seconds": {stage: round(seconds, 3) for stage, seconds in run.seconds.items()},
     }
-    return Result(outcome.coordinates, record if recall is None else record | {"neighbor_recall": recall})
+    return Result(
+        outcome.coordinates, record if recall is None else record | {"neighbor_recall": recall, "search_recall": recall}
+    )

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._affinity.gather import gather
+from .._affinity.gather import RowRule, gather
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
+from .._affinity.thinning import Thinning
 from .._layout.descent import descend
-from .._layout.schedule import SCHEDULES, StartKind, plan_steps
+from .._layout.schedule import StartKind, plan_steps
 from .._layout.start import along_axes, prepare_start, principal_axes
 from .._neighbors.found import filled
 from .._neighbors.points import Points
@@ -70,10 +71,12 @@ def atlas_start(points: Points, method: str, options: Options, run: Run) -> np.n
     setting = tuple({min(30.0, highest_perplexity(n)), max(n / 5, 1)})
     k = neighbors_needed(setting, n - 1)
     found = find_neighbors(sample, k, "exact", options, executor)
-    (conditional,) = gather(found.parts, found.bounds, found.order, k, [setting], executor)
+    (conditional,) = gather(
+        found.parts, found.bounds, found.order, k, [RowRule(setting, Thinning(k // 3, seed))], executor
+    )
     plain = Options(n_components=options.n_components, schedule="fast")
     with Threads(run.threads) as threads:
-        p = symmetrise(conditional, SCHEDULES["fast"].kept_share, seed, threads)
+        p = symmetrise(conditional, threads, thinned=True)
     placed = descend(p, start, plan_steps(plain, n, "informed"), plain, inner).coordinates
     if n < len(points):
         executor = Executor(inner, "placing")

@@ -14,11 +14,19 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError, warn
+from .paths import local_path
 from .replacing import replacing
+from .shelf import write_arrays
 
 FORMAT_VERSION = 1
 _OUR_FILES = re.compile(r"(pcs|gathered|(p|descent|search|counts)-[0-9a-f]{8})\.npz")
-_CONTENTS = {"descent": "the map so far", "p": "the affinities", "search": "part of the search", "pcs": "the PCs"}
+_CONTENTS = {
+    "descent": "the map so far",
+    "p": "the affinities",
+    "search": "part of the search",
+    "pcs": "the PCs",
+    "counts": "part of the PCs",
+}
 
 
 def digest(array: np.ndarray) -> str:
@@ -35,7 +43,7 @@ class Checkpoint:
     """Without a folder it holds nothing and saves nothing."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, interval: float = 60.0) -> None:
-        self.folder = None if folder is None else Path(folder).expanduser().absolute()
+        self.folder = None if folder is None else local_path(folder).absolute()
         self.interval = interval  # least seconds between two saves of the descent
         if self.folder is not None:
             try:
@@ -51,6 +59,12 @@ class Checkpoint:
         """The furthest work that is saved, in a few words; empty if there is none."""
         stages = {path.stem.partition("-")[0] for path in self._files()}
         return next((words for stage, words in _CONTENTS.items() if stage in stages), "")
+
+    def discard(self, stage: str) -> None:
+        """Delete a stage's pieces, once what they add up to is saved."""
+        for path in self._files():
+            if path.stem.startswith(f"{stage}-"):
+                path.unlink()
 
     def remove(self) -> None:
         """Delete the checkpoints and nothing else. The folder goes too, if that leaves it empty."""
@@ -93,6 +107,6 @@ class Checkpoint:
             return
         try:
             with replacing(self.folder / f"{name}.npz") as staged, staged.open("wb") as file:
-                np.savez(file, format_version=FORMAT_VERSION, origin=json.dumps(origin), **arrays)
+                write_arrays(file, {"format_version": FORMAT_VERSION, "origin": json.dumps(origin), **arrays})
         except OSError as error:  # a full disk must not cost the work that is still in memory
             warn(f"Could not save a checkpoint in {self.folder} ({error.strerror}). The run goes on without it.")

@@ -121,6 +121,8 @@ def _on_workers(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
                 raise WorkerError(
                     f"No Dask worker arrived in {run.worker_wait:g} s. Check the queue and the workers' logs."
                 )
+            elif run.check_workers is not None:
+                run.check_workers()
             tick(done, workers=len(threads), dashboard=client.dashboard_link or "")
             # A window of tasks, refilled when half empty, bounds what workers hold while the driver gathers.
             window = 8 * max(sum(threads.values()), 1)

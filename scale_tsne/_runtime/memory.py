@@ -1,52 +1,23 @@
-"""How much memory a run needs, and how much there is."""
+"""How much memory there is, and whether a run fits in it, must spill, or is refused."""
 
+import ctypes
 import math
 import os
+import platform
+import shutil
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from .._errors import InputError
 from .._options.maps import Options
+from .estimate import PROCESS, row_bytes
+from .estimate import Estimate as Estimate
+from .estimate import estimate_memory as estimate_memory
 from .run import Run
-
-_PROCESS = 450e6  # Python, the libraries and the compiled kernels
-_PAIRS_PER_NEIGHBOR = 1.45  # entries of the symmetric P for each entry of the neighbour graph
-_TASK = 40e6  # one search task's own arrays
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Peak bytes of whole processes. A matrix that the caller holds in memory comes on top."""
-
-    driver: int
-    worker: int
-
-    def __str__(self) -> str:
-        workers = f" and {self.worker / 1e9:.1f} GB for each worker" if self.worker else ""
-        return f"about {self.driver / 1e9:.1f} GB for the driver{workers}"
-
-
-def estimate_memory(
-    n_cells: int, n_features: int, maps: Sequence[Options], *, threads: int, workers: int = 0
-) -> Estimate:
-    n = n_cells
-    ks = [min(math.ceil(3 * max(options.perplexities)), n) for options in maps]
-    graph = 4 * n * max(ks) * (1 + min(len(maps), len({options.perplexities for options in maps}) + 1))
-    thinned = [options.schedule != "classic" and options.learning_rate == "auto" for options in maps]
-    joint = sum(4 * n * k * _PAIRS_PER_NEIGHBOR / (1 + thin) for k, thin in zip(ks, thinned, strict=True))
-
-    # Wide rows stay sparse unless they are few; then a tenth of them is taken to be filled.
-    row = 4 * (n_features + 2) if n_features <= 1024 or n * n_features <= 2**29 else 0.8 * n_features
-    shard = row * min(n, max(65_536, n / 64))
-    searching = min(threads, 2) * min(6 * shard, n * row) + min(threads * _TASK, 2000 * n * max(ks))
-    regrouping, shards = 2 * n * row, n * (row + 200)  # with each cell's probes
-    if workers:
-        worker = _PROCESS + max(regrouping / workers + 2 * shard, shards / workers + searching)
-        return Estimate(int(_PROCESS + 80 * n + graph + joint), int(worker))
-    return Estimate(int(_PROCESS + 80 * n + max(regrouping, shards + searching + graph, graph + joint)), 0)
+from .scratch import Scratch
 
 
 def available_memory() -> int:
@@ -54,21 +25,72 @@ def available_memory() -> int:
     machine, used = psutil.virtual_memory(), psutil.Process().memory_info().rss
     # macOS counts as taken what it would compress or drop at once, so there only wired memory is out of reach.
     limits = [machine.total - machine.wired - used if hasattr(machine, "wired") else machine.available]
-    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit() and int(megabytes):
-        limits.append(int(megabytes) * 2**20 - used)
+    names = "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"
+    per_node, per_cpu, cpus = (int(text) if (text := os.environ.get(name, "")).isdigit() else 0 for name in names)
+    if mebibytes := per_node or per_cpu * cpus:
+        limits.append(mebibytes * 2**20 - used)
     return int(min(limits + [limit - used for limit in _cgroup_limits()]))
 
 
-def check_memory(n_cells: int, n_features: int, maps: Sequence[Options], run: Run) -> None:
+def budget(run: Run) -> int:
+    """The bytes that the process may hold at its peak."""
+    return run.memory or available_memory() + int(PROCESS)
+
+
+def scratch_parent(run: Run) -> Path:
+    return (run.scratch or run.checkpoint.folder or Path(tempfile.gettempdir())).absolute()
+
+
+def spill_if_needed(n_cells: int, n_features: int, run: Run) -> None:
+    """For a search that is no map's: spill its rows unless they fit several times over."""
+    if PROCESS + 4 * (size := n_cells * row_bytes(n_cells, n_features)) > budget(run):
+        _start_spilling(int(3 * size), run)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what a search's threads have freed, just when P needs the room."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _start_spilling(size: int, run: Run) -> None:
+    if run.spill is not None:
+        return
+    parent = scratch_parent(run)
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        scratch = Scratch(parent)  # first, since it sweeps up after a run that was killed
+    except OSError as error:
+        raise InputError(
+            f"Cannot spill to {parent} ({error.strerror}). Choose another folder with `scratch`."
+        ) from None
+    if (free := shutil.disk_usage(parent).free) < size:
+        with scratch:
+            raise InputError(
+                f"This run must spill {size / 1e9:.1f} GB, and {parent} has {free / 1e9:.1f} GB free. "
+                "Make room, choose another folder with `scratch`, or raise `memory`."
+            )
+    run.spill = scratch
+
+
+def check_memory(
+    n_cells: int, n_features: int, maps: Sequence[Options], run: Run, *, n_genes: int = 0, correct: bool = False
+) -> None:
+    """Refuse what cannot fit, and let the run spill if it fits only so."""
     workers = list(run.client.scheduler_info(n_workers=-1)["workers"].values()) if run.client else []
     count = 0 if run.client is None else max(len(workers), 1)
     threads = max((worker["nthreads"] for worker in workers), default=run.threads)
-    estimate = estimate_memory(n_cells, n_features, maps, threads=threads, workers=count)
-    if estimate.driver - _PROCESS > (free := available_memory()):
+    estimate = estimate_memory(
+        n_cells, n_features, maps, threads=threads, workers=count, n_genes=n_genes, correct=correct
+    )
+    if estimate.least > (allowed := budget(run)):
+        remedy = "Raise `memory`" if run.memory else "Use a machine with more memory"
         raise InputError(
-            f"{n_cells:,} cells need {estimate}, and {max(free, 0) / 1e9:.1f} GB is free. "
-            "Lower the perplexity or the number of cells, make one map at a time, or use a machine with more memory."
+            f"{n_cells:,} cells need a budget of at least {math.ceil(estimate.least / 1e8) / 10} GB, and there is "
+            f"{max(allowed, 0) / 1e9:.1f} GB. {remedy}, lower the perplexity, or make one map at a time."
         )
+    if estimate.driver > allowed:
+        _start_spilling(estimate.disk, run)
     # A job queue may still be delivering workers, so then only what any one of them needs is checked.
     least = estimate_memory(
         n_cells, n_features, maps, threads=threads, workers=10**6 if run.more_workers_may_come else count

@@ -4,12 +4,15 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from threading import Event as Flag
 from typing import Any
 
 from .._errors import InputError, Stopped
+from .._options.checks import bytes_from
 from .checkpoint import Checkpoint
 from .events import Event, Listener
+from .paths import local_path
 from .scratch import Scratch
 from .threads import allowed_threads
 
@@ -29,6 +32,12 @@ class Run:
     """Seconds to wait while the client has no worker."""
     more_workers_may_come: bool = False
     """Whether a job queue is still delivering workers, so that their present number means little."""
+    check_workers: Callable[[], None] | None = None
+    """Called while the client has no worker; it raises if none can come any more."""
+    memory: int | None = None
+    """The budget in bytes for this process. By default what the machine, the cgroup or the job allows."""
+    scratch: Path | None = None
+    """Where to spill. By default in the checkpoint's folder, or else the temporary one."""
     spill: Scratch | None = None
     """Where the driver puts what later tasks read, when memory cannot hold it."""
     seconds: dict[str, float] = field(default_factory=dict)
@@ -46,14 +55,33 @@ class Run:
         """Leave the time since the last report out of every stage."""
         self._last_report = time.perf_counter()
 
+    def end_spilling(self) -> None:
+        if self.spill is not None:
+            with self.spill:
+                self.spill = None
+
     def raise_if_stopped(self) -> None:
         if self.stop.is_set():
             raise Stopped("Stopped on request.")
 
 
-def start_run(n_jobs: int | None, client: Any, listener: Listener | None = None, checkpoint: Any = None) -> Run:
+def start_run(
+    n_jobs: int | None,
+    client: Any,
+    listener: Listener | None = None,
+    checkpoint: Any = None,
+    *,
+    memory: int | str | None = None,
+    scratch: Any = None,
+) -> Run:
     """A run from the arguments that the public functions share."""
-    return Run(allowed_threads(n_jobs), _find_client(client), listener, Checkpoint(checkpoint))
+    budget, folder = (
+        None if memory is None else bytes_from(memory),
+        None if scratch is None else local_path(scratch),
+    )
+    return Run(
+        allowed_threads(n_jobs), _find_client(client), listener, Checkpoint(checkpoint), memory=budget, scratch=folder
+    )
 
 
 def _find_client(client: Any) -> Any:

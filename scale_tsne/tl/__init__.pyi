@@ -2,4 +2,5 @@ from ._islands import islands as islands
 from ._markers import markers as markers
 from ._project import project as project
 from ._quality import quality as quality
+from ._report import report as report
 from ._tsne import tsne as tsne

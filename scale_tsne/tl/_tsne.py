@@ -48,6 +48,8 @@ def tsne(
     progress: bool | Listener | None = None,
     color: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
     **unknown: Any,
 ) -> Any:
     """Compute a t-SNE map. It takes every argument of `scanpy.tl.tsne`, with the same meaning.
@@ -61,7 +63,7 @@ def tsne(
         use: scanpy's newer way to name the matrix: `"obsm.X_pca"`, `"layers.scaled"`, `"X"`, or anndata's accessor.
         perplexity: About how many neighbours each cell keeps close. Several values, such as `(30, 300)`, are averaged,
             which keeps more of the global structure.
-        metric: `"euclidean"`, `"cosine"` and `"correlation"` are the fast ones. `"manhattan"`, `"jaccard"` and others
+        metric: `"euclidean"`, `"cosine"`, `"correlation"` and `"manhattan"` are the fast ones. `"jaccard"` and others
             are searched by scikit-learn or pynndescent. With `"precomputed"` the matrix holds the distances.
         early_exaggeration: The factor on attraction in the first steps. By default 12, and none when `init` names a
             finished map.
@@ -88,13 +90,17 @@ def tsne(
         client: A `distributed.Client` for the search. By default the current one, or threads if there is none.
         progress: By default a widget in a notebook and a bar in a terminal. `False` is silent. A callable receives
             events with `stage`, `done`, `total` and `kl`, and may return `True` to end the descent.
-        color: A column of `obs` that colours the widget's picture.
+        color: A column of `obs`, or a gene, that colours the widget's picture.
         checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
+        memory: A budget for the run, such as `"8GB"`, beside what `adata` holds. By default what the machine, the
+            cgroup or the job allows. What does not fit is spilled to disk; the map is the same.
+        scratch: The folder to spill to. By default the checkpoint's, or else the temporary one.
 
     Returns:
         `None`, unless `copy` or `out` is `True`. It writes the coordinates to `obsm["X_tsne"]`, and to `uns["tsne"]`
-        the options really used (`params`), `kl_divergence`, `neighbor_recall`, `n_iter`, `stopped_early`,
-        `n_distinct`, `seconds` for each stage, `format_version` and `package_version`.
+        the options really used (`params`), `kl_divergence`, `search_recall` (also under its older
+        name `neighbor_recall`), `n_iter`, `stopped_early`, `n_distinct`, `seconds` for each stage, any `warnings`,
+        `format_version` and `package_version`.
     """
     check_annotated(adata)
     refuse_unknown(Options, unknown)
@@ -125,8 +131,9 @@ def tsne(
         raise InputError("copy=True returns an object and out=True the coordinates. Pass only one.")
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    with open_display(progress, adata, color) as display:
-        run = start_run(n_jobs, client, display, checkpoint)
+    run = start_run(n_jobs, client, None, checkpoint, memory=memory, scratch=scratch)
+    with open_display(progress, adata, color, run.checkpoint) as display:
+        run.listener = display
         (result,) = make_maps(adata, [options], run, None if isinstance(init, str) else init, write=out is not True)
         display.finish(*result)
     return result.coordinates if out is True else adata if copy else None

@@ -15,6 +15,7 @@ from truth import clusters, exact_kl, exact_repulsion
 from scale_tsne._affinity.graph import Conditional
 from scale_tsne._affinity.perplexity import conditional_weights
 from scale_tsne._affinity.symmetrise import slice_starts, symmetrise, weight_coding
+from scale_tsne._affinity.thinning import Thinning, thin_rows
 from scale_tsne._layout.barnes_hut.steps import Stepper
 from scale_tsne._layout.descent import kl_divergence
 from scale_tsne._layout.placing import place_cells
@@ -28,9 +29,9 @@ seeds = st.integers(0, 2**32 - 1)
 VARIANTS = [(2, 1.0), (3, 1.0), (2, 0.5)]
 
 
-def joint(conditional, kept_share=1.0, seed=0, threads=2):
+def joint(conditional, most=None, seed=0, threads=2):
     with Threads(threads) as pool:
-        return symmetrise(Conditional.from_matrix(conditional), kept_share, seed, pool)
+        return symmetrise(Conditional.from_matrix(conditional, Thinning(most, seed)), pool, thinned=bool(most))
 
 
 def calibrated(X, perplexity):
@@ -152,14 +153,33 @@ def test_p_is_symmetric_and_sums_to_one_for_any_graph(n, density, seed):
     np.testing.assert_allclose(P, expected / expected.sum(), rtol=1e-4, atol=1e-9)
 
 
-def test_thinning_halves_p_and_keeps_its_expectation():
+@pytest.mark.parametrize("most", [5, 12])
+def test_thinning_bounds_p_and_keeps_its_expectation(most):
     conditional = calibrated(clusters(300)[0], 15)
     full = joint(conditional).to_matrix().toarray()
-    thinned = np.array([joint(conditional, 0.5, seed).to_matrix().toarray() for seed in range(60)])
-    assert np.count_nonzero(thinned[0]) == pytest.approx(np.count_nonzero(full) / 2, rel=0.05)
+    thinned = np.array([joint(conditional, most, seed).to_matrix().toarray() for seed in range(100)])
+    assert 300 * most < np.count_nonzero(thinned[0]) < 600 * most
     np.testing.assert_array_equal(thinned[0], thinned[0].T)
     light = (full > 0) & (full < np.median(full[full > 0]))
     assert thinned.mean(axis=0)[light].sum() == pytest.approx(full[light].sum(), rel=0.03)
+
+
+@seeded
+@given(most=st.integers(1, 40), power=st.sampled_from([1, 5, 40]), seed=seeds)
+def test_a_thinned_row_keeps_its_sum_and_its_heavy_entries(most, power, seed):
+    rng = np.random.default_rng(seed)
+    starts = np.cumsum([0, *rng.integers(1, 80, size=30)])
+    weights = (rng.random(starts[-1]) ** power * (rng.random(starts[-1]) < 0.9)).astype(np.float32)
+    weights[weights < 1e-20] = 0
+    thin = thin_rows(starts, np.arange(starts[-1], dtype=np.uint32), weights, 0, Thinning(most, seed), 1.0)
+    kept = np.zeros(len(weights))
+    kept[thin.columns[thin.weights > 0]] = thin.weights[thin.weights > 0]
+    for before, after in zip(np.split(weights, starts[1:-1]), np.split(kept, starts[1:-1]), strict=True):
+        assert np.count_nonzero(after) == min(most, np.count_nonzero(before))
+        assert after.sum() == pytest.approx(before.sum(), rel=1e-4)
+        heavy = before > before.sum() / most
+        np.testing.assert_array_equal(after[heavy], before[heavy])
+    assert len(thin.sample) == np.count_nonzero(weights)
 
 
 def test_offsets_and_weight_codes_hold_at_the_largest_size():
@@ -176,9 +196,10 @@ def test_offsets_and_weight_codes_hold_at_the_largest_size():
     width=st.sampled_from([1, 3, 16, 50]),
     k=st.integers(1, 120),
     kind=st.sampled_from(["smooth", "ties", "far"]),
+    manhattan=st.booleans(),
     seed=seeds,
 )
-def test_scan_equals_brute_force(n, width, k, kind, seed):
+def test_scan_equals_brute_force(n, width, k, kind, manhattan, seed):
     rng = np.random.default_rng(seed)
     buckets, centres = rng.integers(3, size=n), np.zeros((3, width), np.float32)
     X = (rng.integers(3, size=(n, width)) if kind == "ties" else rng.normal(size=(n, width))).astype(np.float32)
@@ -186,9 +207,14 @@ def test_scan_equals_brute_force(n, width, k, kind, seed):
         centres += np.float32([[0], [1e4], [1e6]])
         X += centres[buckets]
     ids, squared = scan(
-        X, np.tile(np.arange(3), (n, 1)), make_tiles(X, buckets, centres, np.arange(n)), k, np.arange(n)
+        X,
+        np.tile(np.arange(3), (n, 1)),
+        make_tiles(X, buckets, centres, np.arange(n)),
+        k,
+        np.arange(n),
+        manhattan=manhattan,
     )
-    exact = cdist(X, X, "sqeuclidean") + np.diag(np.full(n, np.inf))
+    exact = (cdist(X, X, "cityblock") ** 2 if manhattan else cdist(X, X, "sqeuclidean")) + np.diag(np.full(n, np.inf))
     real = min(k, n - 1)
     assert (ids[:, real:] == NONE).all()
     np.testing.assert_allclose(squared[:, :real], np.sort(exact)[:, :real], rtol=1e-5, atol=1e-4)

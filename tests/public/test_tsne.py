@@ -43,10 +43,11 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
     assert [options.model_dump(exclude_defaults=True) for options in seen] == calls
 
 
-def test_the_map_is_as_good_as_scikit_learns(usual):
+def test_the_map_is_as_good_as_scikit_learns():
     theirs = TSNE(random_state=0, max_iter=750).fit(X)
     assert embedded(X).uns["tsne"]["kl_divergence"] < 1.03 * theirs.kl_divergence_
-    assert usual > neighbors_kept(X, theirs.embedding_) - 0.01
+    ours = np.mean([neighbors_kept(X, map_of(X, random_state=seed)) for seed in range(4)])
+    assert ours > neighbors_kept(X, theirs.embedding_) - 0.01
 
 
 @pytest.mark.parametrize("options", [{}, {"schedule": "fast"}, {"n_components": 3}, {"dof": 0.5}], ids=str)
@@ -218,9 +219,32 @@ def test_scale_and_offset_do_not_matter(usual, scale, offset):
 
 
 def test_one_far_cell_leaves_the_rest_alone(usual):
-    Y = map_of(np.vstack([X, np.full((1, 10), 1e7)]))[:600]
+    with pytest.warns(TSNEWarning, match="cell in row 600 .* holds 100% of its variance"):
+        Y = map_of(np.vstack([X, np.full((1, 10), 1e7)]))[:600]
     assert neighbors_kept(X, Y) == pytest.approx(usual, abs=0.015)
     assert np.corrcoef(Y[:, 0], map_of(X)[:, 0])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("mark", [3e38, -3.4e38, 9.97e36, 1e30])
+def test_marks_for_missing_values_are_refused(mark):
+    marked = X.copy()
+    marked[7::50, 3] = mark
+    with pytest.raises(ValueError, match=r"row 7, column 3.*missing value"):
+        map_of(marked)
+
+
+def test_a_column_with_most_of_the_variance_is_named_unless_it_is_the_first_pc():
+    adata = anndata.AnnData(np.column_stack([np.arange(600, dtype=np.float32), X]))
+    adata.var_names = ["serial", *"abcdefghij"]
+    with pytest.warns(TSNEWarning, match="Column 'serial' of X holds 100% .*exclude_columns"):
+        scale_tsne.tl.tsne(adata, max_iter=1)
+    assert "Column 'serial'" in adata.uns["tsne"]["warnings"][0]
+    assert "warnings" not in embedded(adata.X, max_iter=1).uns["tsne"]
+
+
+def test_too_many_perplexities_are_refused_with_the_limit():
+    with pytest.raises(ValueError, match="at most 16 values"):
+        map_of(X, perplexity=tuple(range(2, 19)))
 
 
 @pytest.mark.parametrize("n", [100, 3000, 50_000])

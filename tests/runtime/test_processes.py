@@ -122,7 +122,7 @@ def test_threads_are_capped(monkeypatch):
 
 def test_too_little_memory_is_refused_up_front(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "100")
-    with pytest.raises(ValueError, match=r"need about .* GB for the driver.*Lower the perplexity"):
+    with pytest.raises(ValueError, match=r"need a budget of at least .* GB.*lower the perplexity"):
         short_map()
 
 

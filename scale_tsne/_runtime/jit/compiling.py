@@ -1,4 +1,4 @@
-"""The one home of Numba's flags and of its cache.
+"""The one home of Numba's flags, of its cache, and of the private parts of it that these need.
 
 Kernels are serial, release the GIL and allocate nothing. The one fast-math flag is `contract`: sums keep their order.
 """
@@ -7,7 +7,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,11 @@ import numba
 import numba.extending
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
+
+from ..._errors import InputError, warn
+
+if numba.config.DISABLE_JIT:
+    raise InputError("NUMBA_DISABLE_JIT is set, and scale_tsne's kernels exist only as compiled code. Unset it.")
 
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in CPU_FEATURES.split(",")
@@ -34,7 +39,19 @@ def kernel(function: Callable[..., Any]) -> Any:
             compiled.enable_caching()
         finally:
             numba.config.CACHE_DIR = usual
+        # Numba has no public way to let a failed write pass.
+        compiled._cache.save_overload = partial(_save_if_possible, compiled._cache.save_overload, folder)
     return compiled
+
+
+def _save_if_possible(save: Callable[..., None], folder: Path, *arguments: Any) -> None:
+    try:
+        save(*arguments)
+    except OSError as error:
+        warn(
+            f"Compiled code cannot be kept in {folder} ({error.strerror}), so each run compiles anew. "
+            "Make room, or set NUMBA_CACHE_DIR to another folder."
+        )
 
 
 def helper(function: Callable[..., Any]) -> Any:

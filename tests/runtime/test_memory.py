@@ -1,0 +1,131 @@
+"""A budget decides what is spilled, and never changes a bit; and a search continues where it stopped."""
+
+import errno
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from truth import clusters, map_of
+
+from scale_tsne._affinity import gather
+from scale_tsne._errors import TSNEWarning
+from scale_tsne._neighbors import shards
+from scale_tsne._options.maps import Options
+from scale_tsne._runtime import shelf
+from scale_tsne._runtime.checkpoint import Checkpoint
+from scale_tsne._runtime.estimate import estimate_memory
+from scale_tsne._runtime.jit import compiling
+from scale_tsne._runtime.scratch import Scratch
+
+X, _ = clusters(24_000, width=40, types=30)
+X[-5:] = X[:5]
+ESTIMATE = estimate_memory(*X.shape, [Options(perplexity=5)], threads=1)
+
+
+def short_map(**options):
+    return map_of(X, max_iter=10, perplexity=5, n_jobs=1, **options)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return short_map()
+
+
+def test_a_tight_budget_spills_and_changes_no_bit(expected, tmp_path):
+    spilled = []
+    options = {"scratch": tmp_path, "progress": lambda _: spilled.append(len(list(tmp_path.rglob("*.npz"))))}
+    short_map(memory=ESTIMATE.driver, **options)
+    assert not any(spilled)
+    np.testing.assert_array_equal(short_map(memory=ESTIMATE.least, **options), expected)
+    assert max(spilled) > 5 and not list(tmp_path.iterdir())
+
+
+def test_what_cannot_fit_is_refused_with_a_budget_that_would_do(expected, tmp_path, monkeypatch):
+    events = []
+    with pytest.raises(ValueError, match="need a budget of at least") as refusal:
+        short_map(memory="100MB", progress=events.append)
+    np.testing.assert_array_equal(short_map(memory=str(refusal.value).split("least ")[1].split(",")[0]), expected)
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(ValueError, match=r"must spill .* free"):
+        short_map(memory=ESTIMATE.least, scratch=tmp_path, progress=events.append)
+    with pytest.raises(ValueError, match="with its unit"):
+        short_map(memory=8)
+    assert not events and not list(tmp_path.iterdir())
+
+
+def test_a_scratch_disk_that_fills_up_ends_the_run_with_one_line(expected, tmp_path, monkeypatch):
+    write, room = shelf.write_arrays, iter(range(9))
+
+    def write_while_there_is_room(*arguments):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"^The scratch folder .*No space.*again\.$"):
+        patch.setattr(shelf, "write_arrays", write_while_there_is_room)
+        short_map(memory=ESTIMATE.least, checkpoint=tmp_path)
+    assert not list(tmp_path.iterdir())
+    np.testing.assert_array_equal(short_map(memory=ESTIMATE.least, checkpoint=tmp_path), expected)
+
+
+def test_a_search_stopped_half_way_does_only_the_other_half(expected, tmp_path, monkeypatch):
+    search, searched = shards._search, []
+
+    def counted(*inputs, **constants):
+        searched.append(len((found := search(*inputs, **constants))[0]))
+        return found
+
+    def stop(_):
+        if sum(searched) > 0.55 * len(X):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(shards, "_search", counted)
+    monkeypatch.setattr(shards, "_PART_WORK", 1e8)
+    monkeypatch.setattr(gather, "_LEG_CELLS", 1000)
+    with pytest.raises(KeyboardInterrupt):
+        short_map(checkpoint=tmp_path, progress=stop)
+    assert Checkpoint(tmp_path).kept == "part of the search"
+    with pytest.raises(ValueError, match="other perplexity, schedule or seed"):
+        short_map(checkpoint=tmp_path, random_state=1)
+    searched.clear()
+    np.testing.assert_array_equal(short_map(checkpoint=tmp_path), expected)
+    assert 0.3 * len(X) < sum(searched) < 0.7 * len(X)
+    assert not list(tmp_path.glob("search*"))
+
+
+def test_a_checkpoint_removes_its_own_files_only(tmp_path):
+    short_map(checkpoint=tmp_path)
+    np.savez(tmp_path / "pcs.npz", mine=1)
+    (tmp_path / "model.ckpt").touch()
+    Checkpoint(tmp_path).remove()
+    assert {path.name for path in tmp_path.iterdir()} == {"pcs.npz", "model.ckpt"}
+
+
+def test_shelved_arrays_come_back_aligned_and_numpy_reads_their_files(tmp_path):
+    with Scratch(tmp_path) as scratch:
+        matrix = sp.csr_array(X[:7, :3])
+        shelved = shelf.shelve(matrix, scratch)
+        assert (shelved.fetch() != matrix).nnz == 0 and shelved.fetch().indices.ctypes.data % 64 == 0
+        with np.load(shelved.path) as saved:
+            np.testing.assert_array_equal(saved["0"], matrix.data)
+        assert shelf.shelve(X[:0], scratch).fetch().shape == (0, 40)
+
+
+def test_a_full_cache_folder_costs_only_the_cache(tmp_path, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(compiling, "_cache_folder", lambda _: tmp_path)
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._open_for_write", no_room)
+    with pytest.warns(TSNEWarning, match=f"{tmp_path}.*quota"):
+        assert compiling.kernel(lambda x: x + 1)(1) == 2
+
+
+def test_disabled_jit_is_named(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    done = subprocess.run([sys.executable, "-c", f"import {compiling.__name__}"], capture_output=True, text=True)
+    assert "NUMBA_DISABLE_JIT is set" in done.stderr.splitlines()[-1]
