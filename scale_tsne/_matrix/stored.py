@@ -188,7 +188,7 @@ def _signature(element: Any, form: str) -> int | None:
     with suppress(Exception):
         values = element if form == "dense" else element["data"]
         if values.dtype.kind in "biuf":
-            start = np.asarray(values[: 256 if values.ndim == 1 else 1], np.float64)
+            start = np.ascontiguousarray(values[:256] if values.ndim == 1 else values[:8, :256], np.float64)
             return zlib.crc32(np.array([*values.shape, *element.attrs.get("shape", ())], np.int64), zlib.crc32(start))
     return None
 

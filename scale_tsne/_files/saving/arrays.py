@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from ..._matrix.by_columns import dask_by_rows, stored_by_rows
-from ..._matrix.containers import has_sparse_chunks, load
+from ..._matrix.containers import MAX_CHUNKS, has_sparse_chunks, load
 from ..._matrix.stored import StoredMatrix
 
 ELEMENTS_PER_STEP = 2**22
@@ -61,11 +61,11 @@ def write_lazy(group: Any, key: str, matrix: Any) -> None:
     """A StoredMatrix or a Dask array. Sparse ones are stored by rows."""
     if isinstance(matrix, StoredMatrix):
         sparse, shape = matrix.sparse, matrix.shape
-        filled = matrix.n_entries / max(matrix.stored_shape[0], 1) if sparse else 0
-        step = rows_per_step((0, int(filled)) if filled else (0, *matrix.stored_shape[1:]), matrix.dtype)
+        filled = matrix.n_entries // max(matrix.stored_shape[0], 1)
+        step = rows_per_step((0, filled) if sparse else matrix.stored_shape, matrix.dtype)
     else:
         sparse, shape = has_sparse_chunks(matrix), tuple(map(int, matrix.shape))
-        step = 8 * rows_per_step(shape, matrix.dtype)
+        step = max(8 * rows_per_step(shape, matrix.dtype), shape[0] // MAX_CHUNKS)
     bounds = [*range(0, shape[0], step), shape[0]]
     if sparse:
         _write_sparse(group.create_group(key), shape, matrix.dtype, _sparse_rows(matrix, bounds))
