@@ -188,8 +188,9 @@ def _signature(element: Any, form: str) -> int | None:
     with suppress(Exception):
         values = element if form == "dense" else element["data"]
         if values.dtype.kind in "biuf":
-            start = np.ascontiguousarray(values[:256] if values.ndim == 1 else values[:8, :256], np.float64)
-            return zlib.crc32(np.array([*values.shape, *element.attrs.get("shape", ())], np.int64), zlib.crc32(start))
+            start = np.asarray(values[:256] if values.ndim == 1 else values[:8, :256], np.float64)
+            shapes = [int(size) for size in (*values.shape, *element.attrs.get("shape", ()))]
+            return zlib.crc32(f"{encoding(element)} {shapes}".encode() + start.tobytes())
     return None
 
 

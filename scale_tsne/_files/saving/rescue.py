@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import anndata as ad
 import pandas as pd
@@ -18,7 +18,7 @@ from ..lazy import cell_name_blocks
 from .targets import resolved
 from .whole import write_whole
 
-Results = ad.AnnData | Mapping[str, Any]
+Results: TypeAlias = ad.AnnData | Mapping[str, Any]
 """An AnnData, or entries under names such as "obsm/X_tsne"."""
 
 CELL_SLOTS = ("obs", "obsm", "obsp", "layers")
