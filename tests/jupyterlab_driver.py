@@ -14,24 +14,48 @@ import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-PATIENCE = 300  # seconds; a first run compiles
+PATIENCE = 60  # seconds; a first run compiles
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 
-class Notebook:
-    def __init__(self, page, address):
-        self.page, self.address = page, address
-        self.problems = []
-        """Dialogs that opened, and requests that left the server."""
-        page.on("dialog", lambda dialog: (self.problems.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: self._note_request(request.url))
+@contextmanager
+def open_browser():
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        software_webgl = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-gpu-compositing"]
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[*software_webgl, "--disable-quic"])
+        yield browser
+        browser.close()
 
-    def _note_request(self, url):
-        if not url.startswith((self.address, "data:", "blob:")):
-            self.problems.append(url)
+
+def watch(page, address):
+    """A list that gathers the dialogs that open, and the requests that go anywhere but to `address`."""
+    problems = []
+
+    def on_dialog(dialog):
+        if dialog.type != "beforeunload":
+            problems.append(dialog.message)
+        dialog.accept()
+
+    page.on("dialog", on_dialog)
+    page.on("request", lambda asked: asked.url.startswith((address, "data:", "blob:")) or problems.append(asked.url))
+    return problems
+
+
+class Notebook:
+    def __init__(self, page, address, folder):
+        self.page, self.folder, self.problems = page, folder, watch(page, address)
+
+    def save(self, text):
+        """Save, and wait until the file holds this text."""
+        self.command("docmanager:save")
+        deadline = time.monotonic() + PATIENCE
+        while text not in (self.folder / "test.ipynb").read_text():
+            assert time.monotonic() < deadline
+            self.page.wait_for_timeout(200)
 
     def command(self, name, **arguments):
         self.page.evaluate("([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments])
@@ -58,19 +82,16 @@ def open_notebook(folder, sources):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "test.ipynb")
-    expect.set_options(timeout=PATIENCE * 1000)
-    with _server(folder) as (address, token), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+    with _server(folder) as (address, token), open_browser() as browser:
         page = browser.new_page(viewport={"width": 1000, "height": 1400})
         page.set_default_timeout(PATIENCE * 1000)
-        notebook = Notebook(page, address)
+        notebook = Notebook(page, address, folder)
         page.goto(f"{address}/doc/tree/test.ipynb?token={token}")
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
         page.evaluate("jupyterapp.shell.collapseLeft()")
         yield notebook
-        browser.close()
 
 
 @contextmanager

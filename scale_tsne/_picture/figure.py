@@ -70,13 +70,17 @@ def plan_panels(
         parts = [(split, code) for code, _, _ in split.legend()[0]]
 
     def title(colors: Colors | None, places: Places, part: tuple[Categories, int] | None) -> str:
-        words = [colors and colors.title, len(maps) > 1 and places.key, part and part[0].labels[part[1]]]
+        words = [colors and colors.title, len(maps) > 1 and places.key, part and _name_of(*part)]
         return ", ".join(str(word) for word in words if word)
 
     return [
         [Panel(title(colors, places, part), places, colors, part) for places in maps for part in parts]
         for colors in colorings or [None]
     ]
+
+
+def _name_of(split: Categories, code: int) -> str:
+    return f"{split.title}: {split.labels[code]}"
 
 
 def draw_figure(groups: list[list[Panel]], look: Look, new_figure: Callable[[], Figure], inches: float) -> list[Axes]:

@@ -38,7 +38,7 @@ class Frame:
 
 
 def dot_radius(n_cells: int) -> float:
-    return float(np.clip(0.3 * SIZE / np.sqrt(max(n_cells, 1)), 1, SIZE / 120))
+    return float(np.clip(0.4 * SIZE / np.sqrt(max(n_cells, 1)), 1, SIZE / 120))
 
 
 class Canvas:
@@ -77,7 +77,7 @@ class Canvas:
             lots = fixed_bits[codes] | rng.integers(2**32, size=len(codes)) << 24
             np.maximum.at(layers, pixel + layer_start[codes], lots)
         # Rare cells have larger dots, as far as that leaves the others in sight.
-        larger = min(dot_radius(10 * int(colors.counts[colors.rare].sum())), _RARE_RADIUS)
+        larger = min(dot_radius(20 * int(colors.counts[colors.rare].sum())), _RARE_RADIUS)
         for layer, dot in zip(layers.reshape(2, -1), (radius, max(radius, larger)), strict=True):
             winners = _spread(layer, dot, np.maximum)
             self._fill(winners > 0, winners[winners > 0, None] >> [16, 8, 0] & 255)

@@ -71,7 +71,7 @@ def test_groups_split_and_reference_grey_out_the_rest(three):
     assert shown_at(axes, (0, 0), (4, 0)) == [GREY, GREEN] and texts(axes) == ["b", "other"]
     one, two = pl.tsne(three, "kind", split="batch", show=False)
     assert shown_at(one, (0, 0), (4, 0)) == [RED, BACKDROP] and shown_at(two, (0, 0), (4, 0)) == [BACKDROP, GREEN]
-    assert one.axis() == two.axis() and two.get_title() == "kind, 2"
+    assert one.axis() == two.axis() and two.get_title() == "kind, batch: 2"
     reference = mapped([[0, 0], [9, 9]], [0, 0])
     axes = pl.tsne(three, "kind", reference=reference, show=False)
     assert shown_at(axes, (0, 0), (9, 9)) == [RED, BACKDROP]

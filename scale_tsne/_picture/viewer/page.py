@@ -51,7 +51,9 @@ class Scene:
             "names": self._names,
             "colorings": [self.describe(each) for each in [*(colorings or [None]), *hover]],
         }
-        return jinja2.Template((here / "page.html").read_text("utf-8"), autoescape=True).render(
+        templates = jinja2.Environment(autoescape=True)
+        templates.policies["json.dumps_kwargs"] = {}  # no sorting of keys: Bokeh defines a model where it first occurs
+        return templates.from_string((here / "page.html").read_text("utf-8")).render(
             title=self._places.axis_names[0].rsplit(" ", 1)[0],
             note=self._note(colorings),
             framed=framed,

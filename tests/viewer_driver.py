@@ -1,0 +1,76 @@
+"""Uses the viewer as a person does, with the mouse, and reads it from screenshots alone."""
+
+import io
+import time
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+LABELS = ["</script><script>alert(1)</script>", "<img src=x onerror=alert(2)> $a$ & $b$", "south-west", "north-east"]
+RED, BLUE, MAGENTA, CYAN, YELLOW = (255, 0, 0), (0, 0, 255), (255, 0, 255), (0, 255, 255), (253, 231, 37)
+TRIANGLE = np.array([[2.0, 1.0], [8.0, 3.0], [3.0, 8.0]])
+
+
+def square_of_cells(n_cells=3000):
+    """Red cells on the left and blue ones on the right, and two landmarks at (0, 0) and (10, 10)."""
+    rng = np.random.default_rng(0)
+    points = np.vstack([[0, 0], [10, 10], rng.uniform(1, 9, (n_cells - 2, 2))])
+    obs = pd.DataFrame(index=["=1+1 <b>first</b>", *(f"cell{number}" for number in range(1, n_cells))])
+    obs["kind"] = pd.Categorical.from_codes([2, 3, *(points[2:, 0] > 5)], LABELS)
+    obs["donor"] = pd.Categorical.from_codes(np.arange(n_cells) % 2, ["private one", "private two"])
+    uns = {"kind_colors": ["#ff0000", "#0000ff", "#ff00ff", "#00ffff"]}
+    return ad.AnnData((points[:, 1:] > 5) + 0.5, obs, pd.DataFrame(index=["UPPER"]), uns, obsm={"X_tsne": points})
+
+
+def assert_is_the_triangle(selected, points):
+    """The mouse moves in whole pixels, so cells within about two of the edge may fall either way."""
+    sides = np.roll(TRIANGLE, -1, axis=0) - TRIANGLE
+    inward = sides[:, ::-1] * [-1, 1] / np.linalg.norm(sides, axis=1, keepdims=True)
+    depth = ((points[:, None] - TRIANGLE) * inward).sum(axis=2).min(axis=1)
+    assert selected[depth > 0.05].all() and not selected[depth < -0.05].any()
+
+
+class Viewer:
+    def __init__(self, page, inside):
+        """`inside` is the page itself, or the frame in it that holds the viewer."""
+        self.page, self.inside, self.map = page, inside, inside.locator("#map")
+        self.find_landmarks()
+
+    def pixels(self, rgb):
+        picture = np.asarray(Image.open(io.BytesIO(self.map.screenshot())).convert("RGB"))
+        return np.argwhere((picture == rgb).all(axis=2))[:, ::-1]
+
+    def wait_for(self, rgb, test=len):
+        deadline = time.monotonic() + 60
+        while not test(found := self.pixels(rgb)):
+            assert time.monotonic() < deadline, f"the map has {len(found)} pixels of {rgb}"
+            self.page.wait_for_timeout(300)
+        return found
+
+    def find_landmarks(self):
+        self.wait_for(RED)
+        self._origin, self._far = (self.wait_for(rgb).mean(axis=0) + 0.5 for rgb in (MAGENTA, CYAN))
+
+    def move(self, point, steps=1):
+        box = self.map.bounding_box()
+        x, y = [box["x"], box["y"]] + self._origin + (self._far - self._origin) * np.array(point) / 10
+        self.page.mouse.move(x, y, steps=steps)
+
+    def lasso(self, corners):
+        self.inside.locator(".bk-tool-icon-lasso-select").click()
+        # The tool begins to draw only once the mouse has moved a little, so the way starts along a side.
+        self.move((corners[0] + corners[1]) / 2)
+        self.page.mouse.down()
+        for corner in *corners[1:], corners[0]:
+            self.move(corner, steps=4)
+        self.page.mouse.up()
+
+    def zoom_in(self):
+        """Towards the lower left landmark, until the other is out of sight."""
+        self.move((0, 0))
+        for _ in range(3):
+            self.page.mouse.wheel(0, -200)
+        self.wait_for(CYAN, lambda found: not len(found))
+        assert np.abs(self.wait_for(MAGENTA).mean(axis=0) - self._origin).max() < 4
