@@ -1,6 +1,7 @@
 """Which columns of a table are features, and how the rest become names and annotations."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -44,7 +45,7 @@ def measured_columns(
             f"and the map will show {listed([names[at] for at in others], 4) or 'just that'}. "
             "For a map of expression, pass the file of counts; else name the features with `columns`."
         )
-    return [at for at in others if not is_control(names[at])] or columns
+    return [at for at in others if options.transpose or not is_control(names[at])] or columns
 
 
 def choose_features(
@@ -109,7 +110,7 @@ def without_controls(adata: AnnData, report: Report) -> AnnData:
 
 def _describe_rows(rest: pd.DataFrame, options: ReadOptions, report: Report) -> tuple[str, pd.DataFrame]:
     """The title of the column of names, and the other columns under those names."""
-    source, rows = _name_column(rest), "Feature" if options.transpose else "Cell"
+    source, rows = _name_column(rest, options), "Feature" if options.transpose else "Cell"
     if source is None:
         title, names, origin = "", [str(number) for number in range(len(rest))], "row numbers from 0"
     else:
@@ -142,7 +143,7 @@ def _check_rows_are_cells(title: str, obs: pd.DataFrame, features: Sequence[str]
             )
 
 
-def _name_column(rest: pd.DataFrame) -> int | None:
+def _name_column(rest: pd.DataFrame, options: ReadOptions) -> int | None:
     """Text that differs in every row makes the best names; next comes an identifier, or a key in the first column."""
     ranks = {}
     for at, (name, column) in enumerate(rest.items()):
@@ -150,7 +151,8 @@ def _name_column(rest: pd.DataFrame) -> int | None:
             text = bool(pd.to_numeric(column.head(100), errors="coerce").isna().any())
             named = not name or is_identifier(str(name)) or names_genes(str(name))
             mostly_distinct = 2 * column.nunique() > len(column)  # barcodes repeat between samples
-            key = at == 0 and not column.is_monotonic_increasing and not descriptions([str(name)])[0]
+            excluded = any(matching(pattern, [[str(name)]]) for pattern in options.exclude_columns)
+            key = at == 0 and not (column.is_monotonic_increasing or excluded or descriptions([str(name)])[0])
             if ((text or key) and column.is_unique) or (named and mostly_distinct):
                 ranks[at] = (text, named, column.is_unique)
     return max(ranks, key=ranks.__getitem__, default=None)
@@ -165,8 +167,13 @@ def annotation(column: pd.Series) -> pd.Series:
     return categories(column)
 
 
+def one_spelling(field: object) -> str:
+    """Text with its accents composed, which macOS keeps apart, and without NUL, which HDF5 cannot store."""
+    return unicodedata.normalize("NFC", str(field)).replace("\0", "")
+
+
 def categories(column: pd.Series) -> pd.Series:
-    text = column.astype(object).map(str, na_action="ignore")
+    text = column.astype(object).map(one_spelling, na_action="ignore")
     return pd.Series(pd.Categorical(text, pd.Index(sorted(text.dropna().unique()), dtype=object)), column.index)
 
 

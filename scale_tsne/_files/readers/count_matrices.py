@@ -9,10 +9,12 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from anndata import AnnData
 
 from ..._errors import InputError
 from ..._matrix.hdf5 import open_hdf5
+from ..._matrix.stored import read_compressed
 from ..._options.reading import ReadOptions
 from .columns import annotation, storable_names, without_controls
 from .matrix_files import find_list, find_matrix
@@ -35,23 +37,33 @@ def read_matrix(path: Path, options: ReadOptions, report: Report) -> AnnData:
 
 
 def _read_h5(path: Path, options: ReadOptions) -> AnnData:
+    """As scanpy.read_10x_h5, which cannot open a file on a file system without locks."""
     with open_hdf5(path) as file:
         if "obs" in file and "var" in file:
             ending = ".h5mu" if "mod" in file else ".h5ad"
             raise InputError(f"This is no Cell Ranger file. Rename it to end in {ending}.")
-        groups = [name for name, group in file.items() if isinstance(group, h5py.Group) and "indptr" in group]
-    if not groups:
-        raise InputError(
-            "There is no count matrix in it as Cell Ranger writes one. "
-            "Pass filtered_feature_bc_matrix.h5, or write the data as h5ad."
-        )
-    import scanpy
+        groups = [name for name, group in file.items() if isinstance(group, h5py.Group) and "barcodes" in group]
+        if not groups:
+            raise InputError(
+                "There is no count matrix in it as Cell Ranger writes one. "
+                "Pass filtered_feature_bc_matrix.h5, or write the data as h5ad."
+            )
+        name = "matrix" if "matrix" in groups else choose("genome", options.genome, groups)
+        group = file[name]
+        n_features, n_cells = group["shape"][:]
+        if "features" in group:
+            stored = {key: item for key, item in group["features"].items() if key[0] != "_"}
+            columns = {key: _values(item) for key, item in stored.items() if getattr(item, "shape", 0) == (n_features,)}
+        else:  # Cell Ranger 1 and 2 write a group for each genome
+            columns = {"name": _values(group["gene_names"]), "id": _values(group["genes"]), "genome": name}
+        var = pd.DataFrame(columns, pd.Index(columns.pop("name"), object))
+        var = var.rename(columns={"id": "gene_ids", "feature_type": "feature_types"})
+        counts = sp.csr_matrix(read_compressed(group, 0, n_cells, n_features, np.dtype(np.float32)))
+        return AnnData(counts, obs=pd.DataFrame(index=pd.Index(_values(group["barcodes"]), object)), var=var)
 
-    genome = None if "matrix" in groups else choose("genome", options.genome, groups)
-    adata = scanpy.read_10x_h5(path, genome=genome, gex_only=False)
-    if genome:
-        adata.var["genome"] = genome
-    return adata
+
+def _values(stored: h5py.Dataset) -> np.ndarray:
+    return (stored.asstr("utf-8") if h5py.check_string_dtype(stored.dtype) else stored)[:]
 
 
 def _read_mtx(path: Path, report: Report) -> AnnData:
@@ -65,7 +77,7 @@ def _read_mtx(path: Path, report: Report) -> AnnData:
             f"The matrix is {counts.shape[0]:,} by {counts.shape[1]:,}, but {len(obs):,} barcodes and {len(var):,} "
             "features are listed. Take all three files from one run."
         )
-    # Only a square matrix leaves a doubt. Lists without a header are 10x's, who put genes in rows.
+    # Only a square matrix leaves a doubt. Parse puts cells in rows, and 10x and R genes.
     genes_in_rows = counts.shape != shape or (shape[0] == shape[1] and "bc_wells" not in _first_rows(barcodes)[0][0])
     if shape[0] == shape[1]:
         report.notes.append(f"The matrix is square; its rows are taken for {'features' if genes_in_rows else 'cells'}")

@@ -70,7 +70,8 @@ def check_marks(values: np.ndarray, names: Sequence[str], rows: Sequence[str], t
             continue
         inside = values < min(mark, 1e30) if mark > 0 else values > max(mark, -1e30)
         others = float(values.max(where=inside, initial=0) if mark > 0 else -values.min(where=inside, initial=0))
-        if size < others * (10 if size in _MARKS else 1e4) or not inside.any():
+        usual = 2 * np.count_nonzero(np.abs(values) >= min(size, 1e30)) > np.count_nonzero(values) and size >= 1e9
+        if usual or size < others * (10 if size in _MARKS else 1e4):
             continue
         row, column = divmod(at, values.shape[1])
         message = (

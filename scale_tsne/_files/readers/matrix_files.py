@@ -20,7 +20,7 @@ _COMMON = {"matrix", "mtx", "count", "counts", "dge", "all", "names", "tsv", "cs
 def find_matrix(folder: Path, genome: str | None) -> Path:
     """The folder's own matrix, or else the one below it that holds the called cells."""
     found = _matrices(folder, 0)
-    if not found:
+    if all("raw" in _words(path.name) for path in found):
         top = folder / "outs" if (folder / "outs").is_dir() else folder
         found = [matrix for depth in range(5) for matrix in _matrices(top, depth)]
     if not found:

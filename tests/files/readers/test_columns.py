@@ -136,7 +136,7 @@ def test_a_smaller_mark_gets_a_warning(saved, mark):
 
 
 def test_values_that_are_all_large_are_no_marks(saved):
-    assert read(saved(COUNTS * 1e12)).n_obs == N
+    assert read(saved(COUNTS * 1e12)).n_obs == read(saved((COUNTS - 3) * 1e35)).n_obs == N
     assert read(saved((COUNTS * 300).clip(upper=999))).n_obs == N
 
 

@@ -146,6 +146,7 @@ def test_cell_ranger_folders_equal_their_h5_as_scanpy_reads_it(shared_data, fold
         assert (adata.X != expected.X).nnz == 0
         assert list(adata.obs_names) == list(expected.obs_names)
         assert list(adata.var_names) == list(expected.var_names)
+        assert list(adata.var["gene_ids"]) == list(expected.var["gene_ids"])
 
 
 def test_stray_index_columns_of_a_published_table(shared_data):

@@ -199,6 +199,14 @@ def test_a_sample_on_one_side_only_is_an_error(study):
             read(study, samples="sheet.csv")
 
 
+def test_labels_as_people_type_them():
+    for name in ("Zoe\u0308", "b"):  # as macOS spells a file's name
+        np.save(name, COUNTS[:1])
+    Path("sheet.csv").write_text("sample,site,group\nZo\xeb,Orle\u0301ans,ill\nb,Orl\xe9ans\0,Ill.\n", "utf-8")
+    with pytest.warns(TSNEWarning, match="'group' has both 'Ill.' and 'ill'"):
+        assert list(read("*.npy", samples="sheet.csv").obs["site"]) == ["Orl\xe9ans"] * 2
+
+
 def test_a_sheet_describes_the_samples_of_a_merged_file():
     adata = cells(COUNTS[:4])
     adata.obs["sample"] = ["s1", "s2", "s3", "s10"]

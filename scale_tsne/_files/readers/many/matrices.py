@@ -67,7 +67,7 @@ def stack(parts: Sequence[StoredMatrix], columns: Sequence[np.ndarray | None] | 
     tops, width = [0, *accumulate(len(part.rows) for part in parts)], parts[0].shape[1]
     sparse, dtype = any(part.sparse for part in parts), np.result_type(*{part.dtype for part in parts})
     name, bounds = f"read-samples-{uuid.uuid4().hex}", block_bounds(tops[-1], width)
-    graph = {}
+    graph: dict[Any, Any] = {f"source-{at}-{name}": part for at, part in enumerate(parts)}  # for sources_of
     for block, (first, last) in enumerate(pairwise(bounds)):
         reach = range(bisect_right(tops, first) - 1, bisect_left(tops, last))
         pieces = [parts[at].take(slice(max(first - tops[at], 0), last - tops[at])) for at in reach]

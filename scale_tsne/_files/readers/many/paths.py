@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ...._errors import InputError
+from ...._runtime.paths import AnyPath, local_path
 from ..formats import stem
-
-AnyPath = str | os.PathLike[str]
 
 # What pipelines call their own files and folders, whatever the sample.
 _STANDARD = re.compile(
@@ -27,7 +26,7 @@ def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
     for entry in given:
         if not isinstance(entry, str | os.PathLike) or not os.fspath(entry):
             raise InputError(f"{entry!r:.60} is no path. Pass a path, a pattern, or a list of them.")
-        text = os.path.expanduser(entry)  # noqa: PTH111  # pathlib's raises for a user who does not exist
+        text = os.fspath(local_path(entry) if os.fspath(entry).startswith("~") else entry)
         matches = natsorted(glob.glob(text, recursive=True)) if is_pattern(text) else [text]  # noqa: PTH207
         if not matches:
             raise InputError(f"{text} does not exist, and matches no file as a pattern. Check the path.")
@@ -41,7 +40,7 @@ def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
 
 
 def is_pattern(path: AnyPath) -> bool:
-    return re.search(r"[*?[]", os.fspath(path)) is not None and not os.path.lexists(os.path.expanduser(path))  # noqa: PTH111
+    return re.search(r"[*?[]", os.fspath(path)) is not None and not os.path.lexists(local_path(path))
 
 
 def sample_names(paths: Sequence[Path]) -> list[str]:

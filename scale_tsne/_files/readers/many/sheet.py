@@ -1,5 +1,7 @@
 """The sample sheet: one row for each sample, in any table that can be read."""
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,11 +10,11 @@ import pandas as pd
 from ...._errors import InputError
 from ...._options.reading import ReadOptions
 from ..binary import open_npy, parquet_frame, plain_text
-from ..columns import annotation, categories, storable_names
+from ..columns import annotation, categories, one_spelling, storable_names
 from ..dialect import SEPARATORS, Row, split, too_many_fields
 from ..formats import NPY, PARQUET, TEXT, explained, format_of, stem
 from ..numbers import typed
-from ..report import listed
+from ..report import Report, listed
 from ..text import open_text
 
 
@@ -23,10 +25,11 @@ def spellings(paths: Sequence[Path], samples: Sequence[str]) -> dict[str, str]:
         parts = path.absolute().parts
         for name in (stem(path), str(path), *(str(Path(*parts[at:])) for at in range(len(parts)))):
             found.setdefault(name, set()).add(sample)
-    return {name: min(fits) for name, fits in found.items() if len(fits) == 1} | {name: name for name in samples}
+    known = {name: min(fits) for name, fits in found.items() if len(fits) == 1} | {name: name for name in samples}
+    return {one_spelling(name): sample for name, sample in known.items()}
 
 
-def read_sheet(path: Path, known: Mapping[str, str], options: ReadOptions) -> pd.DataFrame:
+def read_sheet(path: Path, known: Mapping[str, str], options: ReadOptions, report: Report) -> pd.DataFrame:
     """The sheet's columns, with a row under the name of each sample. `known` is as from `spellings`."""
     form = format_of(path)
     if form not in (TEXT, PARQUET, NPY):
@@ -41,6 +44,9 @@ def read_sheet(path: Path, known: Mapping[str, str], options: ReadOptions) -> pd
         columns = {name: _column(column, form is TEXT, options) for name, column in table.items()}
         columns |= {name: categories(plain_text(table[name])) for name in (key, "sample") if name in table}
         sheet = pd.DataFrame(columns).set_axis(samples)
+        for name, column in sheet.drop(columns=key).select_dtypes("category").items():
+            if alike := _nearly_alike(list(column.cat.categories)):
+                report.warnings.append(f"{path}: Column {name!r} has both {alike}, which count as two groups.")
         if key == "sample" or list(sheet[key]) == samples:
             sheet = sheet.drop(columns=key)
         return sheet.rename(columns={"sample": "sample_in_sheet"})  # obs["sample"] names the file
@@ -50,8 +56,18 @@ def _column(column: pd.Series, from_text: bool, options: ReadOptions) -> pd.Seri
     return annotation(typed(column, options.decimal or ".") if from_text else plain_text(column))
 
 
+def _nearly_alike(labels: list[str]) -> str | None:
+    """Two labels that differ only as typing makes them differ, and would split a batch."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        plain = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", label).casefold())
+        if seen.setdefault(plain, label) != label:
+            return f"{seen[plain]!r} and {label!r}"
+    return None
+
+
 def _sample_of(field: object, known: Mapping[str, str]) -> str | None:
-    text = str(field).strip()
+    text = one_spelling(field).strip()
     return known.get(text) or known.get(text.replace("\\", "/").removeprefix("./").rstrip("/"))
 
 
@@ -63,7 +79,9 @@ def _match(table: pd.DataFrame, known: Mapping[str, str]) -> tuple[str, list[str
     lacking = [sample for sample in dict.fromkeys(known.values()) if sample not in found]
     if not found:
         raise InputError(f"No column of the sheet names the samples. Add a column 'sample' with {listed(lacking, 6)}.")
-    unknown = [str(field) for field, sample in zip(table[key], named[key], strict=True) if sample is None]
+    unknown = [
+        str(field or "an empty field") for field, sample in zip(table[key], named[key], strict=True) if sample is None
+    ]
     faults = [f"has no row for {listed(lacking, 6)}"] if lacking else []
     faults += [f"names {listed(unknown, 6)}, for which there is no input"] if unknown else []
     if repeated := sorted({sample for sample in found if found.count(sample) > 1}):

@@ -51,9 +51,9 @@ def read_study(paths: Sequence[Path], options: ReadOptions, scratch: Path | None
         sizes, own = [adata.n_obs], adata.obs.get("sample")  # a file that was merged before has its own samples
         samples = pd.Series(pd.Categorical(names * adata.n_obs)) if own is None else categories(own)
         known = spellings(paths, names) if own is None else {name: name for name in samples.cat.categories}
-        sheet = read_sheet(options.samples, known, options) if options.samples else None
+        sheet = read_sheet(options.samples, known, options, report) if options.samples else None
     else:
-        sheet = read_sheet(options.samples, spellings(paths, names), options) if options.samples else None
+        sheet = read_sheet(options.samples, spellings(paths, names), options, report) if options.samples else None
         adata, sizes = _stack_files(paths, forms, names, options, Spill(scratch), reports, report)
         samples = pd.Series(pd.Categorical.from_codes(np.repeat(np.arange(len(names)), sizes), pd.Index(names, object)))
     columns = {"sample": samples}
