@@ -46,6 +46,8 @@ def read_fcs(path: Path, options: ReadOptions, report: Report) -> AnnData:
     rest = pd.DataFrame(events[:, others], columns=[names[at] for at in others])
     adata = assemble(as_float32(events[:, features]), [names[at] for at in features], rest, options, report)
     adata.var["channel"] = [channels[at] for at in features]
+    if options.compensate:
+        adata.uns["compensation"] = {"applied": True}
     return adata
 
 

@@ -98,7 +98,19 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
     for message in report.warnings:
         warn(f"{path}: {message}")
     notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes)
-    return Input(adata, not form.reader, notes, (Part(path, stem(path), range(adata.n_obs)),))
+    source = Input(adata, not form.reader, notes, (Part(path, stem(path), range(adata.n_obs)),))
+    return source if source.lazy else recorded(source)
+
+
+def recorded(source: Input) -> Input:
+    """Writes into uns which file each sample is, and what was read."""
+    source.adata.uns["inputs"] = {
+        "path": [str(part.path.absolute()) for part in source.parts],
+        "sample": [part.sample for part in source.parts],
+        "n_cells": [len(part.rows) for part in source.parts],
+        "notes": list(source.notes),
+    }
+    return source
 
 
 def check_input(path: Path, options: ReadOptions) -> Format:

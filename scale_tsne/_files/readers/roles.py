@@ -18,7 +18,10 @@ _LABEL = re.compile(
     r"(.* )?(cluster|label|ident)s?|cell ?type|class|target|time|(leiden|louvain|.*snn res)( .*)?"
     r"|(batch|donor|patient|subject|sample|replicate|plate|well|slide|fov|roi|file)( ?(id|number|num|no|#))?"
 )
-_PLACE = r"(center|centre|centroid|position|pos|location|coord|coordinate|global|local|min|max|spatial|slide|cell|px|um|mm|m)"
+_PLACE = (
+    r"(center|centre|centroid|pos(ition)?|location|coord(inate)?"
+    r"|global|local|min|max|spatial|slide|cell|px|um|mm|m)"
+)
 # Numbers about a cell that were not measured on a gene or marker: where it is, its shape, its totals, and earlier maps.
 _DESCRIPTION = re.compile(
     rf"({_PLACE} )+[xyz]( {_PLACE})*|[xyz]( {_PLACE})+|(centroid|spatial) \d|(array|pxl|image) ?(row|col).*|in tissue"

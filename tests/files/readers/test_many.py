@@ -119,6 +119,7 @@ def test_layers_and_annotations_are_kept_but_own_pcs_do_not_pass_for_shared_ones
         adata = cells(COUNTS[:3], layers={"counts": COUNTS[3:6]}, obsm={"X_pca": COUNTS[:3], "spatial": COUNTS[:3, :2]})
         adata.obs = adata.obs.assign(**obs).add_suffix(name, axis=0)
         adata.raw = cells(COUNTS[6:9, :2], GENES[:2])
+        adata.layers[name] = COUNTS[:3]
         adata.write_h5ad(f"{name}.h5ad")
     adata = read(["a.h5ad", "b.h5ad"])
     np.testing.assert_array_equal(adata.layers["counts"], np.tile(COUNTS[3:6], (2, 1)))
@@ -131,6 +132,7 @@ def test_layers_and_annotations_are_kept_but_own_pcs_do_not_pass_for_shared_ones
         "flag": ["nan", "True"],
         "sample_in_file": ["x", "nan"],
     }
+    assert "Left out, since the files differ in it: layers/a, layers/b" in adata.uns["inputs"]["notes"]
     adata.write_h5ad("both.h5ad")
 
 

@@ -20,7 +20,7 @@ from ...._matrix.stored import StoredMatrix
 from ...._matrix.values import not_finite
 from ...._options.reading import ReadOptions
 from ..columns import categories
-from ..formats import Format, Input, Part, check_input, read_file
+from ..formats import Format, Input, Part, check_input, read_file, recorded
 from ..report import Report, listed
 from .matrices import Spill, stack
 from .paths import sample_names
@@ -40,6 +40,8 @@ class _Sample:
     raw_var: pd.DataFrame | None
     matrices: dict[str, StoredMatrix]
     """Under "X", "raw", "layers/NAME" and "obsm/NAME"."""
+    keys: list[str]
+    """Of all its matrices, also those that an earlier file lacks and that were therefore not kept."""
     uns: dict[str, object]
 
 
@@ -64,22 +66,17 @@ def read_study(paths: Sequence[Path], options: ReadOptions, scratch: Path | None
     add_columns(adata.obs, columns, report)
     rows = [range(*span) for span in pairwise([0, *accumulate(sizes)])]
     parts = tuple(map(Part, paths, names, rows))
-    record_origin(adata, parts, report)
+    number_events(adata, parts, report)
     _warn_once_each(paths, reports, report)
     what = f"{len(paths):,} files" if len(paths) > 1 else paths[0]
     head = f"Read {what}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
     counted = listed([f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)])
     of_the_first = [f"{paths[0]}: {note}" for note in reports[0].notes]
-    return Input(adata, False, (head, f"Samples: {counted}", *of_the_first, *report.notes), parts)
+    return recorded(Input(adata, False, (head, f"Samples: {counted}", *of_the_first, *report.notes), parts))
 
 
-def record_origin(adata: AnnData, parts: Sequence[Part], report: Report) -> None:
-    """Which file each sample is, and for FCS, which event each cell is: cells may be dropped before a map is saved."""
-    adata.uns["inputs"] = {
-        "path": [str(part.path.absolute()) for part in parts],
-        "sample": [part.sample for part in parts],
-        "n_cells": [len(part.rows) for part in parts],
-    }
+def number_events(adata: AnnData, parts: Sequence[Part], report: Report) -> None:
+    """Cells may be dropped before a map is saved as FCS, so each keeps its row in its file."""
     if all(part.is_fcs for part in parts):
         events = np.concatenate([np.arange(len(part.rows), dtype=np.int32) for part in parts])
         add_columns(adata.obs, {"event": pd.Series(events)}, report)
@@ -120,8 +117,8 @@ def _put_aside(adata: AnnData, path: Path, spill: Spill, before: Sequence[_Sampl
         raise InputError(f"{path} has {'an' if 'X' in usable else 'no'} X of numbers, unlike the files before it.")
     var = _unique(adata.var)
     var = next((sample.var for sample in before if sample.var.equals(var)), var)  # a hundred equal tables are one
-    uns = {key: value for key, value in adata.uns.items() if key == "arcsinh"}
-    return _Sample(adata.obs, var, _unique(adata.raw.var) if "raw" in matrices else None, matrices, uns)
+    uns = {key: value for key, value in adata.uns.items() if key in ("arcsinh", "compensation")}
+    return _Sample(adata.obs, var, _unique(adata.raw.var) if "raw" in matrices else None, matrices, list(usable), uns)
 
 
 def _unique(var: pd.DataFrame) -> pd.DataFrame:
@@ -138,7 +135,7 @@ def _join(samples: Sequence[_Sample], paths: Sequence[Path], names: Sequence[str
     var, columns = match_features([sample.var for sample in samples], paths, report)
     slots: dict[str, dict[str, object]] = {"layers": {}, "obsm": {}}
     matrix, left_out = None, []
-    for key in samples[0].matrices:
+    for key in dict.fromkeys(key for sample in samples for key in sample.keys):
         parts = [sample.matrices[key] for sample in samples if key in sample.matrices]
         slot, _, name = key.partition("/")
         if len(parts) < len(samples) or (slot == "obsm" and len({part.shape[1] for part in parts}) > 1):
@@ -158,7 +155,7 @@ def _join(samples: Sequence[_Sample], paths: Sequence[Path], names: Sequence[str
             slots[slot][name] = stack(parts)
     if left_out:
         report.notes.append(f"Left out, since the files differ in it: {listed(left_out)}")
-    uns = {"arcsinh": {"cofactor": var["cofactor"].to_numpy()}} if "cofactor" in var else samples[0].uns
+    uns = samples[0].uns | ({"arcsinh": {"cofactor": var["cofactor"].to_numpy()}} if "cofactor" in var else {})
     return assemble(matrix, stack_cells([sample.obs for sample in samples], names, report), var, uns=uns, **slots)
 
 
