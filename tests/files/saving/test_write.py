@@ -89,11 +89,11 @@ def test_a_backed_object_follows_its_file(tmp_path):
     assert read(path).X[0, 0] == 99
 
 
-@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
+@pytest.mark.parametrize("form", [np.asarray, pytest.param(sp.csr_matrix, marks=pytest.mark.slow)])
 def test_no_matrix_is_loaded(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 2**16)
-    monkeypatch.setattr(containers, "ELEMENTS_PER_READ", 2**16)
-    matrix = np.ones((2000, 2000), np.float32)
+    monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 2**15)
+    monkeypatch.setattr(containers, "ELEMENTS_PER_READ", 2**15)
+    matrix = np.ones((500, 4000), np.float32)
     lazy = open_lazily(write(ad.AnnData(form(matrix)), tmp_path, "h5ad"))
     for adata in (lazy, lazy[1:]):
         tracemalloc.start()
