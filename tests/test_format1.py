@@ -38,7 +38,8 @@ def stored():
 def test_the_workflow_file_keeps_its_meaning():
     workflow = load_workflow(FIXTURES / "workflow.yaml")
     job, cluster = workflow.job, workflow.spec.cluster
-    assert (job.input, job.output, job.color) == (FIXTURES / "counts.h5ad", FIXTURES / "result.h5ad", "cell_type")
+    assert (job.inputs, job.target) == ((FIXTURES / "counts.h5ad",), FIXTURES / "result.h5ad")
+    assert job.outputs.colors == ("cell_type",)
     assert (job.cells, job.counts.n_top_genes, job.counts.target_sum) == (("batch", ("batch 1",)), 40, 10_000)
     assert [(o.obsm_key, o.n_components, o.perplexity) for o in job.maps] == [("X_tsne", 2, 5), ("solid", 3, 5)]
     assert (cluster.walltime, cluster.memory, cluster.workers.memory) == (12 * 3600, 8 * 2**30, 8 * 10**9)

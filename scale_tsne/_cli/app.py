@@ -10,6 +10,8 @@ from .._job.exits import BAD_INPUT
 from .._version import __version__
 from .common import option
 from .embed import demo_command, embed_command
+from .plot import plot_command
+from .project import project_command
 from .workflows import run_command, submit_command
 
 _UsageError: Any = typer.BadParameter.__base__  # click's, which newer typer carries a private copy of
@@ -17,7 +19,7 @@ _UsageError: Any = typer.BadParameter.__base__  # click's, which newer typer car
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo_command, embed_command, run_command, submit_command):
+for command in (demo_command, embed_command, project_command, plot_command, run_command, submit_command):
     app.command(command.__name__.removesuffix("_command"))(command)
 
 

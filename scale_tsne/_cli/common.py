@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from .._errors import InputError
-from .._job.paths import typed_path
+from .._job.job import Outputs
+from .._job.paths import names_a_folder, typed_path
 
 OUTPUT, READING, RUNNING = "Output", "Reading", "Running"
 
@@ -15,20 +16,15 @@ def option(panel: str | None, help: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **more)
 
 
-Input = Annotated[
-    str,
-    typer.Argument(metavar="INPUT", help="h5ad, zarr, Cell Ranger output, h5mu, loom, FCS, CSV, TSV, Parquet or npy."),
-]
-Output = Annotated[
-    str | None,
-    option(
-        OUTPUT, "An .h5ad or .zarr with the input and the map, or a .csv of the map.", "-o", "--output", metavar="PATH"
-    ),
-]
+_FORMATS = "h5ad, zarr, Cell Ranger output, h5mu, loom, FCS, CSV, TSV, Parquet or npy."
+_OUTPUTS = "An .h5ad or .zarr with the input and the map, or a .csv of the map. For FCS also an .fcs, or a FOLDER/."
+
+Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help=f"Files, folders or patterns: {_FORMATS}")]
+Output = Annotated[str | None, option(OUTPUT, _OUTPUTS, "-o", "--output", metavar="PATH")]
 InPlace = Annotated[bool, option(OUTPUT, "Add the map to the input, an h5ad or zarr.", "--in-place")]
 Small = Annotated[bool, option(OUTPUT, "Save only the map, the cell names and the map's record.", "--small")]
-Plot = Annotated[str | None, option(OUTPUT, "Draw the map as .png, .pdf or .svg.", metavar="PATH")]
-Color = Annotated[str | None, option(OUTPUT, "Colour the plot by a column of obs or a feature.", metavar="KEY")]
+Plot = Annotated[str | None, option(OUTPUT, "Draw the map as .png, .pdf or .svg, or as an .html page.", metavar="PATH")]
+Color = Annotated[list[str] | None, option(OUTPUT, "Colour the plot by columns of obs or genes.", metavar="KEY,...")]
 Cells = Annotated[
     list[str] | None,
     option(READING, "Map only the cells with this value in obs. Repeat it for more values.", metavar="KEY=VALUE"),
@@ -42,12 +38,30 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, option(RUNNING, "Search on the workers of a running Dask scheduler.", metavar="ADDRESS")
 ]
+Memory = Annotated[
+    str | None, option(RUNNING, "A budget, such as 8GB. What does not fit is spilled to disk.", metavar="SIZE")
+]
+Scratch = Annotated[str | None, option(RUNNING, "Where to spill. By default beside the output.", metavar="DIR")]
 DryRun = Annotated[bool, option(RUNNING, "Check the input, print the memory estimate, and stop.", "--dry-run")]
 Quiet = Annotated[bool, option(RUNNING, "Print only warnings and errors.", "-q", "--quiet")]
 
 
 def path_or_none(text: str | None) -> Path | None:
     return None if text is None else typed_path(text)
+
+
+def chosen_outputs(
+    output: str | None, in_place: bool, small: bool, plot: str | None, color: list[str] | None, report: str | None
+) -> Outputs:
+    return Outputs(
+        path=path_or_none(output),
+        is_folder=names_a_folder(output),
+        in_place=in_place,
+        small=small,
+        plot=path_or_none(plot),
+        colors=tuple(color or ()),
+        report=path_or_none(report),
+    )
 
 
 def chosen_cells(choices: list[str] | None) -> tuple[str, tuple[str, ...]] | None:

@@ -6,33 +6,39 @@ from typing import Annotated, Any
 import typer
 
 from .._errors import InputError
-from .._job.job import Job
-from .._job.paths import typed_path
+from .._job.job import Job, Outputs
+from .._job.paths import typed_inputs, typed_path
 from .._options.counts import CountsOptions
 from .._options.maps import Options
 from .._options.reading import ReadOptions
 from . import common
-from .common import READING, RUNNING, chosen_cells, option, path_or_none
+from .common import OUTPUT, READING, RUNNING, chosen_cells, chosen_outputs, option
 from .flags import flag, from_flags, given, with_flags
-from .launching import Launch, launch, say_aloud
+from .launching import Launch, launch
 from .spelling import as_flag
 from .terminal import exit_statuses, speaking
 
-_MAP, _COUNTS = "The map", "Raw counts"
+_MAP, _COUNTS = "The map", "Raw counts and batches"
 
 
 @with_flags({Options: _MAP, CountsOptions: _COUNTS, ReadOptions: READING})
 def embed_command(
-    input: common.Input,
+    inputs: common.Inputs,
     *,
     output: common.Output = None,
     in_place: common.InPlace = False,
     small: common.Small = False,
     plot: common.Plot = None,
     color: common.Color = None,
+    report: Annotated[
+        str | None, option(OUTPUT, "Write an .html page on the run, the map's scores and the methods.", metavar="PATH")
+    ] = None,
     counts: Annotated[
         bool, option(_COUNTS, "Normalise raw counts, take logs, pick genes, and embed their PCs.", "--counts")
     ] = False,
+    downsample: Annotated[
+        int | None, option(_MAP, "Map N cells of each input, and place the others on that map.", metavar="N", min=1)
+    ] = None,
     cells: common.Cells = None,
     threads: common.Threads = None,
     workers: common.Workers = 0,
@@ -40,27 +46,29 @@ def embed_command(
     checkpoint: Annotated[
         str | None, option(RUNNING, "Save progress here. The same command then continues.", metavar="DIR")
     ] = None,
+    memory: common.Memory = None,
+    scratch: common.Scratch = None,
     dry_run: common.DryRun = False,
     quiet: common.Quiet = False,
     **flags: Any,
 ) -> None:
-    """Make a t-SNE map of the cells in a file."""
-    with exit_statuses(), speaking(as_flag):
-        for name in [] if counts else given(CountsOptions, flags):
+    """Make a t-SNE map of the cells in one file or many."""
+    with exit_statuses(), speaking(as_flag, quiet and not dry_run) as voice:
+        for name in [] if counts else sorted(given(CountsOptions, flags).keys() - {"correct"}):
             raise InputError(f"{flag(name)} is about raw counts. Add --counts, or leave it out.")
+        outputs = chosen_outputs(output, in_place, small, plot, color, report)
+        recipe = from_flags(CountsOptions, flags)
         job = Job(
-            input=typed_path(input),
+            typed_inputs(inputs, outputs),
+            outputs,
             read=from_flags(ReadOptions, flags),
             cells=chosen_cells(cells),
-            counts=from_flags(CountsOptions, flags) if counts else None,
+            counts=recipe if counts else None,
+            correct=() if counts else recipe.correct,
+            downsample=downsample,
             maps=(from_flags(Options, flags),),
-            output=path_or_none(output),
-            in_place=in_place,
-            small=small,
-            plot=path_or_none(plot),
-            color=color,
         )
-        launch(job, Launch(threads, workers, scheduler, checkpoint, dry_run, quiet))
+        launch(job, Launch(threads, workers, scheduler, memory, scratch, dry_run, quiet, checkpoint), voice)
 
 
 def demo_command(
@@ -70,7 +78,7 @@ def demo_command(
     ] = 10_000,
 ) -> None:
     """Simulate raw counts and make their map, as an h5ad and a PNG. It needs no download."""
-    with exit_statuses(), speaking(as_flag):
+    with exit_statuses(), speaking(as_flag) as voice:
         from .._files.saving.annotated import save_anndata
         from ..datasets import simulated_counts
 
@@ -82,5 +90,6 @@ def demo_command(
         counts, result, plot = folder / "counts.h5ad", folder / "map.h5ad", folder / "map.png"
         save_anndata(simulated_counts(n_cells), counts)
         words = ["scale-tsne", "embed", counts, "--counts", "-o", result, "--plot", plot, "--color", "cell_type"]
-        say_aloud(f"Simulated {n_cells:,} cells. The rest is the same as:\n  {shlex.join(map(str, words))}")
-        launch(Job(counts, counts=CountsOptions(), output=result, plot=plot, color="cell_type"), Launch())
+        voice.say(f"Simulated {n_cells:,} cells. The rest is the same as:\n  {shlex.join(map(str, words))}")
+        job = Job((counts,), Outputs(result, plot=plot, colors=("cell_type",)), counts=CountsOptions())
+        launch(job, Launch(), voice)

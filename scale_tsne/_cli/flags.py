@@ -3,12 +3,14 @@
 import csv
 from collections.abc import Callable, Iterator, Mapping
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from .._job.paths import typed_path
 from .._options.checks import Model, validated
 
 Command = Callable[..., None]
@@ -63,14 +65,19 @@ def from_flags(model: type[Model], flags: Mapping[str, Any]) -> Model:
     return validated(model, values, quote)
 
 
+def split_list(texts: list[str]) -> list[str]:
+    """The items of a flag that may be repeated, and that takes commas. An item with a comma is in double quotes."""
+    return [item for text in texts for item in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])]
+
+
 def _value(field: FieldInfo, text: Any) -> Any:
     kinds = list(_kinds(field.annotation))
     if isinstance(text, list):
-        items = [
-            item for part in text for item in next(csv.reader([part.replace("\n", " ")], skipinitialspace=True), [])
-        ]
+        items = split_list(text)
         alone = len(items) == 1 and get_origin(field.annotation) is not tuple
         return items[0] if alone else tuple(items)
+    if Path in kinds:
+        return typed_path(text)
     if str(text).lower() == "none" and type(None) in kinds and field.default is not None:
         return None
     return next((choice for choice in _choices(kinds) if str(choice) == text), text)
@@ -81,6 +88,8 @@ def _kinds(annotation: Any) -> Iterator[Any]:
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is None:
         yield annotation
+    elif origin is dict:
+        return  # a model that takes one also takes it as a list of NAME=VALUE
     elif origin is Literal:
         yield from parts
     else:
@@ -94,7 +103,7 @@ def _choices(kinds: list[Any]) -> list[Any]:
 
 
 def _metavar(kinds: list[Any]) -> str | None:
-    names = [name for kind, name in ((int, "N"), (float, "NUMBER"), (str, "NAME")) if kind in kinds]
+    names = [name for kind, name in ((int, "N"), (float, "NUMBER"), (str, "NAME"), (Path, "PATH")) if kind in kinds]
     names = (
         ["NAME"] if len(_choices(kinds)) > 2 else [*names, *map(str, _choices(kinds))]
     )  # a long list goes in the help

@@ -4,15 +4,20 @@ import shlex
 
 from .._options.counts import CountsOptions
 from .._options.maps import Options
+from .._options.projection import ProjectOptions
 from .._options.reading import ReadOptions
 from .flags import flag
 
-_OF_THE_COMMANDS = ("in_place", "small", "plot", "color", "counts", "cells", "checkpoint")
+_MODELS = (Options, CountsOptions, ReadOptions, ProjectOptions)
+_OF_THE_COMMANDS = (
+    *("in_place", "small", "plot", "color", "report", "dimensions", "links"),
+    *("counts", "cells", "downsample", "reference", "checkpoint", "memory", "scratch"),
+)
 _FLAGS = (
-    {name: flag(name) for model in (Options, CountsOptions, ReadOptions) for name in model.model_fields}
+    {name: flag(name) for model in _MODELS for name in model.model_fields}
     | {name: flag(name) for name in _OF_THE_COMMANDS}
     | {"output": "-o", "n_jobs": "--threads", "client": "--scheduler", "pp.pca_from_counts": "--counts"}
-    | {"tl.tsne": "`scale-tsne embed`"}
+    | {"tl.tsne": "`scale-tsne embed`", "tl.project": "`scale-tsne project`"}
 )
 
 
@@ -21,5 +26,12 @@ def as_flag(name: str, value: object) -> str | None:
         return _FLAGS.get(name)
     if value is False:
         return flag(f"no_{name}")
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else "none" if value is None else str(value)
     return f"{_FLAGS[name]} {shlex.quote(text)}"
+
+
+def as_flag_after_embed(name: str, value: object) -> str | None:
+    """For the commands that take a map, and cannot make one."""
+    return "`scale-tsne embed --counts`" if name == "pp.pca_from_counts" else as_flag(name, value)

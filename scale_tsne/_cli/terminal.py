@@ -5,20 +5,21 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 import typer
 
 from .._job.exits import explain, is_bug
-from .._job.messages import Spelling, respelled_errors, warnings_to
+from .._job.messages import Spelling, Voice
 
 
-@contextmanager
-def speaking(spelling: Spelling) -> Iterator[None]:
-    """Show warnings, and the errors that leave this block, as plain lines in this spelling."""
-    with warnings_to(lambda line: print(f"Warning: {line}", file=sys.stderr), spelling), respelled_errors(spelling):
-        yield
+def speaking(spelling: Spelling, quiet: bool = False) -> AbstractContextManager[Voice]:
+    def show_note(line: str) -> None:
+        if not quiet:  # on a terminal, only what goes through stderr is kept clear of the progress bars
+            print(line, file=sys.stderr if sys.stdout.isatty() and sys.stderr.isatty() else sys.stdout)
+
+    return Voice(spelling, show_note, lambda line: print(line, file=sys.stderr)).speaking()
 
 
 @contextmanager

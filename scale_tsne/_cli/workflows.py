@@ -24,8 +24,8 @@ def run_command(file: File, dry_run: DryRun = False) -> None:
             from .._workflow.attempt import attempt_workflow
             from .._workflow.spelling import as_key
 
-            with speaking(as_key):
-                attempt_workflow(typed_path(file), run, signals, dry_run=dry_run)
+            with speaking(as_key) as voice:
+                attempt_workflow(typed_path(file), run, signals, voice, dry_run=dry_run)
 
 
 def submit_command(file: File, dry_run: DryRun = False) -> None:
@@ -34,5 +34,5 @@ def submit_command(file: File, dry_run: DryRun = False) -> None:
         from .._workflow.spelling import as_key
         from .._workflow.submitting import submit_workflow
 
-        with speaking(as_key):
-            submit_workflow(typed_path(file), dry_run=dry_run)
+        with speaking(as_key) as voice:
+            submit_workflow(typed_path(file), voice, dry_run=dry_run)

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -51,39 +51,10 @@ def stop_on_signals(run: "Run") -> Iterator[list[int]]:
         received.append(number)
         run.stop.set()
 
-    with _handling(_STOP_SIGNALS, stop):
-        yield received
-
-
-@contextmanager
-def interrupts_held_back() -> Iterator[None]:
-    """Ctrl-C takes effect when the block ends, and never reaches the processes that are started in it.
-
-    A terminal sends it to them too, and a worker that is still importing would print its traceback.
-    """
-    if not hasattr(signal, "pthread_sigmask"):  # Windows
-        yield
-        return
-    from multiprocessing import resource_tracker
-
-    resource_tracker.ensure_running()  # starting it would unblock the signal
-    received: list[int] = []
-    with _handling([signal.SIGINT], lambda number, _: received.append(number)):
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # threads and children inherit this
-        try:
-            yield
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    if received:
-        signal.raise_signal(signal.SIGINT)
-
-
-@contextmanager
-def _handling(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
     on_main_thread = threading.current_thread() is threading.main_thread()  # no other may set a handler
-    before = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
+    before = {number: signal.signal(number, stop) for number in _STOP_SIGNALS if on_main_thread}
     try:
-        yield
+        yield received
     finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
+        for number, handler in before.items():
+            signal.signal(number, handler)

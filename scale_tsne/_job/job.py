@@ -5,34 +5,80 @@ from pathlib import Path
 
 from .._options.counts import CountsOptions
 from .._options.maps import Options
+from .._options.projection import ProjectOptions
 from .._options.reading import ReadOptions
+
+OUTPUT_ENDINGS = (".h5ad", ".zarr", ".csv", ".fcs")
 
 
 @dataclass(frozen=True)
-class Job:
-    input: Path
-    read: ReadOptions = field(default_factory=ReadOptions)
-    cells: tuple[str, tuple[str, ...]] | None = None
-    """A column of obs, and the values of the cells to embed."""
-    counts: CountsOptions | None = None
-    """How raw counts become PCs; None embeds what is stored."""
-    maps: tuple[Options, ...] = (Options(),)
-    output: Path | None = None
+class Projection:
+    reference: Path
+    options: ProjectOptions = field(default_factory=ProjectOptions)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    path: Path | None = None
+    is_folder: bool = False
+    """The path is a folder, for one FCS file for each input."""
     in_place: bool = False
     small: bool = False
     """Save only the maps, the cell names and the maps' records."""
     plot: Path | None = None
-    color: str | None = None
+    colors: tuple[str, ...] = ()
+    report: Path | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.path, self.plot, self.report) if path]
+
+    @property
+    def is_fcs(self) -> bool:
+        return self.is_folder or (self.path is not None and self.path.suffix.lower() == ".fcs")
+
+    @property
+    def is_csv(self) -> bool:
+        return self.path is not None and self.path.suffix.lower() == ".csv"
+
+    @property
+    def is_whole_anndata(self) -> bool:
+        """Whether the maps are saved with all the slots of the input."""
+        return not (self.small or self.is_csv or self.is_fcs)
+
+
+@dataclass(frozen=True)
+class Job:
+    inputs: tuple[Path, ...]
+    outputs: Outputs
+    read: ReadOptions = field(default_factory=ReadOptions)
+    cells: tuple[str, tuple[str, ...]] | None = None
+    """A column of obs, and the values of the cells to map."""
+    counts: CountsOptions | None = None
+    """How raw counts become PCs; None embeds what is stored."""
+    correct: tuple[str, ...] = ()
+    """The columns of obs to correct what is stored for. Raw counts have this among their own options."""
+    downsample: int | None = None
+    """Map this many cells of each input, and project the others."""
+    maps: tuple[Options, ...] = (Options(),)
+    projection: Projection | None = None
+    """Place the cells on this map, in place of making `maps`."""
 
     @property
     def target(self) -> Path:
-        return self.output or self.input
+        """Where the maps are saved."""
+        return self.outputs.path or self.inputs[0]
 
     @property
     def targets(self) -> list[Path]:
-        return [path for path in (self.target, self.plot) if path]
+        return list(dict.fromkeys([self.target, *self.outputs.files]))
 
     @property
-    def keeps_input(self) -> bool:
-        """Whether the output holds all of the input beside the maps."""
-        return not self.small and self.target.suffix.lower() != ".csv"
+    def sources(self) -> list[Path]:
+        """Every path that is read."""
+        others = (self.read.samples, self.projection.reference if self.projection else None)
+        return [*self.inputs, *filter(None, others)]
+
+    @property
+    def drops_cells(self) -> bool:
+        return self.counts is not None and self.counts.drops_cells

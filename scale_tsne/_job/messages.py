@@ -5,6 +5,8 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Self
 
 from .._errors import TSNEWarning
 from .._runtime.events import Say
@@ -25,21 +27,35 @@ def respell(message: str, spelling: Spelling) -> str:
     return _OPTION.sub(typed, message)
 
 
-@contextmanager
-def respelled_errors(spelling: Spelling) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.args = tuple(respell(part, spelling) if isinstance(part, str) else part for part in error.args)
-        raise
+@dataclass
+class Voice:
+    """Tells the user of a job in one spelling, and remembers what it said."""
 
+    spelling: Spelling
+    show_note: Say
+    show_warning: Say
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
-@contextmanager
-def warnings_to(say: Say, spelling: Spelling) -> Iterator[None]:
-    """One line for each warning, and none about the libraries' own future."""
-    with warnings.catch_warnings():
-        for category in (FutureWarning, DeprecationWarning, PendingDeprecationWarning):
-            warnings.simplefilter("ignore", category)
-        warnings.simplefilter("default", TSNEWarning)
-        warnings.showwarning = lambda message, *_, **__: say(respell(" ".join(str(message).split()), spelling))
-        yield
+    def say(self, line: str) -> None:
+        self.notes.append(respell(line, self.spelling))
+        self.show_note(self.notes[-1])
+
+    @contextmanager
+    def speaking(self) -> Iterator[Self]:
+        """Respell the errors that leave the block. Show each warning once, and none about the libraries' future."""
+        with warnings.catch_warnings():
+            for category in (FutureWarning, DeprecationWarning, PendingDeprecationWarning):
+                warnings.simplefilter("ignore", category)
+            warnings.simplefilter("always", TSNEWarning)
+            warnings.showwarning = self._warn
+            try:
+                yield self
+            except Exception as error:
+                error.args = tuple(respell(each, self.spelling) if type(each) is str else each for each in error.args)
+                raise
+
+    def _warn(self, message: Warning | str, *_: object, **__: object) -> None:
+        if (line := respell(" ".join(str(message).split()), self.spelling)) not in self.warnings:
+            self.warnings.append(line)
+            self.show_warning(f"Warning: {line}")

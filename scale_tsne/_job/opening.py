@@ -1,21 +1,27 @@
 """Opens a job's input and makes every check that is quick, so that nothing fails after hours of work."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.counts import check_counts, looks_like_counts
-from .._anndata.representation import find_matrix
+from .._anndata.projection import check_projection, query_columns
+from .._anndata.representation import N_PCS
+from .._anndata.results import map_key, map_record
 from .._anndata.selection import select_cells, take_cells
-from .._errors import InputError, suggest, warn
-from .._files.readers import Input, read_input
+from .._errors import InputError
+from .._files.lazy import open_lazily
+from .._files.readers import Input, read_inputs
 from .._files.saving.annotated import check_writable
-from .._options.maps import MAX_CELLS, STARTS, Options
+from .._files.saving.fcs import check_fcs_output
+from .._options.counts import OPTIONAL_COLUMNS, QUALITY_COLUMNS
+from .._options.maps import MAX_CELLS, Options
+from .downsampling import SAMPLED
+from .features import Features, find_features, maps_on_new_pcs
 from .job import Job
 from .overwriting import check_nothing_is_lost
-from .request import check_request
+from .reading import find_colors, with_columns
 
 
 @dataclass(frozen=True)
@@ -25,96 +31,68 @@ class Opened:
     """The row numbers of the chosen cells; None for all."""
     cells: AnnData
     """The chosen cells."""
+    reference: AnnData | None
     maps: tuple[Options, ...]
     """The job's maps, pointed at the PCs if the job makes them."""
-    n_features: int
-    """The width of the widest matrix that is searched."""
-    default_pca: bool
-    """Whether a map needs the PCA that scanpy falls back on."""
+    n_mapped: int
+    """The most cells that a descent or a search will have."""
+    features: Features
+    colors: list[str]
     notes: tuple[str, ...]
 
 
-class _Features(NamedTuple):
-    count: int
-    line: str
-    default_pca: bool = False
-
-
-def open_job(job: Job) -> Opened:
-    check_request(job)
-    source = _read(job)
+def open_job(job: Job, scratch: Path | None) -> Opened:
+    reference = open_lazily(job.projection.reference, job.projection.options.labels) if job.projection else None
+    source = read_inputs(job.inputs, job.read, [], scratch=scratch)
     _check_target(job, source)
+    colors = find_colors(source, job.outputs.colors, coming=_coming_columns(job))
+    source = _with_the_jobs_columns(job, source, reference, colors)
     cells, rows, notes = source.adata, None, list(source.notes)
     if job.cells is not None:
         rows = select_cells(cells, *job.cells)
         cells = take_cells(cells, rows)
         notes.append(f"Chose {len(rows):,} cells whose {job.cells[0]} is {' or '.join(map(repr, job.cells[1]))}")
-    if cells.n_obs > MAX_CELLS:
-        raise InputError(f"{cells.n_obs:,} cells are over the limit of {MAX_CELLS:,}. Choose some with `cells`.")
 
-    maps = job.maps if job.counts is None else _on_new_pcs(job.maps)
-    widths, lines, default_pcas = zip(*(_find_features(job, cells, options) for options in maps), strict=True)
-    check_nothing_is_lost(job, cells, makes_pcs=job.counts is not None or any(default_pcas))
+    if job.projection and reference is not None:
+        maps, n_mapped = (job.projection.options.target,), reference.n_obs
+        line = check_projection(cells, reference, job.projection.options)
+        params = map_record(reference, map_key(reference, job.projection.options.key)).get("params", {})
+        features = Features(int(params.get("n_features", N_PCS)), (line,))
+    else:
+        n_mapped = min(cells.n_obs, (job.downsample or cells.n_obs) * len(job.inputs))
+        if n_mapped > MAX_CELLS:
+            raise InputError(f"{n_mapped:,} cells are over the limit of {MAX_CELLS:,}. Use `cells` or `downsample`.")
+        maps = maps_on_new_pcs(job.maps, job.counts) if job.counts else job.maps
+        features = find_features(job, cells, maps)
+    check_nothing_is_lost(job, cells, maps, makes_pcs=job.counts is not None or features.default_pca)
     if "tsne" in cells.obsm and any(options.key_added is None for options in maps):
         notes.append("The file has obsm['tsne'], which scanpy plots instead of X_tsne. `key_added='tsne'` replaces it.")
-    return Opened(source, rows, cells, maps, max(widths), any(default_pcas), (*notes, *dict.fromkeys(lines)))
-
-
-def _read(job: Job) -> Input:
-    wanted = [job.cells[0] if job.cells else None, job.counts.batch_key if job.counts else None]
-    needed = [name for name in wanted if name is not None]
-    source = read_input(job.input, job.read, needed)
-    if job.color is None or job.color in source.adata.obs.columns:
-        return source
-    is_feature = source.adata.X is not None and job.color in source.adata.var_names
-    if source.lazy and not is_feature:
-        return read_input(job.input, job.read, [*needed, job.color])
-    if not is_feature:
-        known = [*source.adata.obs.columns, *source.adata.var_names]
-        raise InputError(f"`color` {job.color!r} is neither a column of obs nor a feature. {suggest(job.color, known)}")
-    return source
+    return Opened(source, rows, cells, reference, maps, n_mapped, features, colors, (*notes, *features.lines))
 
 
 def _check_target(job: Job, source: Input) -> None:
-    if job.in_place and not source.lazy:
-        raise InputError(f"`in_place=True` works on h5ad and zarr only, not on {job.input}. Use `output=OUTPUT`.")
-    if source.lazy and job.keeps_input:
-        check_writable(job.target, job.input)
+    if job.outputs.in_place and not source.lazy:
+        raise InputError(f"`in_place=True` works on h5ad and zarr only, not on {job.target}. Use `output=OUTPUT`.")
+    if job.outputs.is_fcs:
+        check_fcs_output(job.target, source.parts, job.read, as_folder=job.outputs.is_folder)
+    elif source.lazy and job.outputs.is_whole_anndata:
+        check_writable(job.target, job.inputs[0])
 
 
-def _on_new_pcs(maps: tuple[Options, ...]) -> tuple[Options, ...]:
-    def uses_pcs(options: Options) -> bool:
-        stored_graph = options.neighbors_key or options.affinities_key
-        return options.use_rep in (None, "X_pca") and options.n_pcs != 0 and not stored_graph
-
-    if not any(map(uses_pcs, maps)):
-        raise InputError(
-            "`counts` makes PCs, but the options name something else to embed. "
-            "Leave one of them out; for counts in a layer, pass `layer`."
-        )
-    return tuple(options.model_copy(update={"use_rep": "X_pca"}) if uses_pcs(options) else options for options in maps)
+def _with_the_jobs_columns(job: Job, source: Input, reference: AnnData | None, colors: list[str]) -> Input:
+    needed, optional = [*(job.cells[:1] if job.cells else ()), *job.correct], colors
+    if job.counts:
+        needed, optional = [*needed, *job.counts.obs_columns], [*optional, *OPTIONAL_COLUMNS]
+    if job.projection and reference is not None:
+        needed += job.projection.options.correct
+        optional = [*optional, *query_columns(reference, job.projection.options)]
+    return with_columns(source, needed, optional)
 
 
-def _find_features(job: Job, cells: AnnData, options: Options) -> _Features:
-    """What a map is made from."""
-    if options.init not in (starts := [*STARTS, *cells.obsm, *(["X_pca"] if job.counts else [])]):
-        raise InputError(
-            f"`init` {options.init!r} is no kind of start and no key of obsm. {suggest(options.init, starts)}"
-        )
-    if key := options.neighbors_key or options.affinities_key:
-        if key not in cells.uns:
-            raise InputError(f"There is no stored graph {key!r} in uns. {suggest(key, cells.uns)}")
-        return _Features(0, f"Embedding the stored graph {key!r}")
-    if job.counts is not None and options.use_rep == "X_pca":
-        n_pcs = check_counts(cells, job.counts)
-        if (options.n_pcs or 0) > n_pcs:
-            raise InputError(f"`n_pcs={options.n_pcs}` is more than the {n_pcs} PCs that are made. Raise `n_comps`.")
-        return _Features(options.n_pcs or n_pcs, f"Embedding {options.n_pcs or n_pcs} PCs of the normalised counts")
-    chosen = find_matrix(cells, options.use_rep, options.n_pcs)
-    if options.metric != "precomputed" and looks_like_counts(chosen.matrix):
-        warn(
-            f"{chosen.name} looks like raw counts, whose map mostly shows sequencing depth. "
-            "Pass `counts=True` if it is."
-        )
-    line = f"Embedding {chosen.n_features:,} {'PCs' if chosen.needs_pca else 'columns'} of {chosen.name}"
-    return _Features(chosen.n_features, line, chosen.needs_pca)
+def _coming_columns(job: Job) -> list[str]:
+    """Those that the job adds to obs, and that can colour its picture."""
+    if job.projection is None:
+        return [*(QUALITY_COLUMNS if job.counts else ()), *([SAMPLED] if job.downsample else ())]
+    options = job.projection.options
+    voted = (f"{label}_{kind}" for label in options.labels for kind in ("predicted", "confidence"))
+    return [f"{options.uns_key}_distance", *voted]

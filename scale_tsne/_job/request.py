@@ -1,32 +1,64 @@
 """What can be refused without opening the input, which for a large table takes minutes."""
 
 from collections import Counter
+from pathlib import Path
 
 from .._errors import InputError
 from .._files.saving.annotated import check_writable
-from .job import Job
-
-OUTPUT_ENDINGS = (".h5ad", ".zarr", ".csv")
-PLOT_ENDINGS = (".png", ".pdf", ".svg")
+from .._picture.saving import check_picture
+from .job import OUTPUT_ENDINGS, Job, Outputs
 
 
 def check_request(job: Job) -> None:
-    if job.in_place == (job.output is not None):
+    _check_outputs(job.outputs)
+    _check_steps(job)
+    if job.outputs.in_place and (len(job.inputs) > 1 or job.read.samples):
+        raise InputError("`in_place=True` adds a map to one file, as it is. Use `output=OUTPUT`.")
+    for path in job.outputs.files:
+        check_output(path, job.sources, is_folder=job.outputs.is_folder and path == job.target)
+
+
+def check_output(path: Path, sources: list[Path], is_folder: bool = False) -> None:
+    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+        raise InputError(f"{path} is an input. Choose another name, or use `in_place=True` for h5ad and zarr.")
+    if not is_folder:
+        check_writable(path)
+
+
+def _check_outputs(outputs: Outputs) -> None:
+    if outputs.in_place == (outputs.path is not None):
         raise InputError("Say where the map goes: either `output=OUTPUT` (.h5ad, .zarr or .csv) or `in_place=True`.")
-    if job.in_place and job.small:
+    if outputs.in_place and outputs.small:
         raise InputError("`small=True` would replace the input by the map alone. Use `output=OUTPUT` instead.")
-    if job.color is not None and job.plot is None:
+    if outputs.is_fcs and outputs.small:
+        raise InputError("FCS output has every channel. Leave `small` out, or save as .h5ad or .csv.")
+    if outputs.path and not outputs.is_folder and outputs.path.suffix.lower() not in OUTPUT_ENDINGS:
+        raise InputError(
+            f"Cannot write {outputs.path}: its name should end in .h5ad, .zarr or .csv, or for FCS input in .fcs or /."
+        )
+    if len({path.resolve() for path in outputs.files}) < len(outputs.files):
+        raise InputError(f"`plot` and `report` both name {outputs.report}. Give each its own file.")
+    if outputs.report:
+        from .._report.page import check_report
+
+        check_report(outputs.report)
+    if outputs.plot:
+        check_picture(outputs.plot)
+    elif outputs.colors and not outputs.report:
         raise InputError("`color` colours a picture. Add `plot='map.png'`, or leave it out.")
+
+
+def _check_steps(job: Job) -> None:
+    if job.projection and job.outputs.report:
+        raise InputError("`report` describes a map that was made, not a projection. Leave it out.")
     if job.counts is not None and job.read.cofactor:
         raise InputError("`cofactor` and `counts` are two ways to transform the values. Pass only one.")
     for key, count in Counter(key for options in job.maps for key in {options.obsm_key, options.uns_key}).items():
         if count > 1:
             raise InputError(f"{count} maps would be saved as {key!r}. Give each its own key.")
-    for path, endings in ((job.output, OUTPUT_ENDINGS), (job.plot, PLOT_ENDINGS)):
-        if path is None:
-            continue
-        if path.suffix.lower() not in endings:
-            raise InputError(f"Cannot write {path}: its name should end in {', '.join(endings[:-1])} or {endings[-1]}.")
-        if path.exists() and job.input.exists() and path.samefile(job.input):
-            raise InputError(f"{path} is the input. Choose another name, or use `in_place=True` for h5ad and zarr.")
-        check_writable(path)
+    from_graph = any(each.neighbors_key or each.affinities_key or each.metric == "precomputed" for each in job.maps)
+    for step in ("correct", "downsample"):
+        if getattr(job, step) and from_graph:
+            raise InputError(f"`{step}` needs the cells' values, and the map is made from a graph. Leave one out.")
+    if job.correct and len({(options.use_rep, options.n_pcs) for options in job.maps}) > 1:
+        raise InputError("`correct` changes one matrix. Give all the maps the same `use_rep` and `n_pcs`.")

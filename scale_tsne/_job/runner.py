@@ -1,24 +1,29 @@
 """The one way through a job: `plan_job` opens and checks it, and `run_job` computes, saves and draws."""
 
+import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from .._anndata.counts import counts_to_pcs
-from .._anndata.maps import make_maps
-from .._anndata.representation import RECIPE_KEY
 from .._cluster.site import Site
-from .._cluster.spec import Batch, LocalMachine
+from .._cluster.spec import Batch
 from .._cluster.workers import worker_count, workers_for
+from .._errors import InputError, Stopped
 from .._pipeline.problem import needs_search
+from .._runtime.estimate import Estimate, estimate_memory
 from .._runtime.events import Say
-from .._runtime.memory import Estimate, check_memory, estimate_memory
 from .._runtime.run import Run
-from .exits import interrupts_held_back
+from .._runtime.scratch import Scratch
+from .computing import Made, compute, steps_before_the_map
+from .downsampling import place_the_rest
+from .drawing import draw_made
 from .job import Job
+from .messages import Voice
 from .opening import Opened, open_job
-from .outputs import draw, save_results
+from .outputs import rescuing_maps, save_results
+from .request import check_request
 from .witness import Witness
 
 
@@ -30,69 +35,112 @@ class Plan:
     estimate: Estimate
 
 
-def plan_job(job: Job, site: Site, threads: int, say: Say) -> Plan:
-    """Make every quick check, and compute nothing. It never refuses for memory: the job may run elsewhere."""
-    opened = open_job(job)
-    estimate = _estimate(opened, site, threads)
-    for line in (*opened.notes, f"Memory: {estimate}"):
-        say(line)
+def plan_job(job: Job, site: Site, run: Run, voice: Voice) -> Plan:
+    """Make every quick check, and compute nothing. What is free here is not checked: the job may run elsewhere."""
+    check_request(job)
+    opened = open_job(job, _scratch_parent(job, run) if len(job.inputs) > 1 else None)
+    estimate = _estimate(job, opened, site, run)
+    for line in (*opened.notes, *([] if job.projection else [f"Memory: {estimate}"])):
+        voice.say(line)
+    if run.memory and run.memory < estimate.least and not job.projection:
+        least = math.ceil(estimate.least / 1e8) / 10
+        raise InputError(f"This run needs at least `memory='{least}GB'`. Raise it, or lower the perplexity.")
     return Plan(job, site, opened, estimate)
 
 
-def run_job(plan: Plan, run: Run, say: Say) -> dict[str, Any]:
+def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, Any]:
     """Returns what was made, as JSON values."""
-    job, opened = plan.job, plan.opened
-    witness = Witness(job.input) if opened.source.lazy else None
-    run.raise_if_stopped()
-    with _workers(plan, run, say):
-        written = _compute(job, opened, run)
-        save_results(job, opened, written, witness)
-    records = {options.uns_key: _plain(opened.cells.uns[options.uns_key]) for options in opened.maps}
-    for options, record in zip(opened.maps, records.values(), strict=True):
-        seconds, kl = sum(record["seconds"].values()), record["kl_divergence"]
-        say(f"Made {options.obsm_key}: {opened.cells.n_obs:,} cells in {seconds:.1f} s, KL {kl:.3f}")
-    say(f"Wrote {job.target}")
-    if job.plot is not None:
-        draw(job, job.plot, opened)
-        say(f"Wrote {job.plot}")
-    files = {"input": str(job.input), "output": str(job.target), "plots": [str(job.plot)] if job.plot else []}
-    return files | {"n_cells": opened.cells.n_obs, "maps": records}
+    job, opened, outputs = plan.job, plan.opened, plan.job.outputs
+    run.scratch = _scratch_parent(job, run)
+    with Scratch(run.scratch) as scratch:
+        witness = Witness(job, opened.source, scratch.path)
+        with _resources(plan, run, voice.say):
+            made = compute(job, opened, run, voice.say)
+            if job.downsample:
+                _place_the_rest(plan, made, witness, run)
+            files = save_results(job, opened.source, made, witness)
+        notes, keys = list(voice.notes), [options.obsm_key for options in made.maps]
+        records = {options.uns_key: _plain(made.cells.uns[options.uns_key]) for options in made.maps}
+        for key, record in zip(keys, records.values(), strict=True):
+            voice.say(_summary(key, record, made.cells.n_obs))
+        voice.say(f"Wrote {job.target}" + (f" ({len(files)} files)" if outputs.is_folder else ""))
+        if outputs.plot:
+            with _beside_the_map(outputs.plot, job, voice.say):
+                draw_made(outputs.plot, made, opened.colors, witness.names)
+        if report := outputs.report:
+            with _beside_the_map(report, job, voice.say):
+                from .._report.page import write_report
+
+                write_report(report, made.cells, keys, run, color=opened.colors, notes=notes, warnings=voice.warnings)
+    return {
+        "input": str(job.inputs[0]),
+        "inputs": list(map(str, job.inputs)),
+        "output": str(job.target),
+        "files": list(map(str, files)),
+        "plots": [str(outputs.plot)] if outputs.plot else [],
+        "n_cells": made.cells.n_obs,
+        "maps": records,
+    }
 
 
-def _estimate(opened: Opened, site: Site, threads: int) -> Estimate:
+def _scratch_parent(job: Job, run: Run) -> Path:
+    """By default the output's folder, which has room for large files, and which workers can see."""
+    folder = run.scratch.absolute() if run.scratch else job.target.resolve().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        Scratch(folder).__exit__()
+    except OSError as error:
+        raise InputError(f"Cannot work in {folder} ({error.strerror}). Choose another with `scratch`.") from None
+    return folder
+
+
+def _estimate(job: Job, opened: Opened, site: Site, run: Run) -> Estimate:
     def on(threads: int) -> Estimate:
-        shape = opened.cells.n_obs, opened.n_features
-        return estimate_memory(*shape, opened.maps, threads=threads, workers=worker_count(site))
+        shape, steps = (opened.n_mapped, opened.features.count), steps_before_the_map(job, opened)
+        return estimate_memory(*shape, opened.maps, threads=threads, workers=worker_count(site), **steps)
 
-    cluster = site.cluster
-    estimate = on(cluster.cores if isinstance(cluster, Batch) else threads)
+    cluster, source = site.cluster, opened.source
+    estimate = on(cluster.cores if isinstance(cluster, Batch) else run.threads)
     if isinstance(cluster, Batch) and cluster.workers:
         estimate = replace(estimate, worker=on(cluster.workers.cores).worker)
-    if not opened.source.lazy:  # it is held whole, and reading it takes as much again
-        estimate = replace(estimate, driver=estimate.driver + 2 * opened.source.adata.__sizeof__())
-    return estimate
+    held = 0 if source.lazy else source.adata.__sizeof__()  # reading it takes as much again
+    return replace(estimate, driver=estimate.driver + 2 * held, least=estimate.least + held)
 
 
 @contextmanager
-def _workers(plan: Plan, run: Run, say: Say) -> Iterator[None]:
-    with ExitStack() as stack:
-        if worker_count(plan.site) and needs_search(run.checkpoint, plan.opened.maps):
-            with interrupts_held_back() if isinstance(plan.site.cluster, LocalMachine) else nullcontext():
-                stack.enter_context(workers_for(run, plan.site, plan.estimate, say))
+def _resources(plan: Plan, run: Run, say: Say) -> Iterator[None]:
+    """Workers, if there is work left for them. They and what was spilled go when the block ends."""
+    run.raise_if_stopped()
+    has_work = plan.job.projection or needs_search(run.checkpoint, plan.opened.maps)
+    try:
+        with workers_for(run, plan.site, plan.estimate, say) if worker_count(plan.site) and has_work else nullcontext():
+            yield
+    finally:
+        run.end_spilling()
+
+
+def _place_the_rest(plan: Plan, made: Made, witness: Witness, run: Run) -> None:
+    try:
+        place_the_rest(made.cells, made.maps, run)
+    except Stopped:
+        raise
+    except BaseException:
+        with rescuing_maps(plan.job, plan.opened.source, made, witness):  # those of the sample are finished
+            raise
+
+
+@contextmanager
+def _beside_the_map(path: Path, job: Job, say: Say) -> Iterator[None]:
+    try:
         yield
+    except Exception as error:
+        raise OSError(f"The map is saved in {job.target}, but {path} could not be made ({error}).") from error
+    say(f"Wrote {path}")
 
 
-def _compute(job: Job, opened: Opened, run: Run) -> list[str]:
-    """Add the PCs and the maps to the chosen cells, and return the slots to save."""
-    written = [name for options in opened.maps for name in (f"obsm/{options.obsm_key}", f"uns/{options.uns_key}")]
-    if job.counts is not None:
-        check_memory(opened.cells.n_obs, opened.n_features, opened.maps, run)  # the maps check only after the PCs
-        counts_to_pcs(opened.cells, job.counts, run)
-        written += ["obsm/X_pca", f"uns/{RECIPE_KEY}"]
-    elif opened.default_pca and opened.rows is None:  # scanpy would take that of some cells for that of all
-        written += ["obsm/X_pca"]
-    make_maps(opened.cells, opened.maps, run)
-    return written
+def _summary(key: str, record: dict[str, Any], n_cells: int) -> str:
+    score = f", KL {record['kl_divergence']:.3f}" if record.get("kl_divergence") is not None else ""
+    return f"Made {key}: {n_cells:,} cells in {sum(record['seconds'].values()):.1f} s{score}"
 
 
 def _plain(value: Any) -> Any:

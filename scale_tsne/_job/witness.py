@@ -1,4 +1,4 @@
-"""Remembers the cells of a file that stays on disk, since it may be moved or rewritten while the map is made."""
+"""Remembers the cells of files that stay on disk, since these may be moved or rewritten while the map is made."""
 
 import hashlib
 from contextlib import suppress
@@ -6,39 +6,55 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from .._anndata.representation import layer_keys
 from .._anndata.results import is_map
 from .._errors import InputError
-from .._files.lazy import open_lazily, read_cell_names
+from .._files.lazy import cell_name_blocks, open_lazily
+from .._files.readers import Input
+from .._files.readers.formats import format_of
+from .._files.saving.annotated import copy_cell_names
 from .._matrix.containers import corner, load, take_rows, unwrap
+from .job import Job
 from .paths import stamps
 
 _PLACES, _ROWS = 8, 32  # where a matrix is looked at, and how many rows at each place
 
 
 class Witness:
-    def __init__(self, path: Path) -> None:
-        self._path, self._stamps = path, stamps(path)
-        self.names = read_cell_names(path)
-        self._marks = _marks(path, self.names)
+    """Made before the work. It keeps its copy of the names in the folder `scratch`."""
+
+    def __init__(self, job: Job, source: Input, scratch: Path) -> None:
+        still_read = [path for path in job.inputs if job.outputs.is_fcs or not format_of(path).reader]
+        self._stamps = {path: stamps(path) for path in still_read}
+        self._needs_input = job.outputs.is_whole_anndata or job.outputs.is_fcs
+        self._marks: dict[str, str] | None = None
+        self.names: Path | None = None
+        """An h5ad of all the cells' names, unless they are in memory."""
+        if source.lazy:
+            self.names, self._marks = scratch / "names.h5ad", _marks(job.inputs[0])
+            copy_cell_names(job.inputs[0], self.names)
 
     def check(self) -> None:
         """Refuse a file that now holds other cells. One that has only gained something, such as a map, passes."""
-        if not self._path.exists() or stamps(self._path) == self._stamps:
-            return
-        if not self._marks.items() <= _marks(self._path, read_cell_names(self._path)).items():
-            raise InputError(f"{self._path} was rewritten during the run, and the map is of the cells that it held")
+        for path, before in self._stamps.items():
+            if not path.exists():
+                if self._needs_input:
+                    raise InputError(f"{path} was moved or deleted during the run")
+            elif stamps(path) != before and not (self._marks and self._marks.items() <= _marks(path).items()):
+                raise InputError(f"{path} was rewritten during the run, and the map is of the cells that it held")
 
 
-def _marks(path: Path, names: pd.Index) -> dict[str, str]:
+def _marks(path: Path) -> dict[str, str]:
     """Digests of the names, and of some rows of each matrix: names that only count the rows tell nothing."""
+    names = hashlib.sha256()
+    for block in cell_name_blocks(path):
+        names.update("\n".join(block).encode(errors="surrogatepass"))
     adata = open_lazily(path, ())
     matrices = {"X": adata.X} | {f"layers/{key}": adata.layers[key] for key in layer_keys(adata)}
     matrices |= {f"obsm/{key}": matrix for key, matrix in adata.obsm.items() if not is_map(adata, key)}
-    marks = {"names": hashlib.sha256(pd.util.hash_array(names.to_numpy(object)).data).hexdigest()}
+    marks = {"names": names.hexdigest()}
     for name, matrix in matrices.items():
         with suppress(Exception):  # text, or a damaged matrix that the job has no use for
             marks[name] = _digest(unwrap(matrix))

@@ -1,18 +1,16 @@
 """One attempt at a workflow: the job, with its log, its entry in the history, and its checkpoints."""
 
-import io
 import signal
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO, cast
 
 from .._errors import InputError, Stopped
 from .._files.saving.annotated import SaveError
 from .._job import exits
-from .._job.messages import respell, respelled_errors, warnings_to
+from .._job.messages import Voice
 from .._job.runner import run_job
 from .._progress.log import LogListener
 from .._runtime.checkpoint import Checkpoint
@@ -23,15 +21,14 @@ from .._version import __version__
 from .history import History, finished_line, holding_workdir
 from .preparing import prepare, show_plan
 from .requeue import requeue_when_warned
-from .spelling import as_key
 from .workflow import Workflow, load_workflow
 
 
-def attempt_workflow(file: Path, run: Run, signals: list[int], *, dry_run: bool) -> None:
+def attempt_workflow(file: Path, run: Run, signals: list[int], voice: Voice, *, dry_run: bool) -> None:
     workflow = load_workflow(file)
     if dry_run:
         print(History(workflow).what_is_left() or finished_line(workflow))
-        show_plan(workflow, with_driver=False)
+        show_plan(workflow, voice, with_driver=False)
         return
     with holding_workdir(workflow):
         history = History(workflow)
@@ -41,7 +38,7 @@ def attempt_workflow(file: Path, run: Run, signals: list[int], *, dry_run: bool)
             print(finished_line(workflow))
             return
         with (workflow.workdir / "run.log").open("a", encoding="utf-8") as log_file:
-            run.listener = log = LogListener(cast(TextIO, _Copies(sys.stdout, log_file)))
+            run.listener = log = LogListener(sys.stdout, log_file)
             run.threads = allowed_threads(workflow.spec.cluster.cores)
             if workflow.spec.checkpoint:
                 run.checkpoint = Checkpoint(workflow.workdir / "checkpoints", workflow.spec.checkpoint_interval)
@@ -51,27 +48,19 @@ def attempt_workflow(file: Path, run: Run, signals: list[int], *, dry_run: bool)
 
 
 def _attempt(history: History, run: Run, signals: list[int], log: Say, log_in_file: Say) -> None:
-    caveats: list[str] = []
-
-    def say(line: str) -> None:
-        log(respell(line, as_key))
-
-    def note_warning(line: str) -> None:
-        caveats.append(line)
-        log(f"Warning: {line}")
-
+    voice = Voice(history.workflow.spelling, log, log)
     history.begin()
     try:
-        with warnings_to(note_warning, as_key), respelled_errors(as_key), _stopped_by(signals, run):
-            result = run_job(prepare(history.workflow, say), run, say)
+        with voice.speaking(), _stopped_by(signals, run):
+            result = run_job(prepare(history.workflow, run, voice), run, voice)
     except (Exception, KeyboardInterrupt) as error:
         status, line = exits.explain(error)
         for text in [*(traceback.format_exc().splitlines() if status == exits.FAILURE else ()), line]:
             log_in_file(text)  # the command line shows it on the terminal
         with suppress(OSError):  # a full disk must not hide the line that says where the map is
-            history.end(status, line, warnings=caveats)
+            history.end(status, line, warnings=voice.warnings)
         raise
-    history.end(exits.DONE, "Finished.", result, warnings=caveats)
+    history.end(exits.DONE, "Finished.", result, warnings=voice.warnings)
     _drop_checkpoints(history.workflow)
     log(f"Finished. The record is {history.path}.")
 
@@ -94,16 +83,3 @@ def _drop_checkpoints(workflow: Workflow) -> None:
     if (folder := workflow.workdir / "checkpoints").is_dir():
         with suppress(InputError, OSError):  # the work is done, so a folder that cannot be changed is no failure
             Checkpoint(folder).remove()
-
-
-class _Copies(io.TextIOBase):
-    """Writes to several streams."""
-
-    def __init__(self, *streams: TextIO) -> None:
-        self.streams = streams
-
-    def write(self, text: str) -> int:
-        for stream in self.streams:
-            stream.write(text)
-            stream.flush()
-        return len(text)

@@ -7,11 +7,13 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import locket
 
 from .._errors import InputError
+from .._files.readers import files_of
 from .._job import exits
 from .._job.paths import stamps
 from .._runtime.replacing import replacing
@@ -43,10 +45,12 @@ class History:
         """Why the workflow has to run, or None if it is finished."""
         if not self.once_finished:
             return "An earlier attempt did not finish." if self.values else "This is the first attempt."
-        now = _fingerprint(self.workflow)
-        if changed := [part for part in now if now[part] != self.values["fingerprint"].get(part)]:
+        now, then = _fingerprint(self.workflow), self.values["fingerprint"]
+        if changed := [part for part in now | then if now.get(part) != then.get(part)]:
             return f"Changed since the finished run: {', '.join(changed)}."
-        if missing := [str(path) for path in self.workflow.job.targets if not path.exists()]:
+        job, written = self.workflow.job, self.values["result"].get("files", ())
+        tubes = [job.target / Path(file).name for file in written if job.outputs.is_folder]
+        if missing := [str(path) for path in (*job.targets, *tubes) if not path.exists()]:
             return f"Missing since the finished run: {', '.join(missing)}."
         return None
 
@@ -64,7 +68,7 @@ class History:
         self._save()
 
     def end(self, status: int, message: str, result: dict[str, Any] | None = None, **details: Any) -> None:
-        if status == exits.DONE and self.workflow.job.in_place:
+        if status == exits.DONE and self.workflow.job.outputs.in_place:
             self.values["fingerprint"] = _fingerprint(self.workflow)
         self.values["attempts"][-1].update(ended=_now(), exit_status=status, message=message, **details)
         self.values.update(status=_STATUS.get(status, "stopped"), result=result)
@@ -107,8 +111,15 @@ def _fingerprint(workflow: Workflow) -> dict[str, str]:
     spec = workflow.spec.model_dump(mode="json", exclude_defaults=True)
     parts = {section: spec.get(section) for section in ("input", "counts", "maps", "output")}
     parts["tsne"] = workflow.spec.tsne.model_dump(mode="json", exclude_defaults=True)
-    ours = [workflow.file, *workflow.job.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
-    parts["the input file"] = stamps(workflow.job.input, ours) if workflow.spec.input.path else None
+    parts |= {key: spec[key] for key in ("correct", "downsample", "project") if key in spec}
+    job = workflow.job
+    ours = [workflow.file, *job.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
+    first, *others = job.sources
+    parts["the input file"] = stamps(first, ours) if workflow.spec.input.path else None
+    others += [path for source in job.inputs if source.is_file() for path in files_of(source)]
+    if others:
+        names = [os.path.relpath(path, workflow.file.parent) for path in (first, *others)]  # they name the samples
+        parts["another file that is read"] = [names, *(stamps(path, ours) for path in others)]
     return {
         name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:32] for name, part in parts.items()
     }

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from .._cluster.spec import Cluster, Duration, FilePath, LocalMachine, Section, as_list
-from .._options.checks import Key
-from .._options.counts import CountsOptions
+from .._cluster.spec import Cluster, Duration, FilePath, LocalMachine, Memory, Section, as_list
+from .._options.checks import Key, Number
+from .._options.counts import Columns, CountsOptions
 from .._options.maps import Options
+from .._options.projection import ProjectOptions
 from .._options.reading import ReadOptions
 
 FORMAT_VERSION = 1
@@ -27,6 +28,7 @@ def _switch_or_section(value: Any) -> Any:
 
 
 _Label = str | float | bool
+Paths = Annotated[tuple[FilePath, ...], Field(min_length=1)]
 
 
 class Cells(Section):
@@ -39,14 +41,22 @@ class Cells(Section):
 
 
 class Input(ReadOptions):
-    """The file to embed, and how to read it."""
+    """The files to map, and how to read them."""
 
     model_config = Section.model_config
 
-    path: FilePath | None = None
+    path: FilePath | Paths | None = None
+    """A file or a folder, a pattern such as "runs/*/", or a list of these."""
+    samples: FilePath | None = None  # type: ignore[assignment]
+    """A sample sheet: a table with a row for each input, whose columns go to obs."""
     simulated_cells: Annotated[int, Field(ge=100, le=1_000_000)] | None = None
     """In place of a path: simulate this many cells' raw counts, to try a workflow without data."""
     cells: Cells | None = None
+
+    @field_validator("samples")
+    @classmethod
+    def _from_home(cls, path: Any) -> Any:
+        return path  # in place of the readers' own: it is relative to the workflow file
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -55,19 +65,30 @@ class Input(ReadOptions):
         return self
 
 
+class Project(ProjectOptions):
+    """Place the input's cells on a finished map, in place of making one."""
+
+    model_config = Section.model_config
+
+    reference: FilePath
+    """An h5ad or zarr with a map. It is not changed."""
+
+
 class Output(Section):
     """Where the maps go."""
 
     path: FilePath | None = None
-    """An .h5ad, .zarr or .csv."""
+    """An .h5ad, .zarr or .csv. For FCS input also an .fcs, or a folder ending in / for a file for each tube."""
     in_place: bool = False
     """In place of a path: add the maps to the input."""
     small: bool = False
     """Write only the maps, the cells' names and the run's record."""
     plot: FilePath | None = None
-    """A .png, .pdf or .svg, with one panel for each map."""
-    color: Key | None = None
-    """The column of obs that colours the plot."""
+    """A .png, .pdf or .svg with a panel for each map and colour, or an .html page of the first map."""
+    color: Key | tuple[Key, ...] | None = None
+    """The columns of obs or the genes that colour the plot."""
+    report: FilePath | None = None
+    """An .html page on the run, the maps' scores and the methods."""
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -81,18 +102,28 @@ class Spec(Section):
 
     version: Literal[1]
     """The format of this file."""
-    input: Annotated[Input, BeforeValidator(_path_or_section, json_schema_input_type=Input | str)]
+    input: Annotated[Input, BeforeValidator(_path_or_section, json_schema_input_type=Input | str | list[str])]
     counts: Annotated[
         CountsOptions | None, BeforeValidator(_switch_or_section, json_schema_input_type=CountsOptions | bool | None)
     ] = None
     """The input holds raw counts: make PCs from them first. Either true, or the recipe's options."""
+    correct: Columns = ()
+    """Columns of obs whose batches Harmony evens out, in the new PCs or in what is stored."""
+    downsample: Annotated[int, Field(ge=1), Number] | None = None
+    """Map this many cells of each input, and place the others on that map."""
     tsne: Options = Field(default_factory=Options)
     """The options of the map, or those that all of `maps` have in common."""
     maps: Annotated[dict[Key, Options], Field(min_length=1, max_length=MAX_MAPS)] | None = None
     """Several maps: each one's key in obsm and uns, and the options in which it differs from `tsne`."""
+    project: Project | None = None
+    """Place the input's cells on a finished map, in place of making one."""
     output: Annotated[Output, BeforeValidator(_path_or_section, json_schema_input_type=Output | str)]
     workdir: FilePath | None = None
     """The folder for the log, the record and the checkpoints. By default this file's name with .run for .yaml."""
+    memory: Memory | None = None
+    """A budget for the driver, which never changes the map. By default what the machine or the job allows."""
+    scratch: FilePath | None = None
+    """The folder for what does not fit in memory. By default the output's."""
     checkpoint: bool = True
     """Save the work after the PCs, after P, during the descent and on the scheduler's signal."""
     checkpoint_interval: Duration = Field(default="60s", validate_default=True)  # type: ignore[assignment]

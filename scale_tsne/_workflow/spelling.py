@@ -1,31 +1,36 @@
 """Options in messages, as keys of a workflow file."""
 
-from .._job.messages import respell
 from .._options.counts import CountsOptions
 from .._options.maps import Options
-from .spec import Input, Output, Spec
+from .spec import Input, Output, Project, Spec
 
-_SECTIONS = {"input": Input, "counts": CountsOptions, "tsne": Options, "output": Output}
+_SECTIONS = {"project": Project, "input": Input, "counts": CountsOptions, "tsne": Options, "output": Output}
 _KEYS = (
-    {name: name for name in Spec.model_fields}
-    | {name: f"{section}.{name}" for section, model in _SECTIONS.items() for name in model.model_fields}
+    {name: f"{section}.{name}" for section, model in _SECTIONS.items() for name in model.model_fields}
+    | {name: name for name in Spec.model_fields}
     | {"output": "output.path", "n_jobs": "cluster.cores", "client": "cluster", "pp.pca_from_counts": "'counts: true'"}
+    | {"tl.tsne": "`scale-tsne embed`", "tl.project": "a project section"}
 )
 
 
 def as_key(name: str, value: object) -> str | None:
-    if name not in _KEYS or value is ...:
-        return _KEYS.get(name)
-    return f"'{_KEYS[name]}: {_as_yaml(value)}'"
+    return _with_value(_KEYS.get(name), value)
 
 
-def say_aloud(line: str) -> None:
-    print(respell(line, as_key))
+def as_key_of_projection(name: str, value: object) -> str | None:
+    """For a workflow with a project section, which shares some names with tsne and counts."""
+    return _with_value(f"project.{name}" if name in Project.model_fields else _KEYS.get(name), value)
+
+
+def _with_value(key: str | None, value: object) -> str | None:
+    return key if key is None or value is ... else f"'{key}: {_as_yaml(value)}'"
 
 
 def _as_yaml(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_as_yaml, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_as_yaml(key)}: {_as_yaml(item)}' for key, item in value.items())}}}"
     if isinstance(value, str):
         return f'"{value}"' if set(value) & set(",:#*[]{}") else value
     return "null" if value is None else str(value).lower()

@@ -9,13 +9,14 @@ from .._cluster import scripts
 from .._cluster.spec import Batch
 from .._cluster.workers import require_command
 from .._errors import InputError
+from .._job.messages import Voice
+from .._runtime.run import Run
 from .history import History, finished_line, holding_workdir
 from .preparing import prepare, show_plan
-from .spelling import say_aloud
 from .workflow import load_workflow
 
 
-def submit_workflow(file: Path, *, dry_run: bool = False) -> None:
+def submit_workflow(file: Path, voice: Voice, *, dry_run: bool = False) -> None:
     workflow = load_workflow(file)
     cluster = workflow.spec.cluster
     if not isinstance(cluster, Batch):
@@ -25,7 +26,7 @@ def submit_workflow(file: Path, *, dry_run: bool = False) -> None:
     left = History(workflow).what_is_left()
     if dry_run:
         print(left or finished_line(workflow))
-        show_plan(workflow, with_driver=True)
+        show_plan(workflow, voice, with_driver=True)
         return
     if left is None:
         print(finished_line(workflow))
@@ -35,7 +36,7 @@ def submit_workflow(file: Path, *, dry_run: bool = False) -> None:
     command = shlex.split(kind.submit_command)
     require_command(command[0])
     with holding_workdir(workflow):
-        estimate = prepare(workflow, say_aloud).estimate
+        estimate = prepare(workflow, Run(), voice).estimate
         script, folder = scripts.driver_script(workflow.site, cluster, estimate), scripts.job_folder(workflow.site)
         folder.mkdir(exist_ok=True)
         (folder / "driver.sh").write_text(script, encoding="utf-8")

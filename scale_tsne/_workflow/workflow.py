@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from .._cluster.site import Site
+from .._cluster.spec import as_list
 from .._errors import InputError, suggest
-from .._job.job import Job
-from .._job.paths import typed_path
+from .._job.job import Job, Outputs, Projection
+from .._job.messages import Spelling
+from .._job.paths import names_a_folder, typed_inputs, typed_path
 from .._options.checks import reason, telling_error
 from .._options.maps import Options
 from .._options.reading import ReadOptions
 from .spec import FORMAT_VERSION, Spec
+from .spelling import as_key, as_key_of_projection
 from .yaml_file import Document, Place, read_yaml
 
 WORKDIR_NAMES = ("record.json", "run.log", "lock", "checkpoints", "jobs", "tls")  # the rest in it is the user's
@@ -38,20 +42,38 @@ class Workflow:
         return Site(self.spec.cluster, self.file, self.workdir)
 
     @property
+    def spelling(self) -> Spelling:
+        return as_key_of_projection if self.spec.project else as_key
+
+    @cached_property
     def job(self) -> Job:
-        source, output = self.spec.input, self.spec.output
-        simulated = self.workdir / f"simulated-{source.simulated_cells}.h5ad"
+        """Patterns are matched once, so that a file that arrives during an attempt counts as a change."""
+        spec, source, outputs = self.spec, self.spec.input, self._outputs()
+        simulated = (self.workdir / f"simulated-{source.simulated_cells}.h5ad",)
+        read = source.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
+        counts = spec.counts and spec.counts.model_copy(update={"correct": spec.correct or spec.counts.correct})
         return Job(
-            input=self.locate(source.path) if source.path else simulated,
-            read=ReadOptions(**source.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)),
+            typed_inputs(as_list(source.path), outputs, self.file.parent) if source.path else simulated,
+            outputs,
+            read=ReadOptions(**read | {"samples": source.samples and self.locate(source.samples)}),
             cells=(source.cells.column, source.cells.values) if source.cells else None,
-            counts=self.spec.counts,
-            maps=tuple(self.spec.maps.values()) if self.spec.maps else (self.spec.tsne,),
-            output=self.locate(output.path) if output.path else None,
+            counts=counts,
+            correct=() if counts else spec.correct,
+            downsample=spec.downsample,
+            maps=tuple(spec.maps.values()) if spec.maps else (spec.tsne,),
+            projection=Projection(self.locate(spec.project.reference), spec.project) if spec.project else None,
+        )
+
+    def _outputs(self) -> Outputs:
+        output = self.spec.output
+        return Outputs(
+            path=self.locate(output.path) if output.path else None,
+            is_folder=names_a_folder(output.path, self.file.parent),
             in_place=output.in_place,
             small=output.small,
             plot=self.locate(output.plot) if output.plot else None,
-            color=output.color,
+            report=self.locate(output.report) if output.report else None,
+            colors=tuple(as_list(output.color or ())),
         )
 
 
@@ -63,6 +85,7 @@ def load_workflow(path: Path) -> Workflow:
         spec = Spec.model_validate(document.values)
     except ValidationError as failure:
         raise _first_error(document, failure, Spec) from None
+    _check_sections(document, spec)
     if spec.maps:
         spec = spec.model_copy(update={"maps": {key: _whole_map(document, spec, key) for key in spec.maps}})
     return Workflow(path.absolute(), spec)
@@ -77,6 +100,14 @@ def _check_outline(document: Document) -> None:
         raise document.error(("version",), f"Format {version} needs a newer scale_tsne. Upgrade it.")
     if values.get("counts", False) is None:  # on or off? The maps would differ
         raise document.error(("counts",), "counts is empty. Write 'counts: true' for the default recipe, or remove it.")
+
+
+def _check_sections(document: Document, spec: Spec) -> None:
+    if spec.correct and spec.counts and spec.counts.correct:
+        raise document.error(("correct",), "correct is also given under counts. Remove one.")
+    for key in ("counts", "correct", "downsample", "tsne", "maps") if spec.project else ():
+        if document.values.get(key):
+            raise document.error((key,), f"{key} is for making a map, and project uses the reference's. Remove one.")
 
 
 def _tidy(values: dict[str, Any]) -> None:
@@ -181,7 +212,7 @@ def _home_of(key: str | int, model: type[BaseModel]) -> str:
     """A hint for a good key with the wrong indentation."""
     if key in model.model_fields:
         return "It belongs at the top, without indentation. "
-    for name in ("input", "counts", "tsne", "output"):
+    for name in ("input", "counts", "tsne", "project", "output"):
         if key in _section_at(model, (name,)).model_fields:
             return f"It belongs under {name}. "
     return ""

@@ -27,13 +27,18 @@ _PLAIN_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp",
 class Document:
     path: Path
     values: Any
-    lines: dict[Place, int]
+    root: Node | None
+    """ruamel's tree, which knows where everything stands."""
 
     def error(self, place: Place, message: str) -> InputError:
         """An error at the line of this place or, if the file lacks it, of the nearest section around it."""
-        while place and place not in self.lines:
-            place = place[:-1]
-        return InputError(f"{self.path}, line {self.lines.get(place, 1)}: {message}")
+        marked = node = self.root
+        for step in place:
+            if isinstance(node, SequenceNode) and isinstance(step, int):
+                marked = node = node.value[step]
+            elif isinstance(node, MappingNode):
+                marked, node = next((pair for pair in node.value if pair[0].value == step), (marked, None))
+        return InputError(f"{self.path}, line {marked.start_mark.line + 1 if marked else 1}: {message}")
 
 
 def read_yaml(path: Path) -> Document:
@@ -58,13 +63,14 @@ def read_yaml(path: Path) -> Document:
             f"{path}, line {mark.line + 1 if mark else 1}: Not valid YAML ({context}). "
             "Use plain spaces (no tabs or no-break spaces), and quote text that holds ':', '#', '*' or brackets."
         ) from None
-    return Document(path, None if root is None else converter.convert(root, (), 0), converter.lines)
+    return Document(path, None if root is None else converter.convert(root, 0), root)
 
 
 class _Converter:
+    """In place of ruamel's own, which has no limits, reads 007 as 7, and takes a key twice beside a merge."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.count, self.letters = path, 0, 0
-        self.lines: dict[Place, int] = {}
 
     def refuse(self, at: Any, message: str) -> InputError:
         return InputError(f"{self.path}, line {at.start_mark.line + 1}: {message}")
@@ -78,7 +84,7 @@ class _Converter:
             if depth > MAX_DEPTH or count > MAX_VALUES:
                 raise self.refuse(event, _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY)
 
-    def convert(self, node: Node, place: Place, depth: int) -> Any:
+    def convert(self, node: Node, depth: int) -> Any:
         self.count += 1
         self.letters += len(node.value) if isinstance(node, ScalarNode) else 0
         if depth > MAX_DEPTH or self.count > MAX_VALUES:
@@ -89,12 +95,11 @@ class _Converter:
             )
         if _tag(node) not in _PLAIN_TAGS:
             raise self.refuse(node, f"The tag {node.tag} has no meaning here. Remove it, or quote the text.")
-        self.lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, SequenceNode):
-            return [self.convert(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
-        return self.mapping(node, place, depth) if isinstance(node, MappingNode) else _scalar(node)
+            return [self.convert(item, depth + 1) for item in node.value]
+        return self.mapping(node, depth) if isinstance(node, MappingNode) else _scalar(node)
 
-    def mapping(self, node: MappingNode, place: Place, depth: int) -> dict[str, Any]:
+    def mapping(self, node: MappingNode, depth: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
         merged: list[Node] = []
         for key, value in node.value:
@@ -106,12 +111,11 @@ class _Converter:
             elif key.value in values:
                 raise self.refuse(key, f"The key {key.value!r} is given twice. Remove one.")
             else:
-                self.lines.setdefault((*place, key.value), key.start_mark.line + 1)
-                values[key.value] = self.convert(value, (*place, key.value), depth + 1)
+                values[key.value] = self.convert(value, depth + 1)
         for source in merged:
             if not isinstance(source, MappingNode):
                 raise self.refuse(node, "'<<' merges keys, so it needs the alias of a section.")
-            values = self.convert(source, place, depth + 1) | values
+            values = self.convert(source, depth + 1) | values
         return values
 
 

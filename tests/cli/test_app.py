@@ -18,11 +18,10 @@ from workflow_tools import watch_reports
 
 import scale_tsne
 from scale_tsne._cli import flags
-from scale_tsne._job import outputs
+from scale_tsne._job import drawing, outputs
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.maps import Options
 from scale_tsne._options.reading import ReadOptions
-from scale_tsne._picture import figure as plot
 from scale_tsne.datasets import simulated_counts
 
 N = 300
@@ -163,6 +162,14 @@ REFUSED = {
     "-o out.h5ad --cells kind=NK": "'T, resting'",
     "-o out.h5ad --workers 2 --scheduler x": "only one",
     "-o out.h5ad --checkpoint in.h5ad/saved": "checkpoints",
+    "-o out.h5ad --memory 8": "--memory 8 should be a number with its unit",
+    "-o out.h5ad --memory 100MB": "needs at least --memory 0.",
+    "-o out.h5ad --scratch in.h5ad/spill": "--scratch",
+    "-o out.fcs": "FCS",
+    "-o tubes/": "FCS",
+    "-o out.h5ad --correct kinds": "Did you mean 'kind'",
+    "-o out.h5ad --plot a.html --report a.html": "its own file",
+    "-o out.h5ad --report a.pdf": ".html",
     "-o ./~old/out.h5ad": "~old does not exist",
     "-o ~nobody-here/out.h5ad": "~nobody-here does not exist",
     "-o s3://bucket/out.h5ad": "not on a file system",
@@ -174,18 +181,18 @@ REFUSED = {
 
 @pytest.mark.parametrize("arguments", REFUSED)
 def test_bad_input_is_one_line_before_any_work(cli, blobs, tmp_path, monkeypatch, arguments):
-    monkeypatch.setattr("scale_tsne._job.runner.make_maps", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("scale_tsne._job.computing.make_maps", lambda *_: pytest.fail("the work began"))
     (line,) = cli("embed in.h5ad", arguments, status=2).err.splitlines()
     assert line.startswith("Error: ") and REFUSED[arguments] in line
     assert [path.name for path in tmp_path.iterdir()] == ["in.h5ad"]
 
 
-def no_space(*_):
+def no_space(*_, **__):
     raise OSError(28, "No space left on device")
 
 
 def test_a_failed_plot_does_not_lose_the_map(cli, blobs, monkeypatch):
-    monkeypatch.setattr(plot, "save_plot", no_space)
+    monkeypatch.setattr(drawing, "save_picture", no_space)
     assert "is saved in out.h5ad" in cli("embed in.h5ad -o out.h5ad --plot map.png --max-iter 9", status=1).err
     assert anndata.read_h5ad("out.h5ad").obsm["X_tsne"].shape == (N, 2)
 

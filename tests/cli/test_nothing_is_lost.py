@@ -2,19 +2,16 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import anndata
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 import scipy.sparse as sp
-from workflow_tools import wait_for, watch_reports, write_cells
+from workflow_tools import watch_reports, write_cells
 
 from scale_tsne._job import outputs
 
@@ -88,7 +85,7 @@ def test_a_moved_input_costs_no_map(cli, expected, monkeypatch, output):
         assert read_map(output.split()[1]) == expected
 
 
-@pytest.mark.parametrize(("error", "status"), [(MemoryError, 1), (ZeroDivisionError, 1)])
+@pytest.mark.parametrize(("error", "status"), [(MemoryError, 1), (ZeroDivisionError, 1), (KeyboardInterrupt, 130)])
 def test_any_failure_after_the_descent_saves_the_map(cli, expected, monkeypatch, error, status):
     def fail(*_, **__):
         raise error
@@ -133,14 +130,3 @@ def test_streams_that_nobody_reads(expected):
     status = subprocess.run(command, stdout=writing, stderr=writing).returncode
     os.close(writing)
     assert status == 0 and read_map("out.csv") == expected
-
-
-@pytest.mark.slow
-def test_ctrl_c_while_workers_start(cells):
-    command = [sys.executable, "-m", "scale_tsne", *EMBED.split(), "-o", "out.csv", "--workers", "2"]
-    with psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
-        wait_for(lambda: len(process.children()) >= 3)  # with multiprocessing's own helper
-        time.sleep(0.2)
-        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-        assert process.stderr.read() == "Interrupted.\n"
-        assert process.wait() == 130

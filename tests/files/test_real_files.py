@@ -13,7 +13,8 @@ from scale_tsne._cluster.site import Site
 from scale_tsne._cluster.spec import LocalMachine
 from scale_tsne._errors import InputError
 from scale_tsne._files.readers import read_input
-from scale_tsne._job.job import Job
+from scale_tsne._job.job import Job, Outputs
+from scale_tsne._job.messages import Voice
 from scale_tsne._job.runner import plan_job, run_job
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.maps import Options
@@ -41,9 +42,10 @@ EMBEDDED = {
 REFUSED = {"anndata_archive_v0.11.4.h5ad": "X", "10x-v1/multiple_genomes.h5": "genome.*'hg19_chr21'"}
 
 
-def embed(source, **how):
-    job = Job(source, maps=(Options(max_iter=20),), **how)
-    run_job(plan_job(job, Site(LocalMachine(type="local")), 1, print), Run(), print)
+def embed(source, output=None, **how):
+    job = Job((source,), Outputs(output, in_place=output is None), maps=(Options(max_iter=20),), **how)
+    run, voice = Run(), Voice(lambda *_: None, print, print)
+    run_job(plan_job(job, Site(LocalMachine(type="local")), run, voice), run, voice)
 
 
 def load(path, options=None):
@@ -103,7 +105,7 @@ def test_as_zarr_and_in_place(shared_data, tmp_path, name):
     for path in tmp_path.rglob("*"):
         path.chmod(0o700)
     embed(source, output=tmp_path / "out.zarr")
-    embed(copy, in_place=True)
+    embed(copy)
     assert_embedded(load(source), load(tmp_path / "out.zarr"))
     assert_embedded(load(source), load(copy))
 

@@ -10,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from scale_tsne._errors import InputError
-from scale_tsne._job.job import Job
+from scale_tsne._job.job import Job, Outputs
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.maps import Options
 from scale_tsne._options.reading import ReadOptions
@@ -48,7 +48,7 @@ maps:
 output: {path: /results/out.zarr, small: true, plot: ~/map.png, color: type}
 """)
     assert workflow.job == Job(
-        input=tmp_path / "data" / "in.csv",
+        inputs=(tmp_path / "data" / "in.csv",),
         read=ReadOptions(transpose=True),
         cells=("2024", ("007", "1.10", "3", "NO", "True", "2024-01-05")),
         counts=CountsOptions(n_top_genes=1000, target_sum=10_000),
@@ -57,10 +57,7 @@ output: {path: /results/out.zarr, small: true, plot: ~/map.png, color: type}
             Options(metric="cosine", perplexity=(30, 300), random_state=1, key_added="wide"),
             Options(metric="cosine", perplexity=(30, 300), random_state=2, key_added="wide 2"),
         ),
-        output=Path("/results/out.zarr"),
-        small=True,
-        plot=Path.home() / "map.png",
-        color="type",
+        outputs=Outputs(Path("/results/out.zarr"), small=True, plot=Path.home() / "map.png", colors=("type",)),
     )
     assert workflow.workdir == tmp_path / "flow.run"
 
@@ -140,6 +137,10 @@ def test_times_sizes_and_names(load, key, text, value):
         ("maps:\n  - perplexity: 5", 4, "should be a section"),
         ("maps:\n  a: {}\n  a: {}", 6, "given twice"),
         ("maps: {" + ", ".join(f"m{n}: {{}}" for n in range(101)) + "}", 4, "at most 100"),
+        ("counts: {correct: a}\ncorrect: b", 5, "also given under counts"),
+        ("project: {reference: r.h5ad}\ncounts: true", 5, "counts is for making a map"),
+        ("project:\n  reference: r.h5ad\n  label: a", 6, "Did you mean 'labels'?"),
+        ("memory: 8", 4, "such as 8GB"),
         ("counts:", 4, "counts: true"),
         ('workdir: "a\\0b"', 4, "no path can"),
         ("workdir: {{ folder }}", 4, "A key should be a word"),

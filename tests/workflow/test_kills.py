@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 from workflow_tools import command, log_of, maps_of, record_of, write_workflow
 
 from scale_tsne._cli.app import app
+from scale_tsne._runtime import checkpoint
 from scale_tsne._runtime.run import Run
 from scale_tsne.datasets import simulated_counts
 
@@ -57,10 +57,10 @@ def run_until_signal(file, number, stage, share, map_number):
 def run_until_half_written(file, saves_before):
     """Kill this process with half of a checkpoint on disk: the first under a new name, or a later one."""
     make_hours_pass()
-    savez, counts = np.savez, {}
+    write, counts = checkpoint.write_arrays, {}
 
-    def save_half(stream, **arrays):
-        savez(stream, **arrays)
+    def save_half(stream, arrays):
+        write(stream, arrays)
         name = Path(stream.name).stem
         counts[name] = counts.get(name, 0) + 1
         marker = file.parent / f"killed in {name}"
@@ -69,7 +69,7 @@ def run_until_half_written(file, saves_before):
             stream.truncate(stream.tell() // 2)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    np.savez = save_half
+    checkpoint.write_arrays = save_half
     app(["run", str(file)])
 
 

@@ -1,0 +1,47 @@
+"""Pictures of the maps that a job has made, and of those that a file holds."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .._anndata.results import map_key, result_key
+from .._files.lazy import read_cell_names
+from .._files.readers import read_input
+from .._options.reading import ReadOptions
+from .._picture.saving import check_picture, save_picture
+from .computing import Made
+from .reading import find_colors, with_columns
+from .request import check_output
+
+
+def draw_made(target: Path, made: Made, colors: Sequence[str], names: Path | None) -> None:
+    keys = [options.obsm_key for options in made.maps]
+    save_picture(target, made.cells, keys, colors, names=_reader_of_names(names, made.rows) if names else None)
+
+
+def draw_stored(
+    file: Path,
+    target: Path,
+    keys: Sequence[str],
+    colors: Sequence[str],
+    *,
+    layer: str | None,
+    dimensions: Sequence[int],
+    links: bool,
+) -> None:
+    check_picture(target)
+    check_output(target, [file])
+    source = read_input(file, ReadOptions(), [])
+    colors, keys = find_colors(source, colors, layer), [map_key(source.adata, key) for key in keys or [None]]
+    adata = with_columns(source, (), [*colors, *(result_key(key, "island") for key in keys if links)]).adata
+    names = _reader_of_names(file, None) if source.lazy else None
+    save_picture(target, adata, keys, colors, layer=layer, dimensions=dimensions, links=links, names=names)
+
+
+def _reader_of_names(file: Path, rows: np.ndarray | None) -> Callable[[np.ndarray], Sequence[str]]:
+    def read(cells: np.ndarray) -> Sequence[str]:
+        rising, order = np.unique(cells if rows is None else rows[cells], return_inverse=True)
+        return read_cell_names(file, rising)[order]
+
+    return read
