@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from anndata import AnnData
 
+from .._counts.collecting import pieces
 from .._errors import InputError
-from .._matrix.containers import first_columns, load, take_rows, unwrap
-from .._matrix.rows import as_rows
+from .._matrix.containers import first_columns, take_rows, unwrap
 
 CORRECTION_KEY = "tsne_harmony"  # in uns
 FORMAT_VERSION = 1
@@ -46,7 +45,7 @@ def stored_record(adata: AnnData, key: str, newest: int) -> dict[str, Any] | Non
 
 def same_pca(adata: AnnData, variance: np.ndarray) -> bool:
     """Whether no other PCA has left its record in uns["pca"]."""
-    return np.array_equal(adata.uns.get("pca", {}).get("variance", variance), variance)
+    return np.array_equal(_in_memory(adata.uns.get("pca", {}).get("variance", variance)), variance)
 
 
 def marks_of(matrix: Any) -> np.ndarray:
@@ -57,8 +56,7 @@ def marks_of(matrix: Any) -> np.ndarray:
 def column_maxima(matrix: Any) -> tuple[np.ndarray, int]:
     """The maxima of the rows that are not NaN, and the number of those rows."""
     maxima, n_rows = np.full(matrix.shape[1], -np.inf, np.float32), 0
-    for block in as_rows(matrix, "The matrix").blocks:
-        values = _dense(block.compute(scheduler="synchronous"))
+    for _, values in pieces(matrix):
         maxima, n_rows = np.fmax(maxima, np.fmax.reduce(values)), n_rows + int(np.isfinite(values[:, 0]).sum())
     return maxima, n_rows
 
@@ -71,11 +69,7 @@ def _bears(matrix: Any, marks: np.ndarray) -> bool:
 
 
 def _first_row(matrix: Any) -> np.ndarray:
-    return _dense(load(take_rows(matrix, slice(1))))[0].astype(np.float32)
-
-
-def _dense(block: Any) -> np.ndarray:
-    return block.toarray() if sp.issparse(block) else block
+    return next(pieces(take_rows(matrix, slice(1))))[1][0]
 
 
 def _in_memory(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Correct a representation for the batches that columns of obs name."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,16 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
-from .._counts.harmony import check_harmony, harmonise, harmony_memory
+from .._counts.harmony import check_harmony, harmonise
 from .._errors import InputError, warn
 from .._matrix.rows import Rows, as_rows
 from .._matrix.values import not_finite
 from .._options.checks import validated
 from .._options.counts import CountsOptions
 from .._runtime.checkpoint import digest
+from .._runtime.estimate import PROCESS
 from .._runtime.executor import Executor
-from .._runtime.memory import available_memory
+from .._runtime.memory import budget
 from .._runtime.run import Run
 from .._version import __version__
 from .changes import Changes, write_entries
@@ -46,13 +48,13 @@ def check_correction(adata: AnnData, columns: Sequence[str], among: np.ndarray |
     batch_codes(adata, columns, among)
 
 
-def check_room(n_cells: int, width: int) -> None:
+def check_room(n_cells: int, width: int, run: Run) -> None:
     if width > MAX_WIDTH:
         raise InputError(f"`correct` takes at most {MAX_WIDTH} columns, not {width}. Correct PCs instead.")
-    if (needed := 4 * n_cells * width + harmony_memory(n_cells, width)) > (free := available_memory()):
+    if (needed := PROCESS + n_cells * (1200 + 22 * width)) > (allowed := budget(run)):  # Harmony cannot spill
         raise InputError(
-            f"Correcting {n_cells:,} cells needs about {needed / 1e9:.1f} GB, and {max(free, 0) / 1e9:.1f} GB is "
-            "free. Use fewer PCs, or correct and map a part of the cells and project the others."
+            f"Correcting {n_cells:,} cells needs a budget of about {needed / 1e9:.1f} GB, and there is "
+            f"{max(allowed, 0) / 1e9:.1f} GB. Correct and map a part of the cells, and project the others."
         )
 
 
@@ -66,7 +68,7 @@ def correct_batches(
     if earlier and n_pcs != 0 and use_rep in (None, earlier["key"]):
         use_rep = earlier["params"]["use_rep"]
     chosen = choose_matrix(adata, use_rep, n_pcs, run)
-    check_room(adata.n_obs, chosen.n_features)
+    check_room(adata.n_obs, chosen.n_features, run)
     values = gather(as_rows(chosen.matrix, chosen.name, run, STAGE), Executor(run, STAGE))
     if earlier and earlier["digest"] == _digest(adata, values, columns, chosen.use_rep):
         return Changes((), None, (correction_note(adata),), earlier["key"])
@@ -95,6 +97,7 @@ def corrected_entries(
     record = {
         "format_version": FORMAT_VERSION,
         "package_version": __version__,
+        "harmonypy_version": version("harmonypy"),
         "key": key,
         "params": {"correct": np.array(columns, object), "use_rep": use_rep},
         "clusters": clusters._asdict(),

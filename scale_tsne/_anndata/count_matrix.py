@@ -14,6 +14,7 @@ from .._matrix.containers import is_table, numeric_matrix
 from .._matrix.rows import Rows, as_rows
 from .._runtime.executor import constant, task
 from .._runtime.run import Run
+from .controls import is_control
 from .representation import layer_keys, looks_like_counts, matrix_x
 from .selection import raw_parts
 
@@ -28,7 +29,7 @@ class Counts:
     """How messages call the matrix."""
     var: pd.DataFrame
     is_gene: np.ndarray
-    """False for antibodies, guides, peaks and the like, where they lie beside genes."""
+    """False for antibodies, guides, control probes and the like, where they lie beside genes."""
 
     def including(self, columns: np.ndarray) -> Self:
         """If other features are asked for by name, then all features count."""
@@ -91,13 +92,14 @@ def _places(adata: AnnData) -> list[str]:
 
 
 def _feature_types(var: pd.DataFrame) -> pd.Series:
-    """The column that tells genes from other features. Without one, all are genes."""
+    """By the column that tells genes from other features, if there is one, and by the names of control probes."""
+    types = pd.Series("Gene Expression", var.index, object)
     for name in var.columns:
-        if _TYPE_COLUMN.fullmatch(str(name)):
-            types = var[name].astype(object).fillna("Gene Expression").astype(str)
-            if types[var[name].notna().to_numpy()].str.fullmatch(_GENE_TYPE, case=False).any():
-                return types
-    return pd.Series("Gene Expression", var.index, object)
+        if _TYPE_COLUMN.fullmatch(str(name)) and var[name].astype(str).str.fullmatch(_GENE_TYPE, case=False).any():
+            types = types.where(var[name].isna().to_numpy(), var[name].astype(str).to_numpy())
+            break
+    controls = np.array([is_control(str(name)) for name in var.index], bool)
+    return types if controls.all() else types.mask(controls, "control probes")
 
 
 def _only(block: Any, is_gene: np.ndarray) -> sp.csr_array:

@@ -8,18 +8,20 @@ import pandas as pd
 from anndata import AnnData
 
 from .._counts.genes import Filters, Survey, normalised_blocks, survey_counts, variable_genes
-from .._counts.pca import principal_axes, project, variances
+from .._counts.pca import AXES, Saved, principal_axes, project, variances
 from .._errors import InputError, suggest, warn
+from .._matrix.containers import load
 from .._matrix.rows import Rows
 from .._options.counts import MAX_GENES, CountsOptions
 from .._runtime.checkpoint import digest
+from .._runtime.estimate import PROCESS
 from .._runtime.executor import Executor
-from .._runtime.memory import available_memory
+from .._runtime.memory import budget
 from .._runtime.run import Run
 from .._version import __version__
 from .cell_filters import count_dropped, dropped_notes, make_filters, quality_columns, true_or_false
 from .changes import Changes, write_entries
-from .corrected import CORRECTION_KEY, correction_note
+from .corrected import CORRECTION_KEY, column_maxima, correction_note
 from .correction import batch_codes, check_correction, check_room, corrected_entries
 from .count_matrix import Counts, find_counts, pointer_to_counts
 from .gene_names import gene_names
@@ -50,7 +52,7 @@ def counts_to_pcs(adata: AnnData, options: CountsOptions, run: Run, allowed: np.
     """Compute all, and only then drop cells and write. `allowed` is a mask of cells that is no column of obs."""
     plan = _plan(adata, options, allowed)
     if options.correct:
-        check_room(np.count_nonzero(plan.filters.allowed), plan.n_comps)
+        check_room(int(plan.filters.allowed.sum()), plan.n_comps, run)
     rows = plan.counts.rows(run)
     survey = survey_counts(rows, plan.batches, plan.filters, Executor(run, STAGE), (0, 40))
     _remark_on(adata, rows.name, survey)
@@ -71,9 +73,9 @@ def counts_to_pcs(adata: AnnData, options: CountsOptions, run: Run, allowed: np.
         "params": params | {"target_sum": target_sum, "n_top_genes": len(genes), "n_comps": pcs.shape[1]},
         "genes": names[genes, 0],
         "gene_names": names[genes],
-        "n_cells": len(pcs),
+        "n_cells": pcs.shape[0],
         "n_vars": len(names),
-        "pc_maxima": pcs.max(axis=0),
+        "pc_maxima": column_maxima(pcs)[0],
         "variance": variances(pcs),
         **result,
     }
@@ -86,7 +88,7 @@ def counts_to_pcs(adata: AnnData, options: CountsOptions, run: Run, allowed: np.
     notes += [f"Kept the earlier {', '.join(foreign)}"] if foreign else []
     entries |= {"obsm/X_pca": pcs, f"uns/{RECIPE_KEY}": recipe}
     if options.correct:
-        entries |= corrected_entries(cells, pcs, options.correct, "X_pca", recipe["variance"], run)
+        entries |= corrected_entries(cells, load(pcs), options.correct, "X_pca", recipe["variance"], run)
 
     if kept is not None:
         become(adata, cells)
@@ -109,16 +111,16 @@ def _plan(adata: AnnData, options: CountsOptions, allowed: np.ndarray | None = N
         raise InputError(f"{n_batches} batches are too many to pick genes in each. Name a coarser `batch_key`.")
     if options.correct:
         check_correction(adata, options.correct, filters.allowed)
-    n_cells = np.count_nonzero(filters.allowed)
-    n_genes = min(options.n_top_genes, np.count_nonzero(counts.is_gene)) if masked is None else len(masked)
+    n_cells = int(filters.allowed.sum())
+    n_genes = min(options.n_top_genes, int(counts.is_gene.sum())) if masked is None else len(masked)
     if n_cells < 2 or n_genes < 1:
         raise InputError(f"{counts.name} has {n_cells} cells and {n_genes} genes to use, which is too few for PCs.")
-    return _Plan(counts, filters, batches, masked, int(min(options.n_comps, n_genes, n_cells - 1)))
+    return _Plan(counts, filters, batches, masked, min(options.n_comps, n_genes, n_cells - 1))
 
 
 def _pca(
     rows: Rows, plan: _Plan, survey: Survey, target_sum: float, options: CountsOptions, run: Run
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     # The filters enter by their effect, so that checkpoints from before there were any still match.
     origin = options.model_dump(include={"layer", "target_sum", "n_top_genes", "mask", "scale", "n_comps"}) | {
         "counts": [*plan.counts.matrix.shape, survey.digest],
@@ -129,19 +131,26 @@ def _pca(
     }
     if (result := run.checkpoint.load("pcs", origin)) is not None:
         return result
-    genes, executor = plan.masked, Executor(run, STAGE)
+    genes, executor, saved = plan.masked, Executor(run, STAGE), Saved(run.checkpoint, origin)
     if genes is None:
         sizes = np.bincount(plan.batches[survey.kept], minlength=len(survey.sums))
         batched = bool(options.batch_columns)
         genes = variable_genes(survey, sizes, plan.counts.is_gene, target_sum, options.n_top_genes, batched)
     blocks, middle = normalised_blocks(rows, genes, np.arange(len(genes)), len(genes), target_sum), 40
-    if _fits(8 * int(survey.n_entries[genes].sum()), run):  # keeping the genes saves the third read
+    if not saved.has(AXES) and _fits(
+        8 * int(survey.n_entries[genes].sum()), run
+    ):  # keeping the genes saves the third read
         blocks, middle = executor.keep(blocks, (40, 70), "normalising"), 70
     n_comps = min(plan.n_comps, len(genes), rows.shape[0] - 1)
-    axes, shares = principal_axes(blocks, rows.bounds, len(genes), n_comps, options.scale, executor, (middle, 85))
-    pcs = project(blocks, rows.bounds, axes, executor, (85, 99))
+    axes, shares = principal_axes(
+        blocks, rows.bounds, len(genes), n_comps, options.scale, executor, (middle, 85), saved
+    )
+    pcs = project(blocks, rows.bounds, axes, executor, (85, 99), saved)
     result = {"pcs": pcs, "columns": genes, "variance_ratio": shares, **vars(axes)}
-    run.checkpoint.save("pcs", origin, result)
+    if isinstance(pcs, np.ndarray):  # spilled PCs are too many for one file, so their pieces stay
+        run.checkpoint.save("pcs", origin, result)
+    if run.checkpoint.has("pcs"):
+        run.checkpoint.discard("counts")
     return result
 
 
@@ -190,6 +199,6 @@ def _remark_on(adata: AnnData, name: str, survey: Survey) -> None:
 
 def _fits(size: int, run: Run) -> bool:
     if run.client is None:
-        return size <= available_memory() // 8
+        return size <= (budget(run) - PROCESS) // 8
     workers = run.client.scheduler_info(n_workers=-1)["workers"].values()
     return size <= sum(worker["memory_limit"] or 0 for worker in workers) // 8

@@ -56,7 +56,7 @@ def through_loadings(query: AnnData, reference: AnnData, key: str, layer: str | 
             known, scaling = _unscaled(known, var, genes)
         target_sum = _total_to_give(values.name, own * values.is_gene, known)
 
-    def compute(run: Run) -> np.ndarray:
+    def compute(run: Run) -> Any:
         warn_of_missing(columns)
         rows = values.rows(run)
         if target_sum is None:
@@ -67,10 +67,9 @@ def through_loadings(query: AnnData, reference: AnnData, key: str, layer: str | 
             blocks = normalised_blocks(rows, columns[found], found, len(genes), target_sum)
         if scaling is not None:
             blocks = [task("scale", _scaled, block, scaling=scaling) for block in blocks]
-        axes = Axes(np.zeros(len(genes)), np.ones(len(genes)), loadings[genes])
-        result = project(blocks, rows.bounds, axes, Executor(run, STAGE), (0, 100))
-        result -= offset
-        return result
+        centre = np.linalg.lstsq(loadings[genes].T, offset)[0]  # it stands in for the means, which scanpy does not keep
+        axes = Axes(centre, np.ones(len(genes)), loadings[genes])
+        return project(blocks, rows.bounds, axes, Executor(run, STAGE), (0, 100))
 
     return compute
 

@@ -48,9 +48,9 @@ def project_onto(query: AnnData, reference: AnnData, options: ProjectOptions, ru
     places, params = read_map(reference, options.key)
     _remark_on_guess(reference, params, mapped, options)
     labels = {label: pd.Categorical(table_column(reference, "obs", label)) for label in options.labels}
-    own, entries = follow_route(route, query, reference, mapped, run)
+    own, judged, entries = follow_route(route, query, reference, mapped, run)
     rows = as_rows(own.matrix, f"The query's {own.name}", run), as_rows(mapped.matrix, mapped.name, run)
-    result = project(*rows, places, search, run, [column.codes for column in labels.values()])
+    result = project(*rows, places, search, run, [column.codes for column in labels.values()], judged)
     if np.median(result.distance) > _FAR:
         warn("Most query cells lie far from every reference cell. Check that both are in the same space.")
 
@@ -60,6 +60,7 @@ def project_onto(query: AnnData, reference: AnnData, options: ProjectOptions, ru
     used = {"use_rep": own.use_rep, "n_features": mapped.n_features, "metric": search.metric}
     seconds = {stage: round(time, 3) for stage, time in run.seconds.items()}
     record = {"package_version": __version__, "params": used, "n_reference": reference.n_obs, "seconds": seconds}
+    record |= {} if judged is None else {"symphony": True}
     before = dict(query.uns)
     write_map(query, options.target, result.coordinates, record)
     records = [f"uns/{key}" for key, value in query.uns.items() if before.get(key) is not value]

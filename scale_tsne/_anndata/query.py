@@ -1,19 +1,22 @@
 """Bring a query into the space that a reference's map was made from, or refuse: like is compared with like."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from anndata import AnnData
 
-from .._counts.harmony import Clusters, correct_query, find_clusters
+from .._counts.collecting import collect, pieces
+from .._counts.harmony import Clusters, correct_query, find_clusters, query_shifts
 from .._errors import InputError, suggest, warn
-from .._matrix.containers import first_columns, take_rows
-from .._matrix.rows import as_rows
+from .._matrix.containers import first_columns, take_rows, unwrap
+from .._matrix.rows import Rows, as_rows
+from .._matrix.values import not_finite
 from .._options.projection import ProjectOptions
 from .._pipeline.projection import check_widths
-from .._runtime.executor import Executor
+from .._runtime.executor import Executor, task
 from .._runtime.run import Run
 from .corrected import CORRECTION_KEY, FORMAT_VERSION, corrected_key, stored_record
 from .correction import STAGE, batch_codes, gather
@@ -46,6 +49,16 @@ class Route:
         )
 
 
+class Arrived(NamedTuple):
+    own: Chosen
+    """The query's matrix to compare."""
+    judged: Rows | None
+    """For a corrected query, the rows that tell how new a cell is: each batch moved as a whole. Symphony moves each
+    cluster by itself, which lays a type that the reference lacks onto one that it has."""
+    entries: dict[str, Any]
+    """They keep what was computed."""
+
+
 def reference_batches(reference: AnnData) -> tuple[str, ...]:
     record = stored_record(reference, CORRECTION_KEY, FORMAT_VERSION)
     return tuple(map(str, record["params"]["correct"])) if record else ()
@@ -66,28 +79,42 @@ def find_route(query: AnnData, reference: AnnData, mapped: Chosen, options: Proj
     return Route(route.known, route.own, route.to_pcs, columns)
 
 
-def follow_route(
-    route: Route, query: AnnData, reference: AnnData, mapped: Chosen, run: Run
-) -> tuple[Chosen, dict[str, Any]]:
-    """The query's matrix to compare, and the entries that keep what was computed."""
-    computed, own = {}, route.own
+def follow_route(route: Route, query: AnnData, reference: AnnData, mapped: Chosen, run: Run) -> Arrived:
+    computed, own, judged = {}, route.own, None
     if route.to_pcs is not None:
         own = _computed(query, route.known.use_rep, route.to_pcs(run))
         computed[own.use_rep] = own.matrix
     assert own is not None
     if route.batch_columns is not None:
-        clusters = _clusters(reference, mapped, run)
-        values = first_columns(own.matrix, clusters.sums.shape[1])
-        values = values if computed else gather(as_rows(values, own.name, run, STAGE), Executor(run, STAGE))
+        clusters, batches = _clusters(reference, mapped, run), batch_codes(query, route.batch_columns)
+        values = first_columns(unwrap(own.matrix), clusters.sums.shape[1])
         run.report(STAGE, 10, 100, note="Symphony")
-        own = _computed(query, mapped.use_rep, correct_query(values, batch_codes(query, route.batch_columns), clusters))
+        for rows, piece in pieces(values):
+            if error := not_finite(piece, f"The query's {own.name}", rows.start):
+                raise error
+        shifts = query_shifts(values, batches, clusters)
+        judged = _shifted(as_rows(first_columns(values, mapped.n_features), own.name, run), batches, shifts.overall)
+        own = _computed(
+            query, mapped.use_rep, collect(correct_query(values, batches, clusters, shifts), values.shape, run)
+        )
         run.report(STAGE, 100, 100)
         computed[own.use_rep] = own.matrix
     entries: dict[str, Any] = {f"obsm/{key}": values for key, values in computed.items()}
     if computed:
         keys = np.array(sorted({*_projected(query), *computed}), object)
         entries[f"uns/{PROJECTED_KEY}"] = {"format_version": FORMAT_VERSION, "keys": keys}
-    return Chosen(first_columns(own.matrix, mapped.n_features), own.name, own.use_rep, mapped.n_features), entries
+    own = replace(own, matrix=first_columns(unwrap(own.matrix), mapped.n_features), n_features=mapped.n_features)
+    return Arrived(own, judged, entries)
+
+
+def _shifted(rows: Rows, batches: np.ndarray, shifts: np.ndarray) -> Rows:
+    spans = zip(rows.blocks, rows.bounds, rows.bounds[1:], strict=False)
+    blocks = [task("shift", _shift, block, batches=batches[a:b], shifts=shifts) for block, a, b in spans]
+    return replace(rows, blocks=blocks, sparse=False)
+
+
+def _shift(block: Any, batches: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    return (block.toarray() if sp.issparse(block) else block) - shifts[batches, : block.shape[1]]
 
 
 def _source_of_correction(reference: AnnData, mapped: Chosen) -> Chosen | None:
@@ -161,7 +188,7 @@ def _projected(query: AnnData) -> list[str]:
     return list(map(str, record["keys"])) if record else []
 
 
-def _computed(query: AnnData, key: str, values: np.ndarray) -> Chosen:
+def _computed(query: AnnData, key: str, values: Any) -> Chosen:
     """It goes under the reference's key, unless the query has something of its own there."""
     if key in query.obsm and (key not in _projected(query) or (key in PCA_KEYS and "pca" in query.uns)):
         key += "_projected"

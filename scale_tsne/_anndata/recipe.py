@@ -20,8 +20,8 @@ from .counts import FORMAT_VERSION, STAGE
 from .gene_names import gene_names, match_genes, warn_of_missing
 from .representation import RECIPE_KEY, layer_keys
 
-ToPCs = Callable[[Run], np.ndarray]
-"""Computes the query's PCs. Every quick check is behind it."""
+ToPCs = Callable[[Run], Any]
+"""Computes the query's PCs, as `collect` gives them. Every quick check is behind it."""
 
 
 def recipe_of(reference: AnnData) -> dict[str, Any] | None:
@@ -41,7 +41,7 @@ def through_recipe(query: AnnData, reference: AnnData, recipe: Mapping[str, Any]
     if (sample.data < 0).any():
         raise InputError(f"{counts.name} has negative values, and raw counts are needed. {pointer_to_counts(query)}")
 
-    def compute(run: Run) -> np.ndarray:
+    def compute(run: Run) -> Any:
         _check_not_replaced(reference, recipe)
         warn_of_missing(columns)
         if (sample.data[np.isfinite(sample.data)] % 1).any():

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import InputError
+from .collecting import pieces
 
 SOFTNESS = 0.1  # of the clusters; both papers call it sigma
-_CELLS_AT_ONCE = 2**14
 
 
 class Clusters(NamedTuple):
@@ -24,11 +24,6 @@ class Clusters(NamedTuple):
 def check_harmony() -> None:
     if find_spec("harmonypy") is None:
         raise InputError("`correct` needs harmonypy (GPL-3.0). Install it: pip install 'scale-tsne[harmony]'.")
-
-
-def harmony_memory(n_cells: int, width: int) -> int:
-    """Bytes beyond the input."""
-    return n_cells * (28 * width + 4 * _n_clusters(n_cells) + 100)
 
 
 def harmonise(
@@ -61,25 +56,41 @@ def find_clusters(sample: np.ndarray, n_cells: int) -> Clusters:
     return clusters._replace(sizes=clusters.sizes / share, sums=clusters.sums / share)
 
 
-def correct_query(values: np.ndarray, batches: np.ndarray, clusters: Clusters) -> np.ndarray:
-    """In each cluster, move each batch of the query to the mean that it shares with the reference.
+class Shifts(NamedTuple):
+    """Symphony's batch effects."""
+
+    by_cluster: np.ndarray
+    """For each batch and cluster."""
+    overall: np.ndarray
+    """For each batch, the median over its cells."""
+
+
+def query_shifts(values: Any, batches: np.ndarray, clusters: Clusters) -> Shifts:
+    """In each cluster, how far each batch of the query lies from the mean that it shares with the reference.
 
     This solves Symphony's ridge regression, with its penalty of 1. Each cell is in one batch, so it has a closed form.
     """
     n_batches = int(batches.max()) + 1
     sizes, sums = np.zeros((n_batches, len(clusters.sizes), 1)), np.zeros((n_batches, *clusters.sums.shape))
-    for batch, rows in _by_batch(batches):
-        shares = _memberships(values[rows], clusters.origin, clusters.directions)
-        sizes[batch, :, 0] += shares.sum(axis=0)
-        sums[batch] += shares.T @ values[rows]
+    for rows, piece in pieces(values):
+        shares = _memberships(piece, clusters.origin, clusters.directions)
+        for batch, members in _by_batch(batches[rows]):
+            sizes[batch, :, 0] += shares[members].sum(axis=0)
+            sums[batch] += shares[members].T @ piece[members]
     weight = clusters.sizes[:, None] + (sizes / (sizes + 1)).sum(axis=0)
     means = (clusters.sums + (sums / (sizes + 1)).sum(axis=0)) / weight
-    shifts, corrected = (sums - sizes * means) / (sizes + 1), np.empty_like(values)
-    for batch, rows in _by_batch(batches):
-        corrected[rows] = (
-            values[rows] - _memberships(values[rows], clusters.origin, clusters.directions) @ shifts[batch]
-        )
-    return corrected
+    shifts = (sums - sizes * means) / (sizes + 1)
+    overall = np.quantile(shifts, 0.5, axis=1, weights=np.broadcast_to(sizes, shifts.shape), method="inverted_cdf")
+    return Shifts(shifts, overall.astype(np.float32))
+
+
+def correct_query(values: Any, batches: np.ndarray, clusters: Clusters, shifts: Shifts) -> Iterator[np.ndarray]:
+    """Runs of the corrected rows."""
+    for rows, piece in pieces(values):
+        shares, corrected = _memberships(piece, clusters.origin, clusters.directions), piece.copy()
+        for batch, members in _by_batch(batches[rows]):
+            corrected[members] -= shares[members] @ shifts.by_cluster[batch]
+        yield corrected
 
 
 def _n_clusters(n_cells: int) -> int:
@@ -89,8 +100,7 @@ def _n_clusters(n_cells: int) -> int:
 def _summarise(corrected: np.ndarray, origin: np.ndarray, directions: np.ndarray) -> Clusters:
     """Memberships are found anew, as a query's will be. Harmony's own would take 800 bytes a cell to fetch."""
     sizes, sums = np.zeros(len(directions)), np.zeros(directions.shape)
-    for first in range(0, len(corrected), _CELLS_AT_ONCE):
-        block = corrected[first : first + _CELLS_AT_ONCE]
+    for _, block in pieces(corrected):
         shares = _memberships(block, origin, directions)
         sizes += shares.sum(axis=0)
         sums += shares.T @ block
@@ -109,7 +119,4 @@ def _unit(values: np.ndarray) -> np.ndarray:
 
 
 def _by_batch(batches: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    for first in range(0, len(batches), _CELLS_AT_ONCE):
-        some = batches[first : first + _CELLS_AT_ONCE]
-        for batch in np.unique(some):
-            yield batch, first + np.flatnonzero(some == batch)
+    return ((batch, batches == batch) for batch in np.unique(batches))

@@ -1,23 +1,28 @@
 """PCA of row blocks through their covariance. Sums run in float64 and in the blocks' order, so that neither the
 number of threads nor that of workers changes a bit."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
-from .._errors import InputError
+from .._errors import InputError, Stopped
 from .._matrix.rows import as_rows
 from .._matrix.values import not_finite
 from .._options.counts import MAX_GENES
+from .._runtime.checkpoint import Checkpoint
 from .._runtime.executor import Executor, constant, task
 from .._runtime.run import Run
+from .collecting import collect, pieces
 
 MAX_LOADED = 2**27  # rows times columns of a lazy X that is simply loaded for scanpy's PCA
 ELEMENTS_PER_TASK = 2**25
+MAX_PIECES = 64  # of the PCs, in a checkpoint
 
 Span = tuple[int, int]
 
@@ -29,6 +34,27 @@ class Axes:
     means: np.ndarray
     scales: np.ndarray
     loadings: np.ndarray
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The numbered pieces of a PCA in a checkpoint: the covariance so far, the axes, and then runs of PCs."""
+
+    checkpoint: Checkpoint
+    origin: Mapping[str, Any]
+
+    def has(self, piece: int) -> bool:
+        return self.checkpoint.has(f"counts-{piece:08x}")
+
+    def load(self, piece: int) -> dict[str, np.ndarray] | None:
+        return self.checkpoint.load(f"counts-{piece:08x}", self.origin)
+
+    def save(self, piece: int, **arrays: Any) -> None:
+        self.checkpoint.save(f"counts-{piece:08x}", self.origin, arrays)
+
+
+COVARIANCE, AXES, FIRST_PCS = range(3)
+UNSAVED = Saved(Checkpoint(), {})
 
 
 def in_order(executor: Executor, tasks: Sequence[Delayed], span: Span, note: str, size: int) -> Iterator[Any]:
@@ -45,18 +71,24 @@ def in_order(executor: Executor, tasks: Sequence[Delayed], span: Span, note: str
 
 
 def principal_axes(
-    blocks: Sequence[Delayed], bounds: list[int], width: int, n_comps: int, scale: bool, executor: Executor, span: Span
+    blocks: Sequence[Delayed],
+    bounds: list[int],
+    width: int,
+    n_comps: int,
+    scale: bool,
+    executor: Executor,
+    span: Span,
+    saved: Saved = UNSAVED,
 ) -> tuple[Axes, np.ndarray]:
     """The axes, and each one's share of the variance."""
     from scipy.linalg import eigh
     from threadpoolctl import threadpool_limits
 
+    if (found := saved.load(AXES)) is not None:
+        return Axes(found["means"], found["scales"], found["loadings"]), found["shares"]
     group, n_rows = max(ELEMENTS_PER_TASK // (bounds[1] * width), 1), bounds[-1]
     tasks = [task("covariance", _moments, *blocks[first : first + group]) for first in range(0, len(blocks), group)]
-    means, covariance = np.zeros(width), np.zeros((width, width))
-    for sums, products in in_order(executor, tasks, span, "covariance", covariance.nbytes):
-        means += sums
-        covariance += products
+    means, covariance = _add_moments(tasks, width, executor, span, saved)
     means /= n_rows
     squares = covariance.diagonal() / (n_rows - 1)
     covariance -= np.outer(n_rows * means, means)
@@ -72,27 +104,41 @@ def principal_axes(
     vectors = vectors[:, ::-1]
     vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(n_comps)])
     shares = np.maximum(values[::-1], 0) / max(total, np.finfo(float).tiny)
-    return Axes(means, scales, np.ascontiguousarray(vectors, np.float32)), shares
+    axes = Axes(means, scales, np.ascontiguousarray(vectors, np.float32))
+    saved.save(AXES, shares=shares, **vars(axes))
+    return axes, shares
 
 
-def project(blocks: Sequence[Delayed], bounds: list[int], axes: Axes, executor: Executor, span: Span) -> np.ndarray:
+def project(
+    blocks: Sequence[Delayed], bounds: list[int], axes: Axes, executor: Executor, span: Span, saved: Saved = UNSAVED
+) -> Any:
+    """The PCs, as `collect` gives them."""
     weights = axes.loadings / axes.scales[:, None]
     shared = constant("loadings", (weights, (axes.means[:, None] * weights).sum(axis=0)))
-    pcs = np.empty((bounds[-1], weights.shape[1]), np.float32)
+    step = 1 if saved.checkpoint.folder is None else -(-len(blocks) // MAX_PIECES)
+    runs = dict(enumerate((blocks[first : first + step] for first in range(0, len(blocks), step)), FIRST_PCS))
+    missing = [piece for piece in runs if not saved.has(piece)]
+    tasks = [task("project", _project, block, shared) for piece in missing for block in runs[piece]]
+    results = in_order(executor, tasks, span, "projecting", 4 * bounds[1] * weights.shape[1])
 
-    def receive(index: int, part: np.ndarray) -> None:
-        pcs[bounds[index] : bounds[index + 1]] = part
+    def parts() -> Iterator[np.ndarray]:
+        for piece, run in runs.items():
+            if (found := saved.load(piece)) is None:
+                found = {"pcs": np.concatenate(list(islice(results, len(run))))}
+                saved.save(piece, **found)
+            yield found["pcs"]
 
-    executor.stream([task("project", _project, block, shared) for block in blocks], receive, span, "projecting")
-    return pcs
+    return collect(parts(), (bounds[-1], weights.shape[1]), executor.run)
 
 
-def variances(pcs: np.ndarray) -> np.ndarray:
+def variances(pcs: Any) -> np.ndarray:
     """Of centred columns."""
-    return np.einsum("ij,ij->j", pcs, pcs, dtype=np.float64) / (len(pcs) - 1)
+    return np.sum([np.square(piece, dtype=np.float64).sum(axis=0) for _, piece in pieces(pcs)], axis=0) / (
+        pcs.shape[0] - 1
+    )
 
 
-def default_pca(matrix: Any, genes: np.ndarray, n_comps: int, run: Run) -> np.ndarray:
+def default_pca(matrix: Any, genes: np.ndarray, n_comps: int, run: Run) -> Any:
     """What scanpy.pp.pca gives for these columns of X: by scanpy itself, unless X is lazy and large."""
     rows, executor = as_rows(matrix, "X", run, "counts"), Executor(run, "counts")
     places = zip(rows.blocks, rows.bounds, strict=False)
@@ -123,6 +169,28 @@ def default_pca(matrix: Any, genes: np.ndarray, n_comps: int, run: Run) -> np.nd
     pcs = np.asarray(scanpy.pp.pca(whole, n_comps=n_comps), np.float32)
     run.report("counts", 100, 100, note="PCA")
     return pcs
+
+
+def _add_moments(
+    tasks: Sequence[Delayed], width: int, executor: Executor, span: Span, saved: Saved
+) -> tuple[np.ndarray, np.ndarray]:
+    state = saved.load(COVARIANCE) or {
+        "done": np.array(0),
+        "sums": np.zeros(width),
+        "products": np.zeros((width, width)),
+    }
+    last_saved = time.monotonic()
+    try:
+        for sums, products in in_order(executor, tasks[int(state["done"]) :], span, "covariance", 8 * width**2):
+            for key, addend in (("sums", sums), ("products", products), ("done", 1)):
+                state[key] += addend
+            if time.monotonic() - last_saved >= saved.checkpoint.interval:
+                saved.save(COVARIANCE, **state)
+                last_saved = time.monotonic()
+    except Stopped:  # it is raised between two additions, unlike KeyboardInterrupt
+        saved.save(COVARIANCE, **state)
+        raise
+    return state["sums"], state["products"]
 
 
 def _finite_columns(block: Any, genes: np.ndarray, first_row: int) -> Any:

@@ -1,6 +1,7 @@
 """How unlike the reference a cell is, on a scale set by a sample of the reference's own cells."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ Search = Callable[[Points, int], tuple[np.ndarray, np.ndarray]]
 _SAMPLE = 2000
 _SPACING_NEIGHBORS = 10
 _MAX_WIDTH = 256  # wider rows are too many to learn their covariance from the sample
-_UNUSUAL = 0.05  # the share of the reference's own cells that count as less than fully familiar
-_CELLS_AT_ONCE = 4096
+_UNUSUAL = 0.1  # the share of the reference's own cells that count as less than fully familiar
+_CELLS_AT_ONCE = 2**15
 
 
 class Novelty:
@@ -31,7 +32,7 @@ class Novelty:
         neighbors, squared = (side[:, 1:] for side in search(sample, k + 1))
         self._n_spacing = min(k, _SPACING_NEIGHBORS)
         self._usual_spacing = _mean_distance(squared[:, : self._n_spacing]).mean() or 1.0
-        self._whitening = None
+        self._whitening: Any = None
         if euclidean and not reference.sparse and reference.width <= _MAX_WIDTH:
             met, where = _distinct(neighbors)
             self._whitening = _whitening(self._values(sample) - self._values(reference.subset(met))[where].mean(axis=1))
@@ -56,10 +57,14 @@ class Novelty:
         return distance / np.sqrt(np.maximum(spacing, 0.01))  # among identical cells the spacing is 0
 
     def _whitened(self, queries: Points, neighbors: np.ndarray) -> np.ndarray:
-        met, where = _distinct(neighbors)
-        own, known = (self._whiten(self._values(side)) for side in (queries, self._reference.subset(met)))
-        parts = (slice(first, first + _CELLS_AT_ONCE) for first in range(0, len(own), _CELLS_AT_ONCE))
-        return np.concatenate([np.linalg.norm(known[where[at]] - own[at, None], axis=2).mean(axis=1) for at in parts])
+        own, distance = self._values(queries), np.zeros(len(queries))
+        for first in range(0, len(own), _CELLS_AT_ONCE):
+            cells = slice(first, first + _CELLS_AT_ONCE)
+            met, where = _distinct(neighbors[cells])
+            some, known = self._whiten(own[cells]), self._whiten(self._values(self._reference.subset(met)))
+            for column in where.T:
+                distance[cells] += np.linalg.norm(known[column] - some, axis=1)
+        return distance / neighbors.shape[1]
 
     def _whiten(self, values: np.ndarray) -> np.ndarray:
         return np.einsum("ij,jk->ik", values, self._whitening)  # unlike BLAS, it treats a row alike in any company

@@ -1,6 +1,6 @@
 """New cells on a finished map."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from .._neighbors.points import Points, read_points
 from .._neighbors.search import build_index, choose_method
 from .._options.maps import EUCLIDEAN_METRICS, Options
 from .._runtime.executor import Executor, task
+from .._runtime.memory import spill_if_needed
 from .._runtime.run import Run
 from .novelty import Novelty
 
@@ -45,10 +46,35 @@ def check_widths(name: str, query: int, reference: int) -> None:
 
 
 def project(
-    query: Rows, reference: Rows, places: np.ndarray, options: Options, run: Run, labels: Sequence[np.ndarray] = ()
+    query: Rows,
+    reference: Rows,
+    places: np.ndarray,
+    options: Options,
+    run: Run,
+    labels: Sequence[np.ndarray] = (),
+    judged: Rows | None = None,
 ) -> Projection:
-    """Each cell's result depends on the reference and on that cell alone. `labels` are the reference's, as codes."""
+    """Each cell's result depends on the reference and on that cell alone.
+
+    `labels` are the reference's, as codes. `judged` stands in for the query's rows in the distance score.
+    """
     check_widths(query.name, query.shape[1], reference.shape[1])
+    spill_if_needed(*reference.shape, run)
+    try:
+        return _project(query, reference, places, options, run, labels, judged)
+    finally:
+        run.end_spilling()
+
+
+def _project(
+    query: Rows,
+    reference: Rows,
+    places: np.ndarray,
+    options: Options,
+    run: Run,
+    labels: Sequence[np.ndarray],
+    judged: Rows | None,
+) -> Projection:
     method, dense = choose_method(options, reference.shape, reference.sparse)
     checker, executor = Executor(run, "check"), Executor(run, "neighbors")
     points, _ = read_points(reference, options.metric, checker, dense=dense)
@@ -62,11 +88,20 @@ def project(
     novelty = Novelty(points, search, k, options.metric in EUCLIDEAN_METRICS, executor)
     votes = [Vote(np.empty(n, codes.dtype), np.empty(n, np.float32)) for codes in labels]
     result = Projection(np.empty((n, places.shape[1]), np.float32), np.empty(n, np.float32), votes)
-    for cells, batch in _batches(query):
-        queries, _ = read_points(batch, options.metric, executor, dense=dense, scale=points.scale)
+
+    def read(rows: Rows, blocks: slice) -> Points:
+        return read_points(_part(rows, blocks), options.metric, executor, dense=dense, scale=points.scale)[0]
+
+    step = max(
+        CELLS_A_BATCH // query.bounds[1], 1
+    )  # runs of whole blocks, so that only the results grow with the query
+    for first in range(0, len(query.blocks), step):
+        blocks = slice(first, first + step)
+        queries = read(query, blocks)
+        cells = slice(query.bounds[first], query.bounds[first] + len(queries))
         neighbors, squared = search(queries, k)
         weights = conditional_weights(squared, [PERPLEXITY])
-        result.distance[cells] = novelty.score(queries, neighbors, squared)
+        result.distance[cells] = novelty.score(queries if judged is None else read(judged, blocks), neighbors, squared)
         for codes, vote in zip(labels, votes, strict=True):
             vote.winners[cells], share = _vote(codes[neighbors], weights)
             vote.confidence[cells] = share * novelty.familiarity(result.distance[cells])
@@ -98,15 +133,12 @@ def nearest_in(index: Index, queries: Points | None, k: int, executor: Executor)
     return neighbors, squared
 
 
-def _batches(query: Rows) -> Iterator[tuple[slice, Rows]]:
-    """Runs of whole blocks, so that only the results grow with the query."""
-    step = max(CELLS_A_BATCH // query.bounds[1], 1)
-    for first in range(0, len(query.blocks), step):
-        bounds = query.bounds[first : first + step + 1]
-        spans = zip(query.blocks[first : first + step], bounds, strict=False)
-        blocks = [task("check-rows", _finite, block, name=query.name, first_row=row) for block, row in spans]
-        shape, own_bounds = (bounds[-1] - bounds[0], query.shape[1]), [row - bounds[0] for row in bounds]
-        yield slice(bounds[0], bounds[-1]), replace(query, shape=shape, blocks=blocks, bounds=own_bounds)
+def _part(rows: Rows, blocks: slice) -> Rows:
+    bounds = rows.bounds[blocks.start : blocks.stop + 1]
+    spans = zip(rows.blocks[blocks], bounds, strict=False)
+    checked = [task("check-rows", _finite, block, name=rows.name, first_row=first) for block, first in spans]
+    shape = bounds[-1] - bounds[0], rows.shape[1]
+    return replace(rows, shape=shape, blocks=checked, bounds=[bound - bounds[0] for bound in bounds])
 
 
 def _finite(block: Any, name: str, first_row: int) -> Any:

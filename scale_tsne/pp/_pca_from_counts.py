@@ -35,6 +35,8 @@ def pca_from_counts(
     client: Any = None,
     progress: bool | Listener | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
 ) -> None:
     """Filter cells, normalise, take logs, pick variable genes and compute PCs, with the counts in memory or on disk.
 
@@ -59,6 +61,8 @@ def pca_from_counts(
         client: A `distributed.Client` to read the counts on.
         progress: As in `tl.tsne`.
         checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
+        memory: A budget in bytes, or as text such as `"8GB"`. What does not fit waits on disk.
+        scratch: The folder for that. Workers must be able to read it.
 
     Returns:
         `None`. Cells are dropped in place; matrices on disk stay there. It writes `obsm["X_pca"]`, `varm["PCs"]`,
@@ -85,8 +89,9 @@ def pca_from_counts(
         "correct": correct,
     }
     options, allowed = validated(CountsOptions, given), None if named else _cell_mask(adata, mask_obs)
-    with open_display(progress, adata, checkpoint=checkpoint) as display:
-        changes = counts_to_pcs(adata, options, start_run(n_jobs, client, display, checkpoint), allowed)
+    run = start_run(n_jobs, client, None, checkpoint, memory=memory, scratch=scratch)
+    with open_display(progress, adata, checkpoint=run.checkpoint) as run.listener:
+        changes = counts_to_pcs(adata, options, run, allowed)
     if changes.notes and progress is not False:
         print(*changes.notes, sep="\n")
 

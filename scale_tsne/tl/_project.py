@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ def project(
     n_jobs: int | None = None,
     client: Any = None,
     progress: bool | Listener | None = None,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
 ) -> None:
     """Place new cells on a finished map, which does not move.
 
@@ -49,6 +52,8 @@ def project(
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.
         progress: As in `tsne`.
+        memory: A budget in bytes, or as text such as `"8GB"`. What does not fit waits on disk.
+        scratch: The folder for that. Workers must be able to read it.
 
     Returns:
         `None`. It writes `obsm["X_tsne"]` and `uns["tsne"]` in the query, and in its `obs`: `tsne_distance`, which is
@@ -62,5 +67,5 @@ def project(
     given = {"labels": labels, "key": key, "key_added": key_added, "use_rep": use_rep, "layer": layer}
     options = validated(ProjectOptions, given | {"correct": correct, "unknown_below": unknown_below})
     with open_display(progress, query) as display:
-        project_onto(query, reference, options, start_run(n_jobs, client, display))
+        project_onto(query, reference, options, start_run(n_jobs, client, display, memory=memory, scratch=scratch))
         display.finish(query.obsm[options.obsm_key], query.uns[options.uns_key])

@@ -162,6 +162,27 @@ def test_the_checkpoint_is_tied_to_data_and_options(adata, tmp_path, monkeypatch
         pcs_of(again, run)
 
 
+@pytest.mark.parametrize(("function", "n_tasks"), [("_moments", 4), ("_project", 10)])
+def test_a_stopped_pass_goes_on_where_it_was(adata, tmp_path, monkeypatch, function, n_tasks):
+    truth, real, calls = pcs_of(adata.copy()), getattr(pca, function), []
+    first, second = (Run(threads=1, checkpoint=Checkpoint(tmp_path)) for _ in range(2))
+
+    def counted(*blocks):
+        calls.append(function)
+        if len(calls) == n_tasks - 1:
+            first.stop.set()
+        return real(*blocks)
+
+    in_order = pca.in_order  # as if each result were large, so that they are taken one by one
+    monkeypatch.setattr(pca, "in_order", lambda *given: in_order(*given[:-1], 2**30))
+    monkeypatch.setattr(pca, function, counted)
+    with pytest.raises(Stopped):
+        pcs_of(adata, first)
+    np.testing.assert_array_equal(pcs_of(adata, second), truth)
+    assert len(calls) == n_tasks + 1
+    assert [path.name for path in tmp_path.iterdir()] == ["pcs.npz"]
+
+
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
 def test_new_counts_go_through_the_saved_recipe(adata, tmp_path, suffix):
     pcs, path = pcs_of(adata, scale=True), tmp_path / f"reference.{suffix}"

@@ -1,5 +1,7 @@
 """pp.pca_from_counts: scanpy's slots, the filters, and where the counts may lie."""
 
+import gc
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import scipy.sparse as sp
 
 from scale_tsne._anndata.counts import counts_to_pcs
 from scale_tsne._anndata.objects import quietly
+from scale_tsne._counts import collecting
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._matrix import rows
@@ -16,6 +19,7 @@ from scale_tsne._options.counts import QUALITY_COLUMNS, CountsOptions
 from scale_tsne._runtime.run import Run
 from scale_tsne.datasets import simulated_counts
 from scale_tsne.pp import pca_from_counts
+from scale_tsne.tl import project
 
 SMALL = {"n_top_genes": 60, "n_comps": 8}
 
@@ -134,6 +138,30 @@ def test_other_features_are_left_out(adata, column, gene, capsys):
     np.testing.assert_array_equal(mixed.obs["total_counts"], adata.obs["total_counts"])
     assert "4 Antibody Capture" in capsys.readouterr().out
     assert pcs_of(mixed[:, :4].copy()).shape == (500, 4)
+
+
+def test_control_probes_are_left_out(adata):
+    probes = ad.AnnData(adata.X[:, :2] * 50, adata.obs, pd.DataFrame(index=["NegPrb3", "Blank-17"]))
+    np.testing.assert_array_equal(pcs_of(ad.concat([adata, probes], axis=1)), pcs_of(adata))
+
+
+def test_pcs_over_the_budget_wait_on_disk(adata, tmp_path, monkeypatch):
+    spilled, query = adata.copy(), adata[:400].copy()
+    truth = pcs_of(adata)
+    monkeypatch.setattr(collecting, "budget", lambda _: 10_000)
+    pcs_of(spilled, scratch=tmp_path)
+    assert is_dask(spilled.obsm["X_pca"]) and len(list(tmp_path.iterdir())) == 1
+    np.testing.assert_array_equal(spilled.obsm["X_pca"], truth)
+    np.testing.assert_equal(spilled.uns["pca"], adata.uns["pca"])
+    spilled.obsm["X_tsne"] = adata.obsm["X_pca"][:, :2].copy()
+    project(query, spilled, scratch=tmp_path)
+    assert is_dask(query.obsm["X_pca"])
+    np.testing.assert_array_equal(query.obsm["X_pca"], adata.obsm["X_pca"][:400])
+    with pytest.raises(InputError, match="Correcting 500 cells needs a budget"):
+        pcs_of(adata, correct="batch", memory="100MB")
+    del spilled, query
+    gc.collect()
+    assert not list(tmp_path.iterdir())
 
 
 def test_counts_in_raw(adata, tmp_path):

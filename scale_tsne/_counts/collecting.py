@@ -1,0 +1,62 @@
+"""A result with a row for each cell: in memory, or in a scratch file if the budget cannot hold it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._matrix.containers import as_dask, load, take_rows, unwrap
+from .._matrix.stored import StoredMatrix
+from .._runtime.memory import budget, scratch_parent
+from .._runtime.run import Run
+from .._runtime.scratch import Scratch
+
+CELLS_AT_ONCE = 2**14
+
+
+def collect(parts: Iterable[np.ndarray], shape: tuple[int, int], run: Run) -> Any:
+    """The parts, one below the other, as an array; or as a Dask array, whose file goes when nothing refers to it."""
+    in_reach = run.client is None or run.scratch is not None  # workers seldom see the driver's temporary folder
+    if run.spill is None and not (in_reach and 4 * shape[0] * shape[1] > budget(run) // 4):
+        return _fill(np.empty(shape, np.float32), parts)
+    import h5py
+
+    (parent := scratch_parent(run)).mkdir(parents=True, exist_ok=True)
+    scratch = Scratch(parent)
+    with h5py.File(path := scratch.path / "rows.h5", "w") as file:
+        rows = file.create_dataset("rows", shape, np.float32)
+        rows[0] = 0  # makes room for all the values, in the order that they have in memory
+        start = rows.id.get_offset()
+    with path.open("r+b", buffering=0) as plain:  # HDF5 does not survive a full disk
+        plain.seek(start)
+        for part in parts:
+            try:
+                np.asarray(part, np.float32).tofile(plain)
+            except OSError as error:
+                raise OSError(
+                    f"The scratch folder {parent} takes no more ({error.strerror or error}). "
+                    "Make room or choose another with `scratch`, and run it again."
+                ) from None
+    with h5py.File(path) as file:
+        return as_dask(replace(StoredMatrix.describe(path, file["rows"]), keep_alive=scratch))
+
+
+def pieces(matrix: Any) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of rows, dense and in float32. They are the same wherever the matrix lies, so sums over them are too."""
+    matrix, read = unwrap(matrix), 8 * CELLS_AT_ONCE
+    for top in range(0, matrix.shape[0], read):
+        block = load(take_rows(matrix, slice(top, top + read)))
+        block = np.asarray(block.toarray() if sp.issparse(block) else block, np.float32)
+        for first in range(0, len(block), CELLS_AT_ONCE):
+            piece = block[first : first + CELLS_AT_ONCE]
+            yield slice(top + first, top + first + len(piece)), piece
+
+
+def _fill(values: np.ndarray, parts: Iterable[np.ndarray]) -> np.ndarray:
+    first = 0
+    for part in parts:
+        values[first : first + len(part)] = part
+        first += len(part)
+    return values

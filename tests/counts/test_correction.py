@@ -1,0 +1,162 @@
+"""Harmony for a study and Symphony for a query."""
+
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pytest
+from truth import clusters, true_neighbors
+
+import scale_tsne
+from scale_tsne._anndata.corrected import corrected_key
+from scale_tsne._anndata.correction import correct_batches
+from scale_tsne._anndata.objects import quietly
+from scale_tsne._counts import harmony
+from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._files.lazy import open_lazily
+from scale_tsne._runtime.run import Run
+
+
+def alike(values, labels):
+    """The share of each cell's 15 nearest that have its label."""
+    labels = np.asarray(labels)
+    return (labels[true_neighbors(values, 15)[1]] == labels[:, None]).mean()
+
+
+@pytest.fixture
+def markers():
+    values, types = clusters(900)
+    tube = np.arange(900) % 3
+    values += 20 + np.float32(np.random.default_rng(1).normal(size=(3, 10)))[tube]
+    return ad.AnnData(values, obs={"tube": tube.astype(str), "type": types.astype(str), "day": np.arange(900) % 2})
+
+
+@pytest.fixture
+def blood(shared_data):
+    return ad.read_h5ad(shared_data / "pbmc_three_chemistries.h5ad")
+
+
+def test_markers_are_corrected_with_the_same_bits_on_any_threads(markers, monkeypatch):
+    again = markers.copy()
+    assert correct_batches(markers, ["tube", "day"], Run(threads=1)).use_rep == "X_harmony"
+    corrected = markers.obsm["X_harmony"]
+    assert alike(markers.X, markers.obs["tube"]) > 0.8 > 0.4 > alike(corrected, markers.obs["tube"])
+    assert alike(corrected, markers.obs["type"]) > 0.99
+    correct_batches(again, ["tube", "day"], Run(threads=2))
+    np.testing.assert_array_equal(again.obsm["X_harmony"], corrected)
+    assert correct_batches(markers, ["tube", "day"], Run()).written == ()
+    assert correct_batches(markers, "tube", Run()).written == ("obsm/X_harmony", "uns/tsne_harmony")
+
+
+def test_a_correction_is_current_until_it_or_its_source_is_replaced():
+    adata = scale_tsne.datasets.simulated_counts(300, 100, n_batches=2)
+    scale_tsne.pp.pca_from_counts(adata, 10, correct="batch")
+    assert [corrected_key(each) for each in (adata, adata[::-1], adata[5:])] == ["X_pca_harmony"] * 3
+    for key in ("X_pca", "X_pca_harmony"):
+        other = adata.copy()
+        other.obsm[key] = -other.obsm[key]
+        assert corrected_key(other) is None
+    part = adata[5:].copy()
+    part.uns["pca"] = {"variance": np.ones(10)}
+    scale_tsne.pp.pca_from_counts(adata, 10)
+    assert corrected_key(part) is corrected_key(adata) is None
+
+
+def test_what_cannot_be_corrected(markers, monkeypatch):
+    with pytest.warns(TSNEWarning, match="nothing to correct"):
+        correct_batches(one := markers[::3].copy(), "tube", Run())
+    np.testing.assert_allclose(one.obsm["X_harmony"], one.X, atol=1e-3)
+    markers.X[7, 2] = np.nan
+    with pytest.raises(InputError, match="NaN at row 7"):
+        correct_batches(markers, "tube", Run())
+    monkeypatch.setattr(harmony, "find_spec", lambda _: None)
+    with pytest.raises(InputError, match=r"scale-tsne\[harmony\]"):
+        correct_batches(markers, "tube", Run())
+    assert not markers.obsm and not markers.uns
+
+
+def test_the_closed_form_solves_symphonys_regression():
+    values, batches = clusters(400)[0], np.arange(100) % 3
+    known, query = harmony.find_clusters(values[:300], 300), values[300:] + np.float32(batches[:, None])
+    design, truth = np.vstack([np.ones(100), np.eye(3)[batches].T]), query.astype(float)
+    for shares, size, total in zip(harmony._memberships(query, *known[:2]).T, known.sizes, known.sums, strict=True):
+        left, right = design * shares @ design.T + np.diag([size, 1, 1, 1]), design * shares @ query
+        right[0] += total
+        truth -= (design * shares)[1:].T @ np.linalg.solve(left, right)[1:]
+    (corrected,) = harmony.correct_query(query, batches, known, harmony.query_shifts(query, batches, known))
+    np.testing.assert_allclose(corrected, truth, atol=1e-4)
+
+
+def test_a_query_of_markers_is_corrected_too(markers):
+    reference, query = (markers[markers.obs["tube"].isin(tubes).to_numpy()].copy() for tubes in (["0", "1"], ["2"]))
+    correct_batches(reference, "tube", Run())
+    scale_tsne.tl.tsne(reference, use_rep="X_harmony", max_iter=10)
+    scale_tsne.tl.project(query, reference)
+    assert query.obs["tsne_distance"].median() < 1.1
+    is_query = np.arange(900) >= 600
+    before, after = (np.vstack([reference.obsm["X_harmony"], each]) for each in (query.X, query.obsm["X_harmony"]))
+    assert alike(before, is_query) > 0.85 > 0.65 > alike(after, is_query)
+
+
+def test_a_stored_correction_of_format_1_takes_a_query():
+    """The query has been projected once before, so what it got then is replaced."""
+    folder = Path(__file__).parents[1] / "fixtures" / "corrected1"
+    reference, query = open_lazily(folder / "reference.h5ad"), ad.read_h5ad(folder / "projected.h5ad")
+    then = query.obsm["X_pca_harmony"].copy()
+    query.obsm["X_pca_harmony"] *= 0
+    scale_tsne.tl.project(query, reference)
+    assert corrected_key(reference) == "X_pca_harmony" and query.uns["tsne"]["symphony"]
+    np.testing.assert_allclose(query.obsm["X_pca_harmony"], then, atol=1e-4)
+
+
+def test_three_chemistries_mix_as_well_as_by_hand(blood):
+    import harmonypy
+    import scanpy as sc
+
+    hand = ad.AnnData(blood.X.toarray(), obs=blood.obs)
+    with quietly():
+        sc.pp.normalize_total(hand, target_sum=1e4)
+        sc.pp.log1p(hand)
+        sc.pp.highly_variable_genes(hand, n_top_genes=1000, batch_key="chemistry")
+        sc.pp.pca(hand, n_comps=30)
+    by_hand = harmonypy.run_harmony(hand.obsm["X_pca"], hand.obs, "chemistry", verbose=False, ncores=1).Z_corr
+    scale_tsne.pp.pca_from_counts(blood, 30, n_top_genes=1000, correct="chemistry")
+    np.testing.assert_array_equal(blood.var["highly_variable"], hand.var["highly_variable"])
+    spaces = blood.obsm["X_pca"], blood.obsm["X_pca_harmony"], by_hand
+    (before, ours, theirs), types = (
+        [alike(each, blood.obs[key]) for each in spaces] for key in ("chemistry", "cell_type")
+    )
+    assert ours < theirs + 0.01 < before - 0.2
+    assert types[1] > types[2] - 0.01
+
+
+def placed_on(reference, query, correct, path, **options):
+    reference, query = reference.copy(), query.copy()
+    scale_tsne.pp.pca_from_counts(reference, correct=correct)
+    scale_tsne.tl.tsne(reference, use_rep="X_pca_harmony" if correct else "X_pca", **options)
+    reference.write_h5ad(path)
+    scale_tsne.tl.project(query, open_lazily(path, ["cell_type"]), labels="cell_type")
+    return reference, query
+
+
+@pytest.mark.slow
+def test_a_held_out_chemistry_lies_among_the_reference(blood, tmp_path):
+    right, crowding = np.zeros((2, 2, 3))
+    for column, held_out in enumerate(["3pv1", "3pv2", "5p"]):
+        new = (blood.obs["chemistry"] == held_out).to_numpy()
+        for row, correct in enumerate([None, "chemistry"]):
+            reference, query = placed_on(blood[~new], blood[new], correct, tmp_path / "reference.h5ad")
+            right[row, column] = np.mean(
+                query.obs["cell_type_predicted"].to_numpy() == query.obs["cell_type"].to_numpy()
+            )
+            near = true_neighbors(np.vstack([query.obsm["X_tsne"], reference.obsm["X_tsne"]]), 15)[1][: query.n_obs]
+            crowding[row, column] = (near < query.n_obs).mean() - new.mean()
+    assert (right[1] > right[0] - 0.025).all() and right[1].mean() > right[0].mean() - 0.005
+    assert (crowding[1] < crowding[0]).all()
+
+
+def test_correction_does_not_hide_a_type_that_the_reference_lacks(blood, tmp_path):
+    new, is_b = (blood.obs["chemistry"] == "5p").to_numpy(), (blood.obs["cell_type"] == "B").to_numpy()
+    query = placed_on(blood[~new & ~is_b], blood[new], "chemistry", tmp_path / "reference.h5ad", max_iter=10)[1]
+    confidence = query.obs["cell_type_confidence"]
+    assert confidence[is_b[new]].mean() < 0.4 and confidence[~is_b[new]].mean() > 0.85
