@@ -1,6 +1,9 @@
-"""Embed raw counts whose stored arrays are twice the memory that the run may use.
+"""Map raw counts whose arrays are twice the memory that the run may use.
 
-    python benchmarks/memory_cap.py FOLDER [--cap-mb 1000]
+    python benchmarks/memory_cap.py FOLDER [--cap-mb 1000] [--study]
+
+By default one h5ad goes through `scale-tsne embed --counts`. With --study, forty Cell Ranger files and a sample sheet
+go through Python: read, filter, correct, neighbours, Leiden, markers, map and write.
 
 It writes the counts and the output in FOLDER, and kills the run as soon as its resident memory passes the cap.
 """
@@ -15,10 +18,24 @@ from pathlib import Path
 
 import psutil
 
-N_GENES, CELLS_PER_PIECE = 20_000, 1000
+N_GENES, CELLS_PER_PIECE, N_FILES = 20_000, 1000, 40
+
+STUDY = """
+import scanpy as sc
+import scale_tsne
+
+adata = scale_tsne.read("runs/*/filtered_feature_bc_matrix.h5", samples="sheet.csv")
+scale_tsne.pp.pca_from_counts(adata, min_genes=200, max_mito=0.1, correct="sample")
+scale_tsne.pp.neighbors(adata)
+sc.tl.leiden(adata, flavor="igraph")
+scale_tsne.tl.markers(adata, "leiden")
+scale_tsne.tl.tsne(adata, color="leiden")
+scale_tsne.write("study.h5ad", adata)
+print(adata.n_obs, "cells of", adata.obs["sample"].nunique(), "samples in", adata.obs["leiden"].nunique(), "clusters")
+"""
 
 
-def write_counts(path: Path, size: int) -> None:
+def write_counts(folder: Path, size: int) -> None:
     """At least `size` bytes of CSR counts. Each piece is the same simulated cells with a few more random counts."""
     import anndata as ad
     import h5py
@@ -30,7 +47,7 @@ def write_counts(path: Path, size: int) -> None:
     cells, rng = simulated_counts(CELLS_PER_PIECE, N_GENES), np.random.default_rng(0)
     n_pieces = -(-size // (cells.X.data.nbytes + cells.X.indices.nbytes))
     n_cells, per_piece = n_pieces * CELLS_PER_PIECE, cells.X.nnz
-    obs = pd.DataFrame(index=[f"cell{row}" for row in range(n_cells)])
+    obs, path = pd.DataFrame(index=[f"cell{row}" for row in range(n_cells)]), folder / "counts.h5ad"
     ad.AnnData(obs=obs, var=cells.var).write_h5ad(path)
     with h5py.File(path, "r+") as file:
         group = file.create_group("X")
@@ -44,10 +61,34 @@ def write_counts(path: Path, size: int) -> None:
         print(f"{n_cells} cells x {N_GENES} genes, {(data.nbytes + indices.nbytes) / 1e6:.0f} MB stored", flush=True)
 
 
-def run_capped(command: list[str], cap: int) -> int:
+def write_study(folder: Path, size: int) -> None:
+    """Cell Ranger files whose counts take at least `size` bytes once loaded. Each has the same cells, with new noise."""
+    import h5py
+    import numpy as np
+
+    from scale_tsne.datasets import simulated_counts
+
+    cells, rng = simulated_counts(CELLS_PER_PIECE, N_GENES).X, np.random.default_rng(0)
+    rows = np.arange(size // N_FILES // (8 * np.diff(cells.indptr).min()) + 1) % CELLS_PER_PIECE
+    cells = cells[rows[: np.searchsorted(np.cumsum(np.diff(cells.indptr)[rows]), size / N_FILES / 8) + 1]]
+    genes = np.array([f"{'MT-' * (gene < 13)}G{gene}" for gene in range(N_GENES)], "S")
+    features = {"id": genes, "name": genes, "feature_type": np.array(["Gene Expression"] * N_GENES, "S")}
+    for number in range(N_FILES):
+        (sample := folder / "runs" / f"s{number}").mkdir(parents=True, exist_ok=True)
+        with h5py.File(sample / "filtered_feature_bc_matrix.h5", "w") as file:
+            matrix = file.create_group("matrix")
+            matrix["data"] = cells.data.astype(np.int32) + rng.integers(3, size=cells.nnz, dtype=np.uint8)
+            matrix.update(indices=cells.indices, indptr=cells.indptr, shape=cells.shape[::-1])
+            matrix["barcodes"] = np.array([f"CELL{row}-1" for row in range(cells.shape[0])], "S")
+            matrix.create_group("features").update(features)
+    (folder / "sheet.csv").write_text("sample,donor\n" + "".join(f"s{n},d{n // 4}\n" for n in range(N_FILES)))
+    print(f"{N_FILES} files of {cells.shape[0]} cells x {N_GENES} genes, {8 * N_FILES * cells.nnz / 1e6:.0f} MB in all")
+
+
+def run_capped(command: list[str], folder: Path, cap: int) -> int:
     """The command's exit status."""
     two_threads = os.environ | {"NUMBA_NUM_THREADS": "2"}  # each thread holds a block of its own
-    with psutil.Popen(command, env=two_threads) as process:
+    with psutil.Popen(command, cwd=folder, env=two_threads) as process:
         while process.poll() is None:
             if process.memory_info().rss > cap:
                 process.kill()
@@ -59,17 +100,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cap-mb", type=int, default=1000)
+    parser.add_argument("--study", action="store_true", help="forty files through Python, with clusters and markers")
     parser.add_argument("--write-only", action="store_true", help="only write the counts")
     arguments = parser.parse_args()
-    counts, cap = arguments.folder / "counts.h5ad", arguments.cap_mb * 10**6
+    folder, cap = arguments.folder, arguments.cap_mb * 10**6
+    folder.mkdir(parents=True, exist_ok=True)
     if arguments.write_only:
-        write_counts(counts, 2 * cap)
+        (write_study if arguments.study else write_counts)(folder, 2 * cap)
         return
     # In a process of its own, so that this one stays small: a child's peak starts at its parent's size.
     subprocess.run([sys.executable, *sys.argv, "--write-only"], check=True)
     writer_peak = children_peak()
-    embed = ["embed", str(counts), "--counts", "-o", str(arguments.folder / "map.h5ad")]
-    status = run_capped([sys.executable, "-m", "scale_tsne", *embed], cap)
+    embed = ["-m", "scale_tsne", "embed", "counts.h5ad", "--counts", "-o", "map.h5ad"]
+    status = run_capped([sys.executable, *(["-c", STUDY] if arguments.study else embed)], folder, cap)
     peak = children_peak()
     print(f"exit status {status}, peak {'at most ' * (peak == writer_peak)}{peak / 1e6:.0f} MB, cap {cap / 1e6:.0f} MB")
     sys.exit(int(status != 0 or peak > cap))

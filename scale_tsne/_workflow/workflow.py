@@ -21,7 +21,7 @@ from .spec import FORMAT_VERSION, Spec
 from .spelling import as_key, as_key_of_projection
 from .yaml_file import Document, Place, read_yaml
 
-WORKDIR_NAMES = ("record.json", "run.log", "lock", "checkpoints", "jobs", "tls")  # the rest in it is the user's
+WORKDIR_NAMES = ("record.json", "run.log", "lock", "checkpoints", "jobs")  # the rest in it is the user's
 
 
 @dataclass(frozen=True)
