@@ -1,0 +1,86 @@
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from anndata import AnnData
+
+from .._anndata.markers import find_markers
+from .._anndata.objects import check_annotated
+from .._options.analysis import MarkerOptions
+from .._options.checks import validated
+from .._progress.display import open_display
+from .._runtime.events import Listener
+from .._runtime.run import start_run
+
+
+def markers(
+    adata: AnnData,
+    groupby: str,
+    *,
+    use_raw: bool | None = None,
+    groups: str | Iterable[str] = "all",
+    reference: str = "rest",
+    n_genes: int | None = None,
+    rankby_abs: bool = False,
+    pts: bool = False,
+    key_added: str | None = None,
+    method: Literal["t-test"] = "t-test",
+    corr_method: Literal["benjamini-hochberg", "bonferroni"] = "benjamini-hochberg",
+    layer: str | None = None,
+    normalize: bool | None = None,
+    target_sum: float | None = None,
+    n_jobs: int | None = None,
+    client: Any = None,
+    progress: bool | Listener | None = None,
+) -> None:
+    """Rank each group's genes against the rest by Welch's test, in one pass over counts that may stay on disk.
+
+    The result is that of scanpy's `normalize_total`, `log1p` and `rank_genes_groups`, and the matrix is not changed.
+
+    Args:
+        adata: An AnnData: in memory, backed, or lazy.
+        groupby: The column of `obs` that holds the groups. Cells with no value count among the rest.
+        use_raw: Whether to test `.raw`. By default the layer that `pp.pca_from_counts` read is tested; without one,
+            `.raw` if there is one, and else `X`.
+        groups: The groups to test.
+        reference: A group to compare them with, in place of all other cells.
+        n_genes: How many genes to keep for each group. By default all.
+        rankby_abs: Rank by the score's size, whatever its sign.
+        pts: Also store the share of the cells that have each gene.
+        key_added: The key in `uns`.
+        method: Only scanpy's default is offered.
+        corr_method: How the p-values are corrected for the number of genes.
+        layer: The layer to test.
+        normalize: Whether the values are counts, to be normalised and logged; antibodies and the like are then left
+            out. By default whole numbers are, and other values are tested as they are.
+        target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or 10,000.
+        n_jobs: The number of threads.
+        client: A `distributed.Client` for the pass. By default the current one, or threads if there is none.
+        progress: As in `tsne`.
+
+    Returns:
+        `None`. It writes `names`, `scores`, `logfoldchanges`, `pvals`, `pvals_adj` and `params` to
+        `uns["rank_genes_groups"]`, where `scanpy.get.rank_genes_groups_df` and scanpy's plots find them.
+    """
+    check_annotated(adata)
+    if not isinstance(groups, str):
+        groups = [str(group) for group in groups]
+    elif groups != "all":
+        groups = [groups]
+    given = {
+        "groupby": groupby,
+        "use_raw": use_raw,
+        "groups": groups,
+        "reference": str(reference),
+        "n_genes": n_genes,
+        "rankby_abs": rankby_abs,
+        "pts": pts,
+        "key_added": key_added,
+        "method": method,
+        "corr_method": corr_method,
+        "layer": layer,
+        "normalize": normalize,
+        "target_sum": target_sum,
+    }
+    options = validated(MarkerOptions, {name: value for name, value in given.items() if value is not None})
+    with open_display(progress, adata) as display:
+        find_markers(adata, options, start_run(n_jobs, client, display))

@@ -1,0 +1,127 @@
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+import scipy.sparse as sp
+
+import scale_tsne
+from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._matrix import rows
+
+RNG = np.random.default_rng(0)
+CODES = RNG.integers(3, size=300)
+COUNTS = RNG.poisson(RNG.gamma(0.5, 2, (3, 40))[CODES]).astype(np.float32)
+COUNTS[:, 7] = 0
+LOGS = np.log1p(1e4 * COUNTS.astype(float) / COUNTS.sum(axis=1, keepdims=True))
+
+
+def annotated(matrix, **slots):
+    groups = pd.Categorical.from_codes(np.r_[[-1] * 5, CODES[5:]], ["T", "B", "NK"])
+    obs = pd.DataFrame({"type": groups}, [f"cell{i}" for i in range(300)])
+    return anndata.AnnData(matrix, obs, pd.DataFrame(index=[f"gene{i}" for i in range(40)]), **slots)
+
+
+def table(adata):
+    return sc.get.rank_genes_groups_df(adata, None)
+
+
+def ours(adata, **options):
+    scale_tsne.tl.markers(adata, "type", **options)
+    return table(adata)
+
+
+def scanpys(values=LOGS, **options):
+    adata = annotated(values)
+    sc.tl.rank_genes_groups(adata, "type", method="t-test", **options)
+    return table(adata)
+
+
+def assert_same(left, right):
+    pd.testing.assert_frame_equal(left, right, rtol=1e-4, atol=0)
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return scanpys()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pts": True},
+        {"groups": ["NK", "T"], "reference": "B", "n_genes": 5, "corr_method": "bonferroni"},
+        {"rankby_abs": True, "n_genes": 10},
+    ],
+)
+def test_options_mean_what_they_mean_in_scanpy(options):
+    assert_same(ours(annotated(COUNTS), **options), scanpys(**options))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csc_matrix])
+def test_counts_on_disk_in_many_blocks(form, truth, tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "block_bounds", lambda n, _: [*range(0, n, 70), n])
+    annotated(form(COUNTS)).write_h5ad(tmp_path / "in.h5ad")
+    adata = scale_tsne.read(tmp_path / "in.h5ad", verbose=False)
+    assert_same(ours(adata), truth)
+    scale_tsne.write(tmp_path / "out.h5ad", adata)
+    assert_same(table(anndata.read_h5ad(tmp_path / "out.h5ad")), truth)
+
+
+def test_nothing_is_normalised_twice(truth):
+    assert_same(ours(annotated(LOGS)), truth)
+    assert_same(ours(annotated(-LOGS, layers={"counts": COUNTS}), layer="counts"), truth)
+    assert_same(ours(annotated(-LOGS, raw=annotated(LOGS))), truth)
+    assert_same(ours(annotated(LOGS, raw=annotated(-LOGS)), use_raw=False), truth)
+    assert_same(ours(annotated(COUNTS * 1.5), normalize=True), truth)
+    assert_same(ours(annotated(LOGS / np.log(2), uns={"log1p": {"base": 2}})), truth)
+    with pytest.warns(TSNEWarning, match="too large for logarithms"):
+        ours(annotated(np.expm1(LOGS) / 30))
+
+
+def test_the_counts_and_the_total_of_the_pcs_are_used():
+    adata = annotated(-LOGS, layers={"counts": COUNTS})
+    scale_tsne.pp.pca_from_counts(adata, layer="counts", target_sum=100, progress=False)
+    assert_same(ours(adata), scanpys(np.log1p(np.expm1(LOGS) / 100)))
+
+
+def test_antibodies_are_no_genes(truth):
+    var = pd.DataFrame(
+        {"feature_types": ["Gene Expression"] * 40 + ["Antibody Capture"]}, [*annotated(None).var_names, "x"]
+    )
+    assert_same(ours(anndata.AnnData(np.c_[COUNTS, 500 * CODES], annotated(None).obs, var)), truth)
+
+
+def test_bad_input_is_named_and_changes_nothing():
+    for value, cause in [(np.nan, "NaN at row 250"), (-1, "never negative"), (0.5, "`normalize=True`")]:
+        adata = annotated(COUNTS.copy())
+        adata.X[250, 3] = value
+        with pytest.raises(InputError, match=cause):
+            ours(adata)
+        assert not adata.uns
+    for options, cause in [
+        ({"groups": ["NKT"]}, "mean 'NK'"),
+        ({"method": "wilcoxon"}, "t-test"),
+        ({"use_raw": True}, ".raw"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            ours(annotated(COUNTS), **options)
+
+
+def test_a_group_of_one_cell_is_left_out_and_numbers_are_groups():
+    adata = annotated(COUNTS)
+    adata.obs["type"] = np.r_[7, CODES[1:] * 5]
+    with pytest.warns(TSNEWarning, match="left out: '7'"):
+        assert list(ours(adata)["group"].cat.categories) == ["0", "5", "10"]
+
+
+@pytest.mark.slow
+def test_on_workers_and_in_scanpys_plots(truth, worker_client, tmp_path):
+    annotated(sp.csr_matrix(COUNTS)).write_h5ad(tmp_path / "in.h5ad")
+    adata = scale_tsne.read(tmp_path / "in.h5ad", verbose=False)
+    assert_same(ours(adata, client=worker_client), truth)
+    panels = sc.pl.rank_genes_groups(adata, n_genes=3, show=False)
+    assert [text.get_text() for text in panels[0].texts] == list(truth["names"][:3])
+    adata = adata[:, truth.groupby("group", observed=True).head(2)["names"].unique()].to_memory()
+    dots = sc.pl.rank_genes_groups_dotplot(adata, n_genes=2, values_to_plot="scores", dendrogram=False, return_fig=True)
+    assert dots.dot_color_df.loc["T"].max() == pytest.approx(truth["scores"][0])
