@@ -1,5 +1,7 @@
 """Our search, in the slots of scanpy.pp.neighbors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from anndata import AnnData
 
@@ -11,9 +13,10 @@ from .._neighbors.search import choose_method
 from .._options.maps import Options
 from .._pipeline.projection import nearest
 from .._runtime.executor import Executor
-from .._runtime.memory import available_memory
+from .._runtime.memory import available_memory, spill_if_needed
 from .._runtime.run import Run
 from .._version import __version__
+from .correction import correct_batches
 from .representation import Chosen, choose_matrix
 from .results import open_for_results
 
@@ -21,7 +24,10 @@ FORMAT_VERSION = 1
 _BYTES_AN_EDGE = 32  # both graphs, and the weights on their way
 
 
-def make_graph(adata: AnnData, n_neighbors: int, options: Options, run: Run) -> None:
+def make_graph(
+    adata: AnnData, n_neighbors: int, correct: str | Sequence[str] | None, options: Options, run: Run
+) -> str:
+    """Gives the key of the matrix that was searched."""
     if adata.n_obs < 2:
         raise InputError(f"{adata.n_obs} cells have no neighbours. Pass an object with at least two.")
     if n_neighbors > adata.n_obs:
@@ -32,7 +38,10 @@ def make_graph(adata: AnnData, n_neighbors: int, options: Options, run: Run) -> 
             f"The graph of {adata.n_obs:,} cells needs about {needed / 1e9:.1f} GB, and {max(free, 0) / 1e9:.1f} GB is "
             "free. Lower `n_neighbors`, or use a machine with more memory."
         )
-    chosen = choose_matrix(adata, options.use_rep, options.n_pcs, run)
+    use_rep = (
+        correct_batches(adata, correct, run, options.use_rep, options.n_pcs).use_rep if correct else options.use_rep
+    )
+    chosen = choose_matrix(adata, use_rep, options.n_pcs, run)
     neighbors, distances, method = _search(chosen, n_neighbors - 1, options, run)
 
     def tick(done: int, total: int) -> None:
@@ -55,10 +64,12 @@ def make_graph(adata: AnnData, n_neighbors: int, options: Options, run: Run) -> 
         "format_version": FORMAT_VERSION,
         "package_version": __version__,
     }
+    return chosen.use_rep
 
 
 def _search(chosen: Chosen, k: int, options: Options, run: Run) -> tuple[np.ndarray, np.ndarray, str]:
     rows = as_rows(chosen.matrix, chosen.name, run)
+    spill_if_needed(*rows.shape, run)
     method, dense = choose_method(options, rows.shape, rows.sparse)
     points, hashes = read_points(rows, options.metric, Executor(run, "check"), dense=dense)
     run.report("check", 100, 100)

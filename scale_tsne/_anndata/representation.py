@@ -1,4 +1,4 @@
-"""Which matrix of an AnnData is embedded: scanpy's rules, with layers added. Nothing here changes the object."""
+"""Which matrix of an AnnData is embedded: scanpy's rules, with layers and our correction added. It changes nothing."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +12,8 @@ from .._errors import InputError, suggest, warn
 from .._matrix.containers import corner, first_columns, numeric_matrix, unwrap
 from .._matrix.stored import StoredMatrix
 from .._runtime.run import Run
+from .corrected import corrected_key, correction_note
+from .private import viewed
 
 N_PCS = 50  # scanpy's default number of PCs, and the most variables that it embeds directly
 RECIPE_KEY = "tsne_counts"  # in uns: how obsm["X_pca"] was made from raw counts
@@ -56,7 +58,7 @@ def find_matrix(adata: AnnData, use_rep: str | None, n_pcs: int | None) -> Chose
             raise InputError(f"`n_pcs=0` means X, but `use_rep` is {use_rep!r}. Leave `n_pcs` out to use all of it.")
         use_rep, n_pcs = "X", None
     if use_rep is None:
-        key = _uncorrected_key(adata)
+        key = corrected_key(adata) or _uncorrected_key(adata)
         return replace(find_matrix(adata, key, n_pcs) if key else _pca_to_compute(adata, n_pcs), named=False)
     matrix, name = named_matrix(adata, use_rep)
     if not matrix.shape[1]:
@@ -107,10 +109,16 @@ def remark_on(adata: AnnData, chosen: Chosen) -> None:
             f"X has {chosen.matrix.shape[1]} variables and there are no PCs, so a PCA is computed first, as in scanpy. "
             f"Pass `use_rep='X'` to embed X itself{f', or a key of obsm: {others}' if others else ''}."
         )
-    elif not chosen.named and _HARMONY_KEY in other_representations(adata, chosen):
-        remarks.append(f"{chosen.name} is used, as in scanpy. For the corrected PCs, pass `use_rep={_HARMONY_KEY!r}`.")
+    elif not chosen.named and _HARMONY_KEY in other_representations(adata, chosen) and not corrected_key(adata):
+        remarks.append(f"{chosen.name} is used, as in scanpy. For Harmony's PCs, pass `use_rep={_HARMONY_KEY!r}`.")
     if remarks:
         warn(" ".join(remarks))
+
+
+def say_if_corrected(adata: AnnData, used: str | None, progress: object) -> None:
+    """For the public functions, with the key that was used. The command line says for itself what it embeds."""
+    if progress is not False and used is not None and used == corrected_key(adata):
+        print(correction_note(adata))
 
 
 def looks_like_counts(matrix: Any) -> bool:
@@ -152,12 +160,10 @@ def matrix_x(adata: AnnData) -> Any:
             adata.file.open()
         if "X" not in adata.file:
             return None
-        if adata.is_view and isinstance(whole := unwrap(adata._adata_ref.X), StoredMatrix):
-            rows, columns = (
-                np.arange(size)[index].ravel()
-                for size, index in zip(whole.shape, (adata._oidx, adata._vidx), strict=True)
-            )
-            return whole.take(rows).take_columns(columns)
+        if adata.is_view:
+            parent, rows, columns = viewed(adata)
+            if isinstance(whole := unwrap(parent.X), StoredMatrix):
+                return whole.take(rows).take_columns(columns)
     return adata.X
 
 

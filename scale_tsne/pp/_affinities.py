@@ -6,6 +6,7 @@ from anndata import AnnData
 from .._anndata.graphs import store_affinities
 from .._anndata.maps import open_source
 from .._anndata.objects import check_annotated
+from .._anndata.representation import say_if_corrected
 from .._anndata.results import open_for_results
 from .._options.maps import make_options
 from .._pipeline.affinities import joint_matrix
@@ -58,3 +59,4 @@ def affinities(
     open_for_results(adata, computed)
     record["params"] |= params
     store_affinities(adata, key_added, p, copy_of, record)
+    say_if_corrected(adata, params.get("use_rep"), progress)

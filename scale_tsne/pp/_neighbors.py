@@ -1,9 +1,11 @@
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from anndata import AnnData
 
 from .._anndata.neighbors import make_graph
 from .._anndata.objects import check_annotated
+from .._anndata.representation import say_if_corrected
 from .._errors import InputError
 from .._options.analysis import GraphOptions
 from .._options.checks import seed_from, validated
@@ -25,6 +27,7 @@ def neighbors(
     random_state: Any = 0,
     key_added: str | None = None,
     copy: bool = False,
+    correct: str | Sequence[str] | None = None,
     neighbors: Literal["auto", "exact", "buckets", "pynndescent"] = "auto",
     n_jobs: int | None = None,
     client: Any = None,
@@ -43,6 +46,7 @@ def neighbors(
         random_state: It is recorded, for scanpy's sake. The graph depends on the data alone.
         key_added: The key in `uns`; those in `obsp` then begin with it and an underscore.
         copy: Return a copy with the result, and leave `adata` as it is.
+        correct: Columns of `obs` whose batch effects Harmony removes first, as in `tl.tsne`.
         neighbors: The search, as in `tl.tsne`.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search. By default the current one, or threads if there is none.
@@ -50,12 +54,13 @@ def neighbors(
 
     Returns:
         `None`, unless `copy` is `True`. It writes each cell's distances to its `n_neighbors - 1` nearest to
-        `obsp["distances"]`, UMAP's symmetric weights to `obsp["connectivities"]`, and the options to `uns["neighbors"]`.
+        `obsp["distances"]`, UMAP's symmetric weights to `obsp["connectivities"]`, and the options to
+        `uns["neighbors"]`.
     """
     check_annotated(adata)
     if not knn or method != "umap" or metric == "precomputed":
         raise InputError(
-            "Only `knn=True` with `method='umap'`, on the cells' values, is offered. For others, use scanpy's neighbors."
+            "Only `knn=True` with `method='umap'`, on the cells' values, is offered. For others, use scanpy's."
         )
     graph = validated(GraphOptions, {"n_neighbors": n_neighbors})
     options = make_options(
@@ -69,5 +74,6 @@ def neighbors(
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     with open_display(progress, adata) as display:
-        make_graph(adata, graph.n_neighbors, options, start_run(n_jobs, client, display))
+        used = make_graph(adata, graph.n_neighbors, correct, options, start_run(n_jobs, client, display))
+    say_if_corrected(adata, used, progress)
     return adata if copy else None

@@ -28,11 +28,9 @@ def p_of_graph(graph):
     return adata.obsp["affinities"].toarray()
 
 
-def test_scanpys_graph_of_fifteen_neighbours():
-    import scanpy as sc
-
+def test_a_graph_of_fifteen_neighbours():
     adata = annotated(X)
-    sc.pp.neighbors(adata, use_rep="rep", key_added="mine", transformer="sklearn", method="gauss")
+    scale_tsne.pp.neighbors(adata, use_rep="rep", key_added="mine")
     scale_tsne.tl.tsne(adata, neighbors_key="mine")
     assert neighbors_kept(X, adata.obsm["X_tsne"]) > neighbors_kept(X, map_of(X)) - 0.03
     assert adata.uns["tsne"]["params"]["neighbors"] == "stored"

@@ -1,10 +1,16 @@
+import os
+import subprocess
+import sys
+
 import anndata
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import brentq
+from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
-from truth import annotated, clusters, true_neighbors
+from truth import annotated, clusters, label_agreement, true_neighbors
 
 import scale_tsne
 from scale_tsne._affinity import connectivities
@@ -79,6 +85,22 @@ def test_slots_and_a_map_from_them(tmp_path):
     assert (adata.obsp["connectivities"] != copy.obsp["mine_connectivities"]).nnz == 0
 
 
+def test_what_we_corrected_is_searched_and_that_is_said(capsys):
+    pytest.importorskip("harmonypy")
+    batch = np.arange(400) % 2
+    adata = anndata.AnnData(X + 3 * np.float32(batch[:, None]), {"batch": batch})
+
+    def mixing(**options):
+        scale_tsne.pp.neighbors(adata, **options)
+        return (batch[as_table(adata.obsp["distances"])[0]] != batch[:, None]).mean(), capsys.readouterr().out
+
+    assert mixing() == (pytest.approx(0, abs=0.01), "")
+    corrected = mixing(correct="batch")
+    assert corrected[0] > 0.3 and "corrected for 'batch'" in corrected[1]
+    assert mixing() == corrected
+    assert mixing(use_rep="X") == (pytest.approx(0, abs=0.01), "")
+
+
 def test_bad_options_change_nothing():
     adata = annotated(X)
     for options, cause in [({"n_neighbors": 1}, "n_neighbors"), ({"method": "gauss"}, "scanpy"), ({"n_pcs": 11}, "10")]:
@@ -95,27 +117,47 @@ def test_workers_give_the_same_graph(worker_client):
     assert (one != other).nnz == 0
 
 
+# Without Numba, scanpy's side takes seconds at this size; with it, a minute of compiling.
+SCANPYS_SIDE = """
+import numpy as np, scanpy as sc
+from scanpy.neighbors._connectivity import umap
+
+adata, copies = sc.read_h5ad("plain.h5ad"), sc.read_h5ad("copies.h5ad")
+sc.pp.neighbors(adata, use_rep="rep", key_added="theirs")
+sc.tl.leiden(adata, flavor="igraph", resolution=0.3)
+sc.tl.paga(adata, "halves")
+copy = sc.tl.umap(adata, maxiter=30, init_pos=adata.obsm["rep"][:, :2].copy(), copy=True)  # it prunes the graph
+adata.obsm["X_umap"] = copy.obsm["X_umap"]
+adata.write_h5ad("plain.h5ad")
+
+for k in (2, 15):  # among equally near cells the choice is free, so scanpy is given ours
+    graph, n = copies.obsp[f"k{k}_distances"], copies.n_obs
+    ids, distances = np.c_[np.arange(n), graph.indices.reshape(n, -1)], np.c_[np.zeros(n), graph.data.reshape(n, -1)]
+    copies.obsp[f"k{k}_theirs"] = umap(ids, distances, n_obs=n, n_neighbors=k)
+copies.write_h5ad("copies.h5ad")
+"""
+
+
 @pytest.mark.slow
-def test_the_graph_is_scanpys_and_its_tools_run_on_it():
-    import scanpy as sc
-    from scanpy.neighbors._connectivity import umap
-    from sklearn.metrics import adjusted_rand_score
+def test_the_graph_is_scanpys_and_its_tools_run_on_it(tmp_path):
+    adata, copies = graph_of(X), annotated(WITH_COPIES)
+    adata.obs["halves"] = pd.Categorical((2 * LABELS + np.arange(400) % 2).astype(str))
+    adata.write_h5ad(tmp_path / "plain.h5ad")
+    for k in (2, 15):
+        scale_tsne.pp.neighbors(copies, k, use_rep="rep", key_added=f"k{k}")
+    copies.write_h5ad(tmp_path / "copies.h5ad")
+    subprocess.run(
+        [sys.executable, "-c", SCANPYS_SIDE], cwd=tmp_path, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True
+    )
+    adata, copies = (anndata.read_h5ad(tmp_path / name) for name in ("plain.h5ad", "copies.h5ad"))
 
-    for k in (2, 15):  # with copies, the choice among equally near cells is free, so scanpy is given ours
-        ours = graph_of(WITH_COPIES, k)
-        (ids, distances), n = as_table(ours.obsp["distances"]), ours.n_obs
-        theirs = umap(np.c_[np.arange(n), ids], np.pad(distances, ((0, 0), (1, 0))), n_obs=n, n_neighbors=k)
-        assert abs(ours.obsp["connectivities"] - theirs).max() < 1e-4
-
-    ours, theirs = graph_of(X), annotated(X)
-    sc.pp.neighbors(theirs, use_rep="rep")
-    for key in theirs.obsp:
-        assert abs(ours.obsp[key] - theirs.obsp[key]).max() < 1e-4
-    assert ours.uns["neighbors"]["params"] == theirs.uns["neighbors"]["params"]
-    sc.tl.leiden(ours, flavor="igraph", resolution=0.3)
-    assert adjusted_rand_score(ours.obs["leiden"], LABELS) == 1
-    sc.tl.paga(ours)
-    assert ours.uns["paga"]["connectivities"].shape == (5, 5)
-    sc.tl.umap(ours, maxiter=100)
-    assert scale_tsne.tl.islands(ours, "umap").empty
-    assert adjusted_rand_score(ours.obs["X_umap_island"], LABELS) == 1
+    for k in (2, 15):
+        assert abs(copies.obsp[f"k{k}_connectivities"] - copies.obsp[f"k{k}_theirs"]).max() < 1e-4
+    for key in ("distances", "connectivities"):
+        assert abs(adata.obsp[key] - adata.obsp[f"theirs_{key}"]).max() < 1e-4
+    assert adata.uns["neighbors"]["params"] == adata.uns["theirs"]["params"]
+    assert adjusted_rand_score(adata.obs["leiden"], LABELS) == 1
+    joined = adata.uns["paga"]["connectivities"].toarray() > 0.5
+    np.testing.assert_array_equal(joined, np.kron(np.eye(5), [[0, 1], [1, 0]]))
+    scale_tsne.tl.tsne(adata, neighbors_key="theirs")
+    assert min(label_agreement(adata.obsm[key], LABELS) for key in ("X_tsne", "X_umap")) > 0.95
