@@ -1,6 +1,7 @@
 """A finished map with the matrix that it is judged against."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from .._neighbors.search import choose_method
 from .._options.maps import Options, make_options
 from .._pipeline.cells import check_size
 from .._runtime.executor import Executor
+from .._runtime.memory import spill_if_needed
 from .._runtime.run import Run
 from .._trust.scores import Data
 from .representation import Chosen, find_matrix, other_representations, recorded_matrix
@@ -37,6 +39,7 @@ class Judged:
         if rows is not None and len(rows) < len(self.places):
             matrix, name = take_rows(matrix, rows), f"A sample of {name}"
         blocks = as_rows(matrix, name, run)
+        spill_if_needed(*blocks.shape, run)
         method, dense = choose_method(self.options, blocks.shape, blocks.sparse)
         points, _ = read_points(blocks, self.options.metric, Executor(run, "check"), dense=dense)
         run.report("check", 100, 100)
@@ -47,6 +50,9 @@ class Judged:
         """What a stored judgement says about its subject."""
         params = {"use_rep": self.chosen.use_rep, "n_features": self.chosen.n_features, "metric": self.options.metric}
         return {"params": params, "map_checksum": checksum(self.places)}
+
+    def is_subject_of(self, record: Mapping[str, Any]) -> bool:
+        return self.record.items() <= record.items()
 
 
 def checksum(places: np.ndarray) -> int:

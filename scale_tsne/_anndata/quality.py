@@ -12,10 +12,10 @@ from .._errors import InputError
 from .._options.maps import STARTS, Options, make_options
 from .._runtime.run import Run
 from .._trust.islands import Pieces, find_pieces
-from .._trust.scores import score
+from .._trust.scores import Data, score, score_cells
 from .._trust.stability import compare_islands
 from .islands import link_pieces, pieces_of, store_islands
-from .judged import Judged, checksum, open_judged
+from .judged import Judged, open_judged
 from .maps import make_maps
 from .representation import table_column
 from .results import map_record, open_for_results, read_record, result_key
@@ -32,7 +32,9 @@ def score_map(
     judged = open_judged(adata, key, use_rep)
     classes = None if labels is None else _class_codes(adata, labels)
     pieces = pieces_of(judged) if seeds else None
-    scores, each = find_scores(adata, judged, classes, run)
+    data = judged.read(run)
+    scores, each = sample_scores(adata, judged, data, classes), score_cells(data, judged.places)
+    del data  # other maps need the room
     if pieces is not None:
         scores |= {"seeds": seeds, "islands": compare_islands(pieces, _other_maps(adata, judged, seeds, run))}
         store_islands(adata, judged, link_pieces(judged, pieces, run))
@@ -42,20 +44,18 @@ def score_map(
     return scores
 
 
-def find_scores(
-    adata: AnnData, judged: Judged, classes: np.ndarray | None, run: Run
-) -> tuple[dict[str, Any], np.ndarray]:
+def sample_scores(adata: AnnData, judged: Judged, data: Data, classes: np.ndarray | None = None) -> dict[str, Any]:
     """It writes nothing."""
-    scores, each = score(judged.read(run), judged.places, classes)
+    scores = score(data, judged.places, classes)
     if (recall := map_record(adata, judged.key).get("neighbor_recall")) is not None:
         scores["search_recall"] = float(recall)
-    return scores, each
+    return scores
 
 
 def stored_scores(adata: AnnData, judged: Judged) -> dict[str, Any] | None:
     """What tl.quality found, unless the map or its cells have changed since."""
     record = read_record(adata, result_key(judged.key, "quality"), FORMAT_VERSION)
-    return dict(record) if record.get("map_checksum") == checksum(judged.places) else None
+    return dict(record) if judged.is_subject_of(record) else None
 
 
 def _class_codes(adata: AnnData, labels: str) -> np.ndarray:

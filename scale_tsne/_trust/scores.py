@@ -1,7 +1,7 @@
 """How much of the data a map keeps. Nothing here holds more than a few bytes for each cell, beyond one block."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -12,15 +12,15 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist, squareform
 
 from .._neighbors.points import Points
-from .._neighbors.search import SEED
+from .._neighbors.search import SEED, build_index
 from .._options.maps import EUCLIDEAN_METRICS, Options
-from .._pipeline.projection import nearest
+from .._pipeline.projection import nearest, nearest_in
 from .._runtime.executor import Executor, constant, task
 from .islands import blocks_of
 
 NEIGHBORS = 10
 _RECALL_CELLS, _DISTANCE_CELLS = 2000, 1000
-_SCANNED, _ASKED = 2**20, 2**24  # cells at a time: in an exact search, and whose neighbours are held
+_SCANNED, _ASKED = 2**20, 2**22  # cells at a time: in an exact search, and whose neighbours are held
 
 Neighbors = tuple[np.ndarray, np.ndarray]  # row numbers and distances
 
@@ -34,16 +34,23 @@ class Data:
     options: Options
     executor: Executor
 
-    def nearest(self, queries: Points | None, k: int) -> Neighbors:
-        return nearest(self.points, queries, k, self.method, self.options, self.executor)
+    def neighbors(self, k: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """The row numbers of each cell's nearest, for a run of cells at a time."""
+        n, index = len(self.points), build_index(self.points, self.method, self.options, self.executor)
+        if n <= _ASKED:
+            yield slice(0, n), nearest_in(index, None, k, self.executor)[0]
+            return
+        for asked in blocks_of(n, _ASKED):
+            own = np.arange(asked.start, asked.stop)
+            yield asked, _others(nearest_in(index, self.points.subset(own), k + 1, self.executor)[0], own)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         (values,) = self.executor.compute([self.points.take(rows)], (0, 0))
         return values.toarray() if sp.issparse(values) else values
 
 
-def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> tuple[dict[str, float], np.ndarray]:
-    """The map's scores, beside those of chance and of two principal components; and each cell's score."""
+def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[str, float]:
+    """The map's scores on a sample, beside those of chance and of the first principal components."""
     n, k = len(places), min(NEIGHBORS, len(places) - 1)
     sample, few = (data.points.sample(count, SEED) for count in (_RECALL_CELLS, _DISTANCE_CELLS))
     in_data, values = _true_neighbors(data, sample, k), data.take(few)
@@ -60,14 +67,24 @@ def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> tuple[d
     scores = {"neighbor_recall": kept(places), "distance_correlation": correlation(places)}
     if classes is not None:
         scores["class_preservation"] = _class_preservation(data, places, classes)
-    each, linear = _nearby(data, places, sample, in_data), _linear_view(data, values, places.shape[1])
+    linear = _linear_view(data, values, places.shape[1])
     return scores | {
         "neighbors_kept": scores["neighbor_recall"],
         "neighbors_kept_by_pca": kept(linear),
         "neighbors_kept_by_chance": k / (n - 1),
-        "neighbors_nearby": float(each.mean(dtype=np.float64)),
+        "neighbors_nearby": float(_nearby(places, places[sample], places[sample], in_data, 1).mean()),
         "distance_correlation_of_pca": correlation(linear),
-    }, each
+    }
+
+
+def score_cells(data: Data, places: np.ndarray) -> np.ndarray:
+    """`neighbors_nearby` for every cell."""
+    sample, each = places[data.points.sample(_RECALL_CELLS, SEED)], np.empty(len(places), np.float32)
+    for asked, neighbors in data.neighbors(min(NEIGHBORS, len(places) - 1)):
+        for block in blocks_of(len(neighbors), 2**18):
+            here = places[asked][block]
+            each[asked][block] = _nearby(places, sample, here, neighbors[block], data.executor.run.threads)
+    return each
 
 
 def _true_neighbors(data: Data, sample: np.ndarray, k: int) -> np.ndarray:
@@ -97,25 +114,14 @@ def _nearest_of_blocks(search: Callable[[slice, int], Neighbors], n: int, sample
     return _others(np.take_along_axis(rows, np.argsort(distances, axis=1, kind="stable")[:, : k + 1], axis=1), sample)
 
 
-def _nearby(data: Data, places: np.ndarray, sample: np.ndarray, in_data: np.ndarray) -> np.ndarray:
-    """For each cell, the share of its neighbours that lie within the nearest 1% of the map, as the sample tells it."""
-    (n, _), k = places.shape, in_data.shape[1]
-    tree, rank = KDTree(places[sample]), max(k, math.ceil(len(sample) / 100)) + (n == len(sample))
-    each = np.empty(n, np.float32)
-    for asked in blocks_of(n, _ASKED):
-        if n == len(sample):
-            neighbors = in_data[asked]
-        elif n <= _ASKED:
-            neighbors = data.nearest(None, k)[0]
-        else:
-            own = np.arange(asked.start, asked.stop)
-            neighbors = _others(data.nearest(data.points.subset(own), k + 1)[0], own)
-        for block in blocks_of(len(neighbors), 2**18):
-            here = places[asked][block]
-            reach = tree.query(here, [rank], workers=data.executor.run.threads)[0]
-            apart = np.linalg.norm((places[neighbors[block]] - here[:, None]).astype(np.float64), axis=2)
-            each[asked][block] = (apart <= reach * (1 + 1e-6)).mean(axis=1)
-    return each
+def _nearby(
+    places: np.ndarray, sample: np.ndarray, here: np.ndarray, neighbors: np.ndarray, threads: int
+) -> np.ndarray:
+    """For the cells at `here`, the share of their neighbours within the nearest 1% of the map, as a sample tells it."""
+    rank = max(neighbors.shape[1], math.ceil(len(sample) / 100)) + (len(places) == len(sample))
+    reach = KDTree(sample).query(here, [rank], workers=threads)[0]
+    apart = np.linalg.norm((places[neighbors] - here[:, None]).astype(np.float64), axis=2)
+    return (apart <= reach * (1 + 1e-6)).mean(axis=1)
 
 
 def _linear_view(data: Data, sample: np.ndarray, n_axes: int) -> np.ndarray:

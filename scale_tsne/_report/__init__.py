@@ -1,0 +1,1 @@
+"""One offline page on a finished run."""

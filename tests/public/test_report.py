@@ -1,0 +1,99 @@
+import html
+import re
+
+import anndata
+import numpy as np
+import pytest
+from jupyterlab_driver import CHROMIUM
+from truth import clusters, embedded
+
+import scale_tsne
+from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._report import findings
+from scale_tsne._report.page import write_report
+from scale_tsne._runtime.run import Run
+from scale_tsne.datasets import simulated_counts
+
+X = clusters(300)[0]
+MARKUP = "<img src=x onerror=alert(1)> & {{ 1 + 1 }}"
+
+
+@pytest.fixture
+def text_of(tmp_path, monkeypatch):
+    """The page's text, and its methods. No picture is drawn."""
+    monkeypatch.setattr(findings, "picture_png", lambda *_: b"")
+
+    def read(adata, **options):
+        scale_tsne.tl.report(adata, tmp_path / "report.html", **options)
+        page = (tmp_path / "report.html").read_text("utf-8")
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split()).split(" Methods ", 1)
+
+    return read
+
+
+def test_the_methods_are_those_of_the_run(text_of):
+    _, methods = text_of(embedded(X, n_pcs=7, perplexity=(5, 20), dof=0.5, init="random", random_state=3))
+    for said in ("300 cells", "7 columns of rep", "perplexity 5 and 20", "0.5 degrees", "seed 3", "random start"):
+        assert said in methods
+    assert f"scale_tsne {scale_tsne.__version__}" in methods and "were exact" in methods
+    assert "Heavy-tailed kernels" in methods
+    assert not re.search("Berens, 2019|The art of|Harmony|principal|weak affinities", methods)
+
+
+def test_a_study_is_described_from_its_counts(text_of):
+    pytest.importorskip("harmonypy")
+    adata = simulated_counts(300, 200)
+    adata.obs["sample"] = np.where(np.arange(300) % 2, "a", "b")
+    least = int(np.quantile(np.diff(adata.X.indptr), 0.1))
+    lost = np.sum(np.diff(adata.X.indptr) < least)
+    scale_tsne.pp.pca_from_counts(adata, n_comps=8, n_top_genes=100, min_genes=least, correct="sample")
+    scale_tsne.tl.tsne(adata)
+    body, methods = text_of(adata)
+    assert "Dropped by the filters" in body
+    for said in (f"Of 300 cells, {lost} were removed", "100 most variable", "8 corrected principal", "with Harmony."):
+        assert said in methods
+    scale_tsne.tl.tsne(adata, use_rep="X_pca")
+    assert "Harmony" not in text_of(adata)[1]
+
+
+def test_scores_are_those_of_this_very_map_and_nothing_is_written(text_of):
+    adata = embedded(X)
+    body, _ = text_of(adata)
+    assert set(adata.uns) == {"tsne"} and adata.obs.empty
+    scores = scale_tsne.tl.quality(adata, seeds=1)
+    assert f"neighbors_kept {scores['neighbors_kept']:.2f} {scores['neighbors_kept_by_pca']:.2f}" in body
+    assert "5 islands, and no two" in body and "Stays whole" in text_of(adata)[0]
+    places = adata.obsm["X_tsne"]
+    places[places[:, 0] > places[0, 0]] += 50
+    body, _ = text_of(adata)
+    assert "Joined to" in body and "Stays whole" not in body
+
+
+def test_a_map_that_cannot_be_judged_still_gets_its_page(text_of):
+    adata = anndata.AnnData(np.ones((300, 60)), obsm={"X_tsne": X[:, :2]})
+    with pytest.warns(TSNEWarning, match="no scores"):
+        body, methods = text_of(adata)
+    assert "has no scores" in body and "describe how it was made" in methods and "Maaten" not in methods
+
+
+def test_a_bad_name_is_refused(tmp_path):
+    for name, cause in [("report.h5ad", r"\.html"), ("missing/report.html", "does not exist")]:
+        with pytest.raises(InputError, match=cause):
+            scale_tsne.tl.report(anndata.AnnData(X), tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(CHROMIUM is None, reason="no Chromium on PATH")
+def test_in_a_browser_it_is_offline_and_users_text_stays_text(tmp_path):
+    sync_api = pytest.importorskip("playwright.sync_api")
+    adata = embedded(X)
+    adata.obs[MARKUP] = np.where(X[:, 0] > 0, MARKUP, "other")
+    write_report(tmp_path / "r.html", adata, ["X_tsne"], Run(), color=[MARKUP], notes=[MARKUP], warnings=[MARKUP])
+    with sync_api.sync_playwright() as playwright:
+        page, requests = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"]).new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "r.html").as_uri())
+        assert page.inner_text("body").count(MARKUP) == 3
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True, True]
+    assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "r.html").as_uri()]
