@@ -62,7 +62,7 @@ def write_counts(folder: Path, size: int) -> None:
 
 
 def write_study(folder: Path, size: int) -> None:
-    """Cell Ranger files whose counts take at least `size` bytes once loaded. Each has the same cells, with new noise."""
+    """Cell Ranger files whose counts take at least `size` bytes once loaded. The same cells, with new noise."""
     import h5py
     import numpy as np
 
