@@ -29,6 +29,7 @@ class Launch:
 def launch(job: Job, how: Launch, voice: Voice) -> None:
     site, memory = _site(how), None if how.memory is None else bytes_from(how.memory)
     from .._job.runner import plan_job, run_job
+    from .._job.stopping import explaining_stops
     from .._progress.display import open_display
     from .._runtime.checkpoint import Checkpoint
     from .._runtime.memory import available_memory, budget
@@ -44,7 +45,7 @@ def launch(job: Job, how: Launch, voice: Voice) -> None:
         voice.say("Will write " + " and ".join(map(str, job.targets)) + " in place" * job.outputs.in_place)
         return
     run.checkpoint = Checkpoint(path_or_none(how.checkpoint))
-    with open_display(not how.quiet, checkpoint=run.checkpoint.folder) as run.listener, stop_on_signals(run):
+    with stop_on_signals(run) as signals, explaining_stops(run, signals), open_display(not how.quiet) as run.listener:
         run_job(plan, run, voice)
 
 

@@ -71,7 +71,7 @@ def _prepare(job: Job, opened: Opened, run: Run) -> Changes:
     if job.counts is None and not job.correct:
         return Changes(())
     # The maps check too, but only after these steps.
-    check_memory(opened.n_mapped, opened.features.count, opened.maps, run, **steps_before_the_map(job, opened))
+    check_memory(opened.n_mapped, opened.features.width, opened.maps, run, **steps_before_the_map(job, opened))
     if job.counts is not None:
         return counts_to_pcs(opened.cells, job.counts, run)
     return correct_batches(opened.cells, job.correct, run, opened.maps[0].use_rep, opened.maps[0].n_pcs)

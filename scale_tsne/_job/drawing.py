@@ -33,7 +33,8 @@ def draw_stored(
     check_picture(target)
     check_output(target, [file])
     source = read_input(file, ReadOptions(), [])
-    colors, keys = find_colors(source, colors, layer), [map_key(source.adata, key) for key in keys or [None]]
+    keys = [map_key(source.adata, key) for key in keys] or [map_key(source.adata, None)]
+    colors = find_colors(source, colors, layer)
     adata = with_columns(source, (), [*colors, *(result_key(key, "island") for key in keys if links)]).adata
     names = _reader_of_names(file, None) if source.lazy else None
     save_picture(target, adata, keys, colors, layer=layer, dimensions=dimensions, links=links, names=names)

@@ -14,8 +14,8 @@ from .job import Job
 
 
 class Features(NamedTuple):
-    count: int
-    """The width of the widest matrix that is searched."""
+    width: int
+    """That of the widest matrix that is searched."""
     lines: tuple[str, ...]
     default_pca: bool = False
     """Whether a map needs the PCA that scanpy falls back on."""
@@ -37,8 +37,8 @@ def maps_on_new_pcs(maps: tuple[Options, ...], counts: CountsOptions) -> tuple[O
 def find_features(job: Job, cells: AnnData, maps: tuple[Options, ...]) -> Features:
     if job.correct:
         check_correction(cells, job.correct)
-    counts, lines, default_pcas = zip(*(_of_one_map(job, cells, options) for options in maps), strict=True)
-    return Features(max(counts), tuple(dict.fromkeys(line for some in lines for line in some)), any(default_pcas))
+    widths, lines, default_pcas = zip(*(_of_one_map(job, cells, options) for options in maps), strict=True)
+    return Features(max(widths), tuple(dict.fromkeys(line for some in lines for line in some)), any(default_pcas))
 
 
 def _of_one_map(job: Job, cells: AnnData, options: Options) -> Features:

@@ -19,7 +19,7 @@ from .._options.counts import OPTIONAL_COLUMNS, QUALITY_COLUMNS
 from .._options.maps import MAX_CELLS, Options
 from .downsampling import SAMPLED
 from .features import Features, find_features, maps_on_new_pcs
-from .job import Job
+from .job import Job, Projection
 from .overwriting import check_nothing_is_lost
 from .reading import find_colors, with_columns
 
@@ -42,7 +42,7 @@ class Opened:
 
 
 def open_job(job: Job, scratch: Path | None) -> Opened:
-    reference = open_lazily(job.projection.reference, job.projection.options.labels) if job.projection else None
+    reference = _open_reference(job.projection) if job.projection else None
     source = read_inputs(job.inputs, job.read, [], scratch=scratch)
     _check_target(job, source)
     colors = find_colors(source, job.outputs.colors, coming=_coming_columns(job))
@@ -53,6 +53,7 @@ def open_job(job: Job, scratch: Path | None) -> Opened:
         cells = take_cells(cells, rows)
         notes.append(f"Chose {len(rows):,} cells whose {job.cells[0]} is {' or '.join(map(repr, job.cells[1]))}")
 
+    maps: tuple[Options, ...]
     if job.projection and reference is not None:
         maps, n_mapped = (job.projection.options.target,), reference.n_obs
         line = check_projection(cells, reference, job.projection.options)
@@ -68,6 +69,13 @@ def open_job(job: Job, scratch: Path | None) -> Opened:
     if "tsne" in cells.obsm and any(options.key_added is None for options in maps):
         notes.append("The file has obsm['tsne'], which scanpy plots instead of X_tsne. `key_added='tsne'` replaces it.")
     return Opened(source, rows, cells, reference, maps, n_mapped, features, colors, (*notes, *features.lines))
+
+
+def _open_reference(projection: Projection) -> AnnData:
+    try:
+        return open_lazily(projection.reference, projection.options.labels)
+    except InputError as error:
+        raise InputError(f"The reference: {error}") from None
 
 
 def _check_target(job: Job, source: Input) -> None:

@@ -26,7 +26,7 @@ def check_nothing_is_lost(job: Job, cells: AnnData, maps: Sequence[Options], mak
         return
     if job.drops_cells:
         raise InputError("The filters would drop cells from the input itself. Use `output=OUTPUT`.")
-    if job.cells and (job.counts or job.correct):
+    if job.cells and (job.counts or job.correct or job.projection):
         raise InputError("The new values of some cells would pass for those of the whole file. Use `output=OUTPUT`.")
     if job.counts and "X_pca" in cells.obsm and RECIPE_KEY not in cells.uns:
         warn(f"New PCs will replace obsm['X_pca'] of {job.target}. To keep it, stop now and use `output=OUTPUT`.")

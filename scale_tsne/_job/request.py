@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from .._errors import InputError
+from .._errors import InputError, warn
 from .._files.saving.annotated import check_writable
 from .._picture.saving import check_picture
 from .job import OUTPUT_ENDINGS, Job, Outputs
@@ -51,6 +51,8 @@ def _check_outputs(outputs: Outputs) -> None:
 def _check_steps(job: Job) -> None:
     if job.projection and job.outputs.report:
         raise InputError("`report` describes a map that was made, not a projection. Leave it out.")
+    if job.projection and job.projection.options.labels and (job.outputs.is_csv or job.outputs.is_fcs):
+        warn(f"{job.target} will hold the places, and no labels. For those, save as .h5ad, perhaps with `small=True`.")
     if job.counts is not None and job.read.cofactor:
         raise InputError("`cofactor` and `counts` are two ways to transform the values. Pass only one.")
     for key, count in Counter(key for options in job.maps for key in {options.obsm_key, options.uns_key}).items():

@@ -96,7 +96,7 @@ def _scratch_parent(job: Job, run: Run) -> Path:
 
 def _estimate(job: Job, opened: Opened, site: Site, run: Run) -> Estimate:
     def on(threads: int) -> Estimate:
-        shape, steps = (opened.n_mapped, opened.features.count), steps_before_the_map(job, opened)
+        shape, steps = (opened.n_mapped, opened.features.width), steps_before_the_map(job, opened)
         return estimate_memory(*shape, opened.maps, threads=threads, workers=worker_count(site), **steps)
 
     cluster, source = site.cluster, opened.source

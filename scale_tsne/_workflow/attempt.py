@@ -1,17 +1,15 @@
 """One attempt at a workflow: the job, with its log, its entry in the history, and its checkpoints."""
 
-import signal
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from .._errors import InputError, Stopped
-from .._files.saving.annotated import SaveError
+from .._errors import InputError
 from .._job import exits
 from .._job.messages import Voice
 from .._job.runner import run_job
+from .._job.stopping import explaining_stops
 from .._progress.log import LogListener
 from .._runtime.checkpoint import Checkpoint
 from .._runtime.events import Say
@@ -51,7 +49,7 @@ def _attempt(history: History, run: Run, signals: list[int], log: Say, log_in_fi
     voice = Voice(history.workflow.spelling, log, log)
     history.begin()
     try:
-        with voice.speaking(), _stopped_by(signals, run):
+        with voice.speaking(), explaining_stops(run, signals):
             result = run_job(prepare(history.workflow, run, voice), run, voice)
     except (Exception, KeyboardInterrupt) as error:
         status, line = exits.explain(error)
@@ -63,19 +61,6 @@ def _attempt(history: History, run: Run, signals: list[int], log: Say, log_in_fi
     history.end(exits.DONE, "Finished.", result, warnings=voice.warnings)
     _drop_checkpoints(history.workflow)
     log(f"Finished. The record is {history.path}.")
-
-
-@contextmanager
-def _stopped_by(signals: list[int], run: Run) -> Iterator[None]:
-    """A scheduler signals the whole job, so after a signal a failure may only be that of its dying workers."""
-    try:
-        yield
-    except (Exception, KeyboardInterrupt) as error:
-        if not run.stop.is_set() or isinstance(error, InputError | SaveError):
-            raise
-        cause = signal.Signals(signals[0]).name if signals else "request"
-        then = "Run it again to continue." if run.checkpoint.folder else "Checkpoints are off, so it would start anew."
-        raise Stopped(f"Stopped by {cause}. {then}") from error
 
 
 def _drop_checkpoints(workflow: Workflow) -> None:

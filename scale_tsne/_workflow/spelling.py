@@ -1,10 +1,18 @@
 """Options in messages, as keys of a workflow file."""
 
+from pydantic import BaseModel
+
 from .._options.counts import CountsOptions
 from .._options.maps import Options
 from .spec import Input, Output, Project, Spec
 
-_SECTIONS = {"project": Project, "input": Input, "counts": CountsOptions, "tsne": Options, "output": Output}
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "project": Project,
+    "input": Input,
+    "counts": CountsOptions,
+    "tsne": Options,
+    "output": Output,
+}
 _KEYS = (
     {name: f"{section}.{name}" for section, model in _SECTIONS.items() for name in model.model_fields}
     | {name: name for name in Spec.model_fields}

@@ -55,7 +55,7 @@ class Workflow:
         return Job(
             typed_inputs(as_list(source.path), outputs, self.file.parent) if source.path else simulated,
             outputs,
-            read=ReadOptions(**read | {"samples": source.samples and self.locate(source.samples)}),
+            read=ReadOptions.model_validate(read | {"samples": source.samples and self.locate(source.samples)}),
             cells=(source.cells.column, source.cells.values) if source.cells else None,
             counts=counts,
             correct=() if counts else spec.correct,
