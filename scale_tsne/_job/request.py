@@ -6,6 +6,7 @@ from pathlib import Path
 from .._errors import InputError, warn
 from .._files.saving.annotated import check_writable
 from .._picture.saving import check_picture
+from .._report.page import check_report
 from .job import OUTPUT_ENDINGS, Job, Outputs
 
 
@@ -39,8 +40,6 @@ def _check_outputs(outputs: Outputs) -> None:
     if len({path.resolve() for path in outputs.files}) < len(outputs.files):
         raise InputError(f"`plot` and `report` both name {outputs.report}. Give each its own file.")
     if outputs.report:
-        from .._report.page import check_report
-
         check_report(outputs.report)
     if outputs.plot:
         check_picture(outputs.plot)

@@ -12,6 +12,7 @@ from .._cluster.spec import Batch
 from .._cluster.workers import worker_count, workers_for
 from .._errors import InputError, Stopped
 from .._pipeline.problem import needs_search
+from .._report.page import write_report
 from .._runtime.estimate import Estimate, estimate_memory
 from .._runtime.events import Say
 from .._runtime.run import Run
@@ -69,8 +70,6 @@ def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, Any]:
                 draw_made(outputs.plot, made, opened.colors, witness.names)
         if report := outputs.report:
             with _beside_the_map(report, job, voice.say):
-                from .._report.page import write_report
-
                 write_report(report, made.cells, keys, run, color=opened.colors, notes=notes, warnings=voice.warnings)
     return {
         "input": str(job.inputs[0]),

@@ -190,7 +190,7 @@ def test_a_stored_map_is_drawn(cli, study):
 
 
 def test_the_report_holds_what_the_run_said(cli, study):
-    said = cli("embed runs/a.h5ad -o out.h5ad --report report.html --color cell_type -q", QUICK).err
+    said = cli("embed runs/a.h5ad -o out.h5ad --report report.html --color cell_type --downsample 80 -q", QUICK).err
     page = Path("report.html").read_text()
     assert "--counts" in said and "--counts" in page and "Read runs/a.h5ad" in page
 
