@@ -9,14 +9,14 @@ import pandas as pd
 
 from ..._errors import InputError
 from .report import Report
-from .roles import names_genes, words
+from .roles import names_cells, names_genes, words
 
 _SUMMARY = re.compile(r"(grand |col(umn)? )?(total|sum|mean|average|median)s?( counts)?")
 _MARKS = {10.0**digits - 1 for digits in range(3, 8)} | {2.0**31, 2.0**32}  # -999, and integers' limits in float32
 
 
 def check_not_long(values: np.ndarray, features: Sequence[str], rest: pd.DataFrame, report: Report) -> None:
-    """A long table has few columns of values, and two columns that repeat but together tell the rows apart."""
+    """A long table has few columns of values, and two columns that repeat and are cell and gene, or a key together."""
     if len(features) > 3 or len(values) < 20:
         return
     columns = [(str(name), column.to_numpy()[:100_000]) for name, column in rest.items()]
@@ -25,7 +25,8 @@ def check_not_long(values: np.ndarray, features: Sequence[str], rest: pd.DataFra
     coded = [(name, pd.factorize(column)[0] + 1) for name, column in columns]
     repeating = [(name, codes) for name, codes in coded if 2 <= codes.max() <= len(codes) / 2][:20]
     for (one, these), (other, those) in combinations(repeating, 2):
-        if len(np.unique(these * (those.max() + 1) + those)) == len(these):
+        named = (names_genes(one) and names_cells(other)) or (names_cells(one) and names_genes(other))
+        if named or len(np.unique(these * (those.max() + 1) + those)) == len(these):
             message = (
                 f"The table seems to be in long form, with one row for each {one!r} and {other!r}. "
                 "Pivot it to one row for each cell and one column for each feature (pandas: pivot; R: pivot_wider)."

@@ -42,6 +42,10 @@ def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(words(name)) or re.fullmatch(r"\.\.\.\d+", name))  # the latter is readr's
 
 
+def names_cells(name: str) -> bool:
+    return re.fullmatch(rf"{_CELL}( ?(id|name|index|barcode))?", words(name)) is not None
+
+
 def names_genes(name: str) -> bool:
     return _GENE_COLUMN.fullmatch(words(name)) is not None
 

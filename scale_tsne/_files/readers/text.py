@@ -17,12 +17,13 @@ from anndata import AnnData
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
 from .columns import annotation, assemble, choose_features, measured_columns, storable_names
-from .dialect import SEPARATORS, Dialect, find_dialect, holds_numbers, too_many_fields
+from .dialect import SEPARATORS, Dialect, find_dialect, holds_numbers, split, too_many_fields
 from .doubts import check_summary_rows, ends_in_totals
 from .numbers import parse, typed
 from .report import Report
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_COMMENT = ("#", "!")  # the latter is GEO's
 _CHUNK_VALUES = 2**24
 
 
@@ -72,10 +73,13 @@ def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
 
 def _first_lines(file: TextIO) -> list[str]:
     """A hundred, or as few as thirty if they are very long, after the comments at the top."""
-    comments = []
-    while (line := file.readline()).startswith(("#", "!")):
+    comments: list[str] = []
+    while (line := file.readline()).startswith(_COMMENT) and len(comments) < 1000:
         comments.append(line)
-    return ["\n"] * (len(comments) - 1) + [*comments[-1:], line, *islice(file, 29), *file.readlines(10**6)[:70]]
+    # The last may be the header. If it holds numbers, these are no comments but rows with names such as #1.
+    if comments and not any(holds_numbers(split(comments[-1:], mark)[0][1:]) for mark in SEPARATORS):
+        comments[:-1] = ["\n"] * (len(comments) - 1)
+    return [*comments, line, *islice(file, 29), *file.readlines(10**6)[:70]]
 
 
 def _measured_columns(dialect: Dialect, names: list[str], options: ReadOptions, report: Report) -> list[int]:
@@ -107,6 +111,8 @@ def _read_body(
     blocks, rests = [], []
     for chunk in chunks:
         chunk = chunk.dropna(how="all")
+        if 0 in others and (chunk[0] == "!series_matrix_table_end").any():
+            chunk = chunk[chunk[0] != "!series_matrix_table_end"]
         for index in chunk[len(names)].dropna().index:
             raise too_many_fields(dialect.first_row + index + 1)
         numbers = chunk[features]

@@ -87,6 +87,18 @@ def test_feature_counts_gives_neither_gene_lengths_as_cells_nor_unassigned_reads
     assert_counts(read(tmp_path / "a.txt", transpose=True))
 
 
+def test_geos_series_matrix(tmp_path):
+    table = COUNTS.T.add_prefix("GSM").to_csv(sep="\t", index_label="ID_REF", quoting=2)
+    details = "!Sample_taxid" + "\t9606" * N + "\n!series_matrix_table_begin\n"
+    (tmp_path / "a.txt").write_text(f"{details}{table}!series_matrix_table_end\n")
+    assert_counts(read(tmp_path / "a.txt", transpose=True))
+
+
+def test_rows_named_like_comments_are_kept(tmp_path):
+    COUNTS.add_prefix("#", axis=0).to_csv(tmp_path / "a.csv", index_label="#id")
+    assert_counts(read(tmp_path / "a.csv"))
+
+
 def test_numpys_commented_header_names_the_right_columns(tmp_path):
     for mark in " ,":
         np.savetxt(tmp_path / "a.txt", COUNTS, header=mark.join(GENES), delimiter=mark)
@@ -95,7 +107,8 @@ def test_numpys_commented_header_names_the_right_columns(tmp_path):
 
 def test_a_long_table_is_never_taken_for_cells(saved):
     long = COUNTS.rename_axis("cell").reset_index().melt("cell", var_name="gene", value_name="count").query("count > 0")
-    for frame in (long, long.assign(log=np.log(long["count"])), long.rename(columns={"gene": "Var2"})):
+    twice = pd.concat([long, long])  # two samples with the same barcodes
+    for frame in (long, long.assign(log=np.log(long["count"])), long.rename(columns={"gene": "Var2"}), twice):
         with pytest.raises(InputError, match="long form, with one row for each 'cell' and"):
             read(saved(frame))
     assert read(saved(long), columns="count").shape == (len(long), 1)
