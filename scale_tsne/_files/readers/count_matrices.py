@@ -55,7 +55,8 @@ def _read_h5(path: Path, options: ReadOptions) -> AnnData:
             stored = {key: item for key, item in group["features"].items() if key[0] != "_"}
             columns = {key: _values(item) for key, item in stored.items() if getattr(item, "shape", 0) == (n_features,)}
         else:  # Cell Ranger 1 and 2 write a group for each genome
-            columns = {"name": _values(group["gene_names"]), "id": _values(group["genes"]), "genome": name}
+            genome = np.full(n_features, name, object)
+            columns = {"name": _values(group["gene_names"]), "id": _values(group["genes"]), "genome": genome}
         var = pd.DataFrame(columns, pd.Index(columns.pop("name"), object))
         var = var.rename(columns={"id": "gene_ids", "feature_type": "feature_types"})
         counts = sp.csr_matrix(read_compressed(group, 0, n_cells, n_features, np.dtype(np.float32)))

@@ -126,7 +126,9 @@ def _unique(var: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_matrix(value: object) -> bool:
-    matrix = unwrap(value) if value is not None else np.empty(0)
+    if value is None:
+        return False
+    matrix = unwrap(value)
     dtypes = matrix.dtypes if is_table(matrix) else [matrix.dtype]
     return len(matrix.shape) == 2 and all(dtype.kind in "biuf" for dtype in dtypes)
 
