@@ -99,16 +99,17 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
         warn(f"{path}: {message}")
     notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes)
     source = Input(adata, not form.reader, notes, (Part(path, stem(path), range(adata.n_obs)),))
-    return source if source.lazy else recorded(source)
+    return source if source.lazy else recorded(source, options)
 
 
-def recorded(source: Input) -> Input:
+def recorded(source: Input, options: ReadOptions) -> Input:
     """Writes into uns which file each sample is, and what was read."""
     source.adata.uns["inputs"] = {
         "path": [str(part.path.absolute()) for part in source.parts],
         "sample": [part.sample for part in source.parts],
         "n_cells": [len(part.rows) for part in source.parts],
         "notes": list(source.notes),
+        **({"data_set": options.data_set} if options.data_set else {}),  # FCS output must go onto the same events
     }
     return source
 

@@ -83,6 +83,7 @@ def test_several_data_sets(tube):
     assert list(read(path, cofactor=0).var_names) == ["CD3", "CD4"]
     np.testing.assert_array_equal(read(path, cofactor=0).X, EVENTS[:, :2])
     np.testing.assert_array_equal(read(path, cofactor=0, data_set=1).X, EVENTS[:, :2] // 64)
+    assert read([path], cofactor=0, data_set=1).uns["inputs"]["data_set"] == 1
     with pytest.raises(InputError, match="holds 2 data set"):
         read(path, cofactor=0, data_set=3)
     with pytest.warns(TSNEWarning, match="Data set 1 of 2"):

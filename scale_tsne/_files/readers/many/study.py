@@ -72,7 +72,7 @@ def read_study(paths: Sequence[Path], options: ReadOptions, scratch: Path | None
     head = f"Read {what}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
     counted = listed([f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)])
     of_the_first = [f"{paths[0]}: {note}" for note in reports[0].notes]
-    return recorded(Input(adata, False, (head, f"Samples: {counted}", *of_the_first, *report.notes), parts))
+    return recorded(Input(adata, False, (head, f"Samples: {counted}", *of_the_first, *report.notes), parts), options)
 
 
 def number_events(adata: AnnData, parts: Sequence[Part], report: Report) -> None:
