@@ -78,7 +78,7 @@ def _first_lines(file: TextIO) -> list[str]:
         comments.append(line)
     # The last may be the header. If it holds numbers, these are no comments but rows with names such as #1.
     if comments and not any(holds_numbers(split(comments[-1:], mark)[0][1:]) for mark in SEPARATORS):
-        comments[:-1] = ["\n"] * (len(comments) - 1)
+        comments[:-1] = ["#\n"] * (len(comments) - 1)
     return [*comments, line, *islice(file, 29), *file.readlines(10**6)[:70]]
 
 

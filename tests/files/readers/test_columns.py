@@ -156,5 +156,6 @@ def test_values_that_are_all_large_are_no_marks(saved):
 def test_the_reported_tables(shared_data):
     adata = read(shared_data / "reports" / "rhapsody_cell_index.csv")
     assert (adata.shape, adata.X.sum(), list(adata.obs_names[:2])) == ((300, 100), 19_377, ["592205", "704531"])
+    assert "7 row(s) above it skipped" in adata.uns["inputs"]["notes"][1]
     with pytest.raises(InputError, match="long form"):
         read(shared_data / "reports" / "csv_long_format.csv")
