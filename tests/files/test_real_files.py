@@ -63,7 +63,8 @@ def assert_kept(before, after):
     elif isinstance(before, anndata.Raw):
         assert_kept({"X": before.X, "var": before.var}, {"X": after.X, "var": after.var})
     elif isinstance(before, pd.DataFrame):
-        assert (list(before.index), list(before.columns)) == (list(after.index), list(after.columns))
+        assert list(before.index) == list(after.index)
+        assert list(before.columns) == list(after.columns)[: before.shape[1]]  # raw counts gain quality columns
         for name in before:
             assert before[name].astype(object).equals(after[name].astype(object))
     elif sp.issparse(before):

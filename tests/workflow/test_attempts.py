@@ -192,6 +192,8 @@ def test_a_workdir_that_holds_the_users_files(folder):
         ),
         ({"tsne": {"recipe": "atlas", "init": "random"}}, "'tsne.recipe: atlas' makes its own start; leave tsne.init"),
         ({"counts": True, "tsne": {"use_rep": "X"}}, "pass counts.layer"),
+        ({"memory": "100MB"}, "needs at least 'memory: 0."),
+        ({"scratch": "in.h5ad/spill"}, "Choose another with scratch."),
     ],
 )
 def test_messages_name_keys_and_no_flags(folder, sections, words):
