@@ -133,7 +133,7 @@ def test_three_chemistries_mix_as_well_as_by_hand(blood):
 def placed_on(reference, query, correct, path, **options):
     reference, query = reference.copy(), query.copy()
     scale_tsne.pp.pca_from_counts(reference, correct=correct)
-    scale_tsne.tl.tsne(reference, use_rep="X_pca_harmony" if correct else "X_pca", **options)
+    scale_tsne.tl.tsne(reference, **options)
     reference.write_h5ad(path)
     scale_tsne.tl.project(query, open_lazily(path, ["cell_type"]), labels="cell_type")
     return reference, query

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
+import scale_tsne
 from scale_tsne._anndata.counts import counts_to_pcs
 from scale_tsne._anndata.objects import quietly
 from scale_tsne._counts import collecting
@@ -86,6 +87,18 @@ def test_filters_drop_cells_in_place_as_if_beforehand(adata, how, tmp_path, caps
         assert (load(matrix) != truth.X).nnz == 0
     assert adata.uns["tsne_counts"]["dropped"]["dropped"].to_dict() == lost.to_dict()
     assert f"batch 2: {lost['batch 2']} of" in capsys.readouterr().out
+
+
+def test_a_study_of_many_files_is_filtered_on_disk(adata, tmp_path):
+    for name, cells in adata.obs.groupby("sample", observed=True).indices.items():
+        ad.AnnData(adata.X[cells], var=adata.var).write_h5ad(tmp_path / f"{name}.h5ad")
+    study = scale_tsne.read(sorted(tmp_path.iterdir()))
+    truth = study.to_memory()
+    truth = truth[passing(truth)].copy()
+    pcs_of(study, min_genes=50, max_mito=0.1, correct="sample")
+    pcs_of(truth, correct="sample")
+    np.testing.assert_array_equal(study.obsm["X_pca_harmony"], truth.obsm["X_pca_harmony"])
+    assert is_dask(study.X) and (load(study.X) != truth.X).nnz == 0
 
 
 def test_the_changes_name_what_was_written_and_who_stays(adata, tmp_path):
