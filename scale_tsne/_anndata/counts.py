@@ -27,7 +27,6 @@ from .count_matrix import Counts, find_counts, pointer_to_counts
 from .gene_names import gene_names
 from .private import become
 from .representation import RECIPE_KEY
-from .representation import looks_like_counts as looks_like_counts
 from .selection import take_cells
 
 FORMAT_VERSION = 1
