@@ -41,7 +41,7 @@ class Opened:
     notes: tuple[str, ...]
 
 
-def open_job(job: Job, scratch: Path | None) -> Opened:
+def open_job(job: Job, scratch: Path) -> Opened:
     reference = _open_reference(job.projection) if job.projection else None
     source = read_inputs(job.inputs, job.read, [], scratch=scratch)
     _check_target(job, source)

@@ -1,6 +1,7 @@
 """The one way through a job: `plan_job` opens and checks it, and `run_job` computes, saves and draws."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -39,7 +40,7 @@ class Plan:
 def plan_job(job: Job, site: Site, run: Run, voice: Voice) -> Plan:
     """Make every quick check, and compute nothing. What is free here is not checked: the job may run elsewhere."""
     check_request(job)
-    opened = open_job(job, _scratch_parent(job, run) if len(job.inputs) > 1 else None)
+    opened = open_job(job, _scratch_parent(job, run, make=len(job.inputs) > 1))
     estimate = _estimate(job, opened, site, run)
     for line in (*opened.notes, *([] if job.projection else [f"Memory: {estimate}"])):
         voice.say(line)
@@ -82,14 +83,14 @@ def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, Any]:
     }
 
 
-def _scratch_parent(job: Job, run: Run) -> Path:
+def _scratch_parent(job: Job, run: Run, make: bool = True) -> Path:
     """By default the output's folder, which has room for large files, and which workers can see."""
     folder = run.scratch.absolute() if run.scratch else job.target.resolve().parent
-    try:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Cannot write working files in {folder}. Choose another with `scratch`.")
+    if make:
         folder.mkdir(parents=True, exist_ok=True)
-        Scratch(folder).__exit__()
-    except OSError as error:
-        raise InputError(f"Cannot work in {folder} ({error.strerror}). Choose another with `scratch`.") from None
     return folder
 
 
