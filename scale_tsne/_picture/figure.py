@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -156,9 +154,3 @@ def _arrange(figure: Figure, grid: dict[tuple[int, int], Axes], inches: float) -
     for (row, column), axes in grid.items():
         left, bottom = rights[column] - columns[column, 1] - inches, height - bottoms[row] + rows[row, 1]
         axes.set_position((left / width, bottom / height, inches / width, inches / height))
-
-
-def save_plot(target: Path, adata: AnnData, keys: Sequence[str], color: str | None) -> None:
-    from .saving import save_picture
-
-    save_picture(target, adata, keys, [] if color is None else [color])

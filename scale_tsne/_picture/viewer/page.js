@@ -45,8 +45,10 @@ window.viewer = (async () => {
   };
   addEventListener("pointerup", (event) => (shift = event.shiftKey), true);
   addEventListener("keyup", (event) => event.key === "Escape" && $("clear").click());
-  plot.on_event("reset", () => $("clear").click());
-  plot.on_event("selectiongeometry", ({ geometry: { x, y }, final }) => final && viewer.onselect({ lasso: [[...x], [...y]], add: shift }));
+  plot.js_event_callbacks = {
+    reset: [() => $("clear").click()],
+    selectiongeometry: [({ geometry: { x, y }, final }) => final && viewer.onselect({ lasso: [[...x], [...y]], add: shift })],
+  };
   show(data.colorings[0].title);
   return viewer;
 })();

@@ -96,7 +96,7 @@ class Scene:
         shade = {"field": "code", "transform": models.LinearColorMapper(palette=["white"], low=-0.5, high=0.5)}
         dots = models.Scatter(x="x", y="y", size="size", fill_color=shade, line_color=None)
         plot = models.Plot(name="plot", sizing_mode="stretch_both", match_aspect=True, output_backend="webgl")
-        plot.update(toolbar_location="above", min_border=0, outline_line_color=None, lod_threshold=None)
+        plot.update(toolbar_location="right", min_border=0, outline_line_color=None, lod_threshold=None)
         others = dots.clone(fill_color="#dddddd")
         plot.add_glyph(models.ColumnDataSource(columns), dots, nonselection_glyph=others, name="cells", visible=False)
         pan, zoom = models.PanTool(), models.WheelZoomTool()
