@@ -44,7 +44,8 @@ def link_pieces(judged: Judged, pieces: Pieces, run: Run) -> Islands:
     if len(pieces.sizes) == 1:
         return Islands(pieces.of_cell, pieces.sizes, *as_links(), 0)
     rows = cells_to_search(pieces)
-    neighbors = np.vstack([part for _, part in judged.read(run, rows).neighbors(min(NEIGHBORS, len(rows) - 1))])
+    data = judged.read(run, rows, "islands")
+    neighbors = np.vstack([part for _, part in data.neighbors(min(NEIGHBORS, len(rows) - 1))])
     links = find_links(neighbors, pieces.of_cell[rows], pieces.stray[rows], judged.places[rows])
     return Islands(pieces.of_cell, pieces.sizes, *links, len(rows))
 

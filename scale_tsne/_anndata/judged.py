@@ -33,7 +33,7 @@ class Judged:
     options: Options
     """Of a search in the matrix."""
 
-    def read(self, run: Run, rows: np.ndarray | None = None) -> Data:
+    def read(self, run: Run, rows: np.ndarray | None = None, stage: str = "neighbors") -> Data:
         """The values of all cells, or of these."""
         matrix, name = self.chosen.matrix, self.chosen.name
         if rows is not None and len(rows) < len(self.places):
@@ -43,7 +43,7 @@ class Judged:
         method, dense = choose_method(self.options, blocks.shape, blocks.sparse)
         points, _ = read_points(blocks, self.options.metric, Executor(run, "check"), dense=dense)
         run.report("check", 100, 100)
-        return Data(points, method, self.options, Executor(run, "neighbors"))
+        return Data(points, method, self.options, Executor(run, stage))
 
     @property
     def record(self) -> dict[str, Any]:

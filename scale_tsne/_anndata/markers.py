@@ -44,7 +44,8 @@ def find_markers(adata: AnnData, options: MarkerOptions, run: Run) -> None:
         if options.reference == "rest":
             other = Sums(adata.n_obs - sizes[group], *(total - sums[:, group]))
         else:
-            other = Sums(sizes[at := names.index(options.reference)], *sums[:, at])
+            reference = names.index(options.reference)
+            other = Sums(sizes[reference], *sums[:, reference])
         pairs[names[group]] = Sums(sizes[group], *sums[:, group]), other
 
     base = np.e if normalised else read_record(adata, "log1p").get("base") or np.e

@@ -92,7 +92,7 @@ def stored_pcs(adata: AnnData) -> str | None:
 def other_representations(adata: AnnData, chosen: Chosen) -> list[str]:
     """The other keys of obsm that are too wide to be maps."""
     keys = (key for key in adata.obsm if key != chosen.use_rep and key not in getattr(adata, "mod", ()))
-    return [key for key in keys if len(shape := getattr(adata.obsm[key], "shape", ())) == 2 and shape[1] > 3]
+    return [key for key in keys if np.prod(getattr(adata.obsm[key], "shape", ())[1:]) > 3]
 
 
 def remark_on(adata: AnnData, chosen: Chosen) -> None:

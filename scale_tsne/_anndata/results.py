@@ -80,12 +80,12 @@ def map_record(adata: AnnData, obsm_key: str) -> Mapping[str, Any]:
 
 
 def read_record(adata: AnnData, key: str, version: int = FORMAT_VERSION) -> Mapping[str, Any]:
-    """uns[key], or nothing if that is no record."""
+    """uns[key] in memory, or nothing if that is no record."""
     record = adata.uns.get(key)
     record = record if isinstance(record, Mapping) else {}
     if record.get("format_version", 0) > version:
         raise InputError(f"uns[{key!r}] was written by a newer scale_tsne. Upgrade to read it.")
-    return record
+    return _in_memory(record)
 
 
 def is_map(adata: AnnData, key: str) -> bool:
@@ -94,6 +94,15 @@ def is_map(adata: AnnData, key: str) -> bool:
     return key in ("X_tsne", "tsne") or (
         isinstance(record, Mapping) and ("early_exaggeration" in record.get("params", ()) or "n_reference" in record)
     )
+
+
+def _in_memory(value: Any) -> Any:
+    """anndata's read_lazy leaves even the arrays and tables of uns on disk."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        return {key: _in_memory(item) for key, item in value.items()}
+    return value.compute() if hasattr(value, "compute") else value
 
 
 def _record_keys(adata: AnnData, obsm_key: str) -> list[str]:

@@ -1,6 +1,5 @@
 """What the page says of the input and of each map. What tl.quality and tl.islands stored is not computed again."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from .._anndata.objects import assemble
 from .._anndata.quality import sample_scores, stored_scores
 from .._anndata.representation import RECIPE_KEY
 from .._anndata.results import map_key, map_record, read_map, read_record
-from .._errors import InputError, TSNEWarning
+from .._errors import InputError, noting_warnings, warn
 from .._picture.saving import picture_png
 from .._runtime.run import Run
 
@@ -46,7 +45,7 @@ def shown(value: Any) -> str:
 
 
 def describe_input(adata: AnnData, notes: Sequence[str]) -> Input:
-    inputs, dropped = read_record(adata, "inputs"), adata.uns.get(RECIPE_KEY, {}).get("dropped")
+    inputs, dropped = read_record(adata, "inputs"), read_record(adata, RECIPE_KEY).get("dropped")
     samples = pd.DataFrame({"File": inputs.get("path", ()), "Cells read": inputs.get("n_cells", ())})
     samples.index = pd.Index(list(inputs.get("sample", ())), object)
     if isinstance(dropped, pd.DataFrame):
@@ -61,17 +60,13 @@ def examine(adata: AnnData, key: str | None, use_rep: str | None, colors: Sequen
     found, (places, _) = Findings(key, map_record(adata, key)), read_map(adata, key)
     for color in colors:
         found.pictures[f"Coloured by {color}."] = picture_png(adata, key, [color])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", TSNEWarning)
+    with noting_warnings() as found.warnings:
         try:
             _judge(found, adata, use_rep, run)
         except InputError as error:  # the rest of the page is still true
             if use_rep is not None:
                 raise
-            warnings.warn(f"obsm[{key!r}] has no scores. {error}", TSNEWarning, stacklevel=1)
-    found.warnings = [str(each.message) for each in caught if each.category is TSNEWarning]
-    for each in caught:
-        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+            warn(f"obsm[{key!r}] has no scores. {error}")
     if found.islands is not None:
         obs = pd.DataFrame({"island": island_column(found.islands)})
         picture = picture_png(assemble(None, obs, pd.DataFrame(), obsm={key: places}), key, ["island"], found.islands)

@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from .._anndata.corrected import CORRECTION_KEY, corrected_key, same_pca
 from .._anndata.representation import RECIPE_KEY, recorded_key
+from .._anndata.results import read_record
 from .findings import Findings, shown
 
 REFERENCES = {
@@ -47,11 +48,11 @@ def _program(record: Record) -> str:
 
 
 def _correction(adata: AnnData, key: str | None) -> Record:
-    return adata.uns[CORRECTION_KEY] if key is not None and key == corrected_key(adata) else {}
+    return read_record(adata, CORRECTION_KEY) if key is not None and key == corrected_key(adata) else {}
 
 
 def _recipe(adata: AnnData, key: str | None) -> Record:
-    recipe = adata.uns.get(RECIPE_KEY, {})
+    recipe = read_record(adata, RECIPE_KEY)
     return recipe if key == "X_pca" and same_pca(adata, recipe.get("variance", ())) else {}
 
 
@@ -62,7 +63,7 @@ def _preparation(adata: AnnData, found: Findings) -> Iterator[str]:
     if key == "X" and "compensation" in adata.uns:
         yield "Values were compensated with each file's spillover matrix."
     if key == "X" and "arcsinh" in adata.uns:
-        cofactors = np.unique(adata.uns["arcsinh"]["cofactor"])
+        cofactors = np.unique(read_record(adata, "arcsinh")["cofactor"])
         how = f"cofactor {shown(cofactors)}" if len(cofactors) == 1 else "a cofactor for each channel"
         yield f"Values were transformed by the inverse hyperbolic sine, with {how}."
     if "n_reference" in found.record:  # a query's PCs and their correction are the reference's
@@ -82,9 +83,11 @@ def _counts(recipe: Record, correction: Record) -> Iterator[str]:
         rules += [f"over {100 * params['max_mito']:g}% mitochondrial counts"] if "max_mito" in params else []
         lost, cells = (recipe["dropped"][column].sum() for column in ("dropped", "cells"))
         among = f", leaving none with {' or '.join(rules)}" if rules else ""
-        yield f"Of {cells:,} cells, {lost:,} were removed{among}."
+        yield f"Filtering removed {lost:,} of {cells:,} cells{among}."
     if "mask" in params:
         genes = f"{params['n_top_genes']:,} given genes"
+    elif params["n_top_genes"] == recipe.get("n_vars"):
+        genes = f"all {params['n_top_genes']:,} genes"
     else:
         batches = [params["batch_key"]] if "batch_key" in params else correction.get("params", {}).get("correct", ())
         within = f", ranked within each {' and '.join(map(str, batches))}" if len(batches) else ""
@@ -154,11 +157,11 @@ def _checks(found: Findings) -> Iterator[str]:
 
 
 def _other_steps(adata: AnnData) -> Iterator[str]:
-    graph, markers = (adata.uns.get(key, {}) for key in ("neighbors", "rank_genes_groups"))
+    graph, markers = (read_record(adata, key) for key in ("neighbors", "rank_genes_groups"))
     if "package_version" in graph:
         yield (
-            f"A graph of {graph['params']['n_neighbors']} nearest neighbours with UMAP's weights (McInnes et al., 2018) "
-            f"was computed with {_program(graph)}."
+            f"A graph of {graph['params']['n_neighbors']} nearest neighbours with UMAP's weights "
+            f"(McInnes et al., 2018) was computed with {_program(graph)}."
         )
     if "package_version" in markers:
         params = markers["params"]

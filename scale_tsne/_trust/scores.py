@@ -51,10 +51,15 @@ class Data:
 
 def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[str, float]:
     """The map's scores on a sample, beside those of chance and of the first principal components."""
-    n, k = len(places), min(NEIGHBORS, len(places) - 1)
+    n, k, run = len(places), min(NEIGHBORS, len(places) - 1), data.executor.run
+    data = replace(
+        data, executor=Executor(replace(run, listener=None), "scores")
+    )  # one bar for its many small searches
+    run.report("scores", 0, 3)
     sample, few = (data.points.sample(count, SEED) for count in (_RECALL_CELLS, _DISTANCE_CELLS))
     in_data, values = _true_neighbors(data, sample, k), data.take(few)
     distances = _distances(values, data)
+    run.report("scores", 1, 3)
 
     def kept(view: np.ndarray) -> float:
         return _overlap(in_data, _neighbors_in_map(view, sample, k))
@@ -68,13 +73,16 @@ def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[st
     if classes is not None:
         scores["class_preservation"] = _class_preservation(data, places, classes)
     linear = _linear_view(data, values, places.shape[1])
-    return scores | {
+    run.report("scores", 2, 3)
+    scores |= {
         "neighbors_kept": scores["neighbor_recall"],
         "neighbors_kept_by_pca": kept(linear),
         "neighbors_kept_by_chance": k / (n - 1),
         "neighbors_nearby": float(_nearby(places, places[sample], places[sample], in_data, 1).mean()),
         "distance_correlation_of_pca": correlation(linear),
     }
+    run.report("scores", 3, 3)
+    return scores
 
 
 def score_cells(data: Data, places: np.ndarray) -> np.ndarray:

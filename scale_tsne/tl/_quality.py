@@ -38,14 +38,15 @@ def quality(
         Scores for which 1 is best, also written to `uns["tsne_quality"]`.
 
         - `neighbors_kept`: the share of a cell's 10 nearest that are its 10 nearest in the map too, over 2,000 cells.
-          It falls as cells are added, so read it beside `neighbors_kept_by_pca` and `neighbors_kept_by_chance`, which
-          are for these very cells. `neighbor_recall` is its older name.
+          Sound maps of real data keep a quarter to a half, and less as cells or noisy dimensions are added. So read it
+          beside `neighbors_kept_by_pca` and `neighbors_kept_by_chance`, which are for these very cells: it should be
+          several times the first. `neighbor_recall` is its older name.
         - `neighbors_nearby`: the share that stay within the nearest 1% of the map. `obs["tsne_quality"]` has it for
           each cell: plot that to see where the map misleads.
         - `distance_correlation`: Spearman's, between the distances of 1,000 cells; beside it,
           `distance_correlation_of_pca`.
-        - `search_recall`: the share of the true neighbours that the map's search found. The map's own record calls
-          this one `neighbor_recall`.
+        - `search_recall`: the share of the true neighbours that the map's search found. In the map's own record,
+          `neighbor_recall` means this one.
         - With `labels`, `class_preservation`: the share kept of each class's nearest quarter of the classes.
         - With `seeds`, `islands`: a table for the islands of `tl.islands`, whose slots are written too. `stays_whole`
           is the mean share of an island's cells that stay in one piece, `stays_apart` the share of the maps in which

@@ -50,7 +50,7 @@ def test_a_study_is_described_from_its_counts(text_of):
     scale_tsne.tl.tsne(adata)
     body, methods = text_of(adata)
     assert "Dropped by the filters" in body
-    for said in (f"Of 300 cells, {lost} were removed", "100 most variable", "8 corrected principal", "with Harmony."):
+    for said in (f"removed {lost} of 300 cells", "100 most variable", "8 corrected principal", "with Harmony."):
         assert said in methods
     scale_tsne.tl.tsne(adata, use_rep="X_pca")
     assert "Harmony" not in text_of(adata)[1]
