@@ -36,7 +36,7 @@ def fashion() -> tuple[np.ndarray, np.ndarray]:
     return PCA(50, svd_solver="covariance_eigh").fit_transform(pixels), np.frombuffer(b"".join(labels), np.uint8)
 
 
-def atlas(n: int, block: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def atlas(n: int, block: int = 0, width: int = 50) -> tuple[np.ndarray, np.ndarray]:
     """Simulated PCs: 48 cell types of very unequal size in 8 lineages. Each type has 6 gradients, and all have noise.
 
     Another `block` draws other cells of the same types.
@@ -46,11 +46,23 @@ def atlas(n: int, block: int = 0) -> tuple[np.ndarray, np.ndarray]:
     gradients = shape.normal(size=(48, 6, 50)) * falling * np.geomspace(2, 0.7, 6)[:, None]
     rng, sizes = np.random.default_rng([2, block]), np.geomspace(100, 1, 48)
     labels = rng.choice(48, n, p=sizes / sizes.sum())
-    values = rng.standard_normal((n, 50), np.float32)
+    # Fewer columns would let the types overlap, so they lie farther apart then.
+    centres, gradients = centres[:, :width] * (50 / width) ** 0.75, gradients[:, :, :width]
+    values = rng.standard_normal((n, width), np.float32)
     for kind in range(48):
         members = np.flatnonzero(labels == kind)
         values[members] += centres[kind] + rng.normal(size=(len(members), 6)) @ gradients[kind]
     return values, labels
+
+
+def branches(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """A connected tree of 15 straight branches in 30 dimensions, with noise."""
+    rng, ends = np.random.default_rng(seed), np.zeros((16, 30))
+    for end, direction in enumerate(rng.normal(size=(15, 30)), 1):
+        ends[end] = ends[end // 2] + 100 * direction / np.linalg.norm(direction)
+    end = 1 + rng.integers(15, size=n)
+    along = ends[end // 2] + rng.random((n, 1)) * (ends[end] - ends[end // 2])
+    return along.astype(np.float32) + rng.standard_normal((n, 30), np.float32), end
 
 
 def from_h5ad(path: str) -> tuple[np.ndarray, np.ndarray]:

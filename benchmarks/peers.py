@@ -16,7 +16,7 @@ from typing import Any
 import data
 import numpy as np
 
-PROGRAMS = ["scale_tsne", "scale_tsne:schedule='classic'", "manifolds", "intelex", "opentsne", "scanpy"]
+PROGRAMS = ["scale_tsne", "scale_tsne:schedule='classic'", "h2pack", "manifolds", "opentsne", "scanpy"]
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -33,11 +33,15 @@ def embed(program: str, values: np.ndarray, options: dict[str, Any]) -> np.ndarr
         if isinstance(options.get("perplexity"), tuple):
             options = options | {"perplexity": list(options["perplexity"])}
         return np.asarray(TSNE(n_jobs=CORES, random_state=0, **options).fit(values))
-    # These two take 1,000 steps by default; they get the 750 that openTSNE and the classic schedule take.
+    # These take 1,000 steps by default; they get the 750 that openTSNE and the classic schedule take.
     if program == "manifolds":
         from manifolds_rs import TSNE
 
         return TSNE(approx="fft_3k", n_epochs=750, **options).fit_transform(values)
+    if program == "h2pack":
+        from tsne_h2pack import TSNE
+
+        return TSNE(max_iter=750, n_jobs=CORES, random_state=0, **options).fit_transform(values)
     if program == "intelex":
         from sklearnex.manifold import TSNE
 
@@ -45,10 +49,14 @@ def embed(program: str, values: np.ndarray, options: dict[str, Any]) -> np.ndarr
     raise SystemExit(f"Unknown program {program!r}.")
 
 
-def timed(description: str, values: np.ndarray) -> tuple[np.ndarray, float, float]:
+def parse(description: str) -> tuple[str, dict[str, Any]]:
     program, _, keywords = description.partition(":")
     call: Any = ast.parse(f"f({keywords})", mode="eval").body
-    options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    return program, {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+
+
+def timed(description: str, values: np.ndarray) -> tuple[np.ndarray, float, float]:
+    program, options = parse(description)
     warm_up = {"scale_tsne": {"max_iter": 10}, "opentsne": {"n_iter": 0, "early_exaggeration_iter": 1}}.get(program, {})
     embed(program, values[: 12_000 if program == "scale_tsne" else 1000], options | warm_up)
     began = time.perf_counter()

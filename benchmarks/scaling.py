@@ -1,10 +1,12 @@
 """Simulated atlases from disk, through the command line: python benchmarks/scaling.py FOLDER 100k 1m 10m
 
 It prints the time, and the peak memory beside the estimate, and draws their growth. Files are kept in FOLDER.
-Further arguments, such as --checkpoint DIR, go to `scale-tsne embed`.
+With --columns 10 the cells are narrower. Further arguments, such as --memory 20GB or --checkpoint DIR, go
+ to `scale-tsne embed`.
 """
 
 import argparse
+import hashlib
 import subprocess
 import sys
 import time
@@ -18,26 +20,58 @@ import pandas as pd
 from peers import CORES
 
 from scale_tsne._options.maps import Options
-from scale_tsne._runtime.memory import estimate_memory
+from scale_tsne._runtime.estimate import estimate_memory
 
 COMMAND = f"""
 import atexit, sys
 sys.path.append({str(Path(__file__).parent)!r})
 from peers import peak_gigabytes
-from scale_tsne._workflow.cli import main
+from scale_tsne._cli.app import main
 atexit.register(lambda: print(peak_gigabytes()))
 main()
 """
 
 
-def atlas_file(folder: Path, size: str) -> Path:
-    path, n = folder / f"atlas{size}.h5ad", data.cell_count(size)
-    if not path.exists():
-        blocks = [data.atlas(min(10**6, n - first), first) for first in range(0, n, 10**6)]
-        values, labels = (np.concatenate(side) for side in zip(*blocks, strict=True))
-        obs = pd.DataFrame({"type": pd.Categorical(labels)}, index=np.arange(n).astype(str))
-        anndata.AnnData(obs=obs, obsm={"X_pca": values}).write_h5ad(path)
-    return path
+def atlas_file(folder: Path, size: str, width: int = 50) -> Path:
+    """Written a million cells at a time."""
+    path, n = folder / f"atlas{size}x{width}.h5ad", data.cell_count(size)
+    if path.exists():
+        return path
+    staged, one = path.with_suffix(".partial"), pd.DataFrame({"type": pd.Categorical([0], range(48))}, index=["0"])
+    anndata.AnnData(obs=one, obsm={"X_pca": np.zeros((1, width), np.float32)}).write_h5ad(staged)
+    with h5py.File(staged, "r+") as file:
+        kinds = {"obs/_index": f"S{len(str(n))}", "obs/type/codes": np.int8, "obsm/X_pca": np.float32}
+        for name, dtype in kinds.items():
+            del file[name]
+            array = file.create_dataset(name, (n, width) if "obsm" in name else (n,), dtype)
+            array.attrs.update(
+                {"encoding-type": "string-array" if "index" in name else "array", "encoding-version": "0.2.0"}
+            )
+        for first in range(0, n, 10**6):
+            rows = np.arange(first, min(first + 10**6, n))
+            for name, values in zip(
+                kinds, (rows.astype(kinds["obs/_index"]), *data.atlas(len(rows), first, width)[::-1]), strict=True
+            ):
+                file[name][first : first + len(rows)] = values
+    return staged.rename(path)
+
+
+def types_whole_and_apart(source: Path, output: Path) -> str:
+    """On two million cells: whether each type's neighbours in the map are its own, and its largest island holds it."""
+    from scipy import ndimage
+    from scipy.spatial import KDTree
+
+    with h5py.File(source) as given, h5py.File(output) as made:
+        labels, places = given["obs/type/codes"][:2_000_000], made["obsm/X_tsne"][:2_000_000]
+    own = labels[KDTree(places).query(places[:200_000], 11)[1][:, 1:]] == labels[:200_000, None]
+    squares = ((places - places.min(axis=0)) / np.ptp(places, axis=0).max() * 199).astype(int)
+    apart, whole = [], []
+    for kind in range(48):
+        taken, its = np.zeros((200, 200), bool), squares[labels == kind]
+        taken[*its.T] = True
+        apart.append(own[labels[:200_000] == kind].mean())
+        whole.append(np.bincount(ndimage.label(taken, np.ones((3, 3)))[0][*its.T]).max() / len(its))
+    return f"worst type: {min(apart):.3f} of its neighbours its own, {min(whole):.3f} in one piece"
 
 
 def draw(sizes: list[int], seconds: list[float], peaks: list[float], path: Path) -> None:
@@ -56,22 +90,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sizes", nargs="+")
+    parser.add_argument("--columns", type=int, default=50)
     given, further = parser.parse_known_args()
     given.folder.mkdir(exist_ok=True)
     measured = []
     for size in given.sizes:
-        source, output, n = atlas_file(given.folder, size), given.folder / f"map{size}.h5ad", data.cell_count(size)
+        source, output, n = (
+            atlas_file(given.folder, size, given.columns),
+            given.folder / f"map{size}.h5ad",
+            data.cell_count(size),
+        )
         output.unlink(missing_ok=True)
         command = [sys.executable, "-c", COMMAND, "embed", source.absolute(), "-o", output.absolute()]
         began = time.perf_counter()
         printed = subprocess.run([*command, "--small", *further], check=True, stdout=subprocess.PIPE, text=True).stdout
         seconds, peak = time.perf_counter() - began, float(printed.split()[-1])
         with h5py.File(output) as file:
+            digest = hashlib.sha256(file["obsm/X_tsne"][:]).hexdigest()[:12]
             record = anndata.io.read_elem(file["uns/tsne"])
-        estimate = estimate_memory(n, 50, [Options()], threads=CORES).driver / 1e9
+        estimate = estimate_memory(n, given.columns, [Options()], threads=CORES)
         recall = record["neighbor_recall"]
         stages = ", ".join(f"{stage} {time:.1f}" for stage, time in record["seconds"].items())
-        print(f"{size}: {seconds:.1f} s ({stages}); {peak:.2f} GB, estimated {estimate:.2f}; recall {recall:.3f}")
+        print(f"{size}: {seconds:.1f} s ({stages}); {peak:.2f} GB; recall {recall:.3f}")
+        print(f"  estimated {estimate.driver / 1e9:.2f} GB, or {estimate.least / 1e9:.2f} GB spilled")
+        print(f"  {types_whole_and_apart(source, output)}", flush=True)
+        print(f"  digest of the map: {digest}")
         measured.append((n, seconds, peak))
     if len(measured) > 1:
         draw(*map(list, zip(*measured, strict=True)), given.folder / "growth.png")

@@ -16,6 +16,16 @@ def clusters(n, width=10, types=5, seed=0):
     return (rng.normal(size=(types, width))[labels] * 4 + rng.normal(size=(n, width))).astype(np.float32), labels
 
 
+def branching(n, seed=0, width=30):
+    """A connected tree of 15 straight branches, with noise."""
+    rng, ends = np.random.default_rng(seed), [np.zeros(width)]
+    for branch in range(15):
+        ends.append(ends[(branch + 1) // 2] + 100 * rng.normal(size=width) / width**0.5)
+    ends, branch = np.array(ends), rng.integers(15, size=n)
+    first = ends[(branch + 1) // 2]
+    return (first + rng.random((n, 1)) * (ends[branch + 1] - first) + rng.normal(size=(n, width))).astype(np.float32)
+
+
 def annotated(X):
     return anndata.AnnData(shape=(X.shape[0], 0), obsm={"rep": X})
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._affinity.graph import Joint
 from .._options.maps import Options
+from .._options.sizes import schedule_name
 from .._runtime.checkpoint import Checkpoint
 from .._runtime.jit.compiling import COMPILING
 from .._runtime.run import Run
@@ -81,7 +82,7 @@ def descend(
             ended = run.report("layout", done, len(steps), note=first_note, positions=positions)
             while done < len(steps) and not ended:
                 run.raise_if_stopped()
-                z = stepper.advance(steps[done : done + ROUND])
+                z = stepper.advance(steps[done : done + ROUND], coarse=schedule_name(options, stepper.n) == "fast")
                 done = min(done + ROUND, len(steps))
                 _keep_in_range(stepper)
                 saver.remember(done, state)

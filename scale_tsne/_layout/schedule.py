@@ -7,7 +7,7 @@ import numpy as np
 from .._options.maps import Options
 from .._options.sizes import schedule_name
 
-StartKind = Literal["informed", "arbitrary", "placed", "finished"]  # the last two keep their size
+StartKind = Literal["informed", "threads", "arbitrary", "placed", "finished"]  # the last two keep their size
 
 EARLY_EXAGGERATION = 12.0
 MOMENTUM = 0.8
@@ -21,14 +21,20 @@ class Schedule(NamedTuple):
     final: int
     growing: int  # of the final steps
     final_momentum: float
+    final_rate: float = 1.0  # times the automatic one
+    growth: float = 1.0  # times the usual one
 
 
-SCHEDULES = {"classic": Schedule(250, 0, 500, 0, MOMENTUM), "fast": Schedule(60, 30, 90, 65, 0.95)}
+SCHEDULES = {"classic": Schedule(250, 0, 500, 0, MOMENTUM), "fast": Schedule(30, 20, 80, 60, 0.95, 1.5, 1.3)}
+# A trajectory that is only a few neighbourhoods wide snaps where it is sparsest, unless it is stretched less.
+GENTLE, GENTLE_BELOW = Schedule(30, 100, 80, 60, 0.9, 1.0, 0.7), 60_000
 
 
 def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
     """One row a step: exaggeration, learning rate, momentum, and the share by which the whole map grows."""
     schedule, last = SCHEDULES[schedule_name(options, n)], options.exaggeration or 1.0
+    if start == "threads" and schedule.growing and n < GENTLE_BELOW:
+        schedule = GENTLE
     exaggerated, easing, final = schedule[:3]
     if start == "arbitrary":
         exaggerated = ARBITRARY_START_STEPS
@@ -45,21 +51,21 @@ def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
         [np.full(exaggerated, first), np.geomspace(first, last, easing), np.full(final, last)]
     )
     if options.learning_rate == "auto":
-        rate = n / np.maximum(exaggeration, 1)
+        rate = n / np.maximum(exaggeration, 1) * np.repeat([1, schedule.final_rate], counts)
     else:
         rate = np.full(len(exaggeration), min(SCANPY_RATE * options.learning_rate, 1e20))
     growth = np.zeros(len(exaggeration))
     if schedule.growing and counts[0]:
-        each = _total_growth(n, options.n_components, last) ** (1 / schedule.growing) - 1
+        each = _total_growth(n, options.n_components, last, schedule.growth) ** (1 / schedule.growing) - 1
         growth[counts[0] :][: min(schedule.growing, final * 3 // 4)] = each
     # An exaggerated map has little way to go. With full momentum it overshoots, which tears its thin bridges.
     momentum = MOMENTUM + (schedule.final_momentum - MOMENTUM) / max(last, 1) ** 2
     return np.stack([exaggeration, rate, np.repeat([MOMENTUM, momentum], counts), growth], axis=1)
 
 
-def _total_growth(n: int, n_axes: int, exaggeration: float) -> float:
+def _total_growth(n: int, n_axes: int, exaggeration: float, factor: float) -> float:
     """Most late steps of a plain descent only expand the map, slowly, so the fast schedule helps it along.
 
     Larger maps have farther to go, and exaggerated ones stay small. The last steps settle without this help.
     """
-    return min(max(n / 1000, 1) ** (1 / 3), 8) ** (2 / n_axes / max(exaggeration, 1) ** 2)
+    return (factor * min(max(n / 1000, 1) ** (1 / 3), 8)) ** (2 / n_axes / max(exaggeration, 1) ** 2)

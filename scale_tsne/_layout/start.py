@@ -30,33 +30,13 @@ def principal_axes(sample: Any, n_axes: int, seed: int) -> tuple[np.ndarray, np.
         strength, turn = np.linalg.eigh(np.einsum("aj,bj->ab", axes, axes))
         real = strength > 1e-14 * strength[-1]
         axes = np.einsum("ab,aj->bj", (turn * real / np.sqrt(np.where(real, strength, 1)))[:, ::-1], axes)
-    return origin, _fix_signs(axes[:n_axes].T).T.copy()
+    return origin, fix_signs(axes[:n_axes].T).T.copy()
 
 
 def along_axes(block: Any, origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
     if sp.issparse(block):
         return block @ axes.T - np.einsum("j,aj->a", origin, axes)
     return np.einsum("ij,aj->ia", block - origin.astype(block.dtype), axes.astype(block.dtype))
-
-
-def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> np.ndarray:
-    """The slowest modes of a random walk on P, by subspace iteration, which disconnected graphs do not upset."""
-    n, scale = p.shape[0], 1 / np.sqrt(np.maximum(p.sum(axis=1), 1e-30))
-    walk = (sp.diags_array(scale) @ p @ sp.diags_array(scale)).astype(np.float32)
-    steady = 1 / scale / np.sqrt(np.sum(scale**-2))
-    modes = np.random.default_rng(seed).normal(size=(n, min(n_axes + 3, n - 1)))
-    for degree in (4, 8, *[12] * 12):
-        # A Chebyshev polynomial of the walk damps the eigenvalues below 0.9 far sooner than its powers would.
-        before = modes.astype(np.float32)
-        now = (walk @ before + 0.05 * before) / 0.95
-        for _ in range(degree - 1):
-            before, now = now, (walk @ now + 0.05 * now) * (2 / 0.95) - before
-        modes = now - steady[:, None] * np.einsum("i,ia->a", steady, now)
-        strength, turn = np.linalg.eigh(np.einsum("ia,ib->ab", modes, modes))
-        modes = np.einsum("ia,ab->ib", modes, turn / np.sqrt(np.maximum(strength, 1e-12 * strength[-1] + 1e-30)))
-    turn = np.linalg.eigh(np.einsum("ia,ib->ab", modes, walk @ modes))[1][:, ::-1][:, :n_axes]
-    modes = _fix_signs(np.einsum("ia,ab->ib", modes, turn) * scale[:, None])
-    return np.pad(modes, ((0, 0), (0, n_axes - modes.shape[1])))
 
 
 def prepare_start(start: np.ndarray, kind: StartKind, seed: int) -> np.ndarray:
@@ -74,5 +54,5 @@ def prepare_start(start: np.ndarray, kind: StartKind, seed: int) -> np.ndarray:
     return scaled * np.float32(width if keeps_size else START_WIDTH)
 
 
-def _fix_signs(columns: np.ndarray) -> np.ndarray:
+def fix_signs(columns: np.ndarray) -> np.ndarray:
     return columns * np.where(columns.max(axis=0) < -columns.min(axis=0), -1, 1)

@@ -13,7 +13,7 @@ from .._errors import InputError
 from .._runtime.executor import task
 from .._runtime.run import Run
 from .by_columns import dask_by_rows, stored_by_rows
-from .containers import is_dask, is_table, load, numeric_matrix
+from .containers import has_sparse_chunks, is_dask, is_table, load, numeric_matrix
 from .stored import StoredMatrix
 from .values import place_of
 
@@ -64,7 +64,7 @@ def as_rows(matrix: Any, name: str, run: Run | None = None, stage: str = "check"
         blocks = [task("read-rows", _read, part=matrix.take(slice(a, b)), origin=(name, a)) for a, b in spans]
         return Rows(name, shape, blocks, bounds, lazy=True, sparse=matrix.sparse)
     if is_dask(matrix):
-        return Rows(name, shape, _dask_blocks(matrix, spans, name), bounds, lazy=True, sparse=sp.issparse(matrix._meta))
+        return Rows(name, shape, _dask_blocks(matrix, spans, name), bounds, lazy=True, sparse=has_sparse_chunks(matrix))
     if sp.issparse(matrix):
         return Rows(name, shape, _sparse_blocks(matrix.tocsr(), spans, name), bounds, lazy=False, sparse=True)
     by_position = matrix.iloc if is_table(matrix) else matrix
@@ -126,7 +126,7 @@ def _from_views(arrays: tuple[np.ndarray, ...], width: int, origin: tuple[str, i
 
 
 def _has_tall_sparse_chunks(matrix: Any) -> bool:
-    by_columns = sp.issparse(matrix._meta) and matrix.numblocks[1] > 1
+    by_columns = has_sparse_chunks(matrix) and matrix.numblocks[1] > 1
     return by_columns and max(matrix.chunks[0]) * matrix.shape[1] > MAX_CHUNK_BAND
 
 
@@ -137,7 +137,7 @@ def _dask_blocks(matrix: Any, spans: list[tuple[int, int]], name: str) -> list[D
     for first, last in spans:
         bands = range(bisect_right(tops, first) - 1, bisect_left(tops, last))
         cuts = [slice(max(first - tops[band], 0), last - tops[band]) for band in bands]
-        how = {"cuts": cuts, "sparse": sp.issparse(matrix._meta), "origin": (name, first)}
+        how = {"cuts": cuts, "sparse": has_sparse_chunks(matrix), "origin": (name, first)}
         blocks.append(task("read-rows", _assemble, *chunks[bands.start : bands.stop].ravel(), **how))
     return blocks
 

@@ -31,10 +31,10 @@ class Buckets(NamedTuple):
         used, region_of = np.unique(self.region_of[ids], return_inverse=True)
         regions = self.by_region.centres[used]
         by_region = make_tiles(self.centres[ids], region_of, regions, ids)
-        return self._replace(regions=_one_bucket(regions), by_region=by_region)
+        return self._replace(regions=one_bucket(regions), by_region=by_region)
 
     def _nearest(self, rows: np.ndarray, count: int, n_regions: int) -> np.ndarray:
-        regions = _nearest_in_one(rows, self.regions, min(n_regions, len(self.by_region.centres)))
+        regions = nearest_in_one(rows, self.regions, min(n_regions, len(self.by_region.centres)))[0]
         found = scan(rows, regions, self.by_region, count)[0]
         found[found == NONE] = len(self.centres)
         return found.astype(np.min_scalar_type(len(self.centres)))
@@ -48,29 +48,29 @@ def bucket_count(n: int) -> int:
 def train_buckets(sample: np.ndarray, count: int, seed: int) -> Buckets:
     """About `count` centres, numbered so that consecutive ones are near each other."""
     sample = sample[np.random.default_rng(seed).permutation(len(sample))]
-    regions = _chain(_k_means(sample, -(-count // _BUCKETS_PER_REGION)))
-    owner = _nearest_in_one(sample, _one_bucket(regions), 1)[:, 0]
+    regions = _chain(k_means(sample, -(-count // _BUCKETS_PER_REGION)))
+    owner = nearest_in_one(sample, one_bucket(regions), 1)[0][:, 0]
     sizes = np.bincount(owner, minlength=len(regions))
     members = [rows for rows in np.split(np.argsort(owner, kind="stable"), np.cumsum(sizes)) if len(rows)]
-    groups = [_chain(_k_means(sample[rows], max(round(count * len(rows) / len(sample)), 1))) for rows in members]
+    groups = [_chain(k_means(sample[rows], max(round(count * len(rows) / len(sample)), 1))) for rows in members]
     centres, regions = np.concatenate(groups), regions[sizes > 0]
     region_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    return Buckets(centres, _one_bucket(regions), make_tiles(centres, region_of, regions, 0), region_of)
+    return Buckets(centres, one_bucket(regions), make_tiles(centres, region_of, regions, 0), region_of)
 
 
-def _one_bucket(rows: np.ndarray) -> Tiles:
+def one_bucket(rows: np.ndarray) -> Tiles:
     middle = np.sort(rows, axis=0)[len(rows) // 2 : len(rows) // 2 + 1]
     return make_tiles(rows, np.zeros(len(rows), np.uint8), middle, 0)
 
 
-def _nearest_in_one(rows: np.ndarray, tiles: Tiles, count: int) -> np.ndarray:
-    return scan(rows, np.zeros((len(rows), 1), np.uint8), tiles, count)[0]
+def nearest_in_one(rows: np.ndarray, tiles: Tiles, count: int) -> tuple[np.ndarray, np.ndarray]:
+    return scan(rows, np.zeros((len(rows), 1), np.uint8), tiles, count)
 
 
-def _k_means(shuffled: np.ndarray, count: int) -> np.ndarray:
+def k_means(shuffled: np.ndarray, count: int) -> np.ndarray:
     centres = shuffled[:count].copy()
     for _ in range(5 if count > 1 else 1):
-        owner = _nearest_in_one(shuffled, _one_bucket(centres), 1)[:, 0]
+        owner = nearest_in_one(shuffled, one_bucket(centres), 1)[0][:, 0]
         sizes = np.bincount(owner, minlength=len(centres))
         used = np.flatnonzero(sizes)
         sums = np.add.reduceat(shuffled[np.argsort(owner, kind="stable")], (np.cumsum(sizes) - sizes)[used])
@@ -80,9 +80,7 @@ def _k_means(shuffled: np.ndarray, count: int) -> np.ndarray:
 
 def _chain(centres: np.ndarray) -> np.ndarray:
     """The centres in the order of a walk that always goes on to the nearest one left."""
-    ids, distances = scan(
-        centres, np.zeros((len(centres), 1), np.uint8), _one_bucket(centres), len(centres), by_id=True
-    )
+    ids, distances = scan(centres, np.zeros((len(centres), 1), np.uint8), one_bucket(centres), len(centres), by_id=True)
     path = [int(ids[0, distances[0].argmax()])]
     for _ in range(len(centres) - 1):
         distances[:, path[-1]] = np.inf

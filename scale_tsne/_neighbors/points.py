@@ -30,10 +30,6 @@ class Points:
     def __len__(self) -> int:
         return int(self.bounds[-1])
 
-    def copy(self) -> Self:
-        """The same points, for a search that may release its blocks."""
-        return replace(self, blocks=list(self.blocks))
-
     def take(self, rows: np.ndarray) -> Delayed:
         """A task that stacks these rows, which ascend."""
         return task("stack-rows", stack, self.subset(rows).blocks)

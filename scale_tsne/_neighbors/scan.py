@@ -93,8 +93,13 @@ def scan(
     *,
     by_id: bool = False,
     manhattan: bool = False,
+    reach: float = np.inf,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ids and squared distances of each query's k nearest rows but its `own`, nearest first or by id."""
+    """The ids and squared distances of each query's k nearest rows but its `own`, nearest first or by id.
+
+    A query skips a bucket whose centre lies farther than the nearest centre by more than `reach` times its k-th
+    neighbour so far, all in squared distances.
+    """
     (n, width), room, batch = queries.shape, 2 * k + 3 * TILE, min(len(queries), _BATCH)
     fetch, cuts = tiles if isinstance(tiles, Spread) else ([tiles].__getitem__, [0, len(tiles.centres)])
     lists = _Candidates(
@@ -102,10 +107,11 @@ def scan(
         np.empty((batch, room), uint32),
         np.empty(batch, np.int64),
         np.empty(batch, float32),
+        np.empty(batch, float32),
         np.empty(room, uint64),
     )
     offsets = np.zeros((len(_TOGETHER), -(-width // WIDTH) * WIDTH), float32)
-    scratch = offsets, aligned_empty((3, len(_TOGETHER), WIDTH), float32)
+    scratch = offsets, aligned_empty((3, len(_TOGETHER), WIDTH), float32), np.empty(len(_TOGETHER), np.int64)
     own = np.full(n, NONE, uint32) if own is None else own.astype(uint32)
     found, metric = np.empty((n, k), uint64), True if manhattan else None  # None compiles the other metric away
     # Nearer probes come first, so that the bounds tighten early; then bucket by bucket.
@@ -116,11 +122,13 @@ def scan(
         asking = frozen(queries[some])
         visits = (tiers | probes[some].astype(np.int64) << 12 | np.arange(len(asking))[:, None]).ravel()
         visits.sort()
-        lists.counts[:], lists.bounds[:] = 0, _LOOSE
+        lists.counts[:], lists.bounds[:], lists.nearest_centres[:] = 0, _LOOSE, _LOOSE
         for ends in np.searchsorted(visits, edges).tolist():
             for source, (a, b) in enumerate(pairwise(ends)):
                 if b > a:
-                    _scan(asking, visits[a:b], *_frozen_tiles(fetch(source)), k, metric, lists, *scratch)
+                    _scan(
+                        asking, visits[a:b], *_frozen_tiles(fetch(source)), k, metric, float32(reach), lists, *scratch
+                    )
         _collect(lists, own[some], by_id, found[some])
     found.sort(axis=1)
     low, high = found.astype(uint32), (found >> uint64(32)).astype(uint32)
@@ -137,6 +145,7 @@ class _Candidates(NamedTuple):
     ids: np.ndarray
     counts: np.ndarray
     bounds: np.ndarray
+    nearest_centres: np.ndarray
     keys: np.ndarray  # room to select in
 
 
@@ -223,9 +232,11 @@ def _scan(
     centres: np.ndarray,
     k: int,
     manhattan: Any,
+    reach: float,
     lists: Any,
     offsets: np.ndarray,
     sums: np.ndarray,
+    visitors: np.ndarray,
 ) -> None:
     """Add each visited bucket's rows to its queries' candidates, for several queries at a time."""
     d, room, visit = queries.shape[1], lists.ids.shape[1], 0
@@ -233,18 +244,21 @@ def _scan(
     # Manhattan sums need no norms, but those of a tile's empty places are infinite, and make them NaN.
     factor, norm_weight = (float32(2), float32(1)) if manhattan is None else (float32(1), float32(0))
     while visit < len(visits):
-        bucket, present = visits[visit] >> 12 & (2**30 - 1), 0
-        while present < together and visit + present < len(visits):
-            if visits[visit + present] >> 12 != visits[visit] >> 12:
-                break
-            row, norms = uint64(visits[visit + present] & 4095), splat((0,), 0)
+        turn, present = visits[visit] >> 12, 0
+        bucket = turn & (2**30 - 1)
+        while present < together and visit < len(visits) and visits[visit] >> 12 == turn:
+            row, norms = uint64(visits[visit] & 4095), splat((0,), 0)
             for column in range(d):
                 offsets[uint64(present), column] = factor * (centres[uint64(bucket), column] - queries[row, column])
             for column in range(0, stride, WIDTH):
                 doubled = load(offsets, present * stride + column)
                 norms += doubled * doubled
-            sums[2, present, 0] = total(norms) * float32(0.25) * norm_weight
-            present += 1
+            sums[2, present, 0] = to_centre = total(norms) * float32(0.25) * norm_weight
+            lists.nearest_centres[row] = nearest = min(lists.nearest_centres[row], to_centre)
+            visitors[present], visit = row, visit + 1
+            present += not to_centre - nearest > reach * lists.bounds[row]
+        if not present:
+            continue
 
         for tile in range(starts[bucket], starts[bucket + 1]):
             at, norms_of_queries = tile * (d + 2) * TILE, broadcast(_TOGETHER, sums, 2 * together * WIDTH, WIDTH)
@@ -257,7 +271,7 @@ def _scan(
             store(sums, 0, left)
             store(sums, together * WIDTH, right)
             for slot in range(present):
-                query = visits[uint64(visit + slot)] & 4095
+                query = visitors[slot]
                 end, bound = query * room + lists.counts[query], lists.bounds[query]
                 halves = load(sums, slot * WIDTH), load(sums, (together + slot) * WIDTH)
                 if not at_most(halves[0], bound) | at_most(halves[1], bound):
@@ -271,7 +285,6 @@ def _scan(
                 lists.counts[query] = end - query * room
                 if lists.counts[query] > room - TILE - WIDTH:
                     _shrink(lists, query, k + 1, k // 8 + 4)
-        visit += present
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The bucket search as Dask tasks: choose the probes, and scan shard by shard."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
@@ -19,6 +19,8 @@ from .scan import TILE, Spread, Tiles, scan, scan_must_compile, tile_starts
 
 MEAN_RECALL, LOW_RECALL = 0.95, 0.7  # the aims for the mean over cells, and for their 5th percentile
 MAX_PROBES = 100
+SKIPPED_RECALL = 0.02  # the most that skipping far buckets may cost
+_LEAST_REACH = 0.5  # takes in all the probes of a noisy group that is too small to show in the sample
 _RECALL_SAMPLE = 384
 _PART_WORK = 1e10  # multiplications in one task: under a second, so that an interrupt need not wait
 
@@ -26,6 +28,12 @@ _PART_WORK = 1e10  # multiplications in one task: under a second, so that an int
 def least_probes(n: int) -> int:
     """With fewer, noise is drawn as one island for each bucket, whatever the recall says."""
     return 12 if n < 200_000 else 20
+
+
+class _Probing(NamedTuple):
+    n_probes: int
+    reach: float  # see `scan`
+    recall: float
 
 
 class BucketIndex:
@@ -43,14 +51,14 @@ class BucketIndex:
         self.exact = exact or len(self.shards.sizes) <= least_probes(self.n)
         occupied = task("drop-empty", Buckets.occupied, self.buckets, sizes=self.shards.sizes)
         self.occupied = None if self.exact else executor.keep([occupied], (10, 10))[0]
-        self._probes_for: dict[int, tuple[int, float]] = {}
+        self._probes_for: dict[int, _Probing] = {}
 
     def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
         asking = self.shards if queries is None else regroup(queries, self.buckets, executor, (10, 10))
         n_buckets = len(self.shards.sizes)
         if k not in self._probes_for:
-            self._probes_for[k] = (n_buckets, 1.0) if self.exact else self._choose_probes(k, executor)
-        n_probes, recall = self._probes_for[k]
+            self._probes_for[k] = _Probing(n_buckets, np.inf, 1.0) if self.exact else self._choose_probes(k, executor)
+        n_probes, reach, recall = self._probes_for[k]
         work = n_probes * self.n / n_buckets * (self.width + 16) * TILE
         spans, bounds = _cut_into_parts(
             asking, int(np.clip(min(_PART_WORK / work, 2**21 / TILE / max(k, n_probes)), 1, 256))
@@ -66,7 +74,13 @@ class BucketIndex:
             if executor.run.client is not None:
                 probes = executor.keep(probes, (13, 20), "probes")
                 sources = self._only_probed(probes, [shard for shard, _ in spans], executor)
-        common = {"cuts": self.shards.cuts, "k": k, "skip_own": queries is None, "manhattan": self.manhattan}
+        common = {
+            "cuts": self.shards.cuts,
+            "k": k,
+            "reach": reach,
+            "skip_own": queries is None,
+            "manhattan": self.manhattan,
+        }
         parts = [
             task("search", _search, asking.tiles[shard], its_probes, sources[shard], span=span, **common)
             for (shard, span), its_probes in zip(spans, probes, strict=True)
@@ -74,17 +88,18 @@ class BucketIndex:
         method, held = "exact" if self.exact else "buckets", (self, asking.tiles, probes)
         return Found(parts, bounds, asking.order, self.shards.order, method, recall, held)
 
-    def _choose_probes(self, k: int, executor: Executor) -> tuple[int, float]:
+    def _choose_probes(self, k: int, executor: Executor) -> _Probing:
         """See in which of their nearest buckets a sample's true neighbours lie, and probe enough of them."""
         shards, n_buckets = self.shards, len(self.shards.sizes)
         most = min(max(MAX_PROBES, 16 * k * n_buckets // self.n), n_buckets)
         place = np.flatnonzero(np.isin(shards.order, self.checked, kind="table"))
         common = {"k": k, "own": place[np.argsort(shards.order[place])], "manhattan": self.manhattan}
         tasks = [task("check-recall", _scan_all, self.checked_rows, tiles, **common) for tiles in shards.tiles]
-        tasks.append(task("rank-buckets", Buckets.probes, self.occupied, self.checked_rows, count=most))
-        *found, ranked = executor.compute(tasks, (10, 13), "measuring recall")
+        tasks.append(task("rank-buckets", _rank, self.occupied, self.checked_rows, count=most))
+        *found, (ranked, beyond) = executor.compute(tasks, (10, 13), "measuring recall")
         ids, distances = (np.hstack(side) for side in zip(*found, strict=True))
         true = np.take_along_axis(ids, np.argsort(distances, axis=1, kind="stable")[:, :k], axis=1)
+        farthest = np.partition(distances, k - 1, axis=1)[:, k - 1 : k].astype(float)
 
         matches = np.searchsorted(np.cumsum(shards.sizes), true, side="right")
         ranks = np.empty(true.shape, np.int32)
@@ -95,12 +110,14 @@ class BucketIndex:
         for count in range(least_probes(self.n), most + 1):
             recall = (ranks < count).mean(axis=1)
             if recall.mean() >= MEAN_RECALL and np.quantile(recall, 0.05) >= LOW_RECALL:
-                return count, float(recall.mean())
+                needed = np.take_along_axis(beyond, ranks.clip(max=most - 1), axis=1) / np.maximum(farthest, 1e-30)
+                reach = np.inf if self.manhattan else _least_reach(np.where(ranks < count, needed, np.inf))
+                return _Probing(count, reach, float(np.mean((ranks < count) & (needed <= reach))))
         warn(
             f"The search finds {recall.mean():.0%} of the true neighbours, and under {np.quantile(recall, 0.05):.0%} "
             "for a twentieth of the cells, as happens in noisy dimensions. Use fewer PCs, or `neighbors='exact'`."
         )
-        return most, float(recall.mean())
+        return _Probing(most, np.inf, float(recall.mean()))
 
     def _only_probed(self, probes: list[Delayed], shard_of: list[int], executor: Executor) -> list[list[Any]]:
         """For each shard of queries, the shards cut down to the buckets that it probes: only these need to move."""
@@ -117,6 +134,16 @@ class BucketIndex:
         ]
 
 
+def _least_reach(needed: np.ndarray) -> float:
+    """From the reach that each true neighbour needs. In noise all buckets are about as near, and none is skipped."""
+    aim = max(MEAN_RECALL, np.isfinite(needed).mean() - SKIPPED_RECALL)
+    for reach in np.geomspace(_LEAST_REACH, 8, 25):
+        recall = (needed <= reach).mean(axis=1)
+        if recall.mean() >= aim and np.quantile(recall, 0.05) >= LOW_RECALL:
+            return float(reach)
+    return np.inf
+
+
 def _cut_into_parts(asking: Shards, step: int) -> tuple[list[tuple[int, tuple[int, int]]], np.ndarray]:
     """Each part's shard and its range of `step` tiles there; and the number of queries before each part."""
     starts, used = tile_starts(asking.sizes), asking.sizes > 0
@@ -131,6 +158,13 @@ def _cut_into_parts(asking: Shards, step: int) -> tuple[list[tuple[int, tuple[in
 
 
 # What the tasks run.
+
+
+def _rank(buckets: Buckets, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's nearest buckets, and how much farther each is than the first."""
+    ranked = buckets.probes(rows, count)
+    squared = np.square(buckets.centres.take(ranked, axis=0, mode="clip") - rows[:, None], dtype=float).sum(axis=2)
+    return ranked, squared - squared[:, :1]
 
 
 def _probe(shard: Tiles, buckets: Buckets, span: tuple[int, int], count: int) -> np.ndarray:
@@ -165,9 +199,10 @@ def _search(
     span: tuple[int, int],
     cuts: np.ndarray,
     k: int,
+    reach: float,
     skip_own: bool,
     manhattan: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     queries, ids = shard.rows(*span)
     probes, tiles = np.broadcast_to(probes, (len(ids), probes.shape[-1])), Spread(lambda at: fetched(sources[at]), cuts)
-    return scan(queries, probes, tiles, k, ids if skip_own else None, by_id=True, manhattan=manhattan)
+    return scan(queries, probes, tiles, k, ids if skip_own else None, by_id=True, manhattan=manhattan, reach=reach)

@@ -11,9 +11,11 @@ from .._affinity.graph import Conditional, Joint
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
 from .._errors import warn
+from .._layout.compile_ahead import compiling_ahead
 from .._layout.descent import descend
 from .._layout.schedule import SCANPY_RATE, StartKind, plan_steps
-from .._layout.start import prepare_start, spectral_start
+from .._layout.spectral import spectral_start
+from .._layout.start import prepare_start
 from .._options.maps import Options
 from .._options.sizes import schedule_name
 from .._runtime.checkpoint import digest
@@ -41,7 +43,8 @@ def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run) -> list[
         width = 0 if source.rows is None else source.rows.shape[1]
         check_memory(len(source), width, [request.options for request in requests], run)
     try:
-        problems = [problem for source, requests in groups for problem in _prepare(source, requests, run)]
+        with compiling_ahead(groups[0][1][0].options, run.threads):
+            problems = [problem for source, requests in groups for problem in _prepare(source, requests, run)]
     finally:
         run.end_spilling()
     if run.release_workers is not None:
@@ -94,7 +97,8 @@ def _pose(
     options = _settled(request.options, cells.count)
     used = options.model_dump(exclude_none=True) | facts
     if start is None:
-        start, used["init"] = spectral_start(p.to_matrix(), options.n_components, options.random_state), "spectral"
+        start, kind = spectral_start(p.to_matrix(), options.n_components, options.random_state)
+        used["init"] = "spectral"
         start = prepare_start(start, kind, options.random_state)
     return Problem(p, start, plan_steps(options, cells.count, kind), used, _origin(request, cells, k), cells.cell_rows)
 

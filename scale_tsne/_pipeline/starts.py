@@ -1,7 +1,7 @@
 """Starts that are computed from the cells' values, on Dask."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,17 @@ from .._affinity.thinning import Thinning
 from .._layout.descent import descend
 from .._layout.schedule import StartKind, plan_steps
 from .._layout.start import along_axes, prepare_start, principal_axes
+from .._layout.untangling import path_lengths, untangle
+from .._neighbors.buckets import k_means, nearest_in_one, one_bucket
 from .._neighbors.found import filled
-from .._neighbors.points import Points
+from .._neighbors.points import NARROW, Points
+from .._neighbors.scan import Tiles, scan_must_compile
 from .._neighbors.search import SEED, find_neighbors
 from .._options.maps import Options
+from .._options.sizes import FAST_FROM, schedule_name
 from .._runtime.events import Event
 from .._runtime.executor import Executor, constant, task
+from .._runtime.jit.compiling import COMPILING
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .cells import Cells, highest_perplexity
@@ -27,6 +32,8 @@ ATLAS_EXAGGERATION = 4.0
 ATLAS_SAMPLE = 6000
 _ATLAS_WIDTH = 13  # of a map of a million cells or more
 _ATLAS_NEIGHBORS = 10
+_LANDMARKS, _CELLS_A_LANDMARK = 192, 24
+_THREAD_LINKS = 2.6  # along a thread a landmark touches two others, and in a cluster many
 
 
 def pca_start(points: Points, n_axes: int, run: Run) -> np.ndarray:
@@ -34,6 +41,37 @@ def pca_start(points: Points, n_axes: int, run: Run) -> np.ndarray:
     axes = task("principal-axes", principal_axes, sample, n_axes=n_axes, seed=SEED)
     tasks = [task("start", _along, block, axes) for block in points.blocks]
     return np.concatenate(Executor(run, "neighbors").compute(tasks, (0, 0), "start"))
+
+
+def untangled_start(points: Points, n_axes: int, run: Run) -> tuple[np.ndarray, StartKind]:
+    """The PCA of some landmarks, untangled; and each cell amid its nearest landmarks."""
+    sample = points.take(points.sample(_LANDMARKS * _CELLS_A_LANDMARK, SEED))
+    landmarks = task("landmarks", _placed_landmarks, sample, n_axes=n_axes)
+    tasks = [task("start", _amid_landmarks, block, landmarks) for block in points.blocks]
+    note = COMPILING if scan_must_compile() else "start"
+    *places, found = Executor(run, "neighbors").compute([*tasks, landmarks], (0, 0), note)
+    return np.concatenate(places), "threads" if found.links_each < _THREAD_LINKS else "informed"
+
+
+class _Landmarks(NamedTuple):
+    tiles: Tiles
+    places: np.ndarray
+    links_each: float
+
+
+def _placed_landmarks(sample: np.ndarray, n_axes: int) -> _Landmarks:
+    centres = k_means(np.random.default_rng(SEED).permutation(sample), _LANDMARKS)
+    tiles = one_bucket(centres)
+    links = np.sort(nearest_in_one(sample, tiles, 2)[0])  # a cell is a witness that its two nearest landmarks touch
+    places = untangle(along_axes(centres, *principal_axes(centres, n_axes, SEED)), path_lengths(centres, links))
+    return _Landmarks(tiles, places, 2 * len(np.unique(links[:, 0] * _LANDMARKS + links[:, 1])) / _LANDMARKS)
+
+
+def _amid_landmarks(block: np.ndarray, landmarks: _Landmarks) -> np.ndarray:
+    ids, squared = nearest_in_one(block, landmarks.tiles, 5)
+    # The fifth nearest weighs nothing, so that a place changes smoothly where the nearest change.
+    weights = np.square(1 - squared / np.maximum(squared[:, -1:], 1e-30)) + np.float32(1e-9)
+    return np.einsum("ik,ika->ia", weights / weights.sum(axis=1, keepdims=True), landmarks.places[ids])
 
 
 def choose_start(
@@ -50,6 +88,8 @@ def choose_start(
         return None, "informed"
     elif options.recipe == "atlas":
         start, kind = atlas_start(points, cells.method, options, run), "placed"
+    elif schedule_name(options, len(points)) == "fast" and len(points) >= FAST_FROM and points.width <= NARROW:
+        start, kind = untangled_start(points, options.n_components, run)
     else:
         start, kind = pca_start(points, options.n_components, run), "informed"
     return prepare_start(start, kind, options.random_state), kind

@@ -10,7 +10,6 @@ from .._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, schedule_na
 PROCESS = 420e6  # Python, the libraries and the compiled kernels
 _TASK = 50e6  # one search task's own arrays
 _COUNTS_TASK = 200e6  # one block of counts, its copies, and a covariance matrix
-_HARMONY = 3200  # for each cell, with 50 PCs and 100 soft clusters
 _PAIRS_PER_ENTRY = {"classic": 1.5, "fast": 1.8}  # entries of the packed P for each that p(j|i) keeps
 
 
@@ -59,7 +58,7 @@ def estimate_memory(
         kept, schedule = min(entries_kept(options, n) or k, k), schedule_name(options, n)
         conditional += n * (8 * kept + 8)
         joint += n * (4 * kept * _PAIRS_PER_ENTRY[schedule] + 4 + 4 * options.n_components)  # with the start
-        steps += (options.max_iter or (180 if schedule == "fast" else 750)) * (0.1 + 0.003 * kept)
+        steps += (options.max_iter or (130 if schedule == "fast" else 750)) * (0.1 + 0.003 * kept)
     axes = max(options.n_components for options in maps)
     packing, descent = conditional + joint + 12 * n, joint + n * (16 + 46 * axes)
 
@@ -69,7 +68,7 @@ def estimate_memory(
     searching = 12 * n + tasks + 2 * threads * shard
     counting = 40 * n + min(threads * _COUNTS_TASK, 40.0 * n * n_genes + 100e6) if n_genes else 0
     pcs = 4 * n * n_features if n_genes or correct else 0
-    always = max(packing, descent, _HARMONY * n * correct)
+    always = max(packing, descent, correct * n * (1200 + 22 * n_features))
 
     core_seconds = n * (0.5e-6 * (n_features + 16) * max(n / 1e6, 0.05) ** 0.2 + 2e-8 * n_genes)
     seconds = core_seconds / (threads * max(workers, 1)) + n * steps * 1e-6 / threads

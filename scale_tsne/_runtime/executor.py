@@ -65,9 +65,13 @@ class Executor:
     def keep(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Delayed]:
         """Compute tasks for later ones to read. The results are held, or spilled, while the returned objects live."""
         if self.run.client is None:
-            if self.run.spill is not None:
-                tasks = [task("spill", shelve, each, scratch=self.run.spill) for each in tasks]
-            return [constant("kept", value) for value in self.compute(tasks, span, note)]
+            spill, results = self.run.spill, [None] * len(tasks)
+
+            def hold(index: int, value: Any) -> None:
+                results[index] = value if spill is None else shelve(value, spill)
+
+            self.stream(tasks, hold, span, note)
+            return [constant("kept", value) for value in results]
         with _explained():
             kept = self.run.client.persist(list(tasks), optimize_graph=False)
         self.compute([task("wait", _nothing, value) for value in kept], span, note)

@@ -1,5 +1,6 @@
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from anndata import AnnData
@@ -7,6 +8,8 @@ from anndata import AnnData
 from .._anndata.accessors import key_to_read, key_to_write
 from .._anndata.maps import make_maps
 from .._anndata.objects import check_annotated
+from .._anndata.results import check_key
+from .._anndata.representation import say_if_corrected
 from .._errors import InputError
 from .._options.checks import one_line_errors, refuse_unknown, seed_from
 from .._options.maps import Options
@@ -48,6 +51,7 @@ def tsne(
     progress: bool | Listener | None = None,
     color: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    correct: str | Sequence[str] | None = None,
     memory: int | str | None = None,
     scratch: str | os.PathLike[str] | None = None,
     **unknown: Any,
@@ -79,8 +83,8 @@ def tsne(
         schedule: `"classic"` is the full P and the usual 250 + 500 steps; `"fast"` thins P and takes fewer steps.
             `"auto"` is classic below 10,000 cells.
         neighbors: The search. `"auto"` is exact for small inputs, and otherwise buckets or pynndescent.
-        init: `"pca"`, `"random"`, `"spectral"`, an array, or a key of `obsm`. The key of a t-SNE map continues from it;
-            any other start is shrunk and unfolded anew.
+        init: `"pca"` (untangled, from 10,000 cells on), `"random"`, `"spectral"`, an array, or a key of `obsm`.
+            The key of a t-SNE map continues from it; any other start is shrunk and unfolded anew.
         max_iter: The number of steps, the exaggerated ones included.
         exaggeration: The factor on attraction in the last phase; above 1, clusters are more compact. By default 1.
         dof: The tail of the map's kernel. Below 1 it is heavier, and splits clusters more finely.
@@ -92,6 +96,8 @@ def tsne(
             events with `stage`, `done`, `total` and `kl`, and may return `True` to end the descent.
         color: A column of `obs`, or a gene, that colours the widget's picture.
         checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
+        correct: Columns of `obs` whose batch effects Harmony removes from the matrix first, as for the markers of
+            several tubes. For raw counts, pass it to `pp.pca_from_counts`.
         memory: A budget for the run, such as `"8GB"`, beside what `adata` holds. By default what the machine, the
             cgroup or the job allows. What does not fit is spilled to disk; the map is the same.
         scratch: The folder to spill to. By default the checkpoint's, or else the temporary one.
@@ -129,11 +135,20 @@ def tsne(
         warnings.warn("use_fast_tsne has no effect; leave it out.", FutureWarning, stacklevel=2)
     if copy and out is True:
         raise InputError("copy=True returns an object and out=True the coordinates. Pass only one.")
+    if correct and (out is True or neighbors_key or affinities_key or metric == "precomputed"):
+        raise InputError("`correct` stores a corrected matrix and searches it, so it goes with no graph or `out=True`.")
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     run = start_run(n_jobs, client, None, checkpoint, memory=memory, scratch=scratch)
     with open_display(progress, adata, color, run.checkpoint) as display:
         run.listener = display
+        if correct:
+            from .._anndata.correction import correct_batches
+
+            check_key(adata, options.key_added)
+            corrected = correct_batches(adata, correct, run, options.use_rep, options.n_pcs)
+            options = options.model_copy(update={"use_rep": corrected.use_rep, "n_pcs": None})
         (result,) = make_maps(adata, [options], run, None if isinstance(init, str) else init, write=out is not True)
         display.finish(*result)
+    say_if_corrected(adata, result.record.get("params", {}).get("use_rep"), progress)
     return result.coordinates if out is True else adata if copy else None

@@ -16,6 +16,7 @@ from scale_tsne._affinity.graph import Conditional
 from scale_tsne._affinity.perplexity import conditional_weights
 from scale_tsne._affinity.symmetrise import slice_starts, symmetrise, weight_coding
 from scale_tsne._affinity.thinning import Thinning, thin_rows
+from scale_tsne._layout.barnes_hut.repulsion import accuracy
 from scale_tsne._layout.barnes_hut.steps import Stepper
 from scale_tsne._layout.descent import kl_divergence
 from scale_tsne._layout.placing import place_cells
@@ -45,11 +46,11 @@ def ring(n):
     return sp.csr_array((np.ones(n), (np.arange(n), (np.arange(n) + 1) % n)))
 
 
-def one_step(p, Y, dof, step):
+def one_step(p, Y, dof, step, coarse=False):
     """The repulsion, the move and Z of a single step, in the order of Y."""
     with Threads(2) as threads:
         stepper = Stepper(p, Y[p.order], dof, threads)
-        z = stepper.advance(np.array([[*step, 0]]))
+        z = stepper.advance(np.array([[*step, 0]]), coarse)
     back = np.argsort(p.order)
     return stepper.pushes[back], stepper.velocity[back] / stepper.gains[back], z
 
@@ -85,6 +86,13 @@ def test_tree_forces_match_the_exact_sums(axes, dof, kind):
     assert (np.median(errors, axis=0) < [0.01, 0.002]).all(), np.median(errors, axis=0)
 
 
+@pytest.mark.parametrize("kind", ["blob", "clusters"])
+def test_the_fast_schedules_coarse_forces_are_within_a_few_percent(kind):
+    Y = cloud(kind, 3000, 2, 30, np.random.default_rng(0))
+    (pushes, _, z), (exact, exact_z) = one_step(joint(ring(len(Y))), Y, 1.0, (0, 0, 0), True), exact_repulsion(Y)
+    assert np.linalg.norm(pushes - exact) < 0.04 * np.linalg.norm(exact) and z == pytest.approx(exact_z, rel=0.01)
+
+
 @pytest.mark.parametrize(("axes", "dof"), VARIANTS)
 def test_the_step_follows_the_finite_difference_gradient(axes, dof):
     X, _ = clusters(60)
@@ -104,7 +112,7 @@ def test_a_wild_step_is_taken_again_on_a_new_tree():
     with Threads(2) as threads:
         stepper = Stepper(joint(ring(len(Y))), Y / 4, 1.0, threads)
         stepper.velocity[:] = Y[::-1]
-        assert stepper._on_one_tree(np.float32([[0, 0, 1, 0], [0, 0, 1, 0]]))[0] == 1
+        assert stepper._on_one_tree(np.float32([[0, 0, 1, 0], [0, 0, 1, 0]]), accuracy(2))[0] == 1
     np.testing.assert_allclose(stepper.positions, Y / 4 + Y[::-1], atol=1e-6)
 
 

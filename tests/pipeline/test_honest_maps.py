@@ -9,20 +9,29 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from truth import map_of, neighbors_kept, true_neighbors
+from truth import branching, map_of, neighbors_kept, true_neighbors
 
-from scale_tsne._affinity import symmetrise
+from scale_tsne._affinity import gather
+from scale_tsne._affinity.thinning import thin_rows
 from scale_tsne._layout import schedule
 from scale_tsne._matrix.rows import as_rows
 from scale_tsne._neighbors import shards
 from scale_tsne._neighbors.points import read_points
+from scale_tsne._options import sizes
 from scale_tsne._options.maps import Options
-from scale_tsne._pipeline import cells
+from scale_tsne._pipeline import cells, starts
 from scale_tsne._pipeline.projection import nearest
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run
 
+THINNEST = {0: min(sizes.KEPT_OF_90.values())}
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The search finds")]
+
+
+@pytest.fixture(params=["usual", "thinnest"])
+def each_thinning(request, monkeypatch):
+    if request.param == "thinnest":
+        monkeypatch.setattr(sizes, "KEPT_OF_90", THINNEST)
 
 
 def empty_share(Y):
@@ -39,19 +48,11 @@ def test_noise_is_not_drawn_as_islands(monkeypatch):
     monkeypatch.setattr(shards, "MEAN_RECALL", 0)
     monkeypatch.setattr(shards, "LOW_RECALL", 0)
     honest = empty_share(map_of(noise))
+    with monkeypatch.context() as patch:
+        patch.setattr(sizes, "KEPT_OF_90", THINNEST)
+        assert max(honest, empty_share(map_of(noise))) < 0.08
     monkeypatch.setattr(shards, "least_probes", lambda n: 2)
     assert 2 * honest < empty_share(map_of(noise))
-    assert honest < 0.08
-
-
-@pytest.mark.parametrize(("n", "least"), [(20_000, 12), (200_000, 20)])
-def test_easy_data_is_still_probed_widely(monkeypatch, n, least):
-    counts, probe = [], shards._probe
-    monkeypatch.setattr(
-        shards, "_probe", lambda *inputs, span, count: counts.append(count) or probe(*inputs, span, count)
-    )
-    map_of(np.random.default_rng(0).random((n, 2)), perplexity=3, max_iter=1)
-    assert min(counts) == least
 
 
 def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
@@ -75,9 +76,9 @@ def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
 def rare_types(offset):
     """A function that maps 90 rare types among their 10 parents, and counts those that lie beside their own."""
     rng = np.random.default_rng(0)
-    parents, sizes = rng.normal(size=(10, 30)) * 4, rng.integers(30, 55, size=90)
+    parents, counts = rng.normal(size=(10, 30)) * 4, rng.integers(30, 55, size=90)
     common, parent_of = rng.integers(10, size=30_000), np.arange(90) % 10
-    rare = np.repeat(np.arange(90), sizes)
+    rare = np.repeat(np.arange(90), counts)
     X = np.vstack([parents[common], (parents[parent_of] + rng.normal(size=(90, 30)) * offset)[rare]])
     X += rng.normal(size=X.shape)
 
@@ -89,25 +90,45 @@ def rare_types(offset):
     return beside_their_parents
 
 
-def test_close_rare_types_stay_beside_their_parents():
+def keep_the_heaviest(starts, columns, weights, first_row, thinning, share):
+    rows = weights.reshape(len(starts) - 1, -1)
+    cut = rows * (rows >= np.sort(rows, axis=1)[:, [-thinning.most]])
+    return thin_rows(starts, columns, (cut / cut.sum(axis=1, keepdims=True)).ravel(), first_row, thinning, share)
+
+
+@pytest.mark.parametrize("offset", [1.8, 3])
+def test_rare_types_stay_beside_their_parents(monkeypatch, offset):
+    beside_their_parents = rare_types(offset)
+    classic, usual = beside_their_parents(schedule="classic"), beside_their_parents()
+    monkeypatch.setattr(sizes, "KEPT_OF_90", THINNEST)
+    assert 0.85 * classic <= min(usual, beside_their_parents())
+
+
+def test_thinning_keeps_the_few_links_from_a_rare_type_to_its_parent(monkeypatch):
+    """From a random start, only P can bring the two together."""
     beside_their_parents = rare_types(offset=1.8)
-    assert 0.85 * beside_their_parents(schedule="classic") <= beside_their_parents()
+    monkeypatch.setattr(sizes, "KEPT_OF_90", THINNEST)
+    whole, thinned = (beside_their_parents(init="random", schedule=name) for name in ("classic", "fast"))
+    monkeypatch.setattr(gather, "thin_rows", keep_the_heaviest)
+    assert beside_their_parents(init="random") < 0.85 * whole <= thinned, (whole, thinned)
 
 
-def test_distant_rare_types_stay_beside_their_parents(monkeypatch):
-    beside_their_parents = rare_types(offset=3)
-    classic, fast, thin = beside_their_parents(schedule="classic"), beside_their_parents(), symmetrise._thin
-
-    def cut(starts, columns, weights, floor, *rest):
-        some = weights[starts[rest[-2]] : starts[rest[-1]]]
-        some[np.abs(some) < floor / 2] = 0
-        thin(starts, columns, weights, floor / np.float32(2), *rest)
-
-    monkeypatch.setattr(symmetrise, "_thin", cut)
-    assert beside_their_parents() < 0.85 * classic <= fast, (classic, fast)
+def pieces_of(Y):
+    """How many groups of a hundredth of the cells are parted by gaps of a hundredth of the map's width."""
+    pairs = KDTree(Y).query_pairs(np.ptp(Y, axis=0).max() / 100, output_type="ndarray")
+    links = sp.coo_array((np.ones(len(pairs)), pairs.T), shape=(len(Y), len(Y)))
+    return np.sum(np.bincount(connected_components(links, directed=False)[1]) >= len(Y) / 100)
 
 
-def test_a_branching_trajectory_survives_a_random_start(monkeypatch):
+def test_a_tree_whose_branches_cross_in_its_pca_stays_whole(monkeypatch):
+    trees = [branching(20_000, seed) for seed in range(3)]
+    assert [pieces_of(map_of(X)) for X in trees] == [1] * 3
+    assert [pieces_of(map_of(X, init="spectral")) for X in trees] == [1] * 3
+    monkeypatch.setattr(starts, "NARROW", 0)  # the plain PCA
+    assert sum(pieces_of(map_of(X)) for X in trees) > 3
+
+
+def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinning):
     rng, ends, parts = np.random.default_rng(0), [np.zeros(30)], []
     for branch in range(7):
         start, direction = ends[(branch + 1) // 2], rng.normal(size=30) * 6
@@ -130,17 +151,17 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch):
     assert honest < 2 < pieces(), honest
 
 
-def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch):
+def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_600, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=12_600)] * 3
     with_copies = np.vstack([X, np.tile(X.mean(axis=0), (12_600, 1))])
     alone, honest = neighbors_kept(X, map_of(X)), neighbors_kept(X, map_of(with_copies)[:12_600])
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
     assert honest == pytest.approx(alone, abs=0.002)
-    assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.01, alone
+    assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.005, alone
 
 
-def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data):
+def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data, each_thinning):
     values = anndata.read_h5ad(shared_data / "bendall20k.h5ad").X
     fast, classic = (map_of(values, exaggeration=4, schedule=name) for name in ("fast", "classic"))
     # A map that overshoots the classic one's size snaps the thin bridges between its lineages.

@@ -14,6 +14,7 @@ from truth import annotated, clusters, embedded, exact_kl, label_agreement, map_
 import scale_tsne
 from scale_tsne._errors import TSNEWarning
 from scale_tsne._options.maps import Options
+from scale_tsne._pipeline.embed import Result
 
 X, LABELS = clusters(600)
 
@@ -37,7 +38,7 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
     ]
     assert set().union(*calls) == set(Options.model_fields)
     seen = []
-    monkeypatch.setattr("scale_tsne.tl._tsne.make_maps", lambda _, maps, *__, **___: seen.extend(maps) or [(X, {})])
+    monkeypatch.setattr("scale_tsne.tl._tsne.make_maps", lambda _, maps, *__, **___: seen.extend(maps) or [Result(X, {})])
     for call in calls:
         scale_tsne.tl.tsne(annotated(X), **call)
     assert [options.model_dump(exclude_defaults=True) for options in seen] == calls

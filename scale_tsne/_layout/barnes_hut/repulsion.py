@@ -44,7 +44,8 @@ class Accuracy(NamedTuple):
     grid: np.ndarray
 
 
-def accuracy(n_axes: int, theta: float = 0.6, smooth: float = 0.9) -> Accuracy:
+def accuracy(n_axes: int, coarse: bool = False) -> Accuracy:
+    theta, smooth = (0.8, 1.2) if coarse else (0.6, 0.9)
     grid = np.array([point[::-1] for point in product(_NODES, repeat=n_axes)], float32)
     return Accuracy(float32(theta**2), float32(smooth**2), 12 if n_axes == 2 else 24, grid)
 

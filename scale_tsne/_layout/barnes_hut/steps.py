@@ -46,12 +46,16 @@ def steps_must_compile() -> bool:
     return must_compile(_work)
 
 
+def steps_can_be_cached() -> bool:
+    return _work.stats.cache_path is not None
+
+
 class Stepper:
     """The moving points, in the order of P's rows."""
 
     def __init__(self, p: Joint, start: np.ndarray, dof: float, threads: Threads) -> None:
         self.n, n_axes = start.shape
-        self.p, self.dof, self.threads, self.rule = p, compiled_dof(dof), threads, accuracy(n_axes)
+        self.p, self.dof, self.threads = p, compiled_dof(dof), threads
         shape = ((self.n // WIDTH + 2) * WIDTH, n_axes)
         self.motion = Motion(*(np.zeros(size, float32) for size in ((2, *shape), shape, shape, shape)))
         self.positions, self.velocity = self.motion.positions[0, : self.n], self.motion.velocity[: self.n]
@@ -59,23 +63,23 @@ class Stepper:
         self.positions[:], self.gains[:] = start, 1
         self.builder = TreeBuilder(self.n, n_axes, threads)
 
-    def advance(self, steps: np.ndarray) -> float:
+    def advance(self, steps: np.ndarray, coarse: bool = False) -> float:
         """Take one step for each row of a schedule, and return Z before the last."""
         steps, z = (steps / [float(self.p.total), 1, 1, 1]).astype(float32), 0.0
-        most = len(steps)
+        most, rule = len(steps), accuracy(len(self.builder.axes), coarse)
         while len(steps):
-            taken, z = self._on_one_tree(steps[:most])
+            taken, z = self._on_one_tree(steps[:most], rule)
             # After a tree that lasted one step, trying for a second would most likely be wasted work.
             steps, most = steps[taken:], 1 if taken == 1 else most
         return z
 
-    def _on_one_tree(self, steps: np.ndarray) -> tuple[int, float]:
+    def _on_one_tree(self, steps: np.ndarray, rule: Accuracy) -> tuple[int, float]:
         tree = self.builder.build(self.motion.positions[0])
         p, counters = Entries(self.p.starts, self.p.entries, self.p.coding), np.zeros(32, np.int64)
         n_branches = len(tree.branches)
         counters[_STEPS], z_shares = len(steps), np.zeros(n_branches + 1)
         phase_starts = np.cumsum([0, n_branches, 1, n_branches, 1, n_branches])
-        shared = _Shared(tree, self.n, p, self.motion, self.rule, steps, phase_starts, z_shares, counters)
+        shared = _Shared(tree, self.n, p, self.motion, rule, steps, phase_starts, z_shares, counters)
 
         def work(_: int) -> None:
             try:

@@ -1,0 +1,51 @@
+"""A start from the graph alone: the slowest modes of a random walk on P, untangled.
+
+On a long trajectory these modes differ too little for an iteration on all cells to tell them apart, so they are solved
+exactly on a coarse graph. They also fold the branches of a tree onto each other, which `untangle` undoes.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from .schedule import StartKind
+from .start import fix_signs
+from .untangling import shortest_paths, untangle
+
+_GROUPS = 300
+_SMOOTHING_STEPS = 10
+_THREAD_HOPS = 30  # between two typical cells; in clusters and thick trajectories it is about ten
+
+
+def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> tuple[np.ndarray, StartKind]:
+    group, radii = _groups(p, np.random.default_rng(seed))
+    members = sp.csr_array((np.ones(len(group), np.float32), (np.arange(len(group)), group)))
+    coarse = (members.T @ p @ members).toarray().astype(np.float64)
+    lengths = shortest_paths(np.where(coarse > 0, radii[:, None] + radii, np.inf))
+    places = untangle(_slowest_modes(coarse, n_axes), lengths)[group]
+    degrees = np.maximum(p.sum(axis=1), 1e-30)[:, None]
+    for _ in range(_SMOOTHING_STEPS):
+        places = (places + p @ places / degrees) / 2
+    return places, "threads" if np.median(lengths) > _THREAD_HOPS else "informed"
+
+
+def _groups(p: sp.csr_array, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell joins the nearest of some random ones, in hops. Also gives each group's radius."""
+    from scipy.sparse.csgraph import connected_components, dijkstra
+
+    n, component = p.shape[0], connected_components(p, directed=False)[1]
+    _, firsts, sizes = np.unique(component, return_index=True, return_counts=True)
+    centres = np.union1d(rng.choice(n, min(n, _GROUPS), replace=False), firsts[np.argsort(-sizes)[:_GROUPS]])
+    steps = sp.csr_matrix((1 + rng.random(p.nnz) / 100, p.indices, p.indptr), p.shape)  # the noise breaks ties
+    hops, _, nearest = dijkstra(steps, indices=centres, min_only=True, return_predecessors=True)
+    group = np.unique(nearest, return_inverse=True)[1]  # cells that no path reaches form one more group
+    return group, np.bincount(group, np.nan_to_num(hops, posinf=0)) / np.bincount(group) + 0.5
+
+
+def _slowest_modes(graph: np.ndarray, count: int) -> np.ndarray:
+    from threadpoolctl import threadpool_limits
+
+    degrees = np.maximum(graph.sum(axis=1), 1e-30)
+    scale, steady = degrees**-0.5, np.sqrt(degrees / degrees.sum())
+    walk = graph * np.outer(scale, scale) - 2 * np.outer(steady, steady)  # so that the steady state comes last
+    with threadpool_limits(1):  # LAPACK's last digits depend on its threads
+        return fix_signs(np.linalg.eigh(walk)[1][:, : -count - 1 : -1] * scale[:, None])
