@@ -7,7 +7,9 @@ import numpy as np
 from .._options.maps import Options
 from .._options.sizes import schedule_name
 
-StartKind = Literal["informed", "threads", "arbitrary", "placed", "finished"]  # the last two keep their size
+StartKind = Literal[
+    "informed", "untangled", "threads", "arbitrary", "placed", "finished"
+]  # the last two keep their size
 
 EARLY_EXAGGERATION = 12.0
 MOMENTUM = 0.8

@@ -25,7 +25,7 @@ def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> tuple[np.ndarray,
     degrees = np.maximum(p.sum(axis=1), 1e-30)[:, None]
     for _ in range(_SMOOTHING_STEPS):
         places = (places + p @ places / degrees) / 2
-    return places, "threads" if np.median(lengths) > _THREAD_HOPS else "informed"
+    return places, "threads" if np.median(lengths) > _THREAD_HOPS else "untangled"
 
 
 def _groups(p: sp.csr_array, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

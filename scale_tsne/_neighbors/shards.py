@@ -58,7 +58,7 @@ class BucketIndex:
         n_buckets = len(self.shards.sizes)
         if k not in self._probes_for:
             self._probes_for[k] = _Probing(n_buckets, np.inf, 1.0) if self.exact else self._choose_probes(k, executor)
-        n_probes, reach, recall = self._probes_for[k]
+        n_probes, _, recall = self._probes_for[k]
         work = n_probes * self.n / n_buckets * (self.width + 16) * TILE
         spans, bounds = _cut_into_parts(
             asking, int(np.clip(min(_PART_WORK / work, 2**21 / TILE / max(k, n_probes)), 1, 256))
@@ -194,15 +194,19 @@ def _scan_all(
 
 def _search(
     shard: Tiles,
-    probes: np.ndarray,
+    probes: np.ndarray | Buckets,
     sources: list[Any],
     span: tuple[int, int],
     cuts: np.ndarray,
     k: int,
-    reach: float,
+    probing: _Probing,
     skip_own: bool,
     manhattan: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     queries, ids = shard.rows(*span)
+    if isinstance(probes, Buckets):
+        probes = probes.probes(queries, probing.n_probes)
     probes, tiles = np.broadcast_to(probes, (len(ids), probes.shape[-1])), Spread(lambda at: fetched(sources[at]), cuts)
-    return scan(queries, probes, tiles, k, ids if skip_own else None, by_id=True, manhattan=manhattan, reach=reach)
+    return scan(
+        queries, probes, tiles, k, ids if skip_own else None, by_id=True, manhattan=manhattan, reach=probing.reach
+    )

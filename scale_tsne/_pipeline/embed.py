@@ -100,6 +100,7 @@ def _pose(
         start, kind = spectral_start(p.to_matrix(), options.n_components, options.random_state)
         used["init"] = "spectral"
         start = prepare_start(start, kind, options.random_state)
+    used |= {"untangled": True} if kind in ("untangled", "threads") else {}
     return Problem(p, start, plan_steps(options, cells.count, kind), used, _origin(request, cells, k), cells.cell_rows)
 
 
@@ -141,6 +142,7 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
     )
     params = dict(problem.facts)
     recall, perplexities = params.pop("neighbor_recall", None), params.pop("perplexity")
+    untangled = params.pop("untangled", False)
     if perplexities:
         params["perplexity"] = perplexities[0] if len(perplexities) == 1 else perplexities
     params |= {"early_exaggeration": float(problem.steps[0, 0]), "max_iter": len(problem.steps), "n_jobs": run.threads}
@@ -150,6 +152,7 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
         "kl_divergence": outcome.kl,
         "n_iter": outcome.n_iter,
         "stopped_early": outcome.n_iter < len(problem.steps),
+        "untangled": untangled,
         "n_distinct": len(problem.start),
         "seconds": {stage: round(seconds, 3) for stage, seconds in run.seconds.items()},
     }

@@ -50,7 +50,7 @@ def untangled_start(points: Points, n_axes: int, run: Run) -> tuple[np.ndarray, 
     tasks = [task("start", _amid_landmarks, block, landmarks) for block in points.blocks]
     note = COMPILING if scan_must_compile() else "start"
     *places, found = Executor(run, "neighbors").compute([*tasks, landmarks], (0, 0), note)
-    return np.concatenate(places), "threads" if found.links_each < _THREAD_LINKS else "informed"
+    return np.concatenate(places), "threads" if found.links_each < _THREAD_LINKS else "untangled"
 
 
 class _Landmarks(NamedTuple):

@@ -28,6 +28,8 @@ REFERENCES = {
     "gene expression data. Nature Biotechnology 33.",
     "van der Maaten, 2014": "van der Maaten (2014). Accelerating t-SNE using tree-based algorithms. JMLR 15.",
     "van der Maaten and Hinton, 2008": "van der Maaten and Hinton (2008). Visualizing data using t-SNE. JMLR 9.",
+    "Zheng et al., 2018": "Zheng, Pawar and Goodman (2018). Graph drawing by stochastic gradient descent. "
+    "IEEE Transactions on Visualization and Computer Graphics.",
 }
 _STARTS = {"pca": "a PCA start (Kobak and Berens, 2019)", "random": "a random start", "spectral": "a spectral start"}
 
@@ -112,6 +114,8 @@ def _map(adata: AnnData, found: Findings, named: bool) -> Iterator[str]:
         yield f"[The map {found.key} has no record of scale_tsne's: describe how it was made.]"
         return
     start = _STARTS.get(params["init"], "a supplied start")
+    if record.get("untangled"):
+        start += ", untangled by stress descent on landmarks (Zheng et al., 2018)"
     if params.get("recipe") == "atlas":
         start = "a multi-scale map of a sample (Kobak and Berens, 2019)"
     settings = [f"perplexity {shown(params['perplexity']).replace(',', ' and')}"] if "perplexity" in params else []

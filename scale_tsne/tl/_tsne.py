@@ -8,8 +8,8 @@ from anndata import AnnData
 from .._anndata.accessors import key_to_read, key_to_write
 from .._anndata.maps import make_maps
 from .._anndata.objects import check_annotated
-from .._anndata.results import check_key
 from .._anndata.representation import say_if_corrected
+from .._anndata.results import check_key
 from .._errors import InputError
 from .._options.checks import one_line_errors, refuse_unknown, seed_from
 from .._options.maps import Options

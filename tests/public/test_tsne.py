@@ -38,7 +38,9 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
     ]
     assert set().union(*calls) == set(Options.model_fields)
     seen = []
-    monkeypatch.setattr("scale_tsne.tl._tsne.make_maps", lambda _, maps, *__, **___: seen.extend(maps) or [Result(X, {})])
+    monkeypatch.setattr(
+        "scale_tsne.tl._tsne.make_maps", lambda _, maps, *__, **___: seen.extend(maps) or [Result(X, {})]
+    )
     for call in calls:
         scale_tsne.tl.tsne(annotated(X), **call)
     assert [options.model_dump(exclude_defaults=True) for options in seen] == calls
