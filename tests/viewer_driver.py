@@ -63,6 +63,7 @@ class Viewer:
         # The tool begins to draw only once the mouse has moved a little, so the way starts along a side.
         self.move((corners[0] + corners[1]) / 2)
         self.page.mouse.down()
+        self.page.wait_for_timeout(500)  # as a careful hand does
         for corner in *corners[1:], corners[0]:
             self.move(corner, steps=4)
         self.page.mouse.up()

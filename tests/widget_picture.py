@@ -1,6 +1,11 @@
-"""Makes the README's picture from the real widget in JupyterLab: python tests/widget_picture.py"""
+"""Makes the pictures in docs/images, from the real widgets in JupyterLab.
+
+python tests/widget_picture.py
+python tests/widget_picture.py explorer ../shared/data/bendall20k.h5ad
+"""
 
 import io
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,7 +13,7 @@ from jupyterlab_driver import open_notebook
 from PIL import Image
 from playwright.sync_api import expect
 
-TARGET = Path(__file__).resolve().parents[1] / "docs" / "images" / "widget.png"
+IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 SET_UP = """
 import time
 import scanpy as sc, scale_tsne
@@ -34,9 +39,52 @@ NotebookDisplay.__call__ = show_and_hold
 print("ready")
 """
 RUN = 'scale_tsne.tl.tsne(adata, color="cell_type")'
+MARROW = """
+import anndata, scale_tsne
+adata = anndata.read_h5ad({path!r})
+adata.obs["gate"] = adata.obs.pop("label").astype(int)
+scale_tsne.tl.tsne(adata, progress=False)
+figure = scale_tsne.pl.tsne(adata, color=["gate", "145-CD4", "142-CD19"], legend_loc="on data", return_fig=True)
+figure.savefig("marrow.png", dpi=90)
+print("ready")
+"""
+EXPLORE = 'scale_tsne.pl.explore(adata, color="gate")'
+LASSO = [(0.57, 0.2), (0.8, 0.17), (0.95, 0.42), (0.92, 0.66), (0.74, 0.58), (0.6, 0.38)]  # as shares of the viewer
 
 
-def main():
+def save(png, name):
+    Image.open(io.BytesIO(png)).convert("RGB").quantize(255, Image.Quantize.FASTOCTREE).save(
+        IMAGES / name, optimize=True
+    )
+    print(f"Wrote {IMAGES / name} ({(IMAGES / name).stat().st_size // 1000} kB)")
+
+
+def explorer(path):
+    cells = [MARROW.format(path=str(path)), EXPLORE]
+    with tempfile.TemporaryDirectory() as folder, open_notebook(Path(folder), cells) as notebook:
+        page = notebook.page
+        notebook.start(0)
+        expect(notebook.output(0)).to_contain_text("ready")
+        save((Path(folder) / "marrow.png").read_bytes(), "bone_marrow.png")
+        notebook.start(1)
+        viewer = notebook.output(1).frame_locator("iframe")
+        expect(viewer.locator("#title")).to_have_text("gate")
+        viewer.locator("#map").scroll_into_view_if_needed()
+        viewer.locator(".bk-tool-icon-lasso-select").click()
+        box = viewer.locator("#map").bounding_box()
+        for number, (x, y) in enumerate(LASSO):
+            page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+            if number == 0:
+                page.mouse.down()
+        page.mouse.up()
+        expect(notebook.output(1)).to_contain_text("gate: ")
+        page.mouse.move(0, 0)
+        page.add_style_tag(content=".jp-cell-toolbar { display: none }")
+        page.wait_for_timeout(2000)
+        save(notebook.cell(1).screenshot(), "explorer.png")
+
+
+def live_display():
     with tempfile.TemporaryDirectory() as folder, open_notebook(Path(folder), [SET_UP, RUN]) as notebook:
         notebook.page.set_viewport_size({"width": 900, "height": 1400})
         notebook.start(0)
@@ -49,10 +97,11 @@ def main():
         notebook.page.wait_for_timeout(2000)
         screenshot = notebook.cell(1).screenshot()
         notebook.command("notebook:interrupt-kernel")
-    TARGET.parent.mkdir(parents=True, exist_ok=True)
-    Image.open(io.BytesIO(screenshot)).convert("RGB").quantize(128).save(TARGET, optimize=True)
-    print(f"Wrote {TARGET} ({TARGET.stat().st_size // 1000} kB)")
+    save(screenshot, "widget.png")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["explorer"]:
+        explorer(Path(sys.argv[2]).resolve())
+    else:
+        live_display()

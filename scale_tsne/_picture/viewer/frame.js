@@ -5,7 +5,7 @@ function render({ model, el }) {
   frame.onload = async () => {
     const viewer = await frame.contentWindow.viewer;
     const recolor = () => model.get("coloring").title && viewer.show(model.get("coloring"));
-    const select = (bits = atob(model.get("selected"))) => viewer.select((cell) => (bits.charCodeAt(cell >> 3) << (cell & 7)) & 128);
+    const select = (bits = atob(model.get("selected").bits)) => viewer.select((cell) => (bits.charCodeAt(cell >> 3) << (cell & 7)) & 128);
     viewer.onselect = (gesture) => model.send(gesture);
     model.on("change:coloring", recolor);
     model.on("change:selected", () => select());

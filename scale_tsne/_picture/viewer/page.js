@@ -50,5 +50,7 @@ window.viewer = (async () => {
     selectiongeometry: [({ geometry: { x, y }, final }) => final && viewer.onselect({ lasso: [[...x], [...y]], add: shift })],
   };
   show(data.colorings[0].title);
+  // Otherwise a short pause after pressing the button is a "long press", and no lasso or pan follows.
+  try { Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 60_000; } catch (error) { console.warn(error); }
   return viewer;
 })();

@@ -21,8 +21,8 @@ class Frame(anywidget.AnyWidget):
     _esm = (files(__package__) / "frame.js").read_text("utf-8")
     page = traitlets.Unicode().tag(sync=True)
     coloring: Any = traitlets.Dict().tag(sync=True)
-    selected = traitlets.Unicode().tag(sync=True)
-    """A bit for each drawn cell, in base 64."""
+    selected: Any = traitlets.Dict({"bits": "", "serial": 0}).tag(sync=True)
+    """A bit for each drawn cell, in base 64. The serial number has every answer sent, even an unchanged one."""
 
 
 class Controls:
@@ -51,7 +51,8 @@ class Controls:
         self._menu.observe(self._on_menu, "value")
 
     def show_selection(self, drawn: np.ndarray) -> None:
-        self._frame.selected = base64.b64encode(np.packbits(drawn).tobytes()).decode()
+        bits = base64.b64encode(np.packbits(drawn).tobytes()).decode()
+        self._frame.selected = {"bits": bits, "serial": self._frame.selected["serial"] + 1}
 
     def show_summary(self, lines: list[str]) -> None:
         self._summary.value = _as_html(lines)
