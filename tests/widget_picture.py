@@ -49,7 +49,7 @@ figure.savefig("marrow.png", dpi=90)
 print("ready")
 """
 EXPLORE = 'scale_tsne.pl.explore(adata, color="gate")'
-LASSO = [(0.57, 0.2), (0.8, 0.17), (0.95, 0.42), (0.92, 0.66), (0.74, 0.58), (0.6, 0.38)]  # as shares of the viewer
+LASSO = [(0.5, 0.2), (0.65, 0.09), (0.9, 0.25), (0.88, 0.55), (0.62, 0.5), (0.5, 0.38)]  # as shares of the viewer
 
 
 def save(png, name):

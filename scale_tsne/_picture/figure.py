@@ -58,7 +58,7 @@ class Panel:
 
 
 def plan_panels(
-    maps: Sequence[Places], colorings: Sequence[Colors], split: Categories | None = None
+    maps: Sequence[Places], colorings: Sequence[Colors | None], split: Categories | None = None
 ) -> list[list[Panel]]:
     """For each colouring, the panels that share its key."""
     parts: list[tuple[Categories, int] | None] = [None]
@@ -146,7 +146,8 @@ def _arrange(figure: Figure, grid: dict[tuple[int, int], Axes], inches: float) -
     n_rows, n_columns = np.max(list(grid), axis=0) + 1
     columns, rows = np.zeros((n_columns, 2)), np.zeros((n_rows, 2))  # the room before and after each
     for (row, column), axes in grid.items():
-        left, bottom, right, top = abs(axes.get_tightbbox().extents - axes.bbox.extents) / figure.dpi + _GAP_INCHES
+        overhang = np.subtract((axes.get_tightbbox() or axes.bbox).extents, axes.bbox.extents)
+        left, bottom, right, top = abs(overhang) / figure.dpi + _GAP_INCHES
         columns[column], rows[row] = np.maximum(columns[column], (left, right)), np.maximum(rows[row], (top, bottom))
     rights, bottoms = np.cumsum(columns.sum(axis=1) + inches), np.cumsum(rows.sum(axis=1) + inches)
     width, height = rights[-1], bottoms[-1]

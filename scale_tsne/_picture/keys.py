@@ -1,6 +1,7 @@
 """What explains a panel's colours in matplotlib: a legend, labels on the map, or a colour bar."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -63,8 +64,8 @@ def add_labels(panel: Axes, places: Places, colors: Categories, fontsize: float 
     for code, (x, y) in label_places(places, colors).items():
         rim = [withStroke(linewidth=2, foreground="white")]
         lift = "bottom" if colors.rare[code] else "center"  # a label would cover all of a rare type
-        style = {"color": "black", "weight": "bold", "size": fontsize or "small", "ha": "center", "va": lift}
-        panel.text(x, y, wrapped(colors.labels[code], 24), path_effects=rim, **style)
+        label, size = wrapped(colors.labels[code], 24), fontsize or "small"
+        panel.text(x, y, label, color="black", weight="bold", size=size, ha="center", va=lift, path_effects=rim)
 
 
 def add_color_bar(panel: Axes, colors: Amounts | None) -> None:
@@ -74,8 +75,8 @@ def add_color_bar(panel: Axes, colors: Amounts | None) -> None:
     _bar(panel, colors.ramp, colors.limits, _EXTENDS[colors.clipped], colors.unit.replace(", c", ",\nc"))
     if colors.has_missing:
         dot = Line2D([], [], marker="o", linestyle="", color=MISSING)
-        where = {"loc": "upper left", "bbox_to_anchor": (1.0, 0.15), "borderaxespad": 0, "handletextpad": 0}
-        panel.legend([dot], ["NA"], fontsize="small", frameon=False, **where)
+        where: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.0, 0.15), "borderaxespad": 0}
+        panel.legend([dot], ["NA"], fontsize="small", frameon=False, handletextpad=0, **where)
 
 
 def _bar(panel: Axes, shades: np.ndarray, limits: tuple[float, float], extend: str, label: str) -> Colorbar:

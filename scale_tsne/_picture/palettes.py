@@ -27,7 +27,7 @@ def ramp(cmap: str | Colormap | None = None) -> np.ndarray:
     """256 colours from low to high. The default is matplotlib's, which is viridis unless the user has changed it."""
     if isinstance(cmap, str) and cmap not in matplotlib.colormaps:
         raise InputError(f"`cmap={cmap!r}` is no colour map of matplotlib. {suggest(cmap, matplotlib.colormaps)}")
-    return to_rgb(matplotlib.colormaps.get_cmap(cmap)(np.linspace(0, 1, 256)))
+    return to_rgb(matplotlib.colormaps.get_cmap(cmap or matplotlib.rcParams["image.cmap"])(np.linspace(0, 1, 256)))
 
 
 def category_palette(labels: Sequence[str], stored: Sequence[Any], chosen: Palette | None = None) -> np.ndarray:

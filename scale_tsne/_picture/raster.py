@@ -68,7 +68,7 @@ class Canvas:
     def _paint_categories(self, places: Places, colors: Categories, radius: float, subset: Subset | None) -> None:
         """Each cell draws a lot, and a pixel shows its highest. Rare categories have a layer above the others."""
         # From the highest bit down, a lot holds: 1 if the value is missing and else 2, 32 random bits, and the colour.
-        fixed_bits = colors.palette.astype(np.int64) @ [1 << 16, 1 << 8, 1] | 2 << 56
+        fixed_bits = (colors.palette.astype(np.int64) << [16, 8, 0]).sum(axis=1) + (2 << 56)
         fixed_bits[-1] -= 1 << 56
         layer_start = colors.rare * SIZE**2
         rng, layers = np.random.default_rng(0), np.zeros(2 * SIZE**2, np.int64)

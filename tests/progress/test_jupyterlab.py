@@ -101,7 +101,7 @@ def test_explore_a_sample_and_select_among_all_cells(notebook):
     expect(viewer.inside.locator(".bk-tooltip-content")).to_contain_text("kind: south-westdonor: private one")
 
     viewer.inside.get_by_role("button", name=KINDS[1]).click()
-    expect(output).to_contain_text(f"kind: {KINDS[1]} {(square.obs['kind'] == KINDS[1]).sum():,} (100%)")
+    expect(output).to_contain_text(f"kind: {KINDS[1]} ({(square.obs['kind'] == KINDS[1]).sum():,}, 100.0%)")
     viewer.wait_for(RED, lambda found: not len(found))
     viewer.lasso(TRIANGLE)
     expect(output).to_contain_text(f"kind: {KINDS[0]}")

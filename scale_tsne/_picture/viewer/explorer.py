@@ -20,7 +20,7 @@ from .page import Scene
 if TYPE_CHECKING:
     from .widget import Controls
 
-_HOVER_COLUMNS, _SUMMARY_CATEGORIES = 5, 8
+_HOVER_COLUMNS, _SUMMARY_CATEGORIES = 5, 6
 
 
 class Explorer:
@@ -126,7 +126,7 @@ class Explorer:
         for title, column in columns.items() if total else ():
             counts = column.count(self._selection)
             largest = [code for code in np.argsort(-counts, kind="stable")[:_SUMMARY_CATEGORIES] if counts[code]]
-            parts = [f"{column.labels[code]} {counts[code]:,} ({counts[code] / total:.0%})" for code in largest]
+            parts = [f"{column.labels[code]} ({counts[code]:,}, {counts[code] / total:.1%})" for code in largest]
             rest = total - counts[largest].sum()
-            lines.append(f"{title}: " + ", ".join(parts) + f", others {rest:,}" * bool(rest))
+            lines.append(f"{title}: " + " · ".join(parts) + f" · others ({rest:,})" * bool(rest))
         return lines
