@@ -35,7 +35,7 @@ def shortest_paths(edges: np.ndarray) -> np.ndarray:
 
 
 def untangle(places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The best of a few fits by stochastic descent on the stress (Zheng et al. 2018), turned to match `places`."""
+    """The best of a few fits by stochastic descent on the stress (Zheng et al. 2019), turned to match `places`."""
     from scipy.spatial.distance import cdist
 
     places, lengths = places - places.mean(axis=0), np.maximum(lengths / (lengths.max() or 1), float32(1e-3))

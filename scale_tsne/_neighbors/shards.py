@@ -66,18 +66,19 @@ class BucketIndex:
 
         probes: list[Any] = [np.flatnonzero(self.shards.sizes)] * len(spans)
         sources = [self.shards.tiles] * len(asking.tiles)
-        if not self.exact:
-            probes = [
+        if not self.exact and executor.run.client is None:
+            probes = [self.occupied] * len(spans)  # each part chooses its own, so that they are never all held
+        elif not self.exact:
+            tasks = [
                 task("choose-probes", _probe, asking.tiles[shard], self.occupied, span=span, count=n_probes)
                 for shard, span in spans
             ]
-            if executor.run.client is not None:
-                probes = executor.keep(probes, (13, 20), "probes")
-                sources = self._only_probed(probes, [shard for shard, _ in spans], executor)
+            probes = executor.keep(tasks, (13, 20), "probes")
+            sources = self._only_probed(probes, [shard for shard, _ in spans], executor)
         common = {
             "cuts": self.shards.cuts,
             "k": k,
-            "reach": reach,
+            "probing": self._probes_for[k],
             "skip_own": queries is None,
             "manhattan": self.manhattan,
         }

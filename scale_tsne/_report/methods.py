@@ -28,8 +28,8 @@ REFERENCES = {
     "gene expression data. Nature Biotechnology 33.",
     "van der Maaten, 2014": "van der Maaten (2014). Accelerating t-SNE using tree-based algorithms. JMLR 15.",
     "van der Maaten and Hinton, 2008": "van der Maaten and Hinton (2008). Visualizing data using t-SNE. JMLR 9.",
-    "Zheng et al., 2018": "Zheng, Pawar and Goodman (2018). Graph drawing by stochastic gradient descent. "
-    "IEEE Transactions on Visualization and Computer Graphics.",
+    "Zheng et al., 2019": "Zheng, Pawar and Goodman (2019). Graph drawing by stochastic gradient descent. "
+    "IEEE Transactions on Visualization and Computer Graphics 25.",
 }
 _STARTS = {"pca": "a PCA start (Kobak and Berens, 2019)", "random": "a random start", "spectral": "a spectral start"}
 
@@ -115,7 +115,7 @@ def _map(adata: AnnData, found: Findings, named: bool) -> Iterator[str]:
         return
     start = _STARTS.get(params["init"], "a supplied start")
     if record.get("untangled"):
-        start += ", untangled by stress descent on landmarks (Zheng et al., 2018)"
+        start += ", untangled by stress descent on landmarks (Zheng et al., 2019)"
     if params.get("recipe") == "atlas":
         start = "a multi-scale map of a sample (Kobak and Berens, 2019)"
     settings = [f"perplexity {shown(params['perplexity']).replace(',', ' and')}"] if "perplexity" in params else []
