@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="no 
 
 
 def test_hover_lasso_download_zoom_and_recolour(tmp_path):
-    adata = square_of_cells()
+    adata = square_of_cells(30_000)  # so many that some are hidden, and must be selected all the same
     pl.explore(adata, ["kind", "UPPER"]).save(tmp_path / "map.html")
     with open_browser() as browser:
         page = browser.new_page(offline=True, viewport={"width": 900, "height": 620})

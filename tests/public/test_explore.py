@@ -22,7 +22,8 @@ def contents(path):
     data = json.loads(re.search(r'type="application/json">(.*?)</script>', path.read_text(), re.S)[1])
     names, found = json.loads(gzip.decompress(base64.b64decode(data["names"]))), {}
     for each in data["colorings"]:
-        codes = np.frombuffer(gzip.decompress(base64.b64decode(each["codes"])), each["type"][:-5].lower())
+        packed = each["codes"]
+        codes = np.frombuffer(gzip.decompress(base64.b64decode(packed["bytes"])), packed["type"][:-5].lower())
         found[each["title"]] = [each["labels"][code] for code in codes] if each["labels"] else None
     return names, found
 

@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 from bokeh import models
+from bokeh.core.property.vectorization import Field
 from bokeh.embed import json_item
 from bokeh.resources import Resources
 
@@ -45,11 +46,14 @@ class Scene:
 
     def page(self, colorings: Sequence[Colors], hover: Sequence[Colors] = (), framed: bool = False) -> str:
         """It holds these columns and no others. A framed page leaves its controls to the notebook."""
-        here = files(__package__)
+        here, rare = files(__package__), is_rare(self.rows, colorings)
+        least_sizes = np.where(rare & (rare.sum() < 2000), 6, 3).astype(np.uint8)
+        shown: Sequence[Colors | None] = colorings
         data = {
-            "plot": json_item(self._plot(colorings)),
+            "plot": json_item(self._plot()),
+            "cells": [_pack_array(column) for column in (*self._points, least_sizes)],
             "names": self._names,
-            "colorings": [self.describe(each) for each in [*(colorings or [None]), *hover]],
+            "colorings": [self.describe(each) for each in [*(shown or [None]), *hover]],
         }
         templates = jinja2.Environment(autoescape=True)
         templates.policies["json.dumps_kwargs"] = {}  # no sorting of keys: Bokeh defines a model where it first occurs
@@ -77,32 +81,31 @@ class Scene:
             levels, codes = np.unique(np.where(np.isfinite(values), values, np.nan), return_inverse=True)
             labels = ["NA" if np.isnan(level) else f"{level:.12g}" for level in levels]
             palette = on_ramp(colors.ramp, colors.shares(levels))
-        codes = codes.astype(np.min_scalar_type(len(levels)))
         return {
             "title": "density" if colors is None else colors.title,
             "key": html_key(colors, clickable=True),
             "categories": levels.tolist() if isinstance(colors, Categories) else None,
             "labels": labels,
             "palette": [to_hex(shade) for shade in palette],
-            "type": f"Uint{8 * codes.itemsize}Array",
-            "codes": _pack(codes.tobytes()),
+            "codes": _pack_array(codes.astype(np.min_scalar_type(len(levels)))),
         }
 
-    def _plot(self, colorings: Sequence[Colors]) -> models.Plot:
-        usual = int(np.clip(450 / np.sqrt(len(self.rows)), 3, 9))
-        rare = is_rare(self.rows, colorings)
-        sizes = np.where(rare, max(usual, 6 if rare.sum() < 2000 else 0), usual).astype(np.uint8)
-        columns = {"x": self._points[0], "y": self._points[1], "size": sizes, "code": np.zeros_like(sizes)}
-        shade = {"field": "code", "transform": models.LinearColorMapper(palette=["white"], low=-0.5, high=0.5)}
-        dots = models.Scatter(x="x", y="y", size="size", fill_color=shade, line_color=None)
+    def _plot(self) -> models.Plot:
+        """It has no cells yet: the page's script hands it those that are in sight."""
         plot = models.Plot(name="plot", sizing_mode="stretch_both", match_aspect=True, output_backend="webgl")
         plot.update(toolbar_location="right", min_border=0, outline_line_color=None, lod_threshold=None)
-        others = dots.clone(fill_color="#dddddd")
-        plot.add_glyph(models.ColumnDataSource(columns), dots, nonselection_glyph=others, name="cells", visible=False)
+        shade = Field("code", models.LinearColorMapper(palette=["white"], low=-0.5, high=0.5))
+        dots = models.Scatter(x="x", y="y", size="size", fill_color=shade, line_color=None)
+        cells = plot.add_glyph(models.ColumnDataSource({"x": [], "y": [], "size": [], "code": []}), dots, name="cells")
+        right, top = self._points.max(axis=1).tolist()
+        unseen = models.Scatter(x="x", y="y", fill_color=None, line_color=None)
+        corners = plot.add_glyph(models.ColumnDataSource({"x": [0, right], "y": [0, top]}), unseen)
+        plot.update(x_range=models.DataRange1d(renderers=[corners]), y_range=models.DataRange1d(renderers=[corners]))
         pan, zoom = models.PanTool(), models.WheelZoomTool()
-        hover = models.HoverTool(name="hover", limit=1, visible=False)
+        lasso = models.LassoSelectTool(continuous=False, renderers=[corners])  # only its outline is used
+        hover = models.HoverTool(name="hover", renderers=[cells], limit=1, visible=False)
         buttons = models.ZoomInTool(factor=0.4), models.ZoomOutTool(factor=0.4), models.ResetTool()
-        plot.add_tools(pan, models.LassoSelectTool(continuous=False), zoom, *buttons, hover)
+        plot.add_tools(pan, lasso, zoom, *buttons, hover)
         plot.toolbar.update(logo=None, active_drag=pan, active_scroll=zoom)
         return plot
 
@@ -113,6 +116,10 @@ class Scene:
             kept = any(isinstance(each, Categories) for each in colorings)
             note = f"A sample of {drawn:,} of {placed:,} cells is drawn{', with the rare categories kept' * kept}."
         return note + f" {n_cells - placed:,} more have no place on this map." * (placed < n_cells)
+
+
+def _pack_array(numbers: np.ndarray) -> dict[str, str]:
+    return {"type": f"Uint{8 * numbers.itemsize}Array", "bytes": _pack(numbers.tobytes())}
 
 
 def _pack(content: bytes) -> str:
