@@ -1,4 +1,4 @@
-"""The live display and the explorer in one real JupyterLab, driven in Chromium. Screenshots stay in pytest's tmp_path."""
+"""The live display and the explorer in one real JupyterLab, in Chromium. Screenshots stay in its folder."""
 
 from pathlib import Path
 
