@@ -33,7 +33,7 @@ def best(work: Callable[[], object], repeats: int = 7) -> float:
 
 
 def descent_seconds(problem: Problem, threads: int) -> float:
-    return best(lambda: descend(problem.p, problem.start, problem.steps, 1.0, Run(threads=threads)), 1)
+    return best(lambda: descend(problem.p, problem.start, problem.steps, Options(), Run(threads=threads)), 1)
 
 
 def serial_share(problem: Problem) -> float:
@@ -59,12 +59,12 @@ def main() -> None:
     values, _ = data.load(sys.argv[1])
     (problem,) = _prepare(Source(as_rows(values, "values")), [Request(Options())], Run())
     p, still = problem.p, np.zeros((ROUND, 4))
-    places = descend(p, problem.start, problem.steps, 1.0, Run()).coordinates[p.order]
+    places = descend(p, problem.start, problem.steps, Options(), Run()).coordinates[p.order]
     for count in (1, 2):
         with Threads(count) as threads:
             whole, without_p = (Stepper(q, places, 1.0, threads) for q in (p, p._replace(starts=p.starts * 0)))
-            step = best(lambda: whole.advance(still)) / ROUND  # noqa: B023
-            rest = best(lambda: without_p.advance(still)) / ROUND  # noqa: B023
+            step = best(lambda: whole.advance(still, coarse=True)) / ROUND  # noqa: B023
+            rest = best(lambda: without_p.advance(still, coarse=True)) / ROUND  # noqa: B023
             build = best(lambda: whole.builder.build(whole.motion.positions[0])) / ROUND  # noqa: B023
             stream = best(lambda: threads.map(np.max, np.array_split(p.entries, count)))  # noqa: B023
         print(
