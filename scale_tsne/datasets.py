@@ -39,19 +39,16 @@ def simulated_counts(n_cells: int = 5000, n_genes: int = 1000, *, n_batches: int
 
     The types' names are only there to make plots readable; no real gene is modelled.
 
-    Parameters
-    ----------
-    n_cells, n_genes
-        The shape of the matrix.
-    n_batches
-        Above 1, the cells come from this many batches, each of which shifts the genes' levels in its own way.
-    random_state
-        The seed: an int, None, a `RandomState` or a `Generator`.
+    Args:
+        n_cells: The number of cells.
+        n_genes: The number of genes.
+        n_batches: Above 1, the cells come from this many batches, each of which shifts the genes' levels in its own
+            way.
+        random_state: An integer, `None`, a `RandomState` or a `Generator`.
 
-    Returns
-    -------
-    An `AnnData` with float32 CSR counts in `X`, `obs["cell_type"]`, `obs["batch"]` and `obs["pseudotime"]`
-    (from 0 to 1 along the trajectory, NaN elsewhere).
+    Returns:
+        An `AnnData` with float32 CSR counts in `X`, `obs["cell_type"]`, `obs["batch"]` and `obs["pseudotime"]`
+        (from 0 to 1 along the trajectory, NaN elsewhere).
     """
     import pandas as pd
     import scipy.sparse as sp

@@ -1,18 +1,156 @@
+"""The manual: its links, its site, its API page, and every snippet in it.
+
+Python snippets are run, and YAML snippets are loaded as workflows. In shell snippets the lines that begin with
+`scale-tsne` are run, `submit` as a dry run. Other programs (pip, benchmarks, Snakemake) are only parsed, by bash.
+"""
+
+import glob
+import inspect
 import re
-import runpy
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
+from markdown_it import MarkdownIt
+
+import scale_tsne
+from scale_tsne._cli.app import main
+from scale_tsne._workflow.workflow import load_workflow
 
 ROOT = Path(__file__).resolve().parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+SHELLS = ("sh", "bash")
+NOT_OURS = ("", "text", "r")
 
 
-def test_the_api_reference_is_current(capsys):
-    runpy.run_path(str(ROOT / "docs" / "make_api.py"), run_name="__main__")
-    assert capsys.readouterr().out == (ROOT / "docs" / "api.md").read_text(), "python docs/make_api.py > docs/api.md"
+def snippets(page):
+    return [token for token in MarkdownIt().parse(page.read_text()) if token.type == "fence"]
 
 
-@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
+def each_page(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def public_names(module):
+    for name in module.__all__:
+        member = getattr(module, name)
+        if inspect.ismodule(member):
+            yield from public_names(member)
+        elif callable(member):
+            yield f"{module.__name__}.{name}"
+
+
+def test_the_api_page_names_all_that_is_public():
+    listed = re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(), flags=re.MULTILINE)
+    assert sorted(listed) == sorted(public_names(scale_tsne))
+
+
+@each_page(PAGES)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.slow
+def test_the_site_builds_and_loads_nothing_from_other_hosts(tmp_path):
+    pytest.importorskip("mkdocs")
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path], cwd=ROOT, check=True)
+    for page in tmp_path.glob("*.html"):
+        assert re.findall(r"""<(?:script|link|img)[^>]*=["'](?:https?:)?//[^>]*""", page.read_text()) == []
+    assert "n_batches" in (tmp_path / "api.html").read_text()
+    assert (tmp_path / "workflows" / "schema.json").is_file()
+
+
+def write_cell_ranger(path, cells):
+    path.parent.mkdir(parents=True)
+    genes = np.array(cells.var_names, "S")
+    with h5py.File(path, "w") as file:
+        file.create_group("matrix").update(
+            {name: getattr(cells.X, name) for name in ("data", "indices", "indptr")}
+            | {"shape": cells.shape[::-1], "barcodes": np.array(cells.obs_names, "S")}
+            | {"features/id": genes, "features/name": genes}
+            | {"features/feature_type": np.full(len(genes), b"Gene Expression")}
+        )
+
+
+def write_tube(path, cells):
+    import flowio
+
+    path.parent.mkdir(exist_ok=True)
+    events = 150 * np.sinh(cells.obsm["X_pca"][:, :3] / 4)
+    with path.open("wb") as file:
+        spillover = {"SPILLOVER": "3,CD3,CD4,CD8,1,0.1,0,0,1,0,0,0,1"}
+        flowio.create_fcs(file, events.ravel().tolist(), ["CD3", "CD4", "CD8"], metadata_dict=spillover)
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """A folder with small simulated files, under the names that the snippets use."""
+    folder = tmp_path_factory.mktemp("stand_ins")
+    cells = scale_tsne.datasets.simulated_counts(700, 800, n_batches=2)
+    named = ["MS4A1", "MT-CO1", "145-CD4", "142-CD19"]
+    cells.var_names = [*named, *cells.var_names[len(named) :]]
+    cells.obs["sample"] = cells.obs.pop("batch").cat.rename_categories(["s1", "s2"])
+    cells.obs["gate"] = cells.obs["cell_type"]
+    cells[600:].copy().write_h5ad(folder / "new.h5ad")
+    cells = cells[:600].copy()
+    cells.write_h5ad(folder / "counts.h5ad")
+    scale_tsne.pp.pca_from_counts(cells)
+    scale_tsne.tl.tsne(cells)
+    for name in ("atlas", "study", "map", "map.rescued"):
+        cells.write_h5ad(folder / f"{name}.h5ad")
+    for sample in ("s1", "s2"):
+        part = cells[cells.obs["sample"] == sample].copy()
+        write_cell_ranger(folder / "runs" / sample / "filtered_feature_bc_matrix.h5", part)
+        write_tube(folder / "tubes" / f"{sample}.fcs", part)
+    (folder / "sheet.csv").write_text("sample,donor,condition\ns1,D1,control\ns2,D1,treated\n")
+    shutil.copytree(ROOT / "workflows", folder / "workflows")
+    shutil.copy(folder / "counts.h5ad", folder / "workflows" / "atlas.h5ad")
+    return folder
+
+
+def run_shell(script):
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    for line in script.replace("\\\n", " ").splitlines():
+        if line.startswith("scale-tsne "):
+            typed = shlex.split(line, comments=True)[1:]
+            words = [match for word in typed for match in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+            with pytest.raises(SystemExit) as end:
+                main([*words, "--dry-run"] if words[0] == "submit" else words)
+            assert end.value.code == 0, line
+
+
+def load_yaml(text):
+    """A first line such as `# atlas.yaml` names the file, for the commands that follow."""
+    named = re.match(r"# (\S+\.yaml)\n", text)
+    file = Path(named[1] if named else "snippet.yaml").resolve()
+    file.write_text(text)
+    load_workflow(file)
+
+
+@pytest.mark.slow
+@each_page([page for page in PAGES if any(snippet.info not in NOT_OURS for snippet in snippets(page))])
+def test_snippets_run_in_order(page, stand_ins, tmp_path, monkeypatch):
+    import anndata
+    import matplotlib.pyplot as plt
+    import scanpy
+
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
+    objects = {"adata": "map.h5ad", "reference": "study.h5ad", "query": "new.h5ad"}
+    names = {"scale_tsne": scale_tsne, "sc": scanpy} | {name: anndata.read_h5ad(file) for name, file in objects.items()}
+    for snippet in snippets(page):
+        if snippet.info == "python":
+            padding = "\n" * (snippet.map[0] + 1)  # so that a traceback shows the page's own line
+            exec(compile(padding + snippet.content, page, "exec"), names)
+            plt.close("all")
+        elif snippet.info in SHELLS:
+            run_shell(snippet.content)
+        elif snippet.info == "yaml":
+            load_yaml(snippet.content)
+        else:
+            assert snippet.info in NOT_OURS
