@@ -6,19 +6,28 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
+
+from scale_tsne.datasets import simulated_counts
 
 NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+STUDY = NOTEBOOKS[1]
+ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # more spin on a busy machine
 
 
 def execute(notebook, folder):
-    one_blas_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # more spin on a busy machine
+    client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}})
     try:
-        NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute(env=one_blas_thread)
+        client.execute(env=os.environ | ONE_BLAS_THREAD)
     finally:
         nbformat.write(notebook, folder / "executed.ipynb")
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def sources_of(path):
+    return [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
 
 
 def texts(outputs):
@@ -39,9 +48,71 @@ def test_it_runs_and_keeps_a_picture_and_a_summary(path, tmp_path):
     shown = texts(outputs)
     assert "image/png" in outputs[shown.index("<t-SNE map>")]["data"]
     assert any(re.fullmatch(r"t-SNE of [\d,]+ cells in .*, KL [\d.]+.*", text) for text in shown)
-    assert not any("application/vnd.jupyter.widget-view+json" in output.get("data", {}) for output in outputs)
+    widgets = [output for output in outputs if "application/vnd.jupyter.widget-view+json" in output.get("data", {})]
+    assert all(text.startswith("<Explorer") for text in texts(widgets))
     assert not any("TSNEWarning" in text for text in shown)
-    assert [file.name for file in tmp_path.iterdir()] == ["executed.ipynb"]
+    written = {file.name for file in tmp_path.iterdir()} - {"executed.ipynb"}
+    assert written == ({"study"} if path == STUDY else set())
+
+
+@pytest.mark.slow
+def test_each_takes_raw_counts_without_labels_or_batches(tmp_path):
+    counts = simulated_counts(650)
+    del counts.obs
+    counts.write_h5ad(tmp_path / "counts.h5ad")
+    # One kernel for all saves the imports, so each begins by forgetting the last one's names.
+    sources = [source for path in NOTEBOOKS for source in ["%reset -f", *sources_of(path)]]
+    cells = [nbformat.v4.new_code_cell(text.replace("\nPATH = None", "\nPATH = 'counts.h5ad'")) for text in sources]
+    shown = texts(execute(nbformat.v4.new_notebook(cells=cells), tmp_path))
+    assert sum("t-SNE of 650 cells" in text for text in shown) == 5  # notebook 3 makes two, and 4 maps a part
+    assert not any("looks like raw counts" in text for text in shown)
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    manager, client = start_new_kernel(cwd=tmp_path, env=os.environ | ONE_BLAS_THREAD)
+    yield manager, client
+    client.stop_channels()
+    manager.shutdown_kernel()
+
+
+@pytest.mark.slow
+def test_the_study_survives_an_interrupt_and_cells_that_run_again(kernel):
+    manager, client = kernel
+    messages = []
+
+    def run(source, on_message=messages.append):
+        reply = client.execute_interactive(source, timeout=300, output_hook=on_message)["content"]
+        return reply.get("ename"), reply.get("evalue")
+
+    def run_all(*sources):
+        for source in sources:
+            assert run(source) == (None, None), source
+
+    def interrupt_when_the_display_appears(message):
+        if message["msg_type"] == "display_data" and not interrupts:
+            interrupts.append(manager.interrupt_kernel())
+
+    *before, mapping, showing, closing = sources_of(STUDY)
+    cluster, interrupts = before[1], []
+    run_all(*before, "import os, multiprocessing; workers = client.run(os.getpid); assert len(workers) == 2")
+    assert run(mapping, interrupt_when_the_display_appears)[0] == "KeyboardInterrupt"
+    run_all(
+        "assert 'X_tsne' not in adata.obsm",
+        mapping,
+        cluster,
+        "assert client.run(os.getpid) == workers and len(multiprocessing.active_children()) == 2",
+        showing,
+        "assert (result.obsm['X_tsne'] == adata.obsm['X_tsne']).all() and hasattr(adata.X, 'dask')",
+        closing,
+        closing,
+        "assert not multiprocessing.active_children()",
+        *before[1:],
+        mapping,
+        "assert len(multiprocessing.active_children()) == 2",
+        closing,
+    )
+    assert not any("IOLoop is closed" in str(message["content"]) for message in messages)
 
 
 @pytest.mark.slow
