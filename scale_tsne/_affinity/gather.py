@@ -3,7 +3,8 @@
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,8 +66,8 @@ def gather(
             waiting[leg], todo = b - a, todo + [(part, leg) for part in range(a, b)]
     counting = threading.Lock()
 
-    def receive(index: int, results: list[ThinRows]) -> None:
-        part, leg = todo[index]
+    def receive(offset: int, index: int, results: list[ThinRows]) -> None:
+        part, leg = todo[offset + index]
         for rows, result in zip(gathered, results, strict=True):
             rows.put(firsts[part], result)
         with counting:
@@ -80,7 +81,12 @@ def gather(
 
     common = {"rules": rules, "share": sampled_share(n * k)}
     tasks = [task("calibrate", _calibrate, parts[part], first_row=firsts[part], **common) for part, _ in todo]
-    executor.stream(tasks, receive, (100 - 80 * len(todo) // len(parts), 100), "searching")
+    # Dask's threads take tasks in any order, which would leave every leg unfinished until the end.
+    in_turn = origin is not None and executor.run.client is None
+    for a, b in pairwise(accumulate(list(waiting.values()) if in_turn else [len(todo)], initial=0)):
+        span = (100 - 80 * (len(todo) - a) // len(parts), 100 - 80 * (len(todo) - b) // len(parts))
+        executor.stream(tasks[a:b], partial(receive, a), span, "searching")
+    executor.run.report(executor.stage, 100, 100)
     return [
         Conditional(
             order, np.arange(0, (n + 1) * rows.width, rows.width), rows.columns, rows.weights, rows.take(0, n).sample

@@ -13,6 +13,7 @@ from typing import Any
 
 from .._runtime.memory import Estimate
 from . import directives as header_lines
+from .jobqueue import jobqueue
 from .site import Site
 from .spec import Batch, Sge, Slurm, WorkerJobs
 
@@ -36,9 +37,7 @@ def warning_time(cluster: Batch) -> int:
 
 
 def job_class(cluster: Batch) -> Any:
-    from dask_jobqueue import lsf, pbs, sge, slurm
-
-    return {"slurm": slurm.SLURMJob, "pbs": pbs.PBSJob, "lsf": lsf.LSFJob, "sge": sge.SGEJob}[cluster.type]
+    return getattr(jobqueue(), f"{cluster.type.upper()}Cluster").job_cls
 
 
 def driver_memory(cluster: Batch, estimate: Estimate) -> int:

@@ -16,6 +16,7 @@ from .._runtime.run import Run
 from .._runtime.scratch import Scratch
 from . import scripts
 from .clients import connect, interrupts_held, local_client
+from .jobqueue import jobqueue
 from .site import Site
 from .spec import Batch, DaskScheduler, LocalMachine, Slurm
 
@@ -108,7 +109,6 @@ def _batch_client(
 def _job_cluster(cluster: Batch, options: dict[str, Any], private: Path) -> Iterator[Any]:
     """A Dask scheduler that cancels its jobs as it closes. With TLS it has a certificate for this attempt alone."""
     import dask
-    from dask_jobqueue import JobQueueCluster
     from distributed import Security
 
     security, keys = None, {}
@@ -123,7 +123,7 @@ def _job_cluster(cluster: Batch, options: dict[str, Any], private: Path) -> Iter
     # The dashboard has no login.
     scheduler = {"security": security, "port": 0, "dashboard": True, "dashboard_address": "127.0.0.1:0"}
     with dask.config.set(keys):
-        jobs = JobQueueCluster(scheduler_options=scheduler, **options)
+        jobs = jobqueue().JobQueueCluster(scheduler_options=scheduler, **options)
     # A worker that restarts on a slow file system must not lose its job.
     with dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}), jobs:
         yield jobs

@@ -13,19 +13,25 @@ from .untangling import shortest_paths, untangle
 
 _GROUPS = 300
 _SMOOTHING_STEPS = 10
-_THREAD_HOPS = 30  # between two typical cells; in clusters and thick trajectories it is about ten
+_THREAD_HOPS = 40  # between two typical cells; in clusters and thick trajectories it is about ten
 
 
 def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> tuple[np.ndarray, StartKind]:
     group, radii = _groups(p, np.random.default_rng(seed))
     members = sp.csr_array((np.ones(len(group), np.float32), (np.arange(len(group)), group)))
     coarse = (members.T @ p @ members).toarray().astype(np.float64)
-    lengths = shortest_paths(np.where(coarse > 0, radii[:, None] + radii, np.inf))
+    lengths = shortest_paths(radii[:, None] + radii + np.maximum(_hop_length(coarse, p), 1))
     places = untangle(_slowest_modes(coarse, n_axes), lengths)[group]
     degrees = np.maximum(p.sum(axis=1), 1e-30)[:, None]
     for _ in range(_SMOOTHING_STEPS):
         places = (places + p @ places / degrees) / 2
     return places, "threads" if np.median(lengths) > _THREAD_HOPS else "untangled"
+
+
+def _hop_length(weights: np.ndarray, p: sp.csr_array) -> np.ndarray:
+    """1 for a usual entry of P. A faint one, as between two turns of a spiral, is no short cut."""
+    with np.errstate(divide="ignore"):
+        return np.sqrt(p.data.mean(dtype=np.float64) / weights)
 
 
 def _groups(p: sp.csr_array, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -35,10 +41,10 @@ def _groups(p: sp.csr_array, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     n, component = p.shape[0], connected_components(p, directed=False)[1]
     _, firsts, sizes = np.unique(component, return_index=True, return_counts=True)
     centres = np.union1d(rng.choice(n, min(n, _GROUPS), replace=False), firsts[np.argsort(-sizes)[:_GROUPS]])
-    steps = sp.csr_matrix((1 + rng.random(p.nnz) / 100, p.indices, p.indptr), p.shape)  # the noise breaks ties
+    steps = sp.csr_matrix((_hop_length(p.data, p), p.indices, p.indptr), p.shape)
     hops, _, nearest = dijkstra(steps, indices=centres, min_only=True, return_predecessors=True)
     group = np.unique(nearest, return_inverse=True)[1]  # cells that no path reaches form one more group
-    return group, np.bincount(group, np.nan_to_num(hops, posinf=0)) / np.bincount(group) + 0.5
+    return group, np.bincount(group, np.nan_to_num(hops, posinf=0)) / np.bincount(group)
 
 
 def _slowest_modes(graph: np.ndarray, count: int) -> np.ndarray:

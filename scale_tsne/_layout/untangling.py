@@ -51,7 +51,7 @@ def untangle(places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _lower_stress(places: np.ndarray, lengths: np.ndarray, rates: np.ndarray, counter: int) -> None:
+def _lower_stress(places: np.ndarray, lengths: np.ndarray, rates: np.ndarray, counter: uint64) -> None:
     n, n_axes = places.shape
     for rate in rates:
         for _ in range(n * n // 2):

@@ -20,6 +20,7 @@ from .._runtime.jit.lanes import (
     at_most,
     broadcast,
     count_bits,
+    highest,
     load,
     splat,
     store,
@@ -183,12 +184,13 @@ def _fill_tiles(
 def _shrink(lists: _Candidates, query: int, k: int, slack: int) -> None:
     """Keep the nearest k to k + slack candidates. Bisecting for a bound is far cheaper than a heap."""
     count, row, keys = lists.counts[query], query * lists.ids.shape[1], lists.keys
-    store(lists.distances, row + count, splat((0,), np.inf))
     low, high = float32(0), lists.bounds[query]
     if high == _LOOSE:
         high = float32(0)
-        for a in range(count):
-            high = max(high, lists.distances[query, a])
+        store(lists.distances, row + count, splat((0,), 0))
+        for a in range(row, row + count, WIDTH):
+            high = max(high, highest(load(lists.distances, a)))
+    store(lists.distances, row + count, splat((0,), np.inf))
     for _ in range(20):
         bound, under = (low + high) * float32(0.5), 0
         for a in range(row, row + count, WIDTH):
@@ -292,7 +294,7 @@ def _collect(lists: Any, own: np.ndarray, by_id: bool, found: np.ndarray) -> Non
     """Each query's k nearest candidates but itself, as keys that sort by id or by distance."""
     n, k = found.shape
     for query in range(n):
-        for a in range(lists.counts[query]):
+        for a in range(lists.counts[query] if own[query] != NONE else 0):
             if lists.ids[query, a] == own[query]:
                 lists.counts[query] = last = lists.counts[query] - 1
                 lists.distances[query, a], lists.ids[query, a] = lists.distances[query, last], lists.ids[query, last]

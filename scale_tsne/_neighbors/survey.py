@@ -15,7 +15,7 @@ _LEAST_ROWS = 20
 
 
 class Spread(NamedTuple):
-    count: int
+    n_rows: int
     means: np.ndarray
     squares: np.ndarray  # for each column, about its mean
     farthest: tuple[float, int]  # a row's squared distance from the means, and its number
@@ -54,8 +54,8 @@ def warn_of_dominance(rows: Rows, surveys: Sequence[Survey]) -> None:
     spreads = [survey.spread for survey in surveys if survey.spread]
     if not spreads or rows.shape[0] < _LEAST_ROWS:
         return
-    mean = np.average([part.means for part in spreads], axis=0, weights=[part.count for part in spreads])
-    squares = np.sum([part.squares + part.count * (part.means - mean) ** 2 for part in spreads], axis=0)
+    mean = np.average([part.means for part in spreads], axis=0, weights=[part.n_rows for part in spreads])
+    squares = np.sum([part.squares + part.n_rows * (part.means - mean) ** 2 for part in spreads], axis=0)
     (distance, row), total, column = max(part.farthest for part in spreads), squares.sum(), int(squares.argmax())
     if distance > total / 2:
         warn(

@@ -35,8 +35,8 @@ def islands(
         progress: As in `tsne`.
 
     Returns:
-        A row for each pair of joined islands, the strongest first: `island`, `joined_to`, and `cells`, the number of
-        cells on both sides that join them. Above 200,000 cells, they are counted in a sample of about that size. It
+        A row for each pair of joined islands, the strongest first, with `island`, `joined_to`, and `cells`, the number
+        of cells on both sides that join them. Above 200,000 cells, they are counted in a sample of about that size. It
         writes `obs["tsne_island"]`, in which `"0"` is the largest and stray cells belong to the nearest, and the links
         to `uns["tsne_islands"]`. For another map, its key takes the place of `tsne`.
     """

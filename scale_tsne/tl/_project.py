@@ -56,10 +56,10 @@ def project(
         scratch: The folder for that. Workers must be able to read it.
 
     Returns:
-        `None`. It writes `obsm["X_tsne"]` and `uns["tsne"]` in the query, and in its `obs`: `tsne_distance`, which is
-        about 1 for a cell like the reference's and higher for a type that the reference lacks; and for each label,
-        `<label>_predicted` and `<label>_confidence`, which falls for a split vote and for an unusually distant cell.
-        PCs computed on the way go to `obsm` under the reference's keys, such as `X_pca` and `X_pca_harmony`, with
+        `None`. It writes `obsm["X_tsne"]` and `uns["tsne"]` in the query, and in its `obs` the column `tsne_distance`,
+        which is about 1 for a cell like the reference's and higher for a type that the reference lacks; and for each
+        label, `<label>_predicted` and `<label>_confidence`, which falls for a split vote and for an unusually distant
+        cell. PCs computed on the way go to `obsm` under the reference's keys, such as `X_pca` and `X_pca_harmony`, with
         `_projected` added where the query has its own; `uns["tsne_projected"]` lists them.
     """
     check_annotated(query, "query")

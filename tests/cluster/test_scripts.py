@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -183,3 +184,8 @@ def test_what_cannot_work_is_refused_before_it_is_queued(tmp_path, monkeypatch, 
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     write_cells(tmp_path / "in.h5ad")
     assert words in command(*verb, write_workflow(tmp_path, **sections), status=2)
+
+
+def test_rendering_a_script_leaves_ctrl_c_as_it_was(tmp_path):
+    render(tmp_path, type="slurm")
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -52,6 +52,7 @@ def test_the_bucket_search_reaches_and_reports_its_recall():
 
 @pytest.mark.filterwarnings("ignore:The search finds")
 @pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.slow
 def test_cells_beside_a_heap_of_near_copies_find_neighbours(seed):
     """The heap attracts many equal centres, of which all but one stay empty."""
     rng = np.random.default_rng(seed)

@@ -29,6 +29,7 @@ class AtLeastTwoAxes(TSNE):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_scikit_learns_checks():
     results = check_estimator(
         AtLeastTwoAxes(perplexity=2, max_iter=20), expected_failed_checks=EXPECTED_FAILURES, on_fail=None

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from truth import clusters, map_of
+from truth import annotated, clusters, map_of
 
 from scale_tsne._affinity import gather
 from scale_tsne._errors import TSNEWarning
@@ -129,3 +129,26 @@ def test_disabled_jit_is_named(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     done = subprocess.run([sys.executable, "-c", f"import {compiling.__name__}"], capture_output=True, text=True)
     assert "NUMBA_DISABLE_JIT is set" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
+def test_the_estimate_covers_the_measured_peak_with_and_without_spilling(expected, tmp_path):
+    values = clusters(400_000, width=100, types=200)[0]
+    annotated(values).write_h5ad(tmp_path / "in.h5ad")
+    estimate = estimate_memory(*values.shape, [Options()], threads=1)
+    script = (
+        "import atexit, scale_tsne._cli.app as app; atexit.register(lambda: print(open('/proc/self/status').read())); "
+    )
+    command = [sys.executable, "-c", script + "app.main()", "embed", "in.h5ad", "-o", "out.h5ad", "--small"]
+    command += ["--use-rep", "rep", "--max-iter", "2", "--threads", "1", "--memory"]
+    runs = {
+        budget: subprocess.Popen(
+            [*command, f"{budget / 1e6 + 1:.0f}MB"], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+        )
+        for budget in (estimate.driver, estimate.least)
+    }
+    peaks = {budget: 1024 * int(run.communicate()[0].split("VmHWM:")[1].split()[0]) for budget, run in runs.items()}
+    assert [run.returncode for run in runs.values()] == [0, 0]
+    assert all(0.6 * budget < peak < budget for budget, peak in peaks.items()), peaks
+    assert peaks[estimate.least] < peaks[estimate.driver] - values.nbytes

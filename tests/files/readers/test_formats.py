@@ -99,6 +99,7 @@ def test_h5mu_gives_one_modality_with_the_shared_annotations(tmp_path, mudata):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_loom(tmp_path):
     loompy = pytest.importorskip("loompy")
     cells = {"CellID": np.array(CELLS), "type": np.array(["Naïve", "B"] * 20), "PCA": COUNTS[:, :2]}

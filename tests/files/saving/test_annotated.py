@@ -161,6 +161,7 @@ def test_names_that_were_set_aside_outlive_the_input_and_an_interrupt(tmp_path):
         assert (found.obsm["X_tsne"] == 1).all() and found.varm["PCs"].shape == (6, 2)
 
 
+@pytest.mark.slow
 def test_names_pass_through_in_blocks(tmp_path, monkeypatch):
     for module, name in ((lazy_files, "NAMES_PER_BLOCK"), (table, "_ROWS_AT_ONCE")):
         monkeypatch.setattr(module, name, 1000)
@@ -179,6 +180,7 @@ def test_names_pass_through_in_blocks(tmp_path, monkeypatch):
     assert found["Barcode"].tolist() == names[rows].tolist() and found["tSNE_1"].tolist() == rows.tolist()
 
 
+@pytest.mark.slow
 def test_opening_costs_nothing_for_each_cell(tmp_path):
     """HDF5 stores only the chunks that were written, so the file is small."""
     n_cells = 200_000_000
@@ -243,6 +245,7 @@ def test_ragged_data_survives_and_does_not_stop_a_read(tmp_path):
     assert read(tmp_path / "out.zarr").obsm["airr"].to_list() == ragged
 
 
+@pytest.mark.slow
 def test_a_change_of_format_loads_no_matrix(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 2**17)
     monkeypatch.setattr(arrays, "ELEMENTS_PER_CHUNK", 2**17)

@@ -90,6 +90,7 @@ def test_a_backed_object_follows_its_file(tmp_path):
 
 
 @pytest.mark.parametrize("form", [np.asarray, pytest.param(sp.csr_matrix, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_no_matrix_is_loaded(form, tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 2**15)
     monkeypatch.setattr(containers, "ELEMENTS_PER_READ", 2**15)
