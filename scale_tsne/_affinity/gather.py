@@ -50,6 +50,7 @@ def gather(
     rules: Sequence[RowRule],
     executor: Executor,
     origin: Mapping[str, Any] | None = None,
+    name: str = "search",
 ) -> list[Conditional]:
     """One conditional P for each rule. With an `origin`, each leg is checkpointed when its last part has arrived."""
     n, checkpoint, firsts = len(order), executor.run.checkpoint, bounds.tolist()
@@ -59,7 +60,7 @@ def gather(
     todo: list[tuple[int, tuple[int, int]]] = []
     for a, b in pairwise(cuts.tolist()):
         leg = firsts[a], firsts[b]
-        if origin is not None and (saved := checkpoint.load(_name(leg), origin)):
+        if origin is not None and (saved := checkpoint.load(_leg_name(name, origin, leg), origin)):
             for number, rows in enumerate(gathered):
                 rows.put(leg[0], ThinRows(*(saved[f"{field}{number}"] for field in ThinRows._fields)))
         else:
@@ -76,7 +77,9 @@ def gather(
         if whole and origin is not None and len(cuts) > 2:
             pieces = (rows.take(*leg)._asdict() for rows in gathered)
             checkpoint.save(
-                _name(leg), origin, {f"{key}{at}": piece[key] for at, piece in enumerate(pieces) for key in piece}
+                _leg_name(name, origin, leg),
+                origin,
+                {f"{key}{at}": piece[key] for at, piece in enumerate(pieces) for key in piece},
             )
 
     common = {"rules": rules, "share": sampled_share(n * k)}
@@ -95,8 +98,9 @@ def gather(
     ]
 
 
-def _name(leg: tuple[int, int]) -> str:
-    return f"search-{zlib.crc32(repr(leg).encode()):08x}"
+def _leg_name(name: str, origin: Mapping[str, Any], leg: tuple[int, int]) -> str:
+    """A leg that was searched for other maps has another name, and is passed over."""
+    return f"{name}-{zlib.crc32(repr((origin, leg)).encode()):08x}"
 
 
 def _calibrate(

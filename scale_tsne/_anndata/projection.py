@@ -61,10 +61,8 @@ def project_onto(query: AnnData, reference: AnnData, options: ProjectOptions, ru
     seconds = {stage: round(time, 3) for stage, time in run.seconds.items()}
     record = {"package_version": __version__, "params": used, "n_reference": reference.n_obs, "seconds": seconds}
     record |= {} if judged is None else {"symphony": True}
-    before = dict(query.uns)
-    write_map(query, options.target, result.coordinates, record)
-    records = [f"uns/{key}" for key, value in query.uns.items() if before.get(key) is not value]
-    return Changes((f"obsm/{options.obsm_key}", *records, *write_entries(query, entries)))
+    written = write_map(query, options.target, result.coordinates, record)
+    return Changes((*written, *write_entries(query, entries)))
 
 
 def mapped_matrix(adata: AnnData, params: Mapping[str, Any], use_rep: str | None = None) -> tuple[Chosen, Options]:

@@ -25,14 +25,16 @@ def open_for_results(adata: AnnData, computed: Mapping[str, np.ndarray] | None =
         adata.obsm[key] = value
 
 
-def write_map(adata: AnnData, options: Options, coordinates: np.ndarray, record: dict[str, Any]) -> None:
+def write_map(adata: AnnData, options: Options, coordinates: np.ndarray, record: dict[str, Any]) -> list[str]:
+    """Gives the entries that it wrote, such as "obsm/X_tsne"."""
     open_for_results(adata)
     adata.obsm[options.obsm_key] = coordinates
     # X_tsne can have two records, and neither may go on describing the map that was there before.
-    for key in {options.uns_key, *_record_keys(adata, options.obsm_key)}:
+    for key in (keys := sorted({options.uns_key, *_record_keys(adata, options.obsm_key)})):
         adata.uns[key] = {"format_version": FORMAT_VERSION, **record}
     if options.key_added is None and "tsne" in adata.obsm:
         warn("The map is in obsm['X_tsne'], but scanpy may plot the older obsm['tsne'] in its place. Delete that one.")
+    return [f"obsm/{options.obsm_key}", *(f"uns/{key}" for key in keys)]
 
 
 def no_map_under(adata: AnnData, key_added: str | None) -> str | None:

@@ -13,6 +13,7 @@ StartKind = Literal[
 
 EARLY_EXAGGERATION = 12.0
 MOMENTUM = 0.8
+PLAIN_START_STEPS = 60  # exaggerated ones, from a PCA that was not untangled
 ARBITRARY_START_STEPS = 250  # exaggerated ones; fewer leave trajectories in pieces
 SCANPY_RATE = 4  # scanpy keeps the factor 4 of the gradient, which the kernels leave out
 
@@ -38,6 +39,8 @@ def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
     if start == "threads" and schedule.growing and n < GENTLE_BELOW:
         schedule = GENTLE
     exaggerated, easing, final = schedule[:3]
+    if start == "informed":
+        exaggerated, easing = max(exaggerated, PLAIN_START_STEPS), easing * 3 // 2
     if start == "arbitrary":
         exaggerated = ARBITRARY_START_STEPS
     if start == "finished" and options.early_exaggeration is None:

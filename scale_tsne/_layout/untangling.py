@@ -11,6 +11,7 @@ from .._runtime.jit.compiling import kernel
 from .._runtime.jit.keys import mix
 
 _JUMP = 3.0  # what a way through empty space costs, against one through the data
+_FARTHEST = 60  # usual links; or a few far cells would leave all others in one spot
 _EPOCHS, _TRIES = 20, 4
 
 
@@ -19,6 +20,8 @@ def path_lengths(landmarks: np.ndarray, links: np.ndarray) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     straight = cdist(landmarks, landmarks)
+    usual = np.median(straight[*links.T])
+    straight = np.minimum(straight, _FARTHEST * usual or np.inf)
     lengths = straight * _JUMP
     lengths[*links.T] = lengths[*links.T[::-1]] = straight[*links.T]
     return shortest_paths(lengths / (lengths.max() or 1))

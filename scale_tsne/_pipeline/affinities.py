@@ -1,5 +1,6 @@
 """The second stage: p(j|i) from a search or from a stored graph."""
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +38,11 @@ def row_rule(source: Source, options: Options, n: int) -> RowRule:
     return RowRule(perplexities, Thinning(most, options.random_state if most else 0))
 
 
+def search_name(cells: Cells, options: Options) -> str:
+    """What the names of a search's checkpoints begin with."""
+    return f"search-{zlib.crc32(f'{cells.fingerprint} {options.metric}'.encode()):08x}"
+
+
 def conditionals(
     source: Source, cells: Cells, index: Index | None, rules: Sequence[RowRule], k: int, options: Options, run: Run
 ) -> tuple[dict[RowRule, Conditional], dict[str, str | float]]:
@@ -53,8 +59,8 @@ def conditionals(
     origin = None
     if run.checkpoint.folder is not None:  # the order stands for the buckets, which another release may draw otherwise
         origin = {"data": cells.fingerprint, "metric": options.metric, "neighbors": found.method, "neighbour count": k}
-        origin |= {"perplexity, schedule or seed": rules, "buckets": digest(found.order)}
-    gathered = gather(found.parts, found.bounds, found.order, k, rules, executor, origin)
+        origin |= {"rules": rules, "buckets": digest(found.order)}
+    gathered = gather(found.parts, found.bounds, found.order, k, rules, executor, origin, search_name(cells, options))
     return dict(zip(rules, gathered, strict=True)), {"neighbors": found.method, "neighbor_recall": found.recall}
 
 

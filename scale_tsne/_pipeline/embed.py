@@ -23,9 +23,9 @@ from .._runtime.memory import check_memory, release_freed_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._version import __version__
-from .affinities import conditionals, index_of, row_rule
+from .affinities import conditionals, index_of, row_rule, search_name
 from .cells import Cells, Source, check_size, read_cells
-from .problem import Problem, Request
+from .problem import Problem, Request, needs_search
 from .starts import ATLAS_EXAGGERATION, choose_start
 
 
@@ -74,7 +74,8 @@ def _prepare(source: Source, requests: Sequence[Request], run: Run) -> list[Prob
         request, used = requests[at], facts | {"perplexity": list(rules[at].perplexities)}
         problems[at] = problem = _pose(request, joints[rules[at]], *starts.pop(at), used, cells, k)
         problem.save(run.checkpoint, request)
-    run.checkpoint.discard("search")
+    if not needs_search(run.checkpoint, [request.options for request in requests]):
+        run.checkpoint.discard(search_name(cells, requests[0].options))
     run.raise_if_stopped()
     return [problem for problem in problems if problem is not None]
 

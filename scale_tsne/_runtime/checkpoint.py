@@ -19,7 +19,7 @@ from .replacing import replacing
 from .shelf import write_arrays
 
 FORMAT_VERSION = 1
-_OUR_FILES = re.compile(r"(pcs|gathered|(p|descent|search|counts)-[0-9a-f]{8})\.npz")
+_OUR_FILES = re.compile(r"(pcs|gathered|(p|descent|search|counts)(-[0-9a-f]{8})+)\.npz")
 _CONTENTS = {
     "descent": "the map so far",
     "p": "the affinities",

@@ -9,7 +9,17 @@ import scanpy as sc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.manifold import TSNE
-from truth import annotated, clusters, embedded, exact_kl, label_agreement, map_of, neighbors_kept
+from truth import (
+    annotated,
+    branching,
+    clusters,
+    distance_correlation,
+    embedded,
+    exact_kl,
+    label_agreement,
+    map_of,
+    neighbors_kept,
+)
 
 import scale_tsne
 from scale_tsne._errors import TSNEWarning
@@ -317,3 +327,9 @@ def test_every_accepted_input_gives_a_finite_map(n, width, levels, power, seed, 
     else:
         assert np.isfinite(adata.obsm["X_tsne"]).all()
         assert 0 <= adata.uns["tsne"]["kl_divergence"] < np.inf
+
+
+def test_a_few_far_cells_leave_the_untangled_start_of_the_rest_alone():
+    values = branching(12_000)
+    far = np.vstack([values, 1e6 + np.random.default_rng(0).normal(size=(100, 30))])
+    assert distance_correlation(values, map_of(far, max_iter=1)[:12_000]) > 0.7

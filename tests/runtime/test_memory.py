@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from truth import annotated, clusters, map_of
+from truth import annotated, clusters, embedded, map_of
 
 from scale_tsne._affinity import gather
 from scale_tsne._errors import TSNEWarning
@@ -89,11 +89,10 @@ def test_a_search_stopped_half_way_does_only_the_other_half(expected, tmp_path, 
     with pytest.raises(KeyboardInterrupt):
         short_map(checkpoint=tmp_path, progress=stop)
     assert Checkpoint(tmp_path).kept == "part of the search"
-    with pytest.raises(ValueError, match="other perplexity, schedule or seed"):
-        short_map(checkpoint=tmp_path, random_state=1)
+    embedded(X[:300], max_iter=1, key_added="another", checkpoint=tmp_path)  # which must leave the legs alone
     searched.clear()
     np.testing.assert_array_equal(short_map(checkpoint=tmp_path), expected)
-    assert 0.3 * len(X) < sum(searched) < 0.7 * len(X)
+    assert 0.35 * len(X) < sum(searched) < 0.55 * len(X)
     assert not list(tmp_path.glob("search*"))
 
 
