@@ -61,7 +61,7 @@ def test_each_takes_raw_counts_without_labels_or_batches(tmp_path):
     del counts.obs
     counts.write_h5ad(tmp_path / "counts.h5ad")
     # One kernel for all saves the imports, so each begins by forgetting the last one's names.
-    sources = [source for path in NOTEBOOKS for source in ["%reset -f", *sources_of(path)]]
+    sources = [source for path in NOTEBOOKS for source in ["%reset -f\n__spec__ = None", *sources_of(path)]]
     cells = [nbformat.v4.new_code_cell(text.replace("\nPATH = None", "\nPATH = 'counts.h5ad'")) for text in sources]
     shown = texts(execute(nbformat.v4.new_notebook(cells=cells), tmp_path))
     assert sum("t-SNE of 650 cells" in text for text in shown) == 5  # notebook 3 makes two, and 4 maps a part

@@ -79,6 +79,7 @@ def test_pbmc3k_spans_the_space_of_scanpys_pcs(shared_data):
     assert np.degrees(subspace_angles(lazy.obsm["X_pca"], truth.obsm["X_pca"]).max()) < 0.01
 
 
+@pytest.mark.slow
 def test_same_bits_from_any_container_threads_or_workers(adata, tmp_path, worker_client, monkeypatch):
     truth, dense = pcs_of(adata, Run(threads=1)), adata.X.toarray()
     with quietly():

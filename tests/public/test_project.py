@@ -74,6 +74,7 @@ def test_other_variables_and_separate_pcas_are_refused():
         scale_tsne.tl.project(halves[1], halves[0])
 
 
+@pytest.mark.slow
 def test_batches_and_spilling_change_nothing_and_keep_the_row_numbers(reference, monkeypatch, tmp_path):
     values = X[:4200].copy()
     whole = projected(values, reference)

@@ -47,6 +47,7 @@ def test_misplaced_cells_get_low_scores_in_any_blocks(monkeypatch):
     np.testing.assert_array_equal(adata.obs["tsne_quality"], whole)
 
 
+@pytest.mark.slow
 def test_other_seeds_tell_true_islands_from_a_cut_and_a_collision(tmp_path):
     X, labels = clusters(800, types=4)
     adata = embedded(X)

@@ -219,8 +219,9 @@ REAL_FILES = [
 ]
 
 
-@pytest.mark.parametrize("suffix", [".h5ad", pytest.param(".zarr", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
 @pytest.mark.parametrize("name", REAL_FILES)
+@pytest.mark.slow
 def test_real_files_are_read_and_survive(name, suffix, shared_data, tmp_path):
     source = shared_data / "formats" / name
     before = read(source)

@@ -34,6 +34,7 @@ def dense(matrix):
 
 
 @pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
+@pytest.mark.slow
 def test_every_slot_of_a_lazily_opened_file_is_kept(suffix, tmp_path):
     adata = rich()
     adata.varm["PCs"], adata.varp["links"] = np.ones((6, 2)), sp.csr_matrix(adata.X)
@@ -67,6 +68,7 @@ def test_chosen_stacked_and_backed_matrices(form, tmp_path, small_blocks):
 
 
 @pytest.mark.parametrize("kind", ["h5ad", "zarr3"])
+@pytest.mark.slow
 def test_writing_over_the_file_that_is_read_from(kind, tmp_path):
     adata = ad.AnnData(sp.csr_matrix(VALUES), obsm={"a": VALUES})
     adata.raw = adata
