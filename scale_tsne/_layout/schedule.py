@@ -29,6 +29,7 @@ class Schedule(NamedTuple):
 
 
 SCHEDULES = {"classic": Schedule(250, 0, 500, 0, MOMENTUM), "fast": Schedule(30, 20, 80, 60, 0.95, 1.5, 1.3)}
+SETTLING_STEPS, SETTLING_BELOW = 50, 50_000  # more final ones, which a small map needs for its nearest neighbours
 # A trajectory that is only a few neighbourhoods wide snaps where it is sparsest, unless it is stretched less.
 GENTLE, GENTLE_BELOW = Schedule(30, 100, 80, 60, 0.9, 1.0, 0.7), 60_000
 
@@ -39,6 +40,8 @@ def plan_steps(options: Options, n: int, start: StartKind) -> np.ndarray:
     if start == "threads" and schedule.growing and n < GENTLE_BELOW:
         schedule = GENTLE
     exaggerated, easing, final = schedule[:3]
+    if schedule is SCHEDULES["fast"] and n < SETTLING_BELOW:
+        final += SETTLING_STEPS
     if start == "informed":
         exaggerated, easing = max(exaggerated, PLAIN_START_STEPS), easing * 3 // 2
     if start == "arbitrary":
