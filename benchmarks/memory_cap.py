@@ -62,33 +62,38 @@ def write_counts(folder: Path, size: int) -> None:
 
 
 def write_study(folder: Path, size: int) -> None:
-    """Cell Ranger files whose counts take at least `size` bytes once loaded. The same cells, with new noise."""
+    """Cell Ranger files whose counts take at least `size` bytes once loaded. Each has new cells of the same types."""
     import h5py
     import numpy as np
+    import scipy.sparse as sp
 
     from scale_tsne.datasets import simulated_counts
 
-    cells, rng = simulated_counts(CELLS_PER_PIECE, N_GENES).X, np.random.default_rng(0)
-    rows = np.arange(size // N_FILES // (8 * np.diff(cells.indptr).min()) + 1) % CELLS_PER_PIECE
-    cells = cells[rows[: np.searchsorted(np.cumsum(np.diff(cells.indptr)[rows]), size / N_FILES / 8) + 1]]
+    tissue, rng = simulated_counts(CELLS_PER_PIECE, N_GENES), np.random.default_rng(0)
+    kinds = tissue.obs["cell_type"]
+    means = np.stack([np.ravel(tissue.X[(kinds == kind).to_numpy()].mean(axis=0)) for kind in kinds.cat.categories])
+    n_cells, stored = int(size / N_FILES / 8 / (1 - np.exp(-means)).sum(axis=1).mean() * 1.01), 0
     genes = np.array([f"{'MT-' * (gene < 13)}G{gene}" for gene in range(N_GENES)], "S")
     features = {"id": genes, "name": genes, "feature_type": np.array(["Gene Expression"] * N_GENES, "S")}
     for number in range(N_FILES):
         (sample := folder / "runs" / f"s{number}").mkdir(parents=True, exist_ok=True)
+        cells = sp.csr_matrix(rng.poisson(means[rng.integers(len(means), size=n_cells)]).astype(np.int32))
+        stored += 8 * cells.nnz
         with h5py.File(sample / "filtered_feature_bc_matrix.h5", "w") as file:
             matrix = file.create_group("matrix")
-            matrix["data"] = cells.data.astype(np.int32) + rng.integers(3, size=cells.nnz, dtype=np.uint8)
+            matrix["data"] = cells.data
             matrix.update(indices=cells.indices, indptr=cells.indptr, shape=cells.shape[::-1])
             matrix["barcodes"] = np.array([f"CELL{row}-1" for row in range(cells.shape[0])], "S")
             matrix.create_group("features").update(features)
     (folder / "sheet.csv").write_text("sample,donor\n" + "".join(f"s{n},d{n // 4}\n" for n in range(N_FILES)))
-    print(f"{N_FILES} files of {cells.shape[0]} cells x {N_GENES} genes, {8 * N_FILES * cells.nnz / 1e6:.0f} MB in all")
+    print(f"{N_FILES} files of {cells.shape[0]} cells x {N_GENES} genes, {stored / 1e6:.0f} MB in all")
 
 
 def run_capped(command: list[str], folder: Path, cap: int) -> int:
     """The command's exit status."""
     two_threads = os.environ | {"NUMBA_NUM_THREADS": "2"}  # each thread holds a block of its own
-    with psutil.Popen(command, cwd=folder, env=two_threads) as process:
+    as_in_a_job = {"SLURM_MEM_PER_NODE": str(cap // 2**20)}  # so that the run knows of the cap
+    with psutil.Popen(command, cwd=folder, env=two_threads | as_in_a_job) as process:
         while process.poll() is None:
             if process.memory_info().rss > cap:
                 process.kill()

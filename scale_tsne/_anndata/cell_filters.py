@@ -50,6 +50,8 @@ def count_dropped(adata: AnnData, kept: np.ndarray, options: CountsOptions) -> p
 
 def dropped_notes(table: pd.DataFrame) -> list[str]:
     lines = [f"Dropped {table['dropped'].sum():,} of {table['cells'].sum():,} cells"]
+    if not table["dropped"].any():
+        return lines
     if len(table) > 1:
         lines += [f"  {name}: {lost:,} of {cells:,}" for name, cells, lost in table[:_SAMPLES_NAMED].itertuples()]
     return lines + ["  and so on; uns['tsne_counts']['dropped'] has every sample"] * (len(table) > _SAMPLES_NAMED)

@@ -1,5 +1,7 @@
 """Welch's test of every gene, from each group's sums, which one pass over the counts gives."""
 
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from .._matrix.values import not_finite
 from .._runtime.executor import Executor, task
 from .genes import cell_totals, check_block
 from .pca import in_order
+
+_ENTRIES_AT_ONCE = 2**20  # each has several float64 copies
 
 
 class Sums(NamedTuple):
@@ -75,15 +79,21 @@ def _sum_block(block: Any, codes: np.ndarray, count: int, reading: Reading, orig
     block = sp.csr_array(block)
     if error := (not_finite if reading.target_sum is None else check_block)(block, *origin):
         return error
+    if reading.guessed and reading.target_sum is not None and (block.data % 1).any():
+        return InputError(
+            f"{origin[0]} begins with whole numbers and goes on with fractions. Pass `normalize=True` if it holds "
+            "counts, or `normalize=False` if it is normalised already."
+        )
+    step = max(_ENTRIES_AT_ONCE * len(codes) // max(block.nnz, 1), 1)
+    pieces = (_sum_rows(block[a : a + step], codes[a : a + step], count, reading) for a in range(0, len(codes), step))
+    return [each.tocoo() for each in reduce(lambda left, right: list(map(add, left, right)), pieces)]
+
+
+def _sum_rows(block: sp.csr_array, codes: np.ndarray, count: int, reading: Reading) -> list[sp.csr_array]:
     values = block.data.astype(np.float64)
     if reading.target_sum is not None:
-        if reading.guessed and (values % 1).any():
-            return InputError(
-                f"{origin[0]} begins with whole numbers and goes on with fractions. Pass `normalize=True` if it holds "
-                "counts, or `normalize=False` if it is normalised already."
-            )
         values = np.log1p(values * reading.target_sum / np.repeat(cell_totals(block), np.diff(block.indptr)))
     cells = np.arange(len(codes), dtype=block.indices.dtype)
     members = sp.csr_array((np.ones(len(codes)), (codes.astype(cells.dtype), cells)), (count, len(codes)))
     powers = (sp.csr_array((values**power, block.indices, block.indptr), block.shape) for power in range(3))
-    return [(members @ each).tocoo() for each in powers]
+    return [members @ each for each in powers]
