@@ -1,6 +1,7 @@
 """pp.neighbors beside scanpy's, warm: time, recall, and how far Leiden agrees. python benchmarks/neighbors.py atlas300k
 
-The yardstick for agreement is scanpy with itself: its graph and Leiden under two seeds.
+The yardstick for agreement is scanpy with itself: its graph and Leiden under two seeds. A second data set, if
+one is named, is used for that.
 """
 
 import sys
@@ -10,7 +11,9 @@ from collections.abc import Callable
 import data
 import numpy as np
 import scanpy as sc
+import scipy.sparse as sp
 from anndata import AnnData
+from pynndescent import PyNNDescentTransformer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
@@ -31,6 +34,10 @@ def leiden(adata: AnnData, seed: int) -> np.ndarray:
 
 def main() -> None:
     sc.settings.n_jobs = allowed_threads()
+    transform = PyNNDescentTransformer.transform  # scanpy 1.11 cannot take the sparse arrays of newer pynndescent
+    PyNNDescentTransformer.transform = lambda *arguments, **named: sp.csr_matrix(transform(*arguments, **named))
+    fit_transform = PyNNDescentTransformer.fit_transform
+    PyNNDescentTransformer.fit_transform = lambda *arguments, **named: sp.csr_matrix(fit_transform(*arguments, **named))
     values, _ = data.load(sys.argv[1])
     rows = np.random.default_rng(0).permutation(len(values))[:2000]
     true = NearestNeighbors(n_neighbors=15).fit(values).kneighbors(values[rows], return_distance=False)[:, 1:]
@@ -44,6 +51,9 @@ def main() -> None:
         print(f"{name}: {seconds[name]:.1f} s, recall {recall:.3f}", flush=True)
     print(f"{seconds['scanpy'] / seconds['scale_tsne']:.1f} times as fast", flush=True)
 
+    if sys.argv[2:]:
+        values, _ = data.load(sys.argv[2])
+        graphs = {program.__name__: graph(program.pp.neighbors, values)[0] for program in (scale_tsne, sc)}
     first, other = leiden(graphs["scanpy"], 0), graph(sc.pp.neighbors, values, 1)[0]
     for name, adata in (("scale_tsne", graphs["scale_tsne"]), ("scanpy, another seed", other)):
         agreement = np.mean([adjusted_rand_score(first, leiden(adata, seed)) for seed in (1, 2)])
