@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-_ENTRIES = 2**19  # in a block
+from .._runtime.threads import Threads
+
+_ENTRIES = 2**17  # in a block, which should stay in the cache
 _TOLERANCE = 1e-6
 _NARROWEST = 1e-3  # the least width of a kernel, as a share of the cell's mean distance
 
@@ -18,24 +20,30 @@ def distance_graph(neighbors: np.ndarray, distances: np.ndarray) -> sp.csr_matri
     return sp.csr_matrix((*entries, starts), (n, n))
 
 
-def connectivities(neighbors: np.ndarray, distances: np.ndarray, tick: Callable[[int, int], None]) -> sp.csr_matrix:
+def connectivities(
+    neighbors: np.ndarray, distances: np.ndarray, threads: Threads, tick: Callable[[int, int], None]
+) -> sp.csr_matrix:
     """For each pair, the chance that at least one of the two cells holds the other for a neighbour."""
     n, k = neighbors.shape
     blocks = [slice(first, first + max(_ENTRIES // k, 1)) for first in range(0, n, max(_ENTRIES // k, 1))]
     weights = np.empty((n, k), np.float32)
-    for turn, block in enumerate(blocks):
+    for turn, part in enumerate(threads.pool.map(memberships, (distances[block] for block in blocks))):
         tick(turn, 2 * len(blocks))
-        weights[block] = memberships(distances[block])
+        weights[blocks[turn]] = part
     forth = sp.csr_matrix((weights.ravel(), neighbors.ravel(), np.arange(0, n * k + 1, k)), (n, n))
     back = forth.T.tocsr()
-    # Room for the most that there can be; pages that are never written take no memory.
-    values, columns, starts = np.empty(2 * n * k, np.float32), np.empty(2 * n * k, np.int32), np.zeros(n + 1, np.int64)
-    for turn, block in enumerate(blocks, len(blocks)):
-        tick(turn, 2 * len(blocks))
+
+    def union(block: slice) -> sp.csr_matrix:
         one, other = forth[block], back[block]
         one.sum_duplicates()
         other.sum_duplicates()
-        either, first = one + other - one.multiply(other), starts[block.start]
+        return one + other - one.multiply(other)
+
+    # Room for the most that there can be; pages that are never written take no memory.
+    values, columns, starts = np.empty(2 * n * k, np.float32), np.empty(2 * n * k, np.int32), np.zeros(n + 1, np.int64)
+    for turn, (block, either) in enumerate(zip(blocks, threads.pool.map(union, blocks), strict=True), len(blocks)):
+        tick(turn, 2 * len(blocks))
+        first = starts[block.start]
         values[first : first + either.nnz], columns[first : first + either.nnz] = either.data, either.indices
         starts[1:][block] = first + either.indptr[1:]
     tick(1, 1)

@@ -8,13 +8,14 @@ from anndata import AnnData
 from .._affinity.connectivities import connectivities, distance_graph
 from .._errors import InputError, warn
 from .._matrix.rows import as_rows
-from .._neighbors.points import read_points
+from .._neighbors.points import distinct_rows, read_points
 from .._neighbors.search import choose_method
 from .._options.maps import Options
 from .._pipeline.projection import nearest
 from .._runtime.executor import Executor
 from .._runtime.memory import available_memory, spill_if_needed
 from .._runtime.run import Run
+from .._runtime.threads import Threads
 from .._version import __version__
 from .correction import correct_batches
 from .representation import Chosen, choose_matrix
@@ -48,7 +49,8 @@ def make_graph(
         run.raise_if_stopped()
         run.report("connectivities", done, total)
 
-    weights = connectivities(neighbors, distances, tick)
+    with Threads(run.threads) as threads:
+        weights = connectivities(neighbors, distances, threads, tick)
     prefix = "" if options.key_added is None else f"{options.key_added}_"
     open_for_results(adata, chosen.computed)
     adata.obsp[f"{prefix}distances"] = distance_graph(neighbors, distances)
@@ -79,6 +81,7 @@ def _search(chosen: Chosen, k: int, options: Options, run: Run) -> tuple[np.ndar
     neighbors, distances = np.ascontiguousarray(neighbors[:, :k]), np.sqrt(squared[:, :k])
     if options.metric not in ("cosine", "correlation"):
         distances /= points.scale
-    for column, lengths in zip(neighbors.T, distances.T, strict=True):  # UMAP's weights tell a zero from a rounded one
+    # UMAP's weights tell a zero from a rounded one.
+    for column, lengths in zip(neighbors.T, distances.T, strict=True) if distinct_rows(hashes) else ():
         lengths[(hashes[column] == hashes) & np.isfinite(lengths)] = 0
     return neighbors, distances, method
