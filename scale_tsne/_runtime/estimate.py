@@ -8,6 +8,7 @@ from .._options.maps import Options
 from .._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, schedule_name
 
 PROCESS = 420e6  # Python, the libraries and the compiled kernels
+_LEFT_OVER = 180e6  # at most, of what the compiler and earlier stages do not give back
 _TASK = 50e6  # one search task's own arrays
 _COUNTS_TASK = 200e6  # one block of counts, its copies, and a covariance matrix
 _PAIRS_PER_ENTRY = {"classic": 1.5, "fast": 1.8}  # entries of the packed P for each that p(j|i) keeps
@@ -68,7 +69,7 @@ def estimate_memory(
     searching = 12 * n + tasks + 2 * threads * shard
     counting = 40 * n + min(threads * _COUNTS_TASK, 40.0 * n * n_genes + 100e6) if n_genes else 0
     pcs = 4 * n * n_features if n_genes or correct else 0
-    always = max(packing, descent, correct * n * (1200 + 22 * n_features))
+    always = max(packing, descent, correct * n * (1200 + 22 * n_features)) + min(45 * n, _LEFT_OVER)
 
     core_seconds = n * (0.5e-6 * (n_features + 16) * max(n / 1e6, 0.05) ** 0.2 + 2e-8 * n_genes)
     seconds = core_seconds / (threads * max(workers, 1)) + n * steps * 1e-6 / threads
