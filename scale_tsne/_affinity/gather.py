@@ -64,7 +64,8 @@ def gather(
             for number, rows in enumerate(gathered):
                 rows.put(leg[0], ThinRows(*(saved[f"{field}{number}"] for field in ThinRows._fields)))
         else:
-            waiting[leg], todo = b - a, todo + [(part, leg) for part in range(a, b)]
+            waiting[leg] = b - a
+            todo.extend((part, leg) for part in range(a, b))
     counting = threading.Lock()
 
     def receive(offset: int, index: int, results: list[ThinRows]) -> None:
