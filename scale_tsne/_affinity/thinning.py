@@ -11,11 +11,10 @@ import numpy as np
 from numpy import float32, uint32, uint64
 
 from .._runtime.jit.compiling import frozen, kernel
-from .._runtime.jit.keys import mix
+from .._runtime.jit.keys import NONE, mix
 from .._runtime.jit.lanes import WIDTH, load, splat, total, where_negative
 
 _SAMPLED_ENTRIES = 2**17
-_NO_CELL = 0xFFFFFFFF
 PAIR = np.dtype([("row", uint32), ("column", uint32), ("weight", float32)])
 
 
@@ -50,7 +49,7 @@ def thin_rows(
     thin = np.empty(kept[-1] + 1, uint32), np.empty(kept[-1] + 1, float32)
     row = np.empty(int(np.diff(starts).max()) + WIDTH, float32)
     given = map(frozen, (starts, columns, weights, kept))
-    _thin(*given, first_row, uint64(thinning.seed), uint32(share * _NO_CELL), *thin, sampled, row)
+    _thin(*given, first_row, uint64(thinning.seed), uint32(share * (2**32 - 1)), *thin, sampled, row)
     places = np.flatnonzero(sampled)
     places = places[weights[places] > 0]
     sample = np.empty(len(places), PAIR)
@@ -105,4 +104,4 @@ def _thin(
             thin_columns[uint64(at)], thin_weights[uint64(at)] = columns[first + a], max(row[a], threshold)
             at, running = min(at + (running >> 24), end), running & (2**24 - 1)
         for place in range(at, end):
-            thin_columns[place], thin_weights[place] = _NO_CELL, 0
+            thin_columns[place], thin_weights[place] = NONE, 0

@@ -10,9 +10,9 @@ from dask.delayed import Delayed
 
 from .._errors import InputError, warn
 from .._runtime.executor import Executor, task
+from .._runtime.jit.keys import NONE
 from .found import SEED, Found
 from .points import Points, stack
-from .scan import NONE
 
 _RECALL_SAMPLE = 100
 _BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")

@@ -4,11 +4,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .scan import NONE, Tiles, make_tiles, scan
+from .._runtime.jit.keys import NONE
+from .scan import scan
+from .tiles import Tiles, make_tiles
 
 SAMPLE_PER_BUCKET = 24
 _BUCKETS_PER_REGION = 64
+_SAMPLE_PER_REGION = 128
 _REGIONS_TO_ASSIGN, _REGIONS_TO_PROBE = 3, 16
+_REGION_REACH = 2.0  # see `scan`
 
 
 class Buckets(NamedTuple):
@@ -35,7 +39,7 @@ class Buckets(NamedTuple):
 
     def _nearest(self, rows: np.ndarray, count: int, n_regions: int) -> np.ndarray:
         regions = nearest_in_one(rows, self.regions, min(n_regions, len(self.by_region.centres)))[0]
-        found = scan(rows, regions, self.by_region, count)[0]
+        found = scan(rows, regions, self.by_region, count, reach=_REGION_REACH)[0]
         found[found == NONE] = len(self.centres)
         return found.astype(np.min_scalar_type(len(self.centres)))
 
@@ -48,7 +52,8 @@ def bucket_count(n: int) -> int:
 def train_buckets(sample: np.ndarray, count: int, seed: int) -> Buckets:
     """About `count` centres, numbered so that consecutive ones are near each other."""
     sample = sample[np.random.default_rng(seed).permutation(len(sample))]
-    regions = _chain(k_means(sample, -(-count // _BUCKETS_PER_REGION)))
+    n_regions = -(-count // _BUCKETS_PER_REGION)
+    regions = _chain(k_means(sample[: n_regions * _SAMPLE_PER_REGION], n_regions))
     owner = nearest_in_one(sample, one_bucket(regions), 1)[0][:, 0]
     sizes = np.bincount(owner, minlength=len(regions))
     members = [rows for rows in np.split(np.argsort(owner, kind="stable"), np.cumsum(sizes)) if len(rows)]

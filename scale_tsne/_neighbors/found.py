@@ -6,8 +6,8 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .._runtime.executor import Executor
+from .._runtime.jit.keys import NONE
 from .points import Points
-from .scan import NONE
 
 SEED = 0  # neighbours depend on the data alone, so that maps with different seeds can share them
 

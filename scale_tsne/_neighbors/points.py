@@ -81,11 +81,16 @@ def read_points(
 def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The first row of each set of identical rows, and each row's set; or None if all differ."""
     ordered = np.sort(hashes)
-    if not (ordered[1:] == ordered[:-1]).any():
+    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    if not len(repeated):
         return None
-    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    kept = np.sort(first).astype(np.int32)
-    return kept, np.searchsorted(kept, first).astype(np.int32)[inverse]
+    copies = np.flatnonzero(repeated.take(np.searchsorted(repeated, hashes), mode="clip") == hashes)
+    _, first, inverse = np.unique(hashes[copies], return_index=True, return_inverse=True)
+    originals, is_first = copies[first[inverse]], np.ones(len(hashes), bool)
+    is_first[copies] = copies == originals
+    sets = np.cumsum(is_first, dtype=np.int32) - 1
+    sets[copies] = sets[originals]
+    return np.flatnonzero(is_first).astype(np.int32), sets
 
 
 def stack(blocks: list[Any]) -> Any:

@@ -10,7 +10,7 @@ from .._runtime.executor import Executor, task
 from .._runtime.shelf import fetched
 from .buckets import Buckets
 from .points import Points
-from .scan import Tiles, make_tiles
+from .tiles import Tiles, make_tiles
 
 
 class Shards(NamedTuple):

@@ -15,7 +15,8 @@ from .buckets import SAMPLE_PER_BUCKET, Buckets, bucket_count, train_buckets
 from .found import SEED, Found
 from .points import Points
 from .regroup import Shards, regroup
-from .scan import TILE, Spread, Tiles, scan, scan_must_compile, tile_starts
+from .scan import Spread, scan, scan_must_compile
+from .tiles import TILE, Tiles, tile_starts
 
 MEAN_RECALL, LOW_RECALL = 0.95, 0.7  # the aims for the mean over cells, and for their 5th percentile
 MAX_PROBES = 100
@@ -65,7 +66,9 @@ class BucketIndex:
         )
 
         probes: list[Any] = [np.flatnonzero(self.shards.sizes)] * len(spans)
-        sources = [self.shards.tiles] * len(asking.tiles)
+        sources: list[Any] = [self.shards.tiles] * len(asking.tiles)
+        if executor.run.client is None:  # one task for all, or the graph has an edge for each part and shard
+            sources = [task("list-shards", list, self.shards.tiles)] * len(asking.tiles)
         if not self.exact and executor.run.client is None:
             probes = [self.occupied] * len(spans)  # each part chooses its own, so that they are never all held
         elif not self.exact:
@@ -164,7 +167,8 @@ def _cut_into_parts(asking: Shards, step: int) -> tuple[list[tuple[int, tuple[in
 def _rank(buckets: Buckets, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest buckets, and how much farther each is than the first."""
     ranked = buckets.probes(rows, count)
-    squared = np.square(buckets.centres.take(ranked, axis=0, mode="clip") - rows[:, None], dtype=float).sum(axis=2)
+    offsets = buckets.centres.take(ranked, axis=0, mode="clip") - rows[:, None]
+    squared = np.einsum("ijc,ijc->ij", offsets, offsets)
     return ranked, squared - squared[:, :1]
 
 

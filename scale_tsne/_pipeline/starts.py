@@ -16,8 +16,9 @@ from .._layout.untangling import path_lengths, untangle
 from .._neighbors.buckets import k_means, nearest_in_one, one_bucket
 from .._neighbors.found import filled
 from .._neighbors.points import NARROW, Points
-from .._neighbors.scan import Tiles, scan_must_compile
+from .._neighbors.scan import scan_must_compile
 from .._neighbors.search import SEED, find_neighbors
+from .._neighbors.tiles import Tiles
 from .._options.maps import Options
 from .._options.sizes import FAST_FROM, schedule_name
 from .._runtime.events import Event

@@ -20,8 +20,10 @@ from scale_tsne._layout.barnes_hut.repulsion import accuracy
 from scale_tsne._layout.barnes_hut.steps import Stepper
 from scale_tsne._layout.descent import kl_divergence
 from scale_tsne._layout.placing import place_cells
-from scale_tsne._neighbors.scan import NONE, make_tiles, scan
+from scale_tsne._neighbors.scan import scan
+from scale_tsne._neighbors.tiles import make_tiles
 from scale_tsne._options.maps import MAX_CELLS
+from scale_tsne._runtime.jit.keys import NONE
 from scale_tsne._runtime.run import Run
 from scale_tsne._runtime.threads import Threads
 

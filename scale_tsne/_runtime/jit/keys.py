@@ -8,6 +8,8 @@ from numpy import uint32, uint64
 
 from .compiling import helper, inlined, intrinsic
 
+NONE = 0xFFFFFFFF  # the id in a place that no cell fills
+
 
 @intrinsic
 def bits_of(_: Any, number: Any) -> Any:
