@@ -34,10 +34,13 @@ class _Saver:
         self.due = time.monotonic() + checkpoint.interval
 
     def remember(self, done: int, state: Mapping[str, np.ndarray]) -> None:
-        if self.origin is not None and self.checkpoint.folder is not None:
-            self.unsaved = {"done": done, **{key: array.copy() for key, array in state.items()}}
+        if self.origin is None or self.checkpoint.folder is None:
+            return
+        self.unsaved = {"done": done, **state}  # frees the last copy before the next is made
         if time.monotonic() > self.due:
             self.save()
+        else:
+            self.unsaved = {"done": done, **{key: array.copy() for key, array in state.items()}}
 
     def save(self) -> None:
         began = time.monotonic()
@@ -66,6 +69,7 @@ def descend(
     dof, place = options.dof, np.empty(len(p.order), np.int32)
     place[p.order] = np.arange(len(place), dtype=np.int32)
     place = place if cell_rows is None else place[cell_rows]
+    fast = schedule_name(options, len(p.order)) == "fast"
     with Threads(run.threads) as threads:
         stepper, done = Stepper(p, start[p.order], dof, threads), 0
         state = {"positions": stepper.positions, "velocity": stepper.velocity, "gains": stepper.gains}
@@ -82,7 +86,8 @@ def descend(
             ended = run.report("layout", done, len(steps), note=first_note, positions=positions)
             while done < len(steps) and not ended:
                 run.raise_if_stopped()
-                z = stepper.advance(steps[done : done + ROUND], coarse=schedule_name(options, stepper.n) == "fast")
+                reuse = 2 if fast and done + ROUND < len(steps) else 1  # near neighbours settle under fresh forces
+                z = stepper.advance(steps[done : done + ROUND], fast, reuse)
                 done = min(done + ROUND, len(steps))
                 _keep_in_range(stepper)
                 saver.remember(done, state)

@@ -158,7 +158,7 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinni
 def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_600, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=12_600)] * 3
-    with_copies = np.vstack([X, np.tile(X.mean(axis=0), (25_200, 1))])
+    with_copies = np.vstack([X, np.tile(X.mean(axis=0), (50_400, 1))])
     alone, honest = (neighbors_kept(X, map_of(rows)[:12_600]) for rows in (with_copies[:12_601], with_copies))
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
     assert honest == pytest.approx(alone, abs=0.002)

@@ -42,12 +42,13 @@ class Accuracy(NamedTuple):
     smooth2: Any  # and is interpolated when (the group's half width / its distance) squared is under this
     group_leaves: int
     grid: np.ndarray
+    reuse: int  # the steps that one repulsion serves for
 
 
-def accuracy(n_axes: int, coarse: bool = False) -> Accuracy:
+def accuracy(n_axes: int, coarse: bool = False, reuse: int = 1) -> Accuracy:
     theta, smooth = (0.8, 1.2) if coarse else (0.6, 0.9)
     grid = np.array([point[::-1] for point in product(_NODES, repeat=n_axes)], float32)
-    return Accuracy(float32(theta**2), float32(smooth**2), 12 if n_axes == 2 else 24, grid)
+    return Accuracy(float32(theta**2), float32(smooth**2), 12 if n_axes == 2 else 24, grid, reuse)
 
 
 def node_lists(tree: Tree) -> np.ndarray:

@@ -63,14 +63,14 @@ class Stepper:
         self.positions[:], self.gains[:] = start, 1
         self.builder = TreeBuilder(self.n, n_axes, threads)
 
-    def advance(self, steps: np.ndarray, coarse: bool = False) -> float:
-        """Take one step for each row of a schedule, and return Z before the last."""
+    def advance(self, steps: np.ndarray, coarse: bool = False, reuse: int = 1) -> float:
+        """Take one step for each row of a schedule, and return the latest Z. A repulsion serves for `reuse` steps."""
         steps, z = (steps / [float(self.p.total), 1, 1, 1]).astype(float32), 0.0
-        most, rule = len(steps), accuracy(len(self.builder.axes), coarse)
+        most, rule = len(steps), accuracy(len(self.builder.axes), coarse, reuse)
         while len(steps):
             taken, z = self._on_one_tree(steps[:most], rule)
-            # After a tree that lasted one step, trying for a second would most likely be wasted work.
-            steps, most = steps[taken:], 1 if taken == 1 else most
+            # After a tree that served once, trying it again would most likely be wasted work.
+            steps, most = steps[taken:], reuse if taken == reuse else most
         return z
 
     def _on_one_tree(self, steps: np.ndarray, rule: Accuracy) -> tuple[int, float]:
@@ -111,7 +111,9 @@ def _work(axes: Any, dof: Any, shared: _Shared, lists: np.ndarray, scratch: np.n
         end = root + 2 * tree.spans[root, LEAVES] - 1
         # Moving points blur the leaves. In a dense map, one wild step can make the next one quadratic.
         work_limit = counters[_FRESH_WORK] + 2 * build_work if step else 2**62
-        if phase < _REPEL:
+        if phase < _MOVE and step % rule.reuse:
+            pass  # the last step's repulsion serves again
+        elif phase < _REPEL:
             for k in range(end - root if phase == _FIT_BRANCHES else len(tree.trunk)):
                 node = end - 1 - k if phase == _FIT_BRANCHES else tree.trunk[k]
                 fit_node(axes, tree, motion.positions[step & 1], n, node, scratch)
@@ -125,7 +127,7 @@ def _work(axes: Any, dof: Any, shared: _Shared, lists: np.ndarray, scratch: np.n
             shared.z_shares[index] = z
             increment(counters, _WORK, work)
         elif phase == _SUM_UP:
-            _sum_up(shared.z_shares, counters, step, work_limit, build_work)
+            _sum_up(shared.z_shares, counters, step, rule.reuse, work_limit, build_work)
         else:
             first, last = n_slices * index // n_branches, n_slices * (index + 1) // n_branches
             row, inverse_z = shared.steps[step], 1 / shared.z_shares[n_branches]
@@ -151,7 +153,9 @@ def _next_piece(counters: np.ndarray, phase_starts: np.ndarray) -> tuple[int, in
 
 
 @helper
-def _sum_up(z_shares: np.ndarray, counters: np.ndarray, step: int, work_limit: int, build_work: int) -> None:
+def _sum_up(
+    z_shares: np.ndarray, counters: np.ndarray, step: int, reuse: int, work_limit: int, build_work: int
+) -> None:
     """Add up Z, and decide how many steps this tree is still good for."""
     z = 1e-30
     for branch in range(len(z_shares) - 1):
@@ -163,5 +167,5 @@ def _sum_up(z_shares: np.ndarray, counters: np.ndarray, step: int, work_limit: i
     counters[_ADDED_WORK] += blur
     if work > work_limit:  # the step was given up, and is taken again on a new tree
         counters[_STEPS] = step
-    elif (step + 2) * blur - counters[_ADDED_WORK] > build_work:  # a new tree lowers the mean cost of a step
-        counters[_STEPS] = step + 1
+    elif (step // reuse + 2) * blur - counters[_ADDED_WORK] > build_work:  # a new tree lowers the mean cost of a step
+        counters[_STEPS] = min(step + reuse, counters[_STEPS])
