@@ -68,7 +68,7 @@ def _read_names(path: Path, span: slice) -> pd.Index:
             names = np.asarray(ad.io.read_elem(stored)[span])
         else:
             names = (stored.asstr() if isinstance(stored, h5py.Dataset) and stored.dtype.kind in "OS" else stored)[span]
-    return pd.Index([str(name) for name in names.tolist()], object, name=None if key == "_index" else key)
+    return pd.Index(list(map(str, names.tolist())), object, name=None if key == "_index" else key)
 
 
 def count_rows(root: Any, table: str) -> int:

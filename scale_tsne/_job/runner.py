@@ -55,7 +55,7 @@ def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, Any]:
     job, opened, outputs = plan.job, plan.opened, plan.job.outputs
     run.scratch = _scratch_parent(job, run)
     with Scratch(run.scratch) as scratch:
-        witness = Witness(job, opened.source, scratch.path)
+        witness = Witness(job, opened.source, scratch.path, run)
         with _resources(plan, run, voice.say):
             made = compute(job, opened, run, voice.say)
             if job.downsample:

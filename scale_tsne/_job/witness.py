@@ -1,11 +1,13 @@
 """Remembers the cells of files that stay on disk, since these may be moved or rewritten while the map is made."""
 
 import hashlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from .._anndata.representation import layer_keys
@@ -14,8 +16,9 @@ from .._errors import InputError
 from .._files.lazy import cell_name_blocks, open_lazily
 from .._files.readers import Input
 from .._files.readers.formats import format_of
-from .._files.saving.annotated import copy_cell_names
+from .._files.saving.annotated import save_cell_names
 from .._matrix.containers import corner, load, take_rows, unwrap
+from .._runtime.run import Run
 from .job import Job
 from .paths import stamps
 
@@ -25,7 +28,7 @@ _PLACES, _ROWS = 8, 32  # where a matrix is looked at, and how many rows at each
 class Witness:
     """Made before the work. It keeps its copy of the names in the folder `scratch`."""
 
-    def __init__(self, job: Job, source: Input, scratch: Path) -> None:
+    def __init__(self, job: Job, source: Input, scratch: Path, run: Run) -> None:
         still_read = [path for path in job.inputs if job.outputs.is_fcs or not format_of(path).reader]
         self._stamps = {path: stamps(path) for path in still_read}
         self._needs_input = job.outputs.is_whole_anndata or job.outputs.is_fcs
@@ -33,8 +36,9 @@ class Witness:
         self.names: Path | None = None
         """An h5ad of all the cells' names, unless they are in memory."""
         if source.lazy:
-            self.names, self._marks = scratch / "names.h5ad", _marks(job.inputs[0])
-            copy_cell_names(job.inputs[0], self.names)
+            self.names, n_cells, digests = scratch / "names.h5ad", source.adata.n_obs, list[str]()
+            save_cell_names(_watched_names(job.inputs[0], n_cells, digests, run), n_cells, self.names)
+            self._marks = _marks(job.inputs[0], digests)
 
     def check(self) -> None:
         """Refuse a file that now holds other cells. One that has only gained something, such as a map, passes."""
@@ -46,15 +50,30 @@ class Witness:
                 raise InputError(f"{path} was rewritten during the run, and the map is of the cells that it held")
 
 
-def _marks(path: Path) -> dict[str, str]:
-    """Digests of the names, and of some rows of each matrix: names that only count the rows tell nothing."""
-    names = hashlib.sha256()
+def _watched_names(path: Path, n_cells: int, digests: list[str], run: Run) -> Iterator[pd.Index]:
+    """The names in blocks, whose digests are noted on the way. A hundred million take minutes, so it shows progress."""
+    done = 0
     for block in cell_name_blocks(path):
-        names.update("\n".join(block).encode(errors="surrogatepass"))
+        if n_cells > len(block):
+            run.raise_if_stopped()
+            run.report("names", done, n_cells)
+        digests.append(_names_digest(block))
+        done += len(block)
+        yield block
+    if len(digests) > 1:
+        run.report("names", n_cells, n_cells)
+
+
+def _names_digest(block: pd.Index) -> str:
+    return hashlib.sha256("\n".join(block.tolist()).encode(errors="surrogatepass")).hexdigest()
+
+
+def _marks(path: Path, name_digests: list[str] | None = None) -> dict[str, str]:
+    """Digests of the names, and of some rows of each matrix: names that only count the rows tell nothing."""
     adata = open_lazily(path, ())
     matrices = {"X": adata.X} | {f"layers/{key}": adata.layers[key] for key in layer_keys(adata)}
     matrices |= {f"obsm/{key}": matrix for key, matrix in adata.obsm.items() if not is_map(adata, key)}
-    marks = {"names": names.hexdigest()}
+    marks = {"names": "".join(name_digests or map(_names_digest, cell_name_blocks(path)))}
     for name, matrix in matrices.items():
         with suppress(Exception):  # text, or a damaged matrix that the job has no use for
             marks[name] = _digest(unwrap(matrix))

@@ -62,7 +62,7 @@ def scan(
         np.zeros((together, -(-width // WIDTH) * WIDTH), float32),
         np.empty(together, float32),
         np.empty(together, np.int64),
-        aligned_empty((_RUN, 2, together, WIDTH), float32),
+        aligned_empty((_RUN, together * TILE), float32),
         np.empty(_RUN + 1, np.int64),
         np.empty(batch, float32),
     )

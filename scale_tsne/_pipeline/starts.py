@@ -47,10 +47,12 @@ def pca_start(points: Points, n_axes: int, run: Run) -> np.ndarray:
 def untangled_start(points: Points, n_axes: int, run: Run) -> tuple[np.ndarray, StartKind]:
     """The PCA of some landmarks, untangled; and each cell amid its nearest landmarks."""
     sample = points.take(points.sample(_LANDMARKS * _CELLS_A_LANDMARK, SEED))
-    landmarks = task("landmarks", _placed_landmarks, sample, n_axes=n_axes)
-    tasks = [task("start", _amid_landmarks, block, landmarks) for block in points.blocks]
-    note = COMPILING if scan_must_compile() else "start"
-    *places, found = Executor(run, "neighbors").compute([*tasks, landmarks], (0, 0), note)
+    executor, note = Executor(run, "neighbors"), COMPILING if scan_must_compile() else "start"
+    (found,) = executor.compute([task("landmarks", _placed_landmarks, sample, n_axes=n_axes)], (0, 0), note)
+    landmarks = constant("landmarks", found)
+    places = executor.compute(
+        [task("start", _amid_landmarks, block, landmarks) for block in points.blocks], (0, 0), "start"
+    )
     return np.concatenate(places), "threads" if found.links_each < _THREAD_LINKS else "untangled"
 
 

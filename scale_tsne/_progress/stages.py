@@ -9,7 +9,7 @@ import numpy as np
 
 from .._runtime.events import Event
 
-_TITLES = {"counts": "Counts to PCs", "check": "Input", "neighbors": "Neighbours"}
+_TITLES = {"names": "Cell names", "counts": "Counts to PCs", "check": "Input", "neighbors": "Neighbours"}
 
 
 @dataclass

@@ -12,6 +12,7 @@ _LEFT_OVER = 180e6  # at most, of what the compiler and earlier stages do not gi
 _TASK = 50e6  # one search task's own arrays
 _COUNTS_TASK = 200e6  # one block of counts, its copies, and a covariance matrix
 _PAIRS_PER_ENTRY = {"classic": 1.5, "fast": 1.8}  # entries of the packed P for each that p(j|i) keeps
+_ROUGH_STEPS = {"classic": 750, "fast": 130}
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def estimate_memory(
         kept, schedule = min(entries_kept(options, n) or k, k), schedule_name(options, n)
         conditional += n * (8 * kept + 8)
         joint += n * (4 * kept * _PAIRS_PER_ENTRY[schedule] + 4 + 4 * options.n_components)  # with the start
-        steps += (options.max_iter or (130 if schedule == "fast" else 750)) * (0.1 + 0.003 * kept)
+        steps += (options.max_iter or _ROUGH_STEPS[schedule]) * (0.1 + 0.003 * kept)
     axes = max(options.n_components for options in maps)
     packing, descent = conditional + joint + 12 * n, joint + n * (16 + 46 * axes)
 

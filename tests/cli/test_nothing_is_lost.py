@@ -130,3 +130,19 @@ def test_streams_that_nobody_reads(expected):
     status = subprocess.run(command, stdout=writing, stderr=writing).returncode
     os.close(writing)
     assert status == 0 and read_map("out.csv") == expected
+
+
+def test_many_names_are_copied_with_progress_and_any_change_in_them_is_seen(cli, cells, expected, monkeypatch):
+    monkeypatch.setattr("scale_tsne._files.lazy.NAMES_PER_BLOCK", 100)
+    shares = []
+
+    def watch(stage, done, total):
+        if stage == "names":
+            shares.append(done / total)
+        if stage == "layout" and done == total and cells.obs_names[-1] != "another":
+            cells.obs_names = [*cells.obs_names[:-1], "another"]
+            cells.write_h5ad("in.h5ad")
+
+    watch_reports(monkeypatch, watch)
+    assert rescued(cli(EMBED, "-o out.h5ad", status=1).err) == expected
+    assert shares == [*(np.arange(0, cells.n_obs, 100) / cells.n_obs), 1]

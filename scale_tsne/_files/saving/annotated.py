@@ -1,7 +1,7 @@
 """Saving results. An existing file is never edited where it lies, and a failed write never loses a finished map."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -24,7 +24,15 @@ from .stores import consolidate, edit_store, groups_of, summaries_renewed
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
 
-__all__ = ["SaveError", "check_writable", "copy_cell_names", "rescuing", "save_anndata", "save_with_input"]
+__all__ = [
+    "SaveError",
+    "check_writable",
+    "copy_cell_names",
+    "rescuing",
+    "save_anndata",
+    "save_cell_names",
+    "save_with_input",
+]
 
 ATTEMPTS = 5
 
@@ -76,7 +84,10 @@ def copy_cell_names(source: AnyPath, target: AnyPath, rows: np.ndarray | None = 
     """Write an AnnData that has nothing but the names of these cells. `rows` must rise."""
     with open_anndata(resolved(source)) as root:
         n_cells = count_rows(root, "obs") if rows is None else len(rows)
-    blocks = cell_name_blocks(source, rows)
+    save_cell_names(cell_name_blocks(source, rows), n_cells, target)
+
+
+def save_cell_names(blocks: Iterator[pd.Index], n_cells: int, target: AnyPath) -> None:
     first = next(blocks)
     obs = pd.DataFrame(index=pd.RangeIndex(n_cells, name=first.name))
     write_whole(assemble(None, obs, pd.DataFrame(index=pd.Index([], object))), resolved(target), chain([first], blocks))

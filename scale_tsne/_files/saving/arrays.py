@@ -51,7 +51,7 @@ def write_text(group: Any, key: str, length: int, blocks: Iterable[Any]) -> None
     mark(array, "string-array", "0.2.0")
     for block in blocks:
         if len(block):
-            array[done : done + len(block)] = np.array([str(item) for item in block], object)
+            array[done : done + len(block)] = np.array(list(map(str, np.asarray(block, object).tolist())), object)
         done += len(block)
     if done != length:
         raise ValueError(f"there are {done:,} names for {length:,} rows")
