@@ -14,7 +14,7 @@ from ..._anndata.controls import is_control
 from ..._errors import InputError, suggest
 from ..._options.reading import ReadOptions
 from .channels import from_a_cytometer, marker_channels
-from .doubts import check_marks, check_not_long
+from .doubts import check_marks, check_not_long, check_not_spot_positions
 from .report import Report, listed
 from .roles import descriptions, is_bookkeeping, is_identifier, leading_key, names_genes, words
 
@@ -85,6 +85,7 @@ def assemble(
         raise InputError("It holds no rows. Check that the export finished.")
     if not options.columns:
         check_not_long(values, features, rest, report)
+        check_not_spot_positions(values)
     title, by_row = _describe_rows(rest, options, report)
     check_marks(values, features, by_row.index, bool(options.cofactor), report)
     report.notes.append(f"{'Cells' if options.transpose else 'Features'}: {listed(features)}")

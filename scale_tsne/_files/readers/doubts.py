@@ -37,6 +37,19 @@ def check_not_long(values: np.ndarray, features: Sequence[str], rest: pd.DataFra
             return
 
 
+def check_not_spot_positions(values: np.ndarray) -> None:
+    """Space Ranger's older list has no header: a flag, a row and a column on a honeycomb, and two pixel coordinates."""
+    if values.shape[1] != 5 or len(values) < 30:
+        return
+    flag, row, column = values[:, :3].T
+    on_the_slide = ((row >= 0) & (row < 128) & (column >= 0) & (column < 224) & ((row + column) % 2 == 0)).all()
+    if on_the_slide and np.isin(flag, (0, 1)).all() and len(np.unique(row * 224 + column)) == len(values):
+        raise InputError(
+            "The table seems to hold the positions of Visium spots, and nothing that was measured. Pass the file of "
+            "counts. To embed these rows as they are, name the features with `columns`."
+        )
+
+
 def ends_in_totals(values: np.ndarray, rest: pd.DataFrame) -> bool:
     """Sums alone prove nothing: those of centred columns are near zero, as a real cell may be."""
     if len(values) < 3:

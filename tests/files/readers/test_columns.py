@@ -159,3 +159,16 @@ def test_the_reported_tables(shared_data):
     assert "7 row(s) above it skipped" in adata.uns["inputs"]["notes"][1]
     with pytest.raises(InputError, match="long form"):
         read(shared_data / "reports" / "csv_long_format.csv")
+
+
+def test_visium_positions_without_a_header_are_refused(tmp_path):
+    row, column = np.divmod(np.arange(N * 4), 64)
+    column = 2 * column + row % 2
+    barcodes = ["".join(letters) + "-1" for letters in RANDOM.choice(list("ACGT"), (len(row), 16))]
+    spots = pd.DataFrame([row % 3 > 0, row, column, 900 + 120 * row, 700 + 69 * column], columns=barcodes).T.astype(int)
+    spots.to_csv(path := tmp_path / "tissue_positions_list.csv", header=False)
+    with pytest.raises(InputError, match="positions of Visium spots"):
+        read(path)
+    assert read(path, columns=["3", "4"]).shape == (len(spots), 2)
+    spots.assign(**{"5": 1}).drop(columns=2).to_csv(path, header=False)
+    assert read(path).shape == spots.shape
