@@ -1,3 +1,4 @@
+import os
 from typing import Any
 
 from anndata import AnnData
@@ -21,6 +22,8 @@ def quality(
     n_jobs: int | None = None,
     client: Any = None,
     progress: bool | Listener | None = None,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Score how well a map keeps the data's structure, as a whole and cell by cell.
 
@@ -33,6 +36,8 @@ def quality(
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.
         progress: As in `tsne`.
+        memory: A budget, as in `tsne`.
+        scratch: Where rows wait that the budget cannot hold.
 
     Returns:
         Scores for which 1 is best, also written to `uns["tsne_quality"]`.
@@ -55,4 +60,8 @@ def quality(
     check_annotated(adata)
     options = validated(QualityOptions, {"seeds": seeds})
     with open_display(progress, adata) as display:
-        return score_map(adata, key, use_rep, labels, options.seeds, start_run(n_jobs, client, display))
+        run = start_run(n_jobs, client, display, memory=memory, scratch=scratch)
+        try:
+            return score_map(adata, key, use_rep, labels, options.seeds, run)
+        finally:
+            run.end_spilling()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
+from scipy.spatial import ConvexHull, KDTree
 from truth import branching, map_of, neighbors_kept, true_neighbors
 
 from scale_tsne._affinity import gather
@@ -130,6 +130,28 @@ def test_a_tree_whose_branches_cross_in_its_pca_stays_whole(monkeypatch):
     assert [pieces_of(map_of(X, init="spectral")) for X in trees] == [1] * 3
     monkeypatch.setattr(starts, "NARROW", 0)  # the plain PCA
     assert sum(pieces_of(map_of(X)) for X in trees) > 3
+
+
+def hollowness(Y, labels):
+    """For the worst type, how much of its convex hull is far from all its cells."""
+    shares = []
+    for kind in np.unique(labels):
+        own = Y[labels == kind]
+        places = np.random.default_rng(0).uniform(own.min(axis=0), own.max(axis=0), (5000, 2))
+        hull = ConvexHull(own)
+        places = places[(places @ hull.equations[:, :2].T + hull.equations[:, 2] < 0).all(axis=1)]
+        shares.append((KDTree(own).query(places)[0] > np.sqrt(hull.volume) / 40).mean())
+    return max(shares)
+
+
+def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(20, size=300_000)
+    X = rng.normal(size=(20, 10))[labels] * 20 + rng.normal(size=(300_000, 10)) * np.geomspace(3, 1, 10)
+    honest = hollowness(map_of(X), labels)
+    hasty = schedule.SCHEDULES["fast"]._replace(exaggerated=30, easing=10, final=70, growing=60)
+    monkeypatch.setitem(schedule.SCHEDULES, "fast", hasty)
+    assert honest < 0.12 < hollowness(map_of(X), labels), honest
 
 
 def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinning):

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from truth import annotated, clusters, embedded, map_of
 
+import scale_tsne
 from scale_tsne._affinity import gather
 from scale_tsne._errors import TSNEWarning
 from scale_tsne._neighbors import shards
@@ -40,6 +41,15 @@ def test_a_tight_budget_spills_and_changes_no_bit(expected, tmp_path):
     short_map(memory=ESTIMATE.driver, **options)
     assert not any(spilled)
     np.testing.assert_array_equal(short_map(memory=ESTIMATE.least, **options), expected)
+    assert max(spilled) > 5 and not list(tmp_path.iterdir())
+
+
+def test_scores_spill_under_a_budget_and_stay_the_same(expected, tmp_path):
+    adata, spilled = annotated(X), []
+    adata.obsm["X_tsne"] = expected
+    free = scale_tsne.tl.quality(adata, use_rep="rep")
+    options = {"scratch": tmp_path, "progress": lambda _: spilled.append(len(list(tmp_path.rglob("*.npz"))))}
+    assert scale_tsne.tl.quality(adata, use_rep="rep", memory="425MB", **options) == free
     assert max(spilled) > 5 and not list(tmp_path.iterdir())
 
 
