@@ -118,6 +118,18 @@ def test_a_wild_step_is_taken_again_on_a_new_tree():
     np.testing.assert_allclose(stepper.positions, Y / 4 + Y[::-1], atol=1e-6)
 
 
+@pytest.mark.parametrize("steps", [4, 5])
+def test_a_repulsion_serves_for_two_steps(steps):
+    Y = np.random.default_rng(0).normal(size=(500, 2)).astype(np.float32) * 5
+    with Threads(2) as threads:
+        stepper = Stepper(joint(ring(len(Y))), Y, 1.0, threads)
+        stepper.advance(np.tile([0, 0, 0, 0.1], (steps, 1)), reuse=2)  # the map only grows
+    np.testing.assert_allclose(stepper.positions, Y * 1.1**steps, rtol=1e-5)
+    offsets = (Y[:, None] - Y) * 1.1 ** ((steps - 1) // 2 * 2)
+    exact = (offsets / (1 + np.square(offsets).sum(axis=2, keepdims=True)) ** 2).sum(axis=1)
+    assert np.linalg.norm(stepper.pushes - exact) < 0.02 * np.linalg.norm(exact)
+
+
 def test_a_hub_settles_where_a_plain_step_would_throw_it_ever_farther():
     n = 2000
     star = sp.csr_array((np.ones(n), (np.arange(n), np.r_[1, np.zeros(n - 1, int)])), shape=(n, n))

@@ -8,6 +8,7 @@ from truth import annotated, clusters, embedded, label_agreement, true_neighbors
 import scale_tsne
 from scale_tsne._errors import TSNEWarning
 from scale_tsne._neighbors import shards
+from scale_tsne._neighbors.points import distinct_rows
 
 
 def affinities(X, **options):
@@ -62,6 +63,14 @@ def test_cells_beside_a_heap_of_near_copies_find_neighbours(seed):
     P, _ = affinities(X)
     assert np.isfinite(P.data).all()
     assert P.sum(axis=1).min() > 0.999 / (2 * len(X))
+
+
+@pytest.mark.parametrize("kinds", [2, 50, 5000])
+def test_each_copy_is_traced_to_its_first_row(kinds):
+    hashes = np.random.default_rng(0).integers(kinds, size=300).astype(np.uint64)
+    kept, sets = distinct_rows(hashes)
+    firsts = [hashes.tolist().index(value) for value in hashes]
+    assert kept.tolist() == sorted(set(firsts)) and kept[sets].tolist() == firsts
 
 
 def test_recall_out_of_reach_is_a_warning(monkeypatch):

@@ -38,7 +38,7 @@ def expected():
     return short_map(n_jobs=1)
 
 
-@pytest.mark.parametrize("count", [2, 7])
+@pytest.mark.parametrize("count", [2, 7, 16])
 def test_any_number_of_threads(expected, count):
     adata = annotated(X)
     make_maps(adata, [Options(use_rep="rep", max_iter=40)], Run(threads=count))
