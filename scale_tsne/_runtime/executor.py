@@ -12,6 +12,8 @@ from typing import Any
 import dask
 import dask.threaded
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import List, Task, TaskRef
 
 from .._errors import WorkerError
 from .._version import __version__
@@ -26,8 +28,17 @@ def task(name: str, function: Callable[..., Any], /, *inputs: Any, **constants: 
 
     An input that was spilled is fetched for the call. One inside a list is left for the function to fetch.
     """
-    call = dask.delayed(partial(_call, partial(function, **constants)), name=name, traverse=False)
-    return call(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+    key, needed = f"{name}-{uuid.uuid4().hex}", []
+
+    def argument(value: Any) -> Any:
+        if isinstance(value, Delayed):
+            needed.append(value)
+            return TaskRef(value.key)
+        return List([argument(each) for each in value]) if isinstance(value, list) else value
+
+    # dask.delayed optimises the graph of every input, which costs a millisecond for each task, and on one core.
+    call = Task(key, partial(_call, partial(function, **constants)), *map(argument, inputs))
+    return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, needed))
 
 
 def constant(name: str, value: Any) -> Delayed:
@@ -102,7 +113,8 @@ def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
     pool = ThreadPoolExecutor(threads, thread_name_prefix="scale-tsne")
     try:
         hooks = [(None, None, None, after_task, None)]
-        dask.compute(*sinks, scheduler=dask.threaded.get, pool=pool, callbacks=hooks, optimize_graph=False)
+        graph = HighLevelGraph.merge(*(sink.dask for sink in sinks)).to_dict()
+        dask.threaded.get(graph, [sink.key for sink in sinks], pool=pool, callbacks=hooks)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
