@@ -73,8 +73,8 @@ def _schedule(options: Options, n: int, start: StartKind) -> Schedule:
     exaggerated = max(exaggerated, {"informed": PLAIN_START_STEPS, "arbitrary": ARBITRARY_START_STEPS}.get(start, 0))
     if start == "finished" and options.early_exaggeration is None:
         exaggerated, easing, final = 0, 0, final + easing // 2
-    if options.max_iter is not None:
-        room = min(1.0, options.max_iter / 2 / max(exaggerated + easing, 1))
+    if options.max_iter is not None:  # naming the usual number of steps must change nothing
+        room = min(1.0, max(options.max_iter / 2, options.max_iter - final) / max(exaggerated + easing, 1))
         exaggerated, easing = int(exaggerated * room), int(easing * room)
         final = options.max_iter - exaggerated - easing
     return schedule._replace(exaggerated=exaggerated, easing=easing, final=final)
