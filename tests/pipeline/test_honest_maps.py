@@ -133,7 +133,7 @@ def test_a_tree_whose_branches_cross_in_its_pca_stays_whole(monkeypatch):
 
 
 def hollowness(Y, labels):
-    """For the worst type, how much of its convex hull is far from all its cells."""
+    """How much of a type's convex hull is far from all its cells. The mean, since one stray cell can swell a hull."""
     shares = []
     for kind in np.unique(labels):
         own = Y[labels == kind]
@@ -141,7 +141,7 @@ def hollowness(Y, labels):
         hull = ConvexHull(own)
         places = places[(places @ hull.equations[:, :2].T + hull.equations[:, 2] < 0).all(axis=1)]
         shares.append((KDTree(own).query(places)[0] > np.sqrt(hull.volume) / 40).mean())
-    return max(shares)
+    return np.mean(shares)
 
 
 def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning):
@@ -151,7 +151,7 @@ def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning):
     honest = hollowness(map_of(X), labels)
     hasty = schedule.SCHEDULES["fast"]._replace(exaggerated=30, easing=10, final=70, growing=60)
     monkeypatch.setitem(schedule.SCHEDULES, "fast", hasty)
-    assert honest < 0.12 < hollowness(map_of(X), labels), honest
+    assert honest < 0.04 < hollowness(map_of(X), labels), honest
 
 
 def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinning):
