@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -89,11 +90,11 @@ def write_study(folder: Path, size: int) -> None:
     print(f"{N_FILES} files of {cells.shape[0]} cells x {N_GENES} genes, {stored / 1e6:.0f} MB in all")
 
 
-def run_capped(command: list[str], folder: Path, cap: int) -> int:
+def run_capped(command: list[str], folder: Path, cap: int, stdout: IO[str] | None = None) -> int:
     """The command's exit status."""
     two_threads = os.environ | {"NUMBA_NUM_THREADS": "2"}  # each thread holds a block of its own
     as_in_a_job = {"SLURM_MEM_PER_NODE": str(cap // 2**20)}  # so that the run knows of the cap
-    with psutil.Popen(command, cwd=folder, env=two_threads | as_in_a_job) as process:
+    with psutil.Popen(command, cwd=folder, env=two_threads | as_in_a_job, stdout=stdout) as process:
         while process.poll() is None:
             if process.memory_info().rss > cap:
                 process.kill()

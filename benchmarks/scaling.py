@@ -1,14 +1,15 @@
 """Simulated atlases from disk, through the command line: python benchmarks/scaling.py FOLDER 100k 1m 10m
 
 It prints the time, and the peak memory beside the estimate, and draws their growth. Files are kept in FOLDER.
-With --columns 10 the cells are narrower. Further arguments, such as --memory 20GB or --checkpoint DIR, go
- to `scale-tsne embed`.
+With --columns 10 the cells are narrower, and with --cap-mb a run is killed as soon as it takes more memory. Further
+arguments, such as --memory 20GB or --checkpoint DIR, go to `scale-tsne embed`.
 """
 
 import argparse
 import hashlib
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import data
 import h5py
 import numpy as np
 import pandas as pd
+from memory_cap import run_capped
 from peers import CORES
 
 from scale_tsne._options.maps import Options
@@ -56,6 +58,16 @@ def atlas_file(folder: Path, size: str, width: int = 50) -> Path:
     return staged.rename(path)
 
 
+def peak_of(command: list[str], cap_mb: int | None) -> float:
+    with tempfile.TemporaryFile("w+") as printed:
+        if cap_mb is None:
+            subprocess.run(command, check=True, stdout=printed)
+        elif status := run_capped(command, Path.cwd(), cap_mb * 10**6, printed):
+            sys.exit(f"Under the cap, the run ended with status {status}.")
+        printed.seek(0)
+        return float(printed.read().split()[-1])
+
+
 def types_whole_and_apart(source: Path, output: Path) -> str:
     """On two million cells: whether each type's neighbours in the map are its own, and its largest island holds it."""
     from scipy import ndimage
@@ -91,6 +103,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("sizes", nargs="+")
     parser.add_argument("--columns", type=int, default=50)
+    parser.add_argument("--cap-mb", type=int)
     given, further = parser.parse_known_args()
     given.folder.mkdir(exist_ok=True)
     measured = []
@@ -101,10 +114,10 @@ def main() -> None:
             data.cell_count(size),
         )
         output.unlink(missing_ok=True)
-        command = [sys.executable, "-c", COMMAND, "embed", source.absolute(), "-o", output.absolute()]
+        command = [sys.executable, "-c", COMMAND, "embed", str(source), "-o", str(output), "--small", *further]
         began = time.perf_counter()
-        printed = subprocess.run([*command, "--small", *further], check=True, stdout=subprocess.PIPE, text=True).stdout
-        seconds, peak = time.perf_counter() - began, float(printed.split()[-1])
+        peak = peak_of(command, given.cap_mb)
+        seconds = time.perf_counter() - began
         with h5py.File(output) as file:
             digest = hashlib.sha256(file["obsm/X_tsne"][:]).hexdigest()[:12]
             record = anndata.io.read_elem(file["uns/tsne"])
