@@ -28,7 +28,7 @@ def task(name: str, function: Callable[..., Any], /, *inputs: Any, **constants: 
 
     An input that was spilled is fetched for the call. One inside a list is left for the function to fetch.
     """
-    key, needed = f"{name}-{uuid.uuid4().hex}", []
+    key, needed = f"{name}-{uuid.uuid4().hex}", list[Any]()
 
     def argument(value: Any) -> Any:
         if isinstance(value, Delayed):
