@@ -10,6 +10,7 @@ import numpy as np
 from .._runtime.events import Event
 
 _TITLES = {"names": "Cell names", "counts": "Counts to PCs", "check": "Input", "neighbors": "Neighbours"}
+_PREPARING = {"neighbors": 20}  # the percent of a stage that says nothing of its later pace
 
 
 @dataclass
@@ -68,7 +69,8 @@ class Stages:
             ended = event.done >= event.total and not stage.finished
             # A new note may be the last word before a long silence, such as compiling.
             news = ended or event.workers != stage.event.workers or event.note not in ("", stage.event.note)
-            if stage.first_step is None and event.done > stage.event.done:
+            prepared = 100 * event.done > _PREPARING.get(event.stage, 0) * event.total
+            if stage.first_step is None and event.done > stage.event.done and prepared:
                 stage.first_step = now, event.done
             stage.event, stage.updated = event, now
         return news

@@ -69,6 +69,14 @@ def test_time_left_ignores_compiling_and_the_jump_to_a_checkpoint(clock, opening
     assert (tracker.current.percent, tracker.current.timing) == (0, "")
 
 
+def test_time_left_in_a_search_ignores_the_making_of_its_buckets(clock):
+    tracker, said = stages.Stages(), []
+    for clock.now, done in [(0, 0), (200, 3), (400, 5), (600, 20), (610, 30), (620, 40)]:
+        tracker.update(Event("neighbors", done, 100))
+        said.append(tracker.current.timing)
+    assert said == [""] * 5 + ["1 min 0 s left"]
+
+
 def test_the_summary_tells_an_early_end_and_leaves_out_what_is_unknown(clock):
     tracker = stages.Stages()
     clock.now = 6.2
@@ -133,7 +141,7 @@ import numpy as np
 from scale_tsne._progress.display import open_display
 from scale_tsne._runtime.events import Event
 with open_display(None) as display:
-    for done in 0, 10, 50:
+    for done in 0, 30, 50:
         display(Event("neighbors", done, 100, note="[/red]"))
     print("data")
     {ending}
