@@ -1,5 +1,6 @@
 """Compile the descent in a second process while this one compiles the search. Numba compiles one thing at a time."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -38,4 +39,6 @@ def _take_a_step(n_axes: int, dof: float) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # collecting the compiler's garbage, now or on exit, would keep the run waiting for a second
     _take_a_step(int(sys.argv[1]), float(sys.argv[2]))
+    os._exit(0)
