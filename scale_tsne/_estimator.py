@@ -9,8 +9,6 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._affinity.perplexity import neighbors_needed
-from ._anndata.graphs import clean_distances
-from ._anndata.results import read_coordinates
 from ._errors import InputError, suggest, warn
 from ._matrix.rows import as_rows
 from ._options.checks import seed_from
@@ -21,6 +19,8 @@ from ._pipeline.problem import Request
 from ._pipeline.projection import project
 from ._progress.display import open_display
 from ._runtime.run import start_run
+from ._slots.graphs import clean_distances
+from ._slots.results import read_coordinates
 
 _PASSED_ON = (
     *("n_components", "perplexity", "early_exaggeration", "learning_rate", "max_iter", "metric"),

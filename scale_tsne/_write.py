@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from ._anndata.objects import assemble
-from ._anndata.results import is_map
 from ._errors import InputError
 from ._files.lazy import open_lazily
 from ._files.saving.table import save_csv
 from ._files.saving.targets import check_writable, resolved
 from ._files.saving.whole import write_whole
 from ._matrix.containers import is_dask, load, sources_of
-from ._runtime.replacing import only_writer
+from ._slots.objects import assemble
+from ._slots.results import is_map
+from ._storage.replacing import only_writer
 
 
 def write(path: str | os.PathLike[str], adata: AnnData) -> None:

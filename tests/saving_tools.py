@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 import zarr
 
-from scale_tsne._anndata.objects import quietly
+from scale_tsne._slots.objects import quietly
 
 
 def small():

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from .._runtime.jit.lanes import WIDTH
+from .._jit.lanes import WIDTH
 from .thinning import Thinning, kept_starts, sampled_share, thin_rows
 
 SPARE = 2 * WIDTH  # places after the last row, which lanes may read

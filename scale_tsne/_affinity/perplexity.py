@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import float32, uint32
 
+from .._jit.compiling import frozen, kernel
+from .._jit.keys import bits_of, float_of
+from .._jit.lanes import WIDTH, clip, exp2, load, splat, store, total, where_negative
 from .._options.sizes import NEIGHBORS_PER_PERPLEXITY
-from .._runtime.jit.compiling import frozen, kernel
-from .._runtime.jit.keys import bits_of, float_of
-from .._runtime.jit.lanes import WIDTH, clip, exp2, load, splat, store, total, where_negative
 
 _TOLERANCE = 2e-4  # on the entropy, in nats
 _FAR = float32(1e15)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit.atomics import increment
-from .._runtime.jit.compiling import inlined, kernel
-from .._runtime.jit.keys import bits_of, mix, pack
-from .._runtime.jit.lanes import WIDTH, aligned_empty, find, lowest_bit
+from .._jit.atomics import increment
+from .._jit.compiling import inlined, kernel
+from .._jit.keys import bits_of, mix, pack
+from .._jit.lanes import WIDTH, aligned_empty, find, lowest_bit
 from .._runtime.threads import Threads
 from .graph import Conditional, Joint
 

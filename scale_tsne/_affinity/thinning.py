@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit.compiling import frozen, kernel
-from .._runtime.jit.keys import NONE, mix
-from .._runtime.jit.lanes import WIDTH, load, splat, total, where_negative
+from .._jit.compiling import frozen, kernel
+from .._jit.keys import NONE, mix
+from .._jit.lanes import WIDTH, load, splat, total, where_negative
 
 _SAMPLED_ENTRIES = 2**17
 PAIR = np.dtype([("row", uint32), ("column", uint32), ("weight", float32)])

@@ -31,10 +31,10 @@ def launch(job: Job, how: Launch, voice: Voice) -> None:
     from .._job.runner import plan_job, run_job
     from .._job.stopping import explaining_stops
     from .._progress.display import open_display
-    from .._runtime.checkpoint import Checkpoint
     from .._runtime.memory import available_memory, budget
     from .._runtime.run import Run
     from .._runtime.threads import allowed_threads
+    from .._storage.checkpoint import Checkpoint
 
     run = Run(allowed_threads(how.threads), memory=memory, scratch=path_or_none(how.scratch))
     plan = plan_job(job, site, run, voice)

@@ -13,7 +13,7 @@ from .._errors import InputError, WorkerError
 from .._runtime.events import Say
 from .._runtime.memory import Estimate
 from .._runtime.run import Run
-from .._runtime.scratch import Scratch
+from .._storage.scratch import Scratch
 from . import scripts
 from .clients import connect, interrupts_held, local_client
 from .jobqueue import jobqueue

@@ -11,7 +11,7 @@ from .._matrix.containers import as_dask, load, take_rows, unwrap
 from .._matrix.stored import StoredMatrix
 from .._runtime.memory import budget, scratch_parent
 from .._runtime.run import Run
-from .._runtime.scratch import Scratch
+from .._storage.scratch import Scratch
 
 CELLS_AT_ONCE = 2**14
 

@@ -11,8 +11,8 @@ from dask.delayed import Delayed
 from .._errors import InputError
 from .._matrix.rows import Rows
 from .._matrix.values import not_finite, place_of
-from .._runtime.checkpoint import digest
 from .._runtime.executor import Executor, constant, task
+from .._storage.checkpoint import digest
 from .pca import Span, in_order
 
 N_BINS = 20

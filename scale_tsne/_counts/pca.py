@@ -15,9 +15,9 @@ from .._errors import InputError, Stopped
 from .._matrix.rows import as_rows
 from .._matrix.values import not_finite
 from .._options.counts import MAX_GENES
-from .._runtime.checkpoint import Checkpoint
 from .._runtime.executor import Executor, constant, task
 from .._runtime.run import Run
+from .._storage.checkpoint import Checkpoint
 from .collecting import collect, pieces
 
 MAX_LOADED = 2**27  # rows times columns of a lazy X that is simply loaded for scanpy's PCA

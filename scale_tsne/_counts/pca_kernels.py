@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._runtime.jit.compiling import kernel
+from .._jit.compiling import kernel
 
 
 @kernel

@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from .._anndata.objects import assemble, quietly
 from .._errors import InputError, suggest
 from .._matrix.containers import as_dask
 from .._matrix.stored import StoredMatrix, encoding, is_group, is_zarr, length_of, open_store, unreadable
-from .._runtime.paths import AnyPath, local_path
+from .._slots.objects import assemble, quietly
+from .._storage.paths import AnyPath, local_path
 
 NAMES_PER_BLOCK = 2**18
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.changes import Changes
-from .._anndata.correction import correct_batches
-from .._anndata.counts import counts_to_pcs
-from .._anndata.maps import make_maps
-from .._anndata.projection import project_onto
 from .._options.maps import Options
 from .._runtime.events import Say
 from .._runtime.memory import check_memory
 from .._runtime.run import Run
+from .._slots.changes import Changes
+from .._slots.correction import correct_batches
+from .._slots.counts import counts_to_pcs
+from .._slots.maps import make_maps
+from .._slots.projection import project_onto
 from .downsampling import SAMPLED, map_sample, sample_cells
 from .job import Job
 from .opening import Opened

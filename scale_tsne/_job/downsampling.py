@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.maps import make_maps
-from .._anndata.projection import mapped_matrix
-from .._anndata.representation import choose_matrix, find_matrix
-from .._anndata.results import write_map
-from .._anndata.selection import spread_rows, take_cells
 from .._files.readers import Part
 from .._matrix.containers import take_rows, unwrap
 from .._matrix.rows import as_rows
 from .._options.maps import Options
 from .._pipeline.projection import project
 from .._runtime.run import Run
+from .._slots.maps import make_maps
+from .._slots.projection import mapped_matrix
+from .._slots.representation import choose_matrix, find_matrix
+from .._slots.results import write_map
+from .._slots.selection import spread_rows, take_cells
 
 SAMPLED = "tsne_sampled"  # in obs
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .._anndata.results import map_key, result_key
 from .._files.lazy import read_cell_names
 from .._files.readers import read_input
 from .._options.reading import ReadOptions
 from .._picture.saving import check_picture, save_picture
+from .._slots.results import map_key, result_key
 from .computing import Made
 from .reading import find_colors, with_columns
 from .request import check_output

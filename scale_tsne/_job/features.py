@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from anndata import AnnData
 
-from .._anndata.correction import check_correction
-from .._anndata.counts import check_counts
-from .._anndata.representation import find_matrix, remark_on
 from .._errors import InputError, suggest
 from .._options.counts import CountsOptions
 from .._options.maps import STARTS, Options
+from .._slots.correction import check_correction
+from .._slots.counts import check_counts
+from .._slots.representation import find_matrix, remark_on
 from .job import Job
 
 

@@ -6,10 +6,6 @@ from pathlib import Path
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.projection import check_projection, query_columns
-from .._anndata.representation import N_PCS
-from .._anndata.results import map_key, map_record
-from .._anndata.selection import select_cells, take_cells
 from .._errors import InputError
 from .._files.lazy import open_lazily
 from .._files.readers import Input, read_inputs
@@ -17,6 +13,10 @@ from .._files.saving.annotated import check_writable
 from .._files.saving.fcs import check_fcs_output
 from .._options.counts import OPTIONAL_COLUMNS, QUALITY_COLUMNS
 from .._options.maps import MAX_CELLS, Options
+from .._slots.projection import check_projection, query_columns
+from .._slots.representation import N_PCS
+from .._slots.results import map_key, map_record
+from .._slots.selection import select_cells, take_cells
 from .downsampling import SAMPLED
 from .features import Features, find_features, maps_on_new_pcs
 from .job import Job, Projection

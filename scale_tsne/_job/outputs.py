@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.changes import write_entries
-from .._anndata.selection import spread_rows, take_cells
 from .._files.lazy import cell_name_blocks, open_lazily
 from .._files.readers import Input
 from .._files.saving.annotated import copy_cell_names, rescuing, save_anndata, save_with_input
 from .._files.saving.fcs import save_fcs
 from .._files.saving.table import save_csv
+from .._slots.changes import write_entries
+from .._slots.selection import spread_rows, take_cells
 from .computing import Made
 from .job import Job
 from .witness import Witness

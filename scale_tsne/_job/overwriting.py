@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
-from .._anndata.representation import RECIPE_KEY
-from .._anndata.results import check_key
 from .._errors import InputError, warn
 from .._options.maps import Options
+from .._slots.representation import RECIPE_KEY
+from .._slots.results import check_key
 from .job import Job
 
 _SLOTS_OF_PCS = ("X_pca", "X_pca_harmony", "pca", RECIPE_KEY)

@@ -17,7 +17,7 @@ from .._report.page import write_report
 from .._runtime.estimate import Estimate, estimate_memory
 from .._runtime.events import Say
 from .._runtime.run import Run
-from .._runtime.scratch import Scratch
+from .._storage.scratch import Scratch
 from .computing import Made, compute, steps_before_the_map
 from .downsampling import place_the_rest
 from .drawing import draw_made

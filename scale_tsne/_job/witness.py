@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._anndata.representation import layer_keys
-from .._anndata.results import is_map
 from .._errors import InputError
 from .._files.lazy import cell_name_blocks, open_lazily
 from .._files.readers import Input
@@ -19,6 +17,8 @@ from .._files.readers.formats import format_of
 from .._files.saving.annotated import save_cell_names
 from .._matrix.containers import corner, load, take_rows, unwrap
 from .._runtime.run import Run
+from .._slots.parts import layer_keys
+from .._slots.results import is_map
 from .job import Job
 from .paths import stamps
 

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 
 from .._affinity.graph import Joint
+from .._jit.lanes import WIDTH
 from .._options.maps import Options
-from .._runtime.jit.lanes import WIDTH
 from .._runtime.threads import Threads
 from .barnes_hut.steps import Stepper, steps_can_be_cached, steps_must_compile
 

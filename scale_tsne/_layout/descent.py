@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._affinity.graph import Joint
+from .._jit.compiling import COMPILING
 from .._options.maps import Options
 from .._options.sizes import schedule_name
-from .._runtime.checkpoint import Checkpoint
-from .._runtime.jit.compiling import COMPILING
 from .._runtime.run import Run
 from .._runtime.threads import Threads
+from .._storage.checkpoint import Checkpoint
 from .barnes_hut.steps import Stepper, steps_must_compile
 from .start import START_WIDTH
 

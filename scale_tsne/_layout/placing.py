@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from .._runtime.jit.compiling import inlined, kernel
-from .._runtime.jit.lanes import (
+from .._jit.compiling import inlined, kernel
+from .._jit.lanes import (
     WIDTH,
     at_most,
     broadcast,

@@ -7,8 +7,8 @@ the data. A tree then lies flat, and separate clusters keep their distances.
 import numpy as np
 from numpy import float32, uint64
 
-from .._runtime.jit.compiling import kernel
-from .._runtime.jit.keys import mix
+from .._jit.compiling import kernel
+from .._jit.keys import mix
 
 _JUMP = 3.0  # what a way through empty space costs, against one through the data
 _FARTHEST = 60  # usual links; or a few far cells would leave all others in one spot

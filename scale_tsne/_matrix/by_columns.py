@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._errors import InputError
-from .._runtime.scratch import Scratch
+from .._storage.scratch import Scratch
 from .stored import StoredMatrix, read_compressed
 
 ENTRIES_PER_STRIP = 2**22

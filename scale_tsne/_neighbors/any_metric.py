@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from .._errors import InputError, warn
+from .._jit.keys import NONE
 from .._runtime.executor import Executor, task
-from .._runtime.jit.keys import NONE
 from .found import SEED, Found
 from .points import Points, stack
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._runtime.jit.keys import NONE
+from .._jit.keys import NONE
 from .scan import scan
 from .tiles import Tiles, make_tiles
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit.compiling import helper, kernel
-from .._runtime.jit.keys import NONE, bits_of, float_of, pack, select
-from .._runtime.jit.lanes import (
+from .._jit.compiling import helper, kernel
+from .._jit.keys import NONE, bits_of, float_of, pack, select
+from .._jit.lanes import (
     WIDTH,
     at_most,
     count_bits,

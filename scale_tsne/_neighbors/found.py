@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from dask.delayed import Delayed
 
+from .._jit.keys import NONE
 from .._runtime.executor import Executor
-from .._runtime.jit.keys import NONE
 from .points import Points
 
 SEED = 0  # neighbours depend on the data alone, so that maps with different seeds can share them

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import uint64
 
-from .._runtime.jit.compiling import frozen, kernel
-from .._runtime.jit.keys import bits_of, mix, pack
+from .._jit.compiling import frozen, kernel
+from .._jit.keys import bits_of, mix, pack
 
 
 def row_hashes(block: Any) -> np.ndarray:

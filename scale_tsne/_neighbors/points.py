@@ -12,7 +12,7 @@ from .._errors import warn
 from .._matrix.rows import Rows
 from .._options.maps import BUCKET_METRICS
 from .._runtime.executor import Executor, task
-from .._runtime.shelf import fetched
+from .._storage.shelf import fetched
 from .hashing import row_hashes
 from .survey import Survey, survey_block, warn_of_dominance
 

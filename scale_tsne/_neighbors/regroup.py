@@ -7,7 +7,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .._runtime.executor import Executor, task
-from .._runtime.shelf import fetched
+from .._storage.shelf import fetched
 from .buckets import Buckets
 from .points import Points
 from .tiles import Tiles, make_tiles

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit.compiling import HAS_AVX512, frozen, inlined, kernel, must_compile
-from .._runtime.jit.keys import NONE
-from .._runtime.jit.lanes import (
+from .._jit.compiling import HAS_AVX512, frozen, inlined, kernel, must_compile
+from .._jit.keys import NONE
+from .._jit.lanes import (
     WIDTH,
     absolute,
     aligned_empty,

@@ -7,10 +7,10 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .._errors import warn
+from .._jit.compiling import COMPILING
+from .._jit.lanes import aligned_empty
 from .._runtime.executor import Executor, task
-from .._runtime.jit.compiling import COMPILING
-from .._runtime.jit.lanes import aligned_empty
-from .._runtime.shelf import fetched
+from .._storage.shelf import fetched
 from .buckets import SAMPLE_PER_BUCKET, Buckets, bucket_count, train_buckets
 from .found import SEED, Found
 from .points import Points

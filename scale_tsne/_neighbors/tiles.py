@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from .._runtime.jit.compiling import frozen, kernel
-from .._runtime.jit.keys import float_of
-from .._runtime.jit.lanes import WIDTH, aligned_empty, load, splat, store
+from .._jit.compiling import frozen, kernel
+from .._jit.keys import float_of
+from .._jit.lanes import WIDTH, aligned_empty, load, splat, store
 
 TILE = 2 * WIDTH
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.representation import layer_keys
 from .._errors import InputError, suggest
+from .._slots.parts import layer_keys
 
 
 @dataclass(frozen=True)

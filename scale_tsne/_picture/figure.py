@@ -17,7 +17,7 @@ from .places import Places
 from .raster import SIZE, Canvas, Frame, dot_radius
 
 if TYPE_CHECKING:
-    from .._anndata.islands import Islands
+    from .._slots.islands import Islands
 
 BACKDROP = "#e4e4e4"
 _MOST_SPLITS = 100

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._anndata.representation import layer_keys, looks_like_counts, matrix_x
 from .._errors import InputError, suggest
 from .._matrix.containers import is_dask, load, numeric_matrix, take_rows
 from .._matrix.stored import StoredMatrix, read_compressed
+from .._slots.parts import layer_keys, matrix_x
+from .._slots.representation import looks_like_counts
 from .blocks import blocks
 from .columns import Column
 

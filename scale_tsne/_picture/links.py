@@ -12,11 +12,11 @@ from .._errors import InputError
 from .places import Places
 
 if TYPE_CHECKING:
-    from .._anndata.islands import Islands
+    from .._slots.islands import Islands
 
 
 def read_links(adata: AnnData, places: Places) -> "Islands":
-    from .._anndata.islands import stored_islands
+    from .._slots.islands import stored_islands
 
     if (found := stored_islands(adata, places.key)) is None:
         raise InputError(

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 from anndata import AnnData
 
-from .._anndata.results import is_map, map_key
 from .._errors import InputError
 from .._matrix.containers import load, numeric_matrix, take_rows
+from .._slots.results import is_map, map_key
 from .blocks import blocks
 
 

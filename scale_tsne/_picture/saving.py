@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from .._errors import InputError
-from .._runtime.replacing import replacing
+from .._storage.replacing import replacing
 
 if TYPE_CHECKING:
     import numpy as np
     from anndata import AnnData
 
-    from .._anndata.islands import Islands
+    from .._slots.islands import Islands
     from .colors import Colors
     from .places import Places
 

@@ -15,10 +15,10 @@ from .._neighbors.points import Points
 from .._neighbors.search import build_index
 from .._options.maps import Options
 from .._options.sizes import entries_kept
-from .._runtime.checkpoint import digest
 from .._runtime.executor import Executor
 from .._runtime.memory import check_memory
 from .._runtime.run import Run
+from .._storage.checkpoint import digest
 from .._version import __version__
 from .cells import Cells, Source, check_size, read_cells, usable_perplexities
 

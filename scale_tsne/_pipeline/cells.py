@@ -10,9 +10,9 @@ from .._matrix.rows import Rows
 from .._neighbors.points import Points, distinct_rows, read_points
 from .._neighbors.search import choose_method
 from .._options.maps import MAX_CELLS, Options
-from .._runtime.checkpoint import digest
 from .._runtime.executor import Executor
 from .._runtime.run import Run
+from .._storage.checkpoint import digest
 
 MIN_CELLS = 3
 

@@ -18,10 +18,10 @@ from .._layout.spectral import spectral_start
 from .._layout.start import prepare_start
 from .._options.maps import Options
 from .._options.sizes import schedule_name
-from .._runtime.checkpoint import digest
 from .._runtime.memory import check_memory, release_freed_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
+from .._storage.checkpoint import digest
 from .._version import __version__
 from .affinities import conditionals, index_of, row_rule, search_name
 from .cells import Cells, Source, check_size, read_cells

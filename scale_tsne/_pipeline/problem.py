@@ -11,7 +11,7 @@ import numpy as np
 from .._affinity.graph import Joint
 from .._layout.schedule import StartKind
 from .._options.maps import Options
-from .._runtime.checkpoint import Checkpoint
+from .._storage.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from .._affinity.gather import RowRule, gather
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
 from .._affinity.thinning import Thinning
+from .._jit.compiling import COMPILING
 from .._layout.descent import descend
 from .._layout.schedule import StartKind, plan_steps
 from .._layout.start import along_axes, prepare_start, principal_axes
@@ -23,7 +24,6 @@ from .._options.maps import Options
 from .._options.sizes import FAST_FROM, schedule_name
 from .._runtime.events import Event
 from .._runtime.executor import Executor, constant, task
-from .._runtime.jit.compiling import COMPILING
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .cells import Cells, highest_perplexity

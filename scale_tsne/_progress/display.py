@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from .._errors import InputError
 from .._picture.columns import check_colors
-from .._runtime.checkpoint import Checkpoint
 from .._runtime.events import Listener
+from .._storage.checkpoint import Checkpoint
 from .base import Display, Forwarder, Guarded
 from .log import LogListener
 

@@ -13,8 +13,8 @@ from IPython.display import DisplayHandle, display
 from .._picture.colors import read_colors
 from .._picture.preview import to_png
 from .._picture.sampling import sample_rows
-from .._runtime.checkpoint import Checkpoint
 from .._runtime.events import Event
+from .._storage.checkpoint import Checkpoint
 from . import markup
 from .base import Display
 from .stages import Pace, Stages

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.islands import Islands, island_column, link_pieces, pieces_of, stored_islands
-from .._anndata.judged import open_judged
-from .._anndata.objects import assemble
-from .._anndata.quality import sample_scores, stored_scores
-from .._anndata.representation import RECIPE_KEY
-from .._anndata.results import map_key, map_record, read_map, read_record
 from .._errors import InputError, noting_warnings, warn
 from .._picture.saving import picture_png
 from .._runtime.run import Run
+from .._slots.islands import Islands, island_column, link_pieces, pieces_of, stored_islands
+from .._slots.judged import open_judged
+from .._slots.objects import assemble
+from .._slots.quality import sample_scores, stored_scores
+from .._slots.representation import RECIPE_KEY
+from .._slots.results import map_key, map_record, read_map, read_record
 
 
 class Input(NamedTuple):

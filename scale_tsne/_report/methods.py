@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.corrected import CORRECTION_KEY, corrected_key, same_pca
-from .._anndata.representation import RECIPE_KEY, recorded_key
-from .._anndata.results import read_record
+from .._slots.corrected import CORRECTION_KEY, corrected_key, same_pca
+from .._slots.representation import RECIPE_KEY, recorded_key
+from .._slots.results import read_record
 from .findings import Findings, shown
 
 REFERENCES = {

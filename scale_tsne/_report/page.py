@@ -32,7 +32,7 @@ def write_report(
     """`notes` and `warnings` are what the user was told on the way; without them, those in the records are shown."""
     import jinja2
 
-    from .._runtime.replacing import replacing
+    from .._storage.replacing import replacing
     from .._version import __version__
     from .findings import describe_input, examine
     from .methods import Methods

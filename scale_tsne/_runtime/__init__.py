@@ -1,1 +1,1 @@
-"""How work is run: Numba, threads, Dask, memory and checkpoints."""
+"""How work is run: threads, Dask and the memory budget."""

@@ -16,9 +16,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
 from .._errors import WorkerError
+from .._storage.shelf import fetched, shelve
 from .._version import __version__
 from .run import Run
-from .shelf import fetched, shelve
 
 Receiver = Callable[[int, Any], None]
 

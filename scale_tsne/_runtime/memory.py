@@ -13,11 +13,11 @@ import psutil
 
 from .._errors import InputError
 from .._options.maps import Options
+from .._storage.scratch import Scratch
 from .estimate import PROCESS, row_bytes
 from .estimate import Estimate as Estimate
 from .estimate import estimate_memory as estimate_memory
 from .run import Run
-from .scratch import Scratch
 
 
 def available_memory() -> int:

@@ -10,10 +10,10 @@ from typing import Any
 
 from .._errors import InputError, Stopped
 from .._options.checks import bytes_from
-from .checkpoint import Checkpoint
+from .._storage.checkpoint import Checkpoint
+from .._storage.paths import local_path
+from .._storage.scratch import Scratch
 from .events import Event, Listener
-from .paths import local_path
-from .scratch import Scratch
 from .threads import allowed_threads
 
 

@@ -11,10 +11,10 @@ from .._job.messages import Voice
 from .._job.runner import run_job
 from .._job.stopping import explaining_stops
 from .._progress.log import LogListener
-from .._runtime.checkpoint import Checkpoint
 from .._runtime.events import Say
 from .._runtime.run import Run
 from .._runtime.threads import allowed_threads
+from .._storage.checkpoint import Checkpoint
 from .._version import __version__
 from .history import History, finished_line, holding_workdir
 from .preparing import prepare, show_plan

@@ -16,7 +16,7 @@ from .._errors import InputError
 from .._files.readers import files_of
 from .._job import exits
 from .._job.paths import stamps
-from .._runtime.replacing import replacing
+from .._storage.replacing import replacing
 from .._version import __version__
 from .workflow import WORKDIR_NAMES, Workflow
 

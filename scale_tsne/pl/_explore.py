@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 from anndata import AnnData
 from matplotlib.colors import Colormap
 
-from .._anndata.objects import check_annotated
 from .._errors import InputError
 from .._picture.colors import Shading
 from .._picture.columns import GeneSource
 from .._picture.palettes import Palette
 from .._picture.places import Places
 from .._picture.saving import require_extra
+from .._slots.objects import check_annotated
 from ._tsne import as_list
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
-from .._anndata.objects import check_annotated
 from .._errors import InputError, suggest
 from .._picture.colors import Categories, Colors, Shading, read_categories, read_colors
 from .._picture.columns import GeneSource
@@ -16,6 +15,7 @@ from .._picture.figure import Look, draw_figure, draw_panel, plan_panels
 from .._picture.links import read_links
 from .._picture.palettes import Palette
 from .._picture.places import Places
+from .._slots.objects import check_annotated
 
 _PANEL_INCHES = 4
 

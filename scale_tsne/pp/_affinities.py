@@ -3,16 +3,16 @@ from typing import Any, Literal
 
 from anndata import AnnData
 
-from .._anndata.graphs import store_affinities
-from .._anndata.maps import open_source
-from .._anndata.objects import check_annotated
-from .._anndata.representation import say_if_corrected
-from .._anndata.results import open_for_results
 from .._options.maps import make_options
 from .._pipeline.affinities import joint_matrix
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.graphs import store_affinities
+from .._slots.maps import open_source
+from .._slots.objects import check_annotated
+from .._slots.representation import say_if_corrected
+from .._slots.results import open_for_results
 
 
 def affinities(

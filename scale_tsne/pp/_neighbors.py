@@ -3,9 +3,6 @@ from typing import Any, Literal
 
 from anndata import AnnData
 
-from .._anndata.neighbors import make_graph
-from .._anndata.objects import check_annotated
-from .._anndata.representation import say_if_corrected
 from .._errors import InputError
 from .._options.analysis import GraphOptions
 from .._options.checks import seed_from, validated
@@ -13,6 +10,9 @@ from .._options.maps import make_options
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.neighbors import make_graph
+from .._slots.objects import check_annotated
+from .._slots.representation import say_if_corrected
 
 
 def neighbors(

@@ -7,14 +7,14 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.counts import counts_to_pcs
-from .._anndata.objects import check_annotated
 from .._errors import InputError
 from .._options.checks import validated
 from .._options.counts import CountsOptions
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.counts import counts_to_pcs
+from .._slots.objects import check_annotated
 
 
 def pca_from_counts(

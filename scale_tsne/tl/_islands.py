@@ -3,12 +3,12 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.islands import link_pieces, pieces_of, store_islands
-from .._anndata.judged import open_judged
-from .._anndata.objects import check_annotated
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.islands import link_pieces, pieces_of, store_islands
+from .._slots.judged import open_judged
+from .._slots.objects import check_annotated
 
 
 def islands(

@@ -3,13 +3,13 @@ from typing import Any, Literal
 
 from anndata import AnnData
 
-from .._anndata.markers import find_markers
-from .._anndata.objects import check_annotated
 from .._options.analysis import MarkerOptions
 from .._options.checks import validated
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.markers import find_markers
+from .._slots.objects import check_annotated
 
 
 def markers(

@@ -4,13 +4,13 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._anndata.objects import check_annotated
-from .._anndata.projection import project_onto
 from .._options.checks import validated
 from .._options.projection import ProjectOptions
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.objects import check_annotated
+from .._slots.projection import project_onto
 
 
 def project(

@@ -3,13 +3,13 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._anndata.objects import check_annotated
-from .._anndata.quality import score_map
 from .._options.analysis import QualityOptions
 from .._options.checks import validated
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.objects import check_annotated
+from .._slots.quality import score_map
 
 
 def quality(

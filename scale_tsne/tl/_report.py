@@ -5,12 +5,12 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._anndata.objects import check_annotated
 from .._files.saving.targets import check_writable
 from .._progress.display import open_display
 from .._report.page import check_report, write_report
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.objects import check_annotated
 
 
 def report(

@@ -5,17 +5,17 @@ from typing import Any, Literal
 
 from anndata import AnnData
 
-from .._anndata.accessors import key_to_read, key_to_write
-from .._anndata.maps import make_maps
-from .._anndata.objects import check_annotated
-from .._anndata.representation import say_if_corrected
-from .._anndata.results import check_key
 from .._errors import InputError
 from .._options.checks import one_line_errors, refuse_unknown, seed_from
 from .._options.maps import Options
 from .._progress.display import open_display
 from .._runtime.events import Listener
 from .._runtime.run import start_run
+from .._slots.accessors import key_to_read, key_to_write
+from .._slots.maps import make_maps
+from .._slots.objects import check_annotated
+from .._slots.representation import say_if_corrected
+from .._slots.results import check_key
 
 _UNSET: Any = object()
 
@@ -143,7 +143,7 @@ def tsne(
     with open_display(progress, adata, color, run.checkpoint) as display:
         run.listener = display
         if correct:
-            from .._anndata.correction import correct_batches
+            from .._slots.correction import correct_batches
 
             check_key(adata, options.key_added)
             corrected = correct_batches(adata, correct, run, options.use_rep, options.n_pcs)

@@ -8,13 +8,13 @@ import pytest
 from truth import clusters, true_neighbors
 
 import scale_tsne
-from scale_tsne._anndata.corrected import corrected_key
-from scale_tsne._anndata.correction import correct_batches
-from scale_tsne._anndata.objects import quietly
 from scale_tsne._counts import harmony
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._runtime.run import Run
+from scale_tsne._slots.corrected import corrected_key
+from scale_tsne._slots.correction import correct_batches
+from scale_tsne._slots.objects import quietly
 
 
 def alike(values, labels):

@@ -7,18 +7,18 @@ import pytest
 import scipy.sparse as sp
 from scipy.linalg import subspace_angles
 
-from scale_tsne._anndata import counts
-from scale_tsne._anndata.counts import counts_to_pcs
-from scale_tsne._anndata.objects import quietly
-from scale_tsne._anndata.recipe import recipe_of, through_recipe
-from scale_tsne._anndata.representation import RECIPE_KEY, looks_like_counts
 from scale_tsne._counts import pca
 from scale_tsne._errors import InputError, Stopped, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._matrix import by_columns, rows
 from scale_tsne._options.counts import CountsOptions
-from scale_tsne._runtime.checkpoint import Checkpoint
 from scale_tsne._runtime.run import Run
+from scale_tsne._slots import counts
+from scale_tsne._slots.counts import counts_to_pcs
+from scale_tsne._slots.objects import quietly
+from scale_tsne._slots.recipe import recipe_of, through_recipe
+from scale_tsne._slots.representation import RECIPE_KEY, looks_like_counts
+from scale_tsne._storage.checkpoint import Checkpoint
 from scale_tsne.datasets import simulated_counts
 
 SMALL = {"n_top_genes": 60, "n_comps": 8}

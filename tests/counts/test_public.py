@@ -9,8 +9,6 @@ import pytest
 import scipy.sparse as sp
 
 import scale_tsne
-from scale_tsne._anndata.counts import counts_to_pcs
-from scale_tsne._anndata.objects import quietly
 from scale_tsne._counts import collecting
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
@@ -18,6 +16,8 @@ from scale_tsne._matrix import rows
 from scale_tsne._matrix.containers import is_dask, load
 from scale_tsne._options.counts import QUALITY_COLUMNS, CountsOptions
 from scale_tsne._runtime.run import Run
+from scale_tsne._slots.counts import counts_to_pcs
+from scale_tsne._slots.objects import quietly
 from scale_tsne.datasets import simulated_counts
 from scale_tsne.pp import pca_from_counts
 from scale_tsne.tl import project

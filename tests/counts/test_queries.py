@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import scale_tsne
-from scale_tsne._anndata.objects import quietly
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
+from scale_tsne._slots.objects import quietly
 from scale_tsne.tl import project
 
 COUNTS = scale_tsne.datasets.simulated_counts(400, 120)

@@ -16,6 +16,7 @@ from scale_tsne._affinity.graph import Conditional
 from scale_tsne._affinity.perplexity import conditional_weights
 from scale_tsne._affinity.symmetrise import slice_starts, symmetrise, weight_coding
 from scale_tsne._affinity.thinning import Thinning, thin_rows
+from scale_tsne._jit.keys import NONE
 from scale_tsne._layout.barnes_hut.repulsion import accuracy
 from scale_tsne._layout.barnes_hut.steps import Stepper
 from scale_tsne._layout.descent import kl_divergence
@@ -23,7 +24,6 @@ from scale_tsne._layout.placing import place_cells
 from scale_tsne._neighbors.scan import scan
 from scale_tsne._neighbors.tiles import make_tiles
 from scale_tsne._options.maps import MAX_CELLS
-from scale_tsne._runtime.jit.keys import NONE
 from scale_tsne._runtime.run import Run
 from scale_tsne._runtime.threads import Threads
 

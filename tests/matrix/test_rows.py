@@ -15,9 +15,6 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scale_tsne._anndata.objects import quietly
-from scale_tsne._anndata.representation import choose_matrix, find_matrix
-from scale_tsne._anndata.selection import detach_backed_view, select_cells, spread_rows, take_cells
 from scale_tsne._errors import InputError, Stopped, TSNEWarning, WorkerError
 from scale_tsne._files.lazy import open_lazily, read_cell_names
 from scale_tsne._matrix import by_columns, rows, stored
@@ -25,6 +22,9 @@ from scale_tsne._matrix.containers import first_columns, load
 from scale_tsne._matrix.rows import as_rows
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run
+from scale_tsne._slots.objects import quietly
+from scale_tsne._slots.representation import choose_matrix, find_matrix
+from scale_tsne._slots.selection import detach_backed_view, select_cells, spread_rows, take_cells
 
 VALUES = np.random.default_rng(0).poisson(0.7, (9000, 7)).astype(np.float32)  # three blocks
 FORMS = {"dense": np.asarray, "csr": sp.csr_matrix, "csc": sp.csc_matrix}

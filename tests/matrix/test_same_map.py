@@ -12,9 +12,9 @@ import pytest
 import scipy.sparse as sp
 
 from scale_tsne import tl
-from scale_tsne._anndata.objects import quietly
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._matrix import rows
+from scale_tsne._slots.objects import quietly
 
 VALUES = np.random.default_rng(0).poisson(np.random.default_rng(1).gamma(1, 4, (5, 12)).repeat(60, axis=0))
 VALUES = VALUES.astype(np.float32)

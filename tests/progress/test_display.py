@@ -18,8 +18,8 @@ from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._progress import markup, notebook, stages, widget
 from scale_tsne._progress.display import open_display
 from scale_tsne._progress.log import LogListener
-from scale_tsne._runtime.checkpoint import Checkpoint
 from scale_tsne._runtime.events import Event
+from scale_tsne._storage.checkpoint import Checkpoint
 
 RECORD = {"n_iter": 350, "stopped_early": False, "kl_divergence": 1.234, "neighbor_recall": 0.971}
 SCRIPT = "<script>alert(1)</script>"

@@ -4,8 +4,8 @@ import pytest
 from truth import clusters, embedded
 
 import scale_tsne
-from scale_tsne._anndata.islands import stored_islands
 from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._slots.islands import stored_islands
 from scale_tsne._trust import links
 
 

@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 
 from scale_tsne import pl, tl
-from scale_tsne._anndata.objects import assemble
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._picture import blocks
 from scale_tsne._picture.saving import save_picture
+from scale_tsne._slots.objects import assemble
 
 RED, GREEN, BLUE, GREY, BACKDROP = (255, 0, 0), (0, 255, 0), (0, 0, 255), (211, 211, 211), (228, 228, 228)
 PALETTE = ["#ff0000", "#00ff00", "#0000ff"]

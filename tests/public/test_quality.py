@@ -5,8 +5,8 @@ from sklearn.decomposition import PCA
 from truth import clusters, distance_correlation, embedded, neighbors_kept, true_neighbors
 
 import scale_tsne
-from scale_tsne._anndata import quality
 from scale_tsne._errors import InputError
+from scale_tsne._slots import quality
 from scale_tsne._trust import scores as scoring
 
 

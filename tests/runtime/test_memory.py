@@ -13,13 +13,13 @@ from truth import annotated, clusters, embedded, map_of
 import scale_tsne
 from scale_tsne._affinity import gather
 from scale_tsne._errors import TSNEWarning
+from scale_tsne._jit import compiling
 from scale_tsne._neighbors import shards
 from scale_tsne._options.maps import Options
-from scale_tsne._runtime import shelf
-from scale_tsne._runtime.checkpoint import Checkpoint
 from scale_tsne._runtime.estimate import estimate_memory
-from scale_tsne._runtime.jit import compiling
-from scale_tsne._runtime.scratch import Scratch
+from scale_tsne._storage import shelf
+from scale_tsne._storage.checkpoint import Checkpoint
+from scale_tsne._storage.scratch import Scratch
 
 X, _ = clusters(24_000, width=40, types=30)
 X[-5:] = X[:5]

@@ -13,8 +13,8 @@ import pytest
 from workflow_tools import command, log_of, maps_of, record_of, write_workflow
 
 from scale_tsne._cli.app import app
-from scale_tsne._runtime import checkpoint
 from scale_tsne._runtime.run import Run
+from scale_tsne._storage import checkpoint
 from scale_tsne.datasets import simulated_counts
 
 pytestmark = pytest.mark.slow
@@ -84,7 +84,7 @@ def run_until_output_is_renamed(file):
 
 def exit_code(target, *arguments):
     context = multiprocessing.get_context("forkserver")  # the imports are paid for once
-    context.set_forkserver_preload(["scanpy", "pytest", "scale_tsne._workflow.attempt", "scale_tsne._anndata.maps"])
+    context.set_forkserver_preload(["scanpy", "pytest", "scale_tsne._workflow.attempt", "scale_tsne._slots.maps"])
     process = context.Process(target=target, args=arguments)
     process.start()
     process.join(300)

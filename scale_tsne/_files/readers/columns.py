@@ -10,9 +10,9 @@ import pandas as pd
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from ..._anndata.controls import is_control
 from ..._errors import InputError, suggest
 from ..._options.reading import ReadOptions
+from ..._slots.features import is_control
 from .channels import from_a_cytometer, marker_channels
 from .doubts import check_marks, check_not_long, check_not_spot_positions
 from .report import Report, listed

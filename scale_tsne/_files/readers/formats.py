@@ -192,7 +192,7 @@ def _by_name(path: Path) -> Format:
 @contextmanager
 def explained(path: Path, form: Format) -> Iterator[None]:
     """Whatever goes wrong in reading the file becomes one line that names it."""
-    from ..._anndata.objects import quietly
+    from ..._slots.objects import quietly
 
     try:
         with quietly():

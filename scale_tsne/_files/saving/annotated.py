@@ -11,11 +11,11 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
-from ..._anndata.objects import assemble
 from ..._errors import InputError
 from ..._matrix.stored import is_zarr, open_store
-from ..._runtime.paths import AnyPath
-from ..._runtime.replacing import only_writer, replacing
+from ..._slots.objects import assemble
+from ..._storage.paths import AnyPath
+from ..._storage.replacing import only_writer, replacing
 from ..lazy import cell_name_blocks, count_rows, is_legacy, open_anndata, read_legacy
 from .copying import copy_files, copy_group, rewrite_nullable_text
 from .elements import open_for_writing, write_entries

@@ -9,12 +9,12 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
-from ..._anndata.objects import quietly
-from ..._anndata.representation import matrix_x
 from ..._errors import InputError
 from ..._matrix.containers import is_dask, is_lazy, is_lazy_table, take_rows, unwrap
 from ..._matrix.hdf5 import writable_hdf5
 from ..._matrix.stored import StoredMatrix, is_zarr
+from ..._slots.objects import quietly
+from ..._slots.parts import matrix_x
 from .arrays import mark, rows_per_step, write_lazy, write_text
 
 MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp", "uns")

@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from ..._errors import InputError, warn
 from ..._options.reading import ReadOptions
-from ..._runtime.replacing import replacing
+from ..._storage.replacing import replacing
 from ..readers import Part
 from .fcs_format import write_fcs
 from .table import axis_names

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import anndata as ad
 import pandas as pd
 
-from ..._anndata.objects import assemble
-from ..._runtime.paths import AnyPath
-from ..._runtime.replacing import only_writer
+from ..._slots.objects import assemble
+from ..._storage.paths import AnyPath
+from ..._storage.replacing import only_writer
 from ..lazy import cell_name_blocks
 from .targets import resolved
 from .whole import write_whole

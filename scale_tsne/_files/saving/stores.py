@@ -7,10 +7,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from ..._anndata.objects import quietly
-from ..._runtime.access import take_over_access
-from ..._runtime.replacing import flush, move_all, replacing
-from ..._runtime.scratch import PREVIOUS, Scratch
+from ..._slots.objects import quietly
+from ..._storage.access import take_over_access
+from ..._storage.replacing import flush, move_all, replacing
+from ..._storage.scratch import PREVIOUS, Scratch
 from .elements import TABLES, open_for_writing, write_entries
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..._errors import warn
-from ..._runtime.replacing import replacing
+from ..._storage.replacing import replacing
 
 _FORMULA = re.compile(r"(?!-\d+$)[=+\-@\t\r]")
 _ROWS_AT_ONCE = 100_000

@@ -9,8 +9,8 @@ from dask.utils import format_bytes
 
 from ..._errors import InputError
 from ..._matrix.stored import is_zarr
-from ..._runtime.paths import AnyPath, local_path
-from ..._runtime.scratch import Scratch
+from ..._storage.paths import AnyPath, local_path
+from ..._storage.scratch import Scratch
 from ..lazy import open_anndata
 from .copying import stored_bytes
 from .stores import is_group_folder

@@ -7,7 +7,7 @@ import anndata as ad
 import pandas as pd
 
 from ..._matrix.stored import is_zarr
-from ..._runtime.replacing import replacing
+from ..._storage.replacing import replacing
 from .elements import open_for_writing, write_anndata
 from .stores import consolidate, groups_around, summaries_renewed
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32
 
-from ..._runtime.jit.compiling import helper
-from ..._runtime.jit.lanes import (
+from ..._jit.compiling import helper
+from ..._jit.lanes import (
     WIDTH,
     clip,
     gather_points,

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from ..._runtime.jit.compiling import helper, inlined
-from ..._runtime.jit.lanes import (
+from ..._jit.compiling import helper, inlined
+from ..._jit.lanes import (
     WIDTH,
     broadcast,
     dot,

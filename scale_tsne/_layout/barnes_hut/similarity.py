@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy import float32
 
-from ..._runtime.jit.compiling import inlined
-from ..._runtime.jit.lanes import dot, exp2, log2, reciprocal
+from ..._jit.compiling import inlined
+from ..._jit.lanes import dot, exp2, log2, reciprocal
 
 
 def compiled_dof(dof: float) -> Any:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy import float32
 
 from ..._affinity.graph import Joint
-from ..._runtime.jit.atomics import increment, read, yield_core
-from ..._runtime.jit.compiling import helper, kernel, must_compile
-from ..._runtime.jit.lanes import WIDTH, aligned_empty
+from ..._jit.atomics import increment, read, yield_core
+from ..._jit.compiling import helper, kernel, must_compile
+from ..._jit.lanes import WIDTH, aligned_empty
 from ..._runtime.threads import Threads
 from .attraction import Entries, Motion, Step, attract_and_move
 from .repulsion import SCRATCH, Accuracy, accuracy, node_lists, repel_group

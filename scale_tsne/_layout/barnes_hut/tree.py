@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from ..._runtime.jit.compiling import helper, inlined, kernel
-from ..._runtime.jit.keys import bits_of, pack, select
-from ..._runtime.jit.lanes import (
+from ..._jit.compiling import helper, inlined, kernel
+from ..._jit.keys import bits_of, pack, select
+from ..._jit.lanes import (
     WIDTH,
     broadcast,
     gather_points,

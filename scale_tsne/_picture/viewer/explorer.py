@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._errors import InputError
-from ..._runtime.replacing import replacing
+from ..._storage.replacing import replacing
 from ..colors import Categories, Colors, Shading, read_colors
 from ..columns import GeneSource, column_names_of, gene_names_of
 from ..places import Places

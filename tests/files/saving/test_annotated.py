@@ -22,14 +22,14 @@ import scipy.sparse as sp
 import zarr
 from saving_tools import encodings, files, plain, read, rich, small, write
 
-from scale_tsne._anndata.objects import quietly
 from scale_tsne._errors import InputError
 from scale_tsne._files import lazy as lazy_files
 from scale_tsne._files.lazy import cell_name_blocks, open_lazily
 from scale_tsne._files.saving import annotated, arrays, table, targets
 from scale_tsne._files.saving.annotated import SaveError, check_writable, copy_cell_names, save_anndata, save_with_input
 from scale_tsne._matrix.containers import load
-from scale_tsne._runtime import replacing as saving_steps
+from scale_tsne._slots.objects import quietly
+from scale_tsne._storage import replacing as saving_steps
 
 KINDS = ["h5ad", "zarr2", "zarr3", "zarr2-plain", "zarr3-plain"]  # plain: not consolidated
 
@@ -447,7 +447,7 @@ def test_a_kill_at_any_step_leaves_the_old_file_whole(kind, output, tmp_path):
 
 
 def test_what_a_killed_save_left_goes_with_the_next(tmp_path):
-    script = "import os, pathlib, sys; from scale_tsne._runtime.scratch import Scratch\n"
+    script = "import os, pathlib, sys; from scale_tsne._storage.scratch import Scratch\n"
     script += "kept = Scratch(pathlib.Path(sys.argv[1])); os._exit(0)"
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
     assert list(tmp_path.iterdir())
@@ -459,7 +459,7 @@ def test_what_a_killed_save_left_goes_with_the_next(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_scratch_folders_go_when_a_signal_ends_the_process(number, tmp_path):
-    script = "import pathlib, signal, sys; from scale_tsne._runtime.scratch import Scratch\n"
+    script = "import pathlib, signal, sys; from scale_tsne._storage.scratch import Scratch\n"
     script += f"signal.signal({number}, signal.SIG_DFL); kept = Scratch(pathlib.Path(sys.argv[1]))\n"
     script += f"signal.raise_signal({number})"
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -number

@@ -22,7 +22,7 @@ from ...._matrix.containers import load, unwrap
 from ...._matrix.hdf5 import writable_hdf5
 from ...._matrix.rows import block_bounds
 from ...._matrix.stored import StoredMatrix
-from ...._runtime.scratch import Scratch
+from ...._storage.scratch import Scratch
 
 
 class Spill:

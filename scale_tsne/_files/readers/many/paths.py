@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ...._errors import InputError
-from ...._runtime.paths import AnyPath, local_path
+from ...._storage.paths import AnyPath, local_path
 from ..formats import stem
 
 # What pipelines call their own files and folders, whatever the sample.

@@ -12,13 +12,13 @@ import scipy.sparse as sp
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from ...._anndata.objects import assemble
-from ...._anndata.representation import layer_keys
 from ...._errors import InputError, warn
 from ...._matrix.containers import corner, is_dask, is_table, unwrap
 from ...._matrix.stored import StoredMatrix
 from ...._matrix.values import not_finite
 from ...._options.reading import ReadOptions
+from ...._slots.objects import assemble
+from ...._slots.parts import layer_keys
 from ..columns import categories
 from ..formats import Format, Input, Part, check_input, read_file, recorded
 from ..report import Report, listed

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from scale_tsne._anndata.representation import choose_matrix, find_matrix, recorded_matrix
 from scale_tsne._errors import TSNEWarning
 from scale_tsne._runtime.run import Run
+from scale_tsne._slots.representation import choose_matrix, find_matrix, recorded_matrix
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(0.7, (80, 60)).astype(np.float32)

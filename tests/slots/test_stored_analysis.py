@@ -5,12 +5,12 @@ from pathlib import Path
 import anndata
 import pytest
 
-from scale_tsne._anndata.graphs import stored_distances
-from scale_tsne._anndata.islands import stored_islands
-from scale_tsne._anndata.judged import open_judged
-from scale_tsne._anndata.quality import stored_scores
 from scale_tsne._errors import InputError
 from scale_tsne._report.methods import Methods
+from scale_tsne._slots.graphs import stored_distances
+from scale_tsne._slots.islands import stored_islands
+from scale_tsne._slots.judged import open_judged
+from scale_tsne._slots.quality import stored_scores
 
 FILE = Path(__file__).parents[1] / "fixtures" / "analysis1" / "judged.h5ad"
 

@@ -11,7 +11,7 @@ from .._runtime.run import Run
 from .._trust.islands import Pieces, find_pieces
 from .._trust.links import NEIGHBORS, as_links, cells_to_search, find_links
 from .judged import Judged, checksum
-from .representation import table_column
+from .parts import table_column
 from .results import map_key, open_for_results, read_map, read_record, result_key
 
 FORMAT_VERSION = 1

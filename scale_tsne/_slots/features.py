@@ -2,6 +2,11 @@
 
 import re
 
+import numpy as np
+import pandas as pd
+
+from .gene_names import gene_names
+
 # Decoy probes and unused barcodes of the spatial platforms, and the reads that HTSeq and STAR gave to no gene.
 CONTROL = re.compile(
     r"(blank|neg(ative)?[-_. ]?(control)?[-_. ]?(prb|probe|codeword)?|(system|genomic)[-_. ]?control|false[-_. ]?code"
@@ -15,3 +20,10 @@ CONTROL = re.compile(
 
 def is_control(name: str) -> bool:
     return CONTROL.fullmatch(name) is not None
+
+
+def mitochondrial(var: pd.DataFrame) -> np.ndarray:
+    """var["mt"], as scanpy's tutorials make it, or else the genes with a name that begins with MT- or mt-."""
+    if "mt" in var.columns and var["mt"].dtype.kind == "b":
+        return var["mt"].to_numpy(bool, na_value=False)
+    return np.any([pd.Index(names).str.match("mt[-:]", case=False) for names in gene_names(var).T], axis=0)

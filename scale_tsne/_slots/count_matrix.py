@@ -14,8 +14,9 @@ from .._matrix.containers import is_table, numeric_matrix
 from .._matrix.rows import Rows, as_rows
 from .._runtime.executor import constant, task
 from .._runtime.run import Run
-from .controls import is_control
-from .representation import layer_keys, looks_like_counts, matrix_x
+from .features import is_control
+from .parts import layer_keys, matrix_x
+from .representation import looks_like_counts
 from .selection import raw_parts
 
 _TYPE_COLUMN = re.compile("(feature.?)?types?|modality|assay", re.IGNORECASE)

@@ -17,7 +17,7 @@ from .._trust.stability import compare_islands
 from .islands import link_pieces, pieces_of, store_islands
 from .judged import Judged, open_judged
 from .maps import make_maps
-from .representation import table_column
+from .parts import table_column
 from .results import map_record, open_for_results, read_record, result_key
 
 FORMAT_VERSION = 1

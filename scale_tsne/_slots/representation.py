@@ -9,11 +9,10 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from .._errors import InputError, suggest, warn
-from .._matrix.containers import corner, first_columns, numeric_matrix, unwrap
-from .._matrix.stored import StoredMatrix
+from .._matrix.containers import corner, first_columns, numeric_matrix
 from .._runtime.run import Run
 from .corrected import corrected_key, correction_note
-from .private import viewed
+from .parts import layer_keys, matrix_x, table_column
 
 N_PCS = 50  # scanpy's default number of PCs, and the most variables that it embeds directly
 RECIPE_KEY = "tsne_counts"  # in uns: how obsm["X_pca"] was made from raw counts
@@ -149,35 +148,6 @@ def named_matrix(adata: AnnData, key: str) -> tuple[Any, str]:
     else:
         raise InputError(f"There is no {key!r} in obsm or layers. {suggest(key, known)}")
     return numeric_matrix(matrix, name), name
-
-
-def matrix_x(adata: AnnData) -> Any:
-    """adata.X, or None. For a view of a backed object, whose X anndata would load, it is a StoredMatrix."""
-    if hasattr(adata, "mod"):
-        return None
-    if adata.isbacked:
-        if not adata.file.is_open:
-            adata.file.open()
-        if "X" not in adata.file:
-            return None
-        if adata.is_view:
-            parent, rows, columns = viewed(adata)
-            if isinstance(whole := unwrap(parent.X), StoredMatrix):
-                return whole.take(rows).take_columns(columns)
-    return adata.X
-
-
-def layer_keys(adata: AnnData) -> list[str]:
-    """Newer anndata lists X among the layers, under None, and a MuData has no layers."""
-    return [key for key in getattr(adata, "layers", None) or () if key is not None]
-
-
-def table_column(adata: AnnData, table: str, column: str) -> Any:
-    """A column of obs or var as a pandas Series, also from a lazy table."""
-    frame = getattr(adata, table)
-    if column not in frame.columns:
-        raise InputError(f"{table} has no column {column!r}. {suggest(column, frame.columns)}")
-    return frame[[column]].to_memory()[column] if hasattr(frame, "to_memory") else frame[column]
 
 
 def _uncorrected_key(adata: AnnData) -> str | None:

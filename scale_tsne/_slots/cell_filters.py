@@ -8,8 +8,8 @@ from .._counts.genes import Filters, Survey
 from .._errors import InputError
 from .._options.counts import QUALITY_COLUMNS, CountsOptions
 from .count_matrix import Counts
-from .gene_names import mitochondrial
-from .representation import table_column
+from .features import mitochondrial
+from .parts import table_column
 
 _SAMPLES_NAMED = 100
 

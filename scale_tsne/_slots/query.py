@@ -21,8 +21,9 @@ from .._runtime.run import Run
 from .corrected import CORRECTION_KEY, FORMAT_VERSION, corrected_key, stored_record
 from .correction import STAGE, batch_codes, gather
 from .loadings import loadings_key, through_loadings
+from .parts import layer_keys
 from .recipe import ToPCs, recipe_of, through_recipe
-from .representation import PCA_KEYS, RECIPE_KEY, Chosen, find_matrix, layer_keys
+from .representation import PCA_KEYS, RECIPE_KEY, Chosen, find_matrix
 
 PROJECTED_KEY = "tsne_projected"  # in the query's uns: the keys of obsm that a projection wrote
 _CLUSTERED_CELLS = 20_000

@@ -15,16 +15,9 @@ from .._pipeline.projection import Vote, project
 from .._runtime.run import Run
 from .._version import __version__
 from .changes import Changes, write_entries
+from .parts import layer_keys, table_column
 from .query import find_route, follow_route, reference_batches
-from .representation import (
-    Chosen,
-    find_matrix,
-    layer_keys,
-    other_representations,
-    recorded_key,
-    recorded_matrix,
-    table_column,
-)
+from .representation import Chosen, find_matrix, other_representations, recorded_key, recorded_matrix
 from .results import check_key, map_key, map_record, read_map, write_map
 
 UNKNOWN = "unknown"

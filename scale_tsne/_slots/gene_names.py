@@ -42,13 +42,6 @@ def warn_of_missing(places: np.ndarray) -> None:
         warn(f"The query lacks {missing} of the reference's {len(places)} genes. They count as zero.")
 
 
-def mitochondrial(var: pd.DataFrame) -> np.ndarray:
-    """var["mt"], as scanpy's tutorials make it, or else the genes with a name that begins with MT- or mt-."""
-    if "mt" in var.columns and var["mt"].dtype.kind == "b":
-        return var["mt"].to_numpy(bool, na_value=False)
-    return np.any([pd.Index(names).str.match("mt[-:]", case=False) for names in gene_names(var).T], axis=0)
-
-
 def _places(names: np.ndarray, among: np.ndarray) -> np.ndarray:
     # The version of an Ensembl ID changes with the annotation's release.
     left, right = (pd.Index(side).str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True) for side in (names, among))

@@ -15,15 +15,16 @@ from .._matrix.rows import Rows, as_rows
 from .._matrix.values import not_finite
 from .._options.checks import validated
 from .._options.counts import CountsOptions
-from .._runtime.checkpoint import digest
 from .._runtime.estimate import PROCESS
 from .._runtime.executor import Executor
 from .._runtime.memory import budget
 from .._runtime.run import Run
+from .._storage.checkpoint import digest
 from .._version import __version__
 from .changes import Changes, write_entries
 from .corrected import CORRECTION_KEY, FORMAT_VERSION, corrected_key, correction_note, marks_of, stored_record
-from .representation import PCA_KEYS, choose_matrix, table_column
+from .parts import table_column
+from .representation import PCA_KEYS, choose_matrix
 
 STAGE = "correction"
 MAX_WIDTH = 1000

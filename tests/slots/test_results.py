@@ -4,9 +4,9 @@ import anndata
 import numpy as np
 import pytest
 
-from scale_tsne._anndata.results import check_key, no_map_under, read_map, write_map
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._options.maps import Options
+from scale_tsne._slots.results import check_key, no_map_under, read_map, write_map
 
 PLACES = np.arange(20, dtype=np.float32).reshape(10, 2)
 

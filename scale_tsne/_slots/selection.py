@@ -12,8 +12,8 @@ from .._errors import InputError, suggest
 from .._matrix.containers import as_dask, is_table, take_rows, unwrap
 from .._matrix.stored import StoredMatrix
 from .objects import assemble
+from .parts import layer_keys, matrix_x, table_column
 from .private import become, viewed
-from .representation import layer_keys, matrix_x, table_column
 
 
 def select_cells(adata: AnnData, column: str, values: Sequence[object]) -> np.ndarray:

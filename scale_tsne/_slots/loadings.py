@@ -18,8 +18,9 @@ from .._runtime.run import Run
 from .count_matrix import Counts, find_counts, var_table
 from .counts import STAGE
 from .gene_names import gene_names, match_genes, warn_of_missing
+from .parts import layer_keys, matrix_x
 from .recipe import ToPCs
-from .representation import layer_keys, matrix_x, stored_pcs
+from .representation import stored_pcs
 
 _SAMPLE = 200  # rows that tell how a matrix was prepared
 _OTHER_WAYS = "Or make the reference's PCs with `pp.pca_from_counts`, which takes raw counts on both sides."

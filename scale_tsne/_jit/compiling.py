@@ -16,7 +16,7 @@ import numba.extending
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
-from ..._errors import InputError, warn
+from .._errors import InputError, warn
 
 if numba.config.DISABLE_JIT:
     raise InputError("NUMBA_DISABLE_JIT is set, and scale_tsne's kernels exist only as compiled code. Unset it.")
@@ -88,7 +88,7 @@ def must_compile(compiled: Any) -> bool:
 def _cache_folder(package: Path) -> Path | None:
     # Numba's cache notices neither flags nor edits to helpers in other files, so both go into the path.
     key = hashlib.sha256(repr((numba.__version__, numba.config.BOUNDSCHECK, CPU_FEATURES)).encode())
-    for source in sorted({*package.glob("*.py"), *Path(__file__).parent.rglob("*.py")}):
+    for source in sorted({*package.rglob("*.py"), *Path(__file__).parent.rglob("*.py")}):
         key.update(source.read_bytes())
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     try:

@@ -18,7 +18,8 @@ from .corrected import column_maxima, same_pca, stored_record
 from .count_matrix import Counts, find_counts, pointer_to_counts, var_table
 from .counts import FORMAT_VERSION, STAGE
 from .gene_names import gene_names, match_genes, warn_of_missing
-from .representation import RECIPE_KEY, layer_keys
+from .parts import layer_keys
+from .representation import RECIPE_KEY
 
 ToPCs = Callable[[Run], Any]
 """Computes the query's PCs, as `collect` gives them. Every quick check is behind it."""

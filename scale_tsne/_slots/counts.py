@@ -13,11 +13,11 @@ from .._errors import InputError, suggest, warn
 from .._matrix.containers import load
 from .._matrix.rows import Rows
 from .._options.counts import MAX_GENES, CountsOptions
-from .._runtime.checkpoint import digest
 from .._runtime.estimate import PROCESS
 from .._runtime.executor import Executor
 from .._runtime.memory import budget
 from .._runtime.run import Run
+from .._storage.checkpoint import digest
 from .._version import __version__
 from .cell_filters import count_dropped, dropped_notes, make_filters, quality_columns, true_or_false
 from .changes import Changes, write_entries

@@ -17,7 +17,8 @@ from .._runtime.executor import Executor
 from .._runtime.run import Run
 from .._version import __version__
 from .count_matrix import Counts, find_counts
-from .representation import RECIPE_KEY, layer_keys, table_column
+from .parts import layer_keys, table_column
+from .representation import RECIPE_KEY
 from .results import open_for_results, read_record
 from .selection import raw_parts
 
