@@ -9,22 +9,21 @@ import scipy.sparse as sp
 
 from .._matrix.containers import as_dask, load, take_rows, unwrap
 from .._matrix.stored import StoredMatrix
-from .._runtime.memory import budget, scratch_parent
+from .._runtime.memory import budget
 from .._runtime.run import Run
-from .._storage.scratch import Scratch
+from .._storage.scratch import filling, working_folder
 
 CELLS_AT_ONCE = 2**14
 
 
 def collect(parts: Iterable[np.ndarray], shape: tuple[int, int], run: Run) -> Any:
     """The parts, one below the other, as an array; or as a Dask array, whose file goes when nothing refers to it."""
-    in_reach = run.client is None or run.scratch is not None  # workers seldom see the driver's temporary folder
+    in_reach = run.client is None or run.scratch is not None  # workers seldom see a folder that nobody chose for them
     if run.spill is None and not (in_reach and 4 * shape[0] * shape[1] > budget(run) // 4):
         return _fill(np.empty(shape, np.float32), parts)
     import h5py
 
-    (parent := scratch_parent(run)).mkdir(parents=True, exist_ok=True)
-    scratch = Scratch(parent)
+    scratch = working_folder(run.scratch_parent)
     with h5py.File(path := scratch.path / "rows.h5", "w") as file:
         rows = file.create_dataset("rows", shape, np.float32)
         rows[0] = 0  # makes room for all the values, in the order that they have in memory
@@ -32,13 +31,8 @@ def collect(parts: Iterable[np.ndarray], shape: tuple[int, int], run: Run) -> An
     with path.open("r+b", buffering=0) as plain:  # HDF5 does not survive a full disk
         plain.seek(start)
         for part in parts:
-            try:
+            with filling(scratch):
                 np.asarray(part, np.float32).tofile(plain)
-            except OSError as error:
-                raise OSError(
-                    f"The scratch folder {parent} takes no more ({error.strerror or error}). "
-                    "Make room or choose another with `scratch`, and run it again."
-                ) from None
     with h5py.File(path) as file:
         return as_dask(replace(StoredMatrix.describe(path, file["rows"]), keep_alive=scratch))
 

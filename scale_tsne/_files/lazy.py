@@ -27,8 +27,8 @@ def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) 
     """
     path = local_path(path)
     with open_anndata(path) as root:
-        if is_legacy(root):
-            return read_legacy(path, root)
+        if not is_group(root["obs"]):
+            return ad.read_zarr(root) if is_zarr(path) else ad.read_h5ad(path)
         obs, var = _read_obs(root["obs"], obs_columns), ad.io.read_elem(root["var"])
         slots: dict[str, Any] = {"uns": ad.io.read_elem(root["uns"]) if "uns" in root else {}}
         for slot in ("layers", "obsm", "obsp"):
@@ -50,11 +50,10 @@ def cell_name_blocks(path: AnyPath, rows: np.ndarray | None = None) -> Iterator[
     """The cells' names, in one block or more. `rows` must rise."""
     path = local_path(path)
     with open_anndata(path) as root:
-        whole = read_legacy(path, root).obs_names if is_legacy(root) else None
         n_cells = count_rows(root, "obs")
     for first in range(0, max(n_cells, 1), NAMES_PER_BLOCK):
         span = slice(first, first + NAMES_PER_BLOCK)
-        names = _read_names(path, span) if whole is None else whole[span]
+        names = _read_names(path, span)
         yield names if rows is None else names[rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - first]
 
 
@@ -71,19 +70,15 @@ def _read_names(path: Path, span: slice) -> pd.Index:
     return pd.Index(list(map(str, names.tolist())), object, name=None if key == "_index" else key)
 
 
+def can_stay_on_disk(path: Path) -> bool:
+    """Before anndata 0.7 tables were single arrays. Only its own readers piece such a file together, in memory."""
+    with open_anndata(path) as root:
+        return is_group(root["obs"])
+
+
 def count_rows(root: Any, table: str) -> int:
     """The length of obs or var."""
-    return length_of(root[table] if is_legacy(root) else root[table][root[table].attrs["_index"]])
-
-
-def is_legacy(root: Any) -> bool:
-    """Whether the file dates from before anndata 0.7, when tables were single arrays."""
-    return not is_group(root["obs"])
-
-
-def read_legacy(path: Path, root: Any) -> ad.AnnData:
-    """Only anndata's own readers can piece such a file together, so it is loaded whole."""
-    return ad.read_zarr(root) if is_zarr(path) else ad.read_h5ad(path)
+    return length_of(root[table][root[table].attrs["_index"]])
 
 
 @contextmanager
@@ -111,12 +106,7 @@ def _read_obs(table: Any, wanted: Iterable[str | None] | None) -> pd.DataFrame:
     for name in filter(None, wanted):
         if name not in known:
             raise InputError(f"obs has no column {name!r}. {suggest(name, known)}")
-        if "categories" in table[name].attrs:  # anndata 0.7 keeps the categories apart from the codes
-            categories = table["__categories"][name]
-            ordered = bool(categories.attrs.get("ordered", False))
-            columns[name] = pd.Categorical.from_codes(table[name][...], ad.io.read_elem(categories), ordered=ordered)
-        else:
-            columns[name] = ad.io.read_elem(table[name])
+        columns[name] = ad.io.read_elem(table[name]) if encoding(table[name]) else ad.io.read_elem(table)[name].array
     return pd.DataFrame(columns, index=pd.RangeIndex(length_of(table[table.attrs["_index"]])), copy=False)
 
 

@@ -9,6 +9,7 @@ from anndata import AnnData
 from .._errors import InputError
 from .._files.lazy import open_lazily
 from .._files.readers import Input, read_inputs
+from .._files.readers.formats import format_of
 from .._files.saving.annotated import check_writable
 from .._files.saving.fcs import check_fcs_output
 from .._options.counts import OPTIONAL_COLUMNS, QUALITY_COLUMNS
@@ -79,7 +80,7 @@ def _open_reference(projection: Projection) -> AnnData:
 
 
 def _check_target(job: Job, source: Input) -> None:
-    if job.outputs.in_place and not source.lazy:
+    if job.outputs.in_place and format_of(job.inputs[0]).reader:
         raise InputError(f"`in_place=True` works on h5ad and zarr only, not on {job.target}. Use `output=OUTPUT`.")
     if job.outputs.is_fcs:
         check_fcs_output(job.target, source.parts, job.read, as_folder=job.outputs.is_folder)

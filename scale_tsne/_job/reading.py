@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from .._files.lazy import is_legacy, open_anndata, open_lazily
+from .._files.lazy import open_anndata, open_lazily
 from .._files.readers import Input
 from .._picture.columns import check_colors
 
@@ -29,6 +29,5 @@ def find_colors(source: Input, given: Sequence[str], layer: str | None = None, c
 def stored_columns(source: Input) -> list[str]:
     if source.lazy:
         with open_anndata(source.parts[0].path.absolute()) as root:
-            if not is_legacy(root):
-                return list(root["obs"].attrs["column-order"])
+            return list(root["obs"].attrs["column-order"])
     return list(source.adata.obs.columns)

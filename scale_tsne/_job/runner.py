@@ -17,7 +17,7 @@ from .._report.page import write_report
 from .._runtime.estimate import Estimate, estimate_memory
 from .._runtime.events import Say
 from .._runtime.run import Run
-from .._storage.scratch import Scratch
+from .._storage.scratch import Scratch, scratch_parent
 from .computing import Made, compute, steps_before_the_map
 from .downsampling import place_the_rest
 from .drawing import draw_made
@@ -85,7 +85,7 @@ def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, Any]:
 
 def _scratch_parent(job: Job, run: Run, make: bool = True) -> Path:
     """By default the output's folder, which has room for large files, and which workers can see."""
-    folder = run.scratch.absolute() if run.scratch else job.target.resolve().parent
+    folder = scratch_parent(run.scratch, job.target.resolve().parent)
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"Cannot write working files in {folder}. Choose another with `scratch`.")

@@ -1,19 +1,15 @@
 """Turns a sparse matrix that can only be read by columns into a CSR scratch file, in bounded memory."""
 
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import dask
 import numpy as np
 import scipy.sparse as sp
 
-from .._errors import InputError
-from .._storage.scratch import Scratch
+from .._storage.scratch import filling, working_folder
 from .stored import StoredMatrix, read_compressed
 
 ENTRIES_PER_STRIP = 2**22
@@ -22,7 +18,9 @@ Tile = tuple[int, int, Any]
 """The first row and the first column of a sparse piece, and the piece."""
 
 
-def stored_by_rows(matrix: StoredMatrix, bounds: list[int], tick: Callable[[], None]) -> Any:
+def stored_by_rows(
+    matrix: StoredMatrix, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None
+) -> Any:
     """A CSC element as a StoredMatrix in CSR, or as a csr_array when it is no larger than one strip."""
     with matrix.opened() as element:
         offsets = np.asarray(element["indptr"][:], np.int64)
@@ -37,36 +35,26 @@ def stored_by_rows(matrix: StoredMatrix, bounds: list[int], tick: Callable[[], N
                 strip = read_compressed(element, first, last, matrix.stored_shape[0], matrix.dtype).T
             yield 0, first, strip if everything else strip[np.asarray(matrix.rows)]
 
-    converted = _convert(strips(), bounds, matrix.stored_shape[1], matrix.dtype, tick, matrix.path.parent)
+    converted = _convert(strips(), bounds, matrix.stored_shape[1], matrix.dtype, tick, parent)
     return replace(converted, columns=matrix.columns)
 
 
-def dask_by_rows(matrix: Any, bounds: list[int], tick: Callable[[], None]) -> StoredMatrix:
+def dask_by_rows(matrix: Any, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None) -> StoredMatrix:
     """A sparse Dask array with tall column chunks, as a StoredMatrix in CSR. One chunk is held at a time."""
     tops, lefts = (np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks)
     tiles = ((tops[i], lefts[j], matrix.blocks[i, j].compute()) for i, j in np.ndindex(matrix.numblocks))
-    return _convert(tiles, bounds, matrix.shape[1], matrix.dtype, tick, Path.cwd())
+    return _convert(tiles, bounds, matrix.shape[1], matrix.dtype, tick, parent)
 
 
 def _convert(
-    tiles: Iterable[Tile], bounds: list[int], width: int, dtype: np.dtype, tick: Callable[[], None], beside: Path
+    tiles: Iterable[Tile], bounds: list[int], width: int, dtype: np.dtype, tick: Callable[[], None], parent: Path
 ) -> StoredMatrix:
-    # Workers on other machines can see the input's folder, but seldom this machine's temporary one.
-    usual = beside if os.access(beside, os.W_OK) else tempfile.gettempdir()
-    parent = Path(dask.config.get("temporary-directory", None) or usual).absolute()
-    entry = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
-    try:
-        scratch = Scratch(parent)
-        n_entries = 0
+    entry, n_entries = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)]), 0
+    with filling(scratch := working_folder(parent)):
         for tile in tiles:
             tick()
             n_entries += _deal_out(tile, bounds, entry, scratch.path)
         path = _join_bands(bounds, width, entry, n_entries, scratch.path, tick)
-    except OSError as error:
-        raise InputError(
-            f"The matrix is stored by columns, and {parent} cannot take a copy of it by rows ({error}). "
-            "Set DASK_TEMPORARY_DIRECTORY to a folder with room, or save the matrix as CSR."
-        ) from None
     return StoredMatrix(path, "X", "csr", dtype, (bounds[-1], width), range(bounds[-1]), keep_alive=scratch)
 
 

@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 from .._errors import InputError
 from .._runtime.executor import task
 from .._runtime.run import Run
+from .._storage.scratch import scratch_parent
 from .by_columns import dask_by_rows, stored_by_rows
 from .containers import has_sparse_chunks, is_dask, is_table, load, numeric_matrix
 from .stored import StoredMatrix
@@ -49,15 +50,17 @@ def as_rows(matrix: Any, name: str, run: Run | None = None, stage: str = "check"
     shape = (int(matrix.shape[0]), int(matrix.shape[1]))
     bounds = block_bounds(*shape)
 
+    parent = scratch_parent(None) if run is None else run.scratch_parent
+
     def tick() -> None:
         if run is not None:
             run.raise_if_stopped()
             run.report(stage, 0, 100, note="converting columns to rows")
 
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
-        matrix = stored_by_rows(matrix, bounds, tick)
+        matrix = stored_by_rows(matrix, bounds, parent, tick)
     elif is_dask(matrix) and _has_tall_sparse_chunks(matrix):
-        matrix = dask_by_rows(matrix, bounds, tick)
+        matrix = dask_by_rows(matrix, bounds, parent, tick)
 
     spans = list(pairwise(bounds))
     if isinstance(matrix, StoredMatrix):

@@ -1,10 +1,10 @@
 """A matrix in an h5ad file or a zarr store, named by absolute path so that any worker can read its own rows."""
 
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._errors import InputError
+from .seal import Seal
 
 ELEMENTS_PER_READ = 2**25  # rows times columns, when chosen rows are picked from a stretch of the file
 
@@ -82,12 +83,11 @@ class StoredMatrix:
     stored_shape: tuple[int, ...]
     rows: range | np.ndarray
     columns: slice | np.ndarray | None = None
-    keep_alive: Any = None
+    keep_alive: object = None
     """What must outlive this matrix, such as the scratch folder that it lies in."""
     n_entries: int = 0
     """The stored entries of a sparse element."""
-    signature: int | None = None
-    """Tells this element from one that has since taken its place, such as the same cells in another order."""
+    seal: Seal | None = None
 
     @classmethod
     def describe(cls, path: Path, element: Any) -> Self:
@@ -96,9 +96,10 @@ class StoredMatrix:
         attrs = element.attrs
         if not is_group(element):
             shape, dtype = element.shape, element.dtype
-        elif encoding(element) in ("csr_matrix", "csc_matrix") or "h5sparse_format" in attrs:
-            form = encoding(element)[:3] or attrs["h5sparse_format"]
-            shape, dtype = attrs.get("shape", attrs.get("h5sparse_shape")), element["data"].dtype
+        elif "indptr" in element and encoding(element) != "dataframe":
+            from anndata.io import sparse_dataset
+
+            form, shape, dtype = attrgetter("format", "shape", "dtype")(sparse_dataset(element))
             dtype = np.float32 if dtype == np.float16 else dtype  # SciPy has no sparse float16
         else:
             form, columns = "table", [element[name] for name in attrs["column-order"]]
@@ -107,7 +108,7 @@ class StoredMatrix:
         dtype = np.dtype(dtype).newbyteorder("=") if np.dtype(dtype).kind in "biufc" else np.dtype(object)
         shape = tuple(map(int, shape))
         n_entries = int(element["data"].shape[0]) if form in ("csr", "csc") else 0
-        known: dict[str, Any] = {"n_entries": n_entries, "signature": _signature(element, form)}
+        known: dict[str, Any] = {"n_entries": n_entries, "seal": Seal.of(path, element)}
         return cls(path, element.name, form, dtype, shape, range(shape[0]), **known)
 
     @property
@@ -139,10 +140,15 @@ class StoredMatrix:
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
+        if self.keep_alive is not None and not self.path.exists():
+            raise InputError(
+                f"The working copy {self.path} is gone, or out of this worker's sight. It lasts only as long as the "
+                "process that made it. Read the files again, and keep a study with scale_tsne.write."
+            )
         with open_store(self.path, past_lock=True) as root:
             try:
-                element = root[self.element]
-                if self.signature is not None and _signature(element, self.form) not in (None, self.signature):
+                element = root.get(self.element)
+                if element is None or (self.seal is not None and self.seal.is_broken(self.path, element)):
                     raise InputError(f"{self.path} has changed since it was opened. Read it again.")
                 yield element
             except InputError:
@@ -181,17 +187,6 @@ class StoredMatrix:
             block = read_compressed(element, left, right, self.stored_shape[0], self.dtype).T
             return (block if self.columns is None else block[:, columns - left]).tocsr()[first:last]
         return block if self.columns is None else block[:, self.columns]
-
-
-def _signature(element: Any, form: str) -> int | None:
-    """A checksum of the shape and the first values. None if they cannot be read, which matters only once they are."""
-    with suppress(Exception):
-        values = element if form == "dense" else element["data"]
-        if values.dtype.kind in "biuf":
-            start = np.asarray(values[:256] if values.ndim == 1 else values[:8, :256], np.float64)
-            shapes = [int(size) for size in (*values.shape, *element.attrs.get("shape", ()))]
-            return zlib.crc32(f"{encoding(element)} {shapes}".encode() + start.tobytes())
-    return None
 
 
 def read_compressed(group: Mapping[str, Any], first: int, last: int, width: int, dtype: np.dtype) -> sp.csr_array:

@@ -5,7 +5,6 @@ import math
 import os
 import platform
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import psutil
 
 from .._errors import InputError
 from .._options.maps import Options
-from .._storage.scratch import Scratch
+from .._storage.scratch import working_folder
 from .estimate import PROCESS, row_bytes
 from .estimate import Estimate as Estimate
 from .estimate import estimate_memory as estimate_memory
@@ -37,10 +36,6 @@ def budget(run: Run) -> int:
     return run.memory or available_memory() + int(PROCESS)
 
 
-def scratch_parent(run: Run) -> Path:
-    return (run.scratch or run.checkpoint.folder or Path(tempfile.gettempdir())).absolute()
-
-
 def spill_if_needed(n_cells: int, n_features: int, run: Run) -> None:
     """For a search that is no map's: spill its rows unless they fit several times over."""
     if PROCESS + 4 * (size := n_cells * row_bytes(n_cells, n_features)) > budget(run):
@@ -56,14 +51,7 @@ def release_freed_memory() -> None:
 def _start_spilling(size: int, run: Run) -> None:
     if run.spill is not None:
         return
-    parent = scratch_parent(run)
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        scratch = Scratch(parent)  # first, since it sweeps up after a run that was killed
-    except OSError as error:
-        raise InputError(
-            f"Cannot spill to {parent} ({error.strerror}). Choose another folder with `scratch`."
-        ) from None
+    scratch = working_folder(parent := run.scratch_parent)  # first, since it sweeps up after a run that was killed
     if (free := shutil.disk_usage(parent).free) < size:
         with scratch:
             raise InputError(

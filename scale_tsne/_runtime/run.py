@@ -12,7 +12,7 @@ from .._errors import InputError, Stopped
 from .._options.checks import bytes_from
 from .._storage.checkpoint import Checkpoint
 from .._storage.paths import local_path
-from .._storage.scratch import Scratch
+from .._storage.scratch import Scratch, scratch_parent
 from .events import Event, Listener
 from .threads import allowed_threads
 
@@ -37,12 +37,16 @@ class Run:
     memory: int | None = None
     """The budget in bytes for this process. By default what the machine, the cgroup or the job allows."""
     scratch: Path | None = None
-    """Where to spill. By default in the checkpoint's folder, or else the temporary one."""
+    """The folder for working files, if one was chosen."""
     spill: Scratch | None = None
     """Where the driver puts what later tasks read, when memory cannot hold it."""
     seconds: dict[str, float] = field(default_factory=dict)
     """The time spent so far in each stage."""
     _last_report: float = field(default_factory=time.perf_counter)
+
+    @property
+    def scratch_parent(self) -> Path:
+        return scratch_parent(self.scratch, self.checkpoint.folder)
 
     def report(self, stage: str, done: int, total: int, **details: Any) -> bool:
         """Tell the listener, and return whether it wants the descent to end."""

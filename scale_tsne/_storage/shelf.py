@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.lib import format as npy
 
-from .scratch import Scratch
+from .scratch import Scratch, filling
 
 _ALIGNMENT = 64  # a cache line, on which NumPy also ends its headers
 _ZIP_HEADER, _ZIP64_FIELD = 30, 20  # bytes before a member, beside its name
@@ -53,18 +53,13 @@ class Shelved:
 
 def shelve(value: Any, scratch: Scratch) -> Any:
     """Move an array, a CSR matrix or a named tuple of arrays to disk. Anything else is returned as it is."""
-    try:
+    with filling(scratch):
         if isinstance(value, np.ndarray):
             return Shelved([value], itemgetter(0), scratch)
         if sp.issparse(value):
             return Shelved([value.data, value.indices, value.indptr], partial(_as_csr, shape=value.shape), scratch)
         if hasattr(value, "_make") and all(isinstance(part, np.ndarray) for part in value):
             return Shelved(list(value), type(value)._make, scratch)
-    except OSError as error:
-        raise OSError(
-            f"The scratch folder {scratch.path.parent} takes no more ({error.strerror}). "
-            "Make room or choose another with `scratch`, and run it again."
-        ) from None
     return value
 
 

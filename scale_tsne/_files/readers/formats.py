@@ -93,13 +93,16 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
 
     With `obs_columns`, only those columns and no cell names are read from h5ad and zarr.
     """
+    from ..lazy import can_stay_on_disk
+
     form, report = check_input(path, options), Report()
     adata = read_file(path, form, options, report, obs_columns)
     for message in report.warnings:
         warn(f"{path}: {message}")
     notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes)
-    source = Input(adata, not form.reader, notes, (Part(path, stem(path), range(adata.n_obs)),))
-    return source if source.lazy else recorded(source, options)
+    lazy = not form.reader and can_stay_on_disk(path)
+    source = Input(adata, lazy, notes, (Part(path, stem(path), range(adata.n_obs)),))
+    return source if not form.reader else recorded(source, options)
 
 
 def recorded(source: Input, options: ReadOptions) -> Input:

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from ..._errors import InputError
+from ..._matrix.seal import ADDED_TO, stamp
 from ..._matrix.stored import is_zarr, open_store
 from ..._slots.objects import assemble
 from ..._storage.paths import AnyPath
 from ..._storage.replacing import only_writer, replacing
-from ..lazy import cell_name_blocks, count_rows, is_legacy, open_anndata, read_legacy
+from ..lazy import cell_name_blocks, count_rows, open_anndata
 from .copying import copy_files, copy_group, rewrite_nullable_text
 from .elements import open_for_writing, write_entries
 from .rescue import CELL_SLOTS, GENE_SLOTS, SaveError, rescuing
@@ -103,13 +104,7 @@ def _save_once(source: Path, target: Path, entries: dict[str, Any], check: Calla
     check()
     with open_anndata(source) as root:
         _check_lengths(source, root, entries)
-        whole = read_legacy(source, root) if is_legacy(root) else None
-    if whole is not None:
-        for name, value in entries.items():
-            slot, key = name.split("/", 1)
-            getattr(whole, slot)[key] = value.array if isinstance(value, pd.Series) else value
-        write_whole(whole, target)
-    elif source == target and target.is_dir():
+    if source == target and target.is_dir():
         edit_store(target, entries)
     else:
         with replacing(target, check_unchanged) as staged:
@@ -143,6 +138,8 @@ def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: b
             with open_for_writing(staged) as new:
                 if not in_place:  # there the rest of the file is the user's own, and stays as it is
                     rewrite_nullable_text(old, new, skipped=frozenset(entries))
+                elif not is_zarr(staged):
+                    new.attrs[ADDED_TO] = " ".join([*str(new.attrs.get(ADDED_TO, "")).split()[-100:], stamp(source)])
                 write_entries(new, entries)
     if is_zarr(staged):
         consolidate(staged)

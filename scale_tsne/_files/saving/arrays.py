@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from ..._matrix.by_columns import dask_by_rows, stored_by_rows
 from ..._matrix.containers import MAX_CHUNKS, has_sparse_chunks, load
 from ..._matrix.stored import StoredMatrix
+from ..._storage.scratch import scratch_parent
 
 ELEMENTS_PER_STEP = 2**22
 ELEMENTS_PER_CHUNK = 2**19
@@ -79,9 +80,9 @@ def write_lazy(group: Any, key: str, matrix: Any) -> None:
 
 def _sparse_rows(matrix: Any, bounds: list[int]) -> Iterator[Any]:
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
-        matrix = stored_by_rows(matrix, bounds, lambda: None)
+        matrix = stored_by_rows(matrix, bounds, scratch_parent(None))
     elif not isinstance(matrix, StoredMatrix) and matrix.numblocks[1] > 1:
-        matrix = dask_by_rows(matrix, bounds, lambda: None)
+        matrix = dask_by_rows(matrix, bounds, scratch_parent(None))
     yield from [matrix] if sp.issparse(matrix) else (block for _, block in _tiles(matrix, bounds))
 
 

@@ -35,7 +35,7 @@ def check_writable(target: AnyPath, source: AnyPath | None = None) -> None:
     if not target.parent.is_dir():
         raise InputError(f"The folder {target.parent} does not exist. Create it, or choose another output.")
     try:
-        Scratch(target.parent).__exit__()
+        Scratch(target.parent).remove()
         _check_replaceable(target, in_place=source == target)
     except OSError as error:
         raise InputError(f"Cannot write {target} ({error.strerror}). Choose another output.") from None

@@ -77,7 +77,7 @@ def test_workers_read_it(study, worker_client):
 def test_the_working_copy_lasts_as_long_as_the_matrix(study):
     matrix = read(study).X
     gc.collect()
-    assert len(list(Path().glob(".scale-tsne-*/*"))) == 2  # the table and the small CSC file
+    assert len(list(Path().glob(".scale-tsne-*/*.h5"))) == 2  # the table and the small CSC file
     del matrix
     gc.collect()
     assert not list(Path().iterdir())

@@ -1,7 +1,5 @@
 """Matrices of many files as one Dask array. Those that were loaded go to a scratch file first."""
 
-import os
-import tempfile
 import uuid
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -11,53 +9,42 @@ from pathlib import Path
 from typing import Any
 
 import anndata
-import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from ...._errors import InputError
 from ...._matrix.by_columns import stored_by_rows
 from ...._matrix.containers import load, unwrap
 from ...._matrix.hdf5 import writable_hdf5
 from ...._matrix.rows import block_bounds
 from ...._matrix.stored import StoredMatrix
-from ...._storage.scratch import Scratch
+from ...._storage.scratch import Scratch, filling, scratch_parent, working_folder
 
 
 class Spill:
     """Puts matrices on disk by rows. Its folder is made on first use, and lasts as long as any of them."""
 
     def __init__(self, parent: Path | None) -> None:
-        # Workers on other machines can see the working folder, but seldom this machine's temporary one.
-        usual = next((place for place in (parent, Path.cwd()) if place and os.access(place, os.W_OK)), None)
-        self.parent = Path(dask.config.get("temporary-directory", None) or usual or tempfile.gettempdir()).absolute()
+        self.parent = scratch_parent(parent)
         self.folder: Scratch | None = None
 
     def on_disk(self, matrix: Any) -> StoredMatrix:
         matrix = unwrap(matrix)
         if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
-            matrix = stored_by_rows(matrix, block_bounds(*matrix.shape), lambda: None)
+            matrix = stored_by_rows(matrix, block_bounds(*matrix.shape), self.parent)
         if isinstance(matrix, StoredMatrix):
             return matrix
         matrix = matrix.tocsr() if sp.issparse(matrix) else np.asarray(load(matrix))
-        try:
-            self.folder = self.folder or Scratch(self.parent)
-            path = self.folder.path / f"{uuid.uuid4().hex}.h5"
-            with writable_hdf5(path) as file:
-                anndata.io.write_elem(file, "X", matrix)
-        except OSError as error:
-            raise InputError(
-                f"{self.parent} cannot take a working copy of the inputs ({error.strerror}). "
-                "Set DASK_TEMPORARY_DIRECTORY to a folder with room."
-            ) from None
+        self.folder = self.folder or working_folder(self.parent)
+        with filling(self.folder), writable_hdf5(path := self.folder.path / f"{uuid.uuid4().hex}.h5") as file:
+            anndata.io.write_elem(file, "X", matrix)
         form: Any = "csr" if sp.issparse(matrix) else "dense"
         dtype = matrix.dtype.newbyteorder("=")
         return StoredMatrix(path, "X", form, dtype, matrix.shape, range(matrix.shape[0]), keep_alive=self.folder)
 
     def discard(self) -> None:
         if self.folder is not None:
-            self.folder.__exit__()
+            self.folder.remove()
 
 
 def stack(parts: Sequence[StoredMatrix], columns: Sequence[np.ndarray | None] | None = None) -> da.Array:
