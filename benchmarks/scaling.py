@@ -22,7 +22,7 @@ from memory_cap import run_capped
 from peers import CORES
 
 from scale_tsne._options.maps import Options
-from scale_tsne._runtime.estimate import estimate_memory
+from scale_tsne._runtime.estimate import estimate_maps
 
 COMMAND = f"""
 import atexit, sys
@@ -121,8 +121,8 @@ def main() -> None:
         with h5py.File(output) as file:
             digest = hashlib.sha256(file["obsm/X_tsne"][:]).hexdigest()[:12]
             record = anndata.io.read_elem(file["uns/tsne"])
-        estimate = estimate_memory(n, given.columns, [Options()], threads=CORES)
-        recall = record["neighbor_recall"]
+        estimate = estimate_maps(n, given.columns, [Options()], threads=CORES)
+        recall = record["search_recall"]
         stages = ", ".join(f"{stage} {time:.1f}" for stage, time in record["seconds"].items())
         print(f"{size}: {seconds:.1f} s ({stages}); {peak:.2f} GB; recall {recall:.3f}")
         print(f"  estimated {estimate.driver / 1e9:.2f} GB, or {estimate.least / 1e9:.2f} GB spilled")

@@ -1,10 +1,11 @@
-"""What the package raises and warns with.
+"""What the package raises, warns with and logs.
 
 A message names an option as Python spells it, in backticks: `key_added`, `use_rep='X'`, `transpose=True`. The command
 line and workflow files show it in their own spelling.
 """
 
 import difflib
+import logging
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -30,13 +31,25 @@ class TSNEWarning(UserWarning):
     """The map was made, with a caveat."""
 
 
+class _ToTheUser(logging.Handler):
+    """Shows the library's lines, unless the program shows its log itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not any(getattr(each, "stream", each) in (sys.stdout, sys.stderr) for each in logging.root.handlers):
+            logging.StreamHandler(sys.stdout).emit(record)
+
+
+log = logging.getLogger("scale_tsne")
+log.setLevel(log.level or logging.INFO)
+log.addHandler(_ToTheUser())
+
 _noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
 
 
 @contextmanager
-def noting_warnings() -> Iterator[list[str]]:
+def noting_warnings(texts: list[str] | None = None) -> Iterator[list[str]]:
     """Gives the texts of this thread's warnings inside the block, which are shown all the same."""
-    texts: list[str] = []
+    texts = [] if texts is None else texts
     token = _noted.set(texts)
     try:
         yield texts

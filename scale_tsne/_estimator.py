@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._affinity.perplexity import neighbors_needed
 from ._errors import InputError, suggest, warn
 from ._matrix.rows import as_rows
-from ._options.checks import seed_from
+from ._options.checks import Seed, seed_from
 from ._options.maps import STARTS, make_options
 from ._pipeline.cells import MIN_CELLS, Source
 from ._pipeline.embed import embed
@@ -44,6 +45,9 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         embedding_: The map of the fitted rows.
         kl_divergence_: Its KL divergence.
         n_iter_: The number of steps taken.
+
+    Examples:
+        >>> places = scale_tsne.TSNE(perplexity=50).fit_transform(adata.obsm["X_pca"])
     """
 
     def __init__(
@@ -57,10 +61,10 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         n_iter_without_progress: int = 300,
         min_grad_norm: float = 1e-7,
         metric: str = "euclidean",
-        metric_params: dict[str, Any] | None = None,
-        init: Any = "pca",
+        metric_params: dict[str, object] | None = None,
+        init: str | ArrayLike = "pca",
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         method: str = "barnes_hut",
         angle: float = 0.5,
         n_jobs: int | None = None,
@@ -91,7 +95,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.dof = dof
         self.recipe = recipe
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Compute the map of the rows of X, or with `metric="precomputed"` of a square matrix of distances."""
         named = isinstance(self.init, str)
         if named and self.init not in STARTS:
@@ -104,38 +108,38 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         )
         if self.method == "exact":
             warn("method='exact' is not offered, so Barnes-Hut forces are used. Leave method out.")
-        X = self._checked(X, ensure_min_samples=MIN_CELLS, copy=self.metric != "precomputed")
-        start = None if named else read_coordinates(self.init, "init", X.shape[0], (options.n_components,))
+        rows = self._checked(X, ensure_min_samples=MIN_CELLS, copy=self.metric != "precomputed")
+        start = None if named else read_coordinates(self.init, "init", rows.shape[0], (options.n_components,))
         with open_display(bool(self.verbose)) as display:
             run = start_run(self.n_jobs, None, display)
             if self.metric == "precomputed":
                 source = Source(
-                    distances=clean_distances(X, "X", neighbors_needed(options.perplexities, X.shape[0] - 1))
+                    distances=clean_distances(rows, "X", neighbors_needed(options.perplexities, rows.shape[0] - 1))
                 )
             else:
-                source = Source(as_rows(X, "X", run))
+                source = Source(as_rows(rows, "X", run))
             ((self.embedding_, record),) = embed([(source, [Request(options, start)])], run)
             display.finish(self.embedding_, record)
         self.kl_divergence_, self.n_iter_ = record["kl_divergence"], record["n_iter"]
-        self._fitted = None if self.metric == "precomputed" else X
+        self._fitted = None if self.metric == "precomputed" else rows
         self._searched_with = options.model_dump(include={"metric", "neighbors", "dof"})
         self._n_features_out = options.n_components
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_transform(self, X: ArrayLike, y: object = None) -> np.ndarray:
         """Fit, and return the map."""
         return self.fit(X).embedding_.copy()
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """Place new rows on the fitted map."""
         check_is_fitted(self)
         if self._fitted is None:
             raise InputError("A map of precomputed distances cannot place new rows. Fit on the rows themselves.")
-        X, run = self._checked(X, reset=False), start_run(self.n_jobs, None)
-        rows = as_rows(X, "X", run), as_rows(self._fitted, "the fitted X", run)
+        values, run = self._checked(X, reset=False), start_run(self.n_jobs, None)
+        rows = as_rows(values, "X", run), as_rows(self._fitted, "the fitted X", run)
         return project(*rows, self.embedding_, make_options(**self._searched_with), run).coordinates
 
-    def _checked(self, X: Any, **rules: Any) -> np.ndarray | sp.csr_array:
+    def _checked(self, X: ArrayLike, **rules: object) -> np.ndarray | sp.csr_array:
         return validate_data(self, X, accept_sparse="csr", dtype=np.float32, order="C", **rules)
 
     def __sklearn_tags__(self) -> Any:

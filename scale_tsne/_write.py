@@ -34,6 +34,9 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
     Raises:
         ValueError: The path cannot be written, or a value cannot be stored. No file has changed.
         OSError: The write failed, as on a full disk. No file has changed.
+
+    Examples:
+        >>> scale_tsne.write("study.h5ad", adata)
     """
     if not isinstance(adata, AnnData):
         raise TypeError(f"write takes a path and then an AnnData, not {type(adata).__name__}.")

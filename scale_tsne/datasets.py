@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ._errors import InputError
-from ._options.checks import seed_from
+from ._options.checks import Seed, seed_from
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -34,7 +34,9 @@ _N_FAMILIES, _STEPS_PER_BRANCH, _N_STATES = 4, 5, 6
 _COUNTS_PER_GENE = 0.6
 
 
-def simulated_counts(n_cells: int = 5000, n_genes: int = 1000, *, n_batches: int = 1, random_state: Any = 0) -> AnnData:
+def simulated_counts(
+    n_cells: int = 5000, n_genes: int = 1000, *, n_batches: int = 1, random_state: Seed = 0
+) -> AnnData:
     """Simulate raw counts of a blood-like tissue: eight types of unequal size, and a forked trajectory.
 
     The types' names are only there to make plots readable; no real gene is modelled.
@@ -49,6 +51,9 @@ def simulated_counts(n_cells: int = 5000, n_genes: int = 1000, *, n_batches: int
     Returns:
         An `AnnData` with float32 CSR counts in `X`, `obs["cell_type"]`, `obs["batch"]` and `obs["pseudotime"]`
         (from 0 to 1 along the trajectory, NaN elsewhere).
+
+    Examples:
+        >>> adata = scale_tsne.datasets.simulated_counts(2000, n_batches=2)
     """
     import pandas as pd
     import scipy.sparse as sp

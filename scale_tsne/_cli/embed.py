@@ -1,7 +1,7 @@
 """The `embed` and `demo` commands."""
 
 import shlex
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,7 +13,7 @@ from .._options.maps import Options
 from .._options.reading import ReadOptions
 from . import common
 from .common import OUTPUT, READING, RUNNING, chosen_cells, chosen_outputs, option
-from .flags import flag, from_flags, given, with_flags
+from .flags import Typed, flag, from_flags, further_steps, given, with_flags
 from .launching import Launch, launch
 from .spelling import as_flag
 from .terminal import exit_statuses, speaking
@@ -50,7 +50,7 @@ def embed_command(
     scratch: common.Scratch = None,
     dry_run: common.DryRun = False,
     quiet: common.Quiet = False,
-    **flags: Any,
+    **flags: Typed,
 ) -> None:
     """Make a t-SNE map of the cells in one file or many."""
     with exit_statuses(), speaking(as_flag, quiet and not dry_run) as voice:
@@ -67,6 +67,7 @@ def embed_command(
             correct=() if counts else recipe.correct,
             downsample=downsample,
             maps=(from_flags(Options, flags),),
+            further=further_steps(flags),
         )
         launch(job, Launch(threads, workers, scheduler, memory, scratch, dry_run, quiet, checkpoint), voice)
 

@@ -10,10 +10,15 @@ import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from .._errors import InputError
 from .._job.paths import typed_path
+from .._options.analysis import FURTHER_STEPS
 from .._options.checks import Model, validated
 
 Command = Callable[..., None]
+Typed = str | list[str] | bool | None
+Flags = Mapping[str, Typed]
+_AFTER = "After the map"
 
 
 def flag(name: str) -> str:
@@ -21,48 +26,64 @@ def flag(name: str) -> str:
 
 
 def with_flags(panels: Mapping[type[BaseModel], str]) -> Callable[[Command], Command]:
-    """Give a command a flag for each field of these models. It receives them in its `**flags`."""
+    """Give a command a flag for each field of these models and of the further steps, in its `**flags`."""
 
     def add(command: Command) -> Command:
         own = [each for each in signature(command).parameters.values() if each.kind != Parameter.VAR_KEYWORD]
         added = [each for model, panel in panels.items() for each in _flags_of(model, panel)]
+        for name, model in FURTHER_STEPS.items():
+            added += [
+                _parameter(name, bool, flag(name), model.__doc__, None, _AFTER),
+                *_flags_of(model, _AFTER, f"{name}_"),
+            ]
         command.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
         return command
 
     return add
 
 
-def _flags_of(model: type[BaseModel], panel: str) -> list[Parameter]:
-    """Parameters for typer. Each takes text and defaults to None: converting and checking is the model's job."""
-    parameters = []
-    for name, field in model.model_fields.items():
-        kinds, spelling = list(_kinds(field.annotation)), flag(name)
-        kind: Any = list[str] if tuple in kinds else str
-        if bool in kinds:
-            kind, spelling = bool, spelling if field.default is False else f"{spelling}/--no-{spelling[2:]}"
-        option = typer.Option(
-            spelling, help=_help(field, kinds), metavar=_metavar(kinds), rich_help_panel=panel, show_default=False
-        )
-        parameters.append(
-            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
-        )
-    return parameters
+def _flags_of(model: type[BaseModel], panel: str, prefix: str = "") -> Iterator[Parameter]:
+    """Each takes text and defaults to None: converting and checking is the model's job."""
+    for name, field in ((prefix + name, field) for name, field in model.model_fields.items()):
+        kinds = [kind for kind in _kinds(field.annotation) if kind is not False]
+        kind, spelling = list[str] if tuple in kinds else bool if bool in kinds else str, flag(name)
+        spelling += f"/--no-{spelling[2:]}" if kind is bool and field.default is not False else ""
+        yield _parameter(name, kind, spelling, _help(field, kinds), _metavar(kinds), panel)
+        if any(kind is False for kind in _kinds(field.annotation)):
+            yield _parameter(
+                f"no_{name}", bool, flag(f"no_{name}"), f"Decline the default of {flag(name)}.", None, panel
+            )
 
 
-def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:
+def _parameter(name: str, kind: Any, spelling: str, help: str | None, metavar: str | None, panel: str) -> Parameter:
+    option = typer.Option(spelling, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+
+
+def given(model: type[BaseModel], flags: Flags, prefix: str = "") -> dict[str, Typed]:
     """The model's flags that were passed."""
-    return {name: flags[name] for name in model.model_fields if flags[name] not in (None, [])}
+    passed = {name: flags[prefix + name] for name in model.model_fields if flags[prefix + name] not in (None, [])}
+    for name in (name for name in model.model_fields if flags.get(f"no_{prefix}{name}")):
+        if passed.setdefault(name, False):
+            raise InputError(f"{flag(prefix + name)} and {flag(f'no_{prefix}{name}')} contradict each other. Pass one.")
+    return passed
 
 
-def from_flags(model: type[Model], flags: Mapping[str, Any]) -> Model:
-    typed = given(model, flags)
+def from_flags(model: type[Model], flags: Flags, prefix: str = "") -> Model:
+    typed = given(model, flags, prefix)
     values = {name: _value(model.model_fields[name], text) for name, text in typed.items()}
 
     def quote(name: str) -> str:
         text = typed[name]
-        return f"{flag(name)} {','.join(text) if isinstance(text, list) else text!r}"
+        return f"{flag(prefix + name)} {','.join(text) if isinstance(text, list) else text!r}"
 
     return validated(model, values, quote)
+
+
+def further_steps(flags: Flags) -> dict[str, BaseModel]:
+    """A step is asked for by its own flag, or by any of its options."""
+    asked = {name: model for name, model in FURTHER_STEPS.items() if flags[name] or given(model, flags, f"{name}_")}
+    return {name: from_flags(model, flags, f"{name}_") for name, model in asked.items()}
 
 
 def split_list(texts: list[str]) -> list[str]:
@@ -70,14 +91,14 @@ def split_list(texts: list[str]) -> list[str]:
     return [item for text in texts for item in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])]
 
 
-def _value(field: FieldInfo, text: Any) -> Any:
+def _value(field: FieldInfo, text: Typed) -> object:
     kinds = list(_kinds(field.annotation))
     if isinstance(text, list):
         items = split_list(text)
         alone = len(items) == 1 and get_origin(field.annotation) is not tuple
         return items[0] if alone else tuple(items)
     if Path in kinds:
-        return typed_path(text)
+        return typed_path(str(text))
     if str(text).lower() == "none" and type(None) in kinds and field.default is not None:
         return None
     return next((choice for choice in _choices(kinds) if str(choice) == text), text)
@@ -99,7 +120,7 @@ def _kinds(annotation: Any) -> Iterator[Any]:
 
 
 def _choices(kinds: list[Any]) -> list[Any]:
-    return [kind for kind in kinds if isinstance(kind, str | int)]
+    return [kind for kind in kinds if type(kind) in (str, int)]
 
 
 def _metavar(kinds: list[Any]) -> str | None:

@@ -1,6 +1,6 @@
 """The `project` command."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from .._job.job import Job, Projection
 from .._job.paths import typed_inputs, typed_path
@@ -8,7 +8,7 @@ from .._options.projection import ProjectOptions
 from .._options.reading import ReadOptions
 from . import common
 from .common import READING, chosen_cells, chosen_outputs, option
-from .flags import from_flags, with_flags
+from .flags import Typed, from_flags, further_steps, with_flags
 from .launching import Launch, launch
 from .spelling import as_flag_after_embed
 from .terminal import exit_statuses, speaking
@@ -34,7 +34,7 @@ def project_command(
     scratch: common.Scratch = None,
     dry_run: common.DryRun = False,
     quiet: common.Quiet = False,
-    **flags: Any,
+    **flags: Typed,
 ) -> None:
     """Place new cells on a finished map, and give them its labels."""
     with exit_statuses(), speaking(as_flag_after_embed, quiet and not dry_run) as voice:
@@ -45,5 +45,6 @@ def project_command(
             read=from_flags(ReadOptions, flags),
             cells=chosen_cells(cells),
             projection=Projection(typed_path(reference), from_flags(ProjectOptions, flags)),
+            further=further_steps(flags),
         )
         launch(job, Launch(threads, workers, scheduler, memory, scratch, dry_run, quiet), voice)

@@ -2,6 +2,7 @@
 
 import shlex
 
+from .._options.analysis import FURTHER_STEPS
 from .._options.counts import CountsOptions
 from .._options.maps import Options
 from .._options.projection import ProjectOptions
@@ -14,7 +15,9 @@ _OF_THE_COMMANDS = (
     *("counts", "cells", "downsample", "reference", "checkpoint", "memory", "scratch"),
 )
 _FLAGS = (
-    {name: flag(name) for model in _MODELS for name in model.model_fields}
+    {name: flag(f"{step}_{name}") for step, model in FURTHER_STEPS.items() for name in model.model_fields}
+    | {f"tl.{step}": flag(step) for step in FURTHER_STEPS}
+    | {name: flag(name) for model in _MODELS for name in model.model_fields}
     | {name: flag(name) for name in _OF_THE_COMMANDS}
     | {"output": "-o", "n_jobs": "--threads", "client": "--scheduler", "pp.pca_from_counts": "--counts"}
     | {"tl.tsne": "`scale-tsne embed`", "tl.project": "`scale-tsne project`"}

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._matrix.containers import as_dask, load, take_rows, unwrap
+from .._matrix.containers import Block, Matrix, as_dask, load, take_rows, unwrap
+from .._matrix.rows import Rows
 from .._matrix.stored import StoredMatrix
+from .._matrix.values import not_finite
+from .._runtime.executor import Executor
 from .._runtime.memory import budget
 from .._runtime.run import Run
 from .._storage.scratch import filling, working_folder
@@ -16,7 +18,7 @@ from .._storage.scratch import filling, working_folder
 CELLS_AT_ONCE = 2**14
 
 
-def collect(parts: Iterable[np.ndarray], shape: tuple[int, int], run: Run) -> Any:
+def collect(parts: Iterable[np.ndarray], shape: tuple[int, int], run: Run) -> Matrix:
     """The parts, one below the other, as an array; or as a Dask array, whose file goes when nothing refers to it."""
     in_reach = run.client is None or run.scratch is not None  # workers seldom see a folder that nobody chose for them
     if run.spill is None and not (in_reach and 4 * shape[0] * shape[1] > budget(run) // 4):
@@ -37,7 +39,7 @@ def collect(parts: Iterable[np.ndarray], shape: tuple[int, int], run: Run) -> An
         return as_dask(replace(StoredMatrix.describe(path, file["rows"]), keep_alive=scratch))
 
 
-def pieces(matrix: Any) -> Iterator[tuple[slice, np.ndarray]]:
+def pieces(matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
     """Runs of rows, dense and in float32. They are the same wherever the matrix lies, so sums over them are too."""
     matrix, read = unwrap(matrix), 8 * CELLS_AT_ONCE
     for top in range(0, matrix.shape[0], read):
@@ -53,4 +55,17 @@ def _fill(values: np.ndarray, parts: Iterable[np.ndarray]) -> np.ndarray:
     for part in parts:
         values[first : first + len(part)] = part
         first += len(part)
+    return values
+
+
+def gather(rows: Rows, executor: Executor) -> np.ndarray:
+    """The rows as one dense array of finite numbers."""
+    values = np.empty(rows.shape, np.float32)
+
+    def receive(index: int, block: Block) -> None:
+        values[rows.bounds[index] : rows.bounds[index + 1]] = block.toarray() if sp.issparse(block) else block
+
+    executor.stream(rows.blocks, receive, (0, 10), "reading")
+    if error := not_finite(values, rows.name):
+        raise error
     return values

@@ -1,6 +1,6 @@
 """Opens an h5ad file or a zarr store without loading its matrices, or its cell names if they are not needed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,27 @@ def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) 
             genes = ad.io.read_elem(raw["var"])
             slots["raw"] = {"X": _matrix_x(path, raw), "var": genes, "varm": _matrices(path, raw, "varm", len(genes))}
         return assemble(_matrix_x(path, root), obs, var, **slots)
+
+
+class StoredColumns(Mapping[str, pd.Series]):
+    """The columns of a file's obs, each read when it is first asked for."""
+
+    def __init__(self, path: AnyPath) -> None:
+        self._path, self._read = local_path(path), dict[str, pd.Series]()
+        with open_anndata(self._path) as root:
+            self._names = list(root["obs"].attrs["column-order"])
+
+    def __getitem__(self, name: str) -> pd.Series:
+        if name not in self._read:
+            with open_anndata(self._path) as root:
+                self._read[name] = _read_obs(root["obs"], [name])[name]
+        return self._read[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def read_cell_names(path: AnyPath, rows: np.ndarray | None = None) -> pd.Index:

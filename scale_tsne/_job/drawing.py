@@ -4,20 +4,28 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from anndata import AnnData
 
 from .._files.lazy import read_cell_names
 from .._files.readers import read_input
 from .._options.reading import ReadOptions
 from .._picture.saving import check_picture, save_picture
 from .._slots.results import map_key, result_key
-from .computing import Made
-from .reading import find_colors, with_columns
+from .._slots.study import Study, write_entries
+from .opening import find_colors, study_in
 from .request import check_output
 
 
-def draw_made(target: Path, made: Made, colors: Sequence[str], names: Path | None) -> None:
-    keys = [options.obsm_key for options in made.maps]
-    save_picture(target, made.cells, keys, colors, names=_reader_of_names(names, made.rows) if names else None)
+def draw_made(target: Path, made: Study, keys: Sequence[str], colors: Sequence[str], names: Path | None) -> None:
+    reader = _reader_of_names(names, made.rows) if names else None
+    save_picture(target, with_columns(made, colors), keys, colors, names=reader)
+
+
+def with_columns(study: Study, names: Sequence[str]) -> AnnData:
+    """The job's own object, with its results and with those of these columns that were left on disk."""
+    columns = {f"obs/{name}": study.column("obs", name).array for name in names if name in study.columns("obs")}
+    write_entries(study.adata, study.entries | columns)
+    return study.adata
 
 
 def draw_stored(
@@ -34,8 +42,8 @@ def draw_stored(
     check_output(target, [file])
     source = read_input(file, ReadOptions(), [])
     keys = [map_key(source.adata, key) for key in keys] or [map_key(source.adata, None)]
-    colors = find_colors(source, colors, layer)
-    adata = with_columns(source, (), [*colors, *(result_key(key, "island") for key in keys if links)]).adata
+    colors = find_colors(study := study_in(source), colors, layer)
+    adata = with_columns(study, [*colors, *(result_key(key, "island") for key in keys if links)])
     names = _reader_of_names(file, None) if source.lazy else None
     save_picture(target, adata, keys, colors, layer=layer, dimensions=dimensions, links=links, names=names)
 

@@ -1,9 +1,12 @@
 """One job, as flags and workflow files both describe it. Importing this is quick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._options.counts import CountsOptions
+from pydantic import BaseModel
+
+from .._options.counts import Corrected, CountsOptions
 from .._options.maps import Options
 from .._options.projection import ProjectOptions
 from .._options.reading import ReadOptions
@@ -56,13 +59,20 @@ class Job:
     """A column of obs, and the values of the cells to map."""
     counts: CountsOptions | None = None
     """How raw counts become PCs; None embeds what is stored."""
-    correct: tuple[str, ...] = ()
+    correct: Corrected = ()
     """The columns of obs to correct what is stored for. Raw counts have this among their own options."""
     downsample: int | None = None
     """Map this many cells of each input, and project the others."""
     maps: tuple[Options, ...] = (Options(),)
     projection: Projection | None = None
     """Place the cells on this map, in place of making `maps`."""
+    further: Mapping[str, BaseModel] = field(default_factory=dict)
+    """The options of the steps that follow, by their names in FURTHER_STEPS."""
+
+    @property
+    def made(self) -> tuple[Options, ...]:
+        """The maps that it makes or places."""
+        return (self.projection.options.target,) if self.projection else self.maps
 
     @property
     def target(self) -> Path:

@@ -1,80 +1,65 @@
-"""Opens a job's input and makes every check that is quick, so that nothing fails after hours of work."""
+"""Opens a job's input and checks all its steps, so that nothing fails after hours of work."""
 
+import csv
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from anndata import AnnData
-
 from .._errors import InputError
-from .._files.lazy import open_lazily
-from .._files.readers import Input, read_inputs
-from .._files.readers.formats import format_of
+from .._files.lazy import StoredColumns, can_stay_on_disk, open_lazily
+from .._files.readers import Input, format_of, read_inputs
 from .._files.saving.annotated import check_writable
 from .._files.saving.fcs import check_fcs_output
-from .._options.counts import OPTIONAL_COLUMNS, QUALITY_COLUMNS
-from .._options.maps import MAX_CELLS, Options
-from .._slots.projection import check_projection, query_columns
-from .._slots.representation import N_PCS
-from .._slots.results import map_key, map_record
-from .._slots.selection import select_cells, take_cells
-from .downsampling import SAMPLED
-from .features import Features, find_features, maps_on_new_pcs
-from .job import Job, Projection
-from .overwriting import check_nothing_is_lost
-from .reading import find_colors, with_columns
+from .._picture.columns import check_colors
+from .._slots.records.origins import is_ours
+from .._slots.selection import select_cells
+from .._slots.study import Changes, Study
+from .._steps.step import Plan, check_steps
+from .job import Job
+from .steps import steps_of
 
 
 @dataclass(frozen=True)
 class Opened:
     source: Input
-    rows: np.ndarray | None
-    """The row numbers of the chosen cells; None for all."""
-    cells: AnnData
-    """The chosen cells."""
-    reference: AnnData | None
-    maps: tuple[Options, ...]
-    """The job's maps, pointed at the PCs if the job makes them."""
-    n_mapped: int
-    """The most cells that a descent or a search will have."""
-    features: Features
+    plan: Plan
     colors: list[str]
-    notes: tuple[str, ...]
+    notes: Sequence[str]
 
 
 def open_job(job: Job, scratch: Path) -> Opened:
-    reference = _open_reference(job.projection) if job.projection else None
+    reference = _open_reference(job.projection.reference) if job.projection else None
     source = read_inputs(job.inputs, job.read, [], scratch=scratch)
     _check_target(job, source)
-    colors = find_colors(source, job.outputs.colors, coming=_coming_columns(job))
-    source = _with_the_jobs_columns(job, source, reference, colors)
-    cells, rows, notes = source.adata, None, list(source.notes)
+    study, notes = study_in(source), list(source.notes)
     if job.cells is not None:
-        rows = select_cells(cells, *job.cells)
-        cells = take_cells(cells, rows)
-        notes.append(f"Chose {len(rows):,} cells whose {job.cells[0]} is {' or '.join(map(repr, job.cells[1]))}")
-
-    maps: tuple[Options, ...]
-    if job.projection and reference is not None:
-        maps, n_mapped = (job.projection.options.target,), reference.n_obs
-        line = check_projection(cells, reference, job.projection.options)
-        params = map_record(reference, map_key(reference, job.projection.options.key)).get("params", {})
-        features = Features(int(params.get("n_features", N_PCS)), (line,))
-    else:
-        n_mapped = min(cells.n_obs, (job.downsample or cells.n_obs) * len(job.inputs))
-        if n_mapped > MAX_CELLS:
-            raise InputError(f"{n_mapped:,} cells are over the limit of {MAX_CELLS:,}. Use `cells` or `downsample`.")
-        maps = maps_on_new_pcs(job.maps, job.counts) if job.counts else job.maps
-        features = find_features(job, cells, maps)
-    check_nothing_is_lost(job, cells, maps, makes_pcs=job.counts is not None or features.default_pca)
-    if "tsne" in cells.obsm and any(options.key_added is None for options in maps):
-        notes.append("The file has obsm['tsne'], which scanpy plots instead of X_tsne. `key_added='tsne'` replaces it.")
-    return Opened(source, rows, cells, reference, maps, n_mapped, features, colors, (*notes, *features.lines))
+        study = study.after(Changes(kept=select_cells(study.column("obs", job.cells[0]), *job.cells)))
+        notes.append(f"Chose {study.n_obs:,} cells whose {job.cells[0]} is {' or '.join(map(repr, job.cells[1]))}")
+    plan = check_steps(study, steps_of(job, study, reference, source.parts))
+    if job.outputs.in_place:
+        _check_nothing_is_lost(job, study, plan.states[-1])
+    return Opened(source, plan, find_colors(plan.states[-1], job.outputs.colors), [*notes, *plan.notes])
 
 
-def _open_reference(projection: Projection) -> AnnData:
+def study_in(source: Input) -> Study:
+    """Of a file that stays on disk, only the columns of obs that a step asks for are loaded."""
+    return Study(source.adata, StoredColumns(source.parts[0].path) if source.lazy else {})
+
+
+def find_colors(study: Study, given: Sequence[str], layer: str | None = None) -> list[str]:
+    """The colours, checked and read. Commas part names, unless a name has them."""
+    columns, colors = study.columns("obs"), []
+    for text in given:
+        whole = text in columns or text in study.adata.var_names
+        colors += [text] if whole else next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [""])
+    for name in check_colors(study.adata, colors, layer=layer, obs_columns=columns):
+        study.column("obs", name)
+    return colors
+
+
+def _open_reference(path: Path) -> Study:
     try:
-        return open_lazily(projection.reference, projection.options.labels)
+        return Study(open_lazily(path, ()), StoredColumns(path) if can_stay_on_disk(path) else {})
     except InputError as error:
         raise InputError(f"The reference: {error}") from None
 
@@ -88,20 +73,21 @@ def _check_target(job: Job, source: Input) -> None:
         check_writable(job.target, job.inputs[0])
 
 
-def _with_the_jobs_columns(job: Job, source: Input, reference: AnnData | None, colors: list[str]) -> Input:
-    needed, optional = [*(job.cells[:1] if job.cells else ()), *job.correct], colors
-    if job.counts:
-        needed, optional = [*needed, *job.counts.obs_columns], [*optional, *OPTIONAL_COLUMNS]
-    if job.projection and reference is not None:
-        needed += job.projection.options.correct
-        optional = [*optional, *query_columns(reference, job.projection.options)]
-    return with_columns(source, needed, optional)
-
-
-def _coming_columns(job: Job) -> list[str]:
-    """Those that the job adds to obs, and that can colour its picture."""
-    if job.projection is None:
-        return [*(QUALITY_COLUMNS if job.counts else ()), *([SAMPLED] if job.downsample else ())]
-    options = job.projection.options
-    voted = (f"{label}_{kind}" for label in options.labels for kind in ("predicted", "confidence"))
-    return [f"{options.uns_key}_distance", *voted]
+def _check_nothing_is_lost(job: Job, before: Study, after: Study) -> None:
+    """In the user's only file, a job replaces the maps that it names and what we wrote, and nothing else."""
+    if job.drops_cells:
+        raise InputError("The filters would drop cells from the input itself. Use `output=OUTPUT`.")
+    if job.cells and (job.counts or job.correct or job.projection):
+        raise InputError("The new values of some cells would pass for those of the whole file. Use `output=OUTPUT`.")
+    named = {f"{slot}/{key}" for each in job.made for slot in ("obsm", "uns") for key in (each.obsm_key, each.uns_key)}
+    named |= {"uns/tsne"} if "obsm/X_tsne" in named else set()
+    for path in filter(before.has, after.entries):
+        slot, key = path.split("/", 1)
+        if job.cells:
+            raise InputError(
+                f"A result for some cells would replace the file's {slot}[{key!r}]. Name it with `key_added`."
+            )
+        if path not in named and not is_ours(before, path):
+            raise InputError(
+                f"This would replace {slot}[{key!r}] of {job.target}, which we did not make. Use `output=OUTPUT`."
+            )

@@ -1,9 +1,9 @@
 """Saves a job's results in the form that it asks for. On any failure, the maps alone are rescued."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -13,32 +13,36 @@ from .._files.readers import Input
 from .._files.saving.annotated import copy_cell_names, rescuing, save_anndata, save_with_input
 from .._files.saving.fcs import save_fcs
 from .._files.saving.table import save_csv
-from .._slots.changes import write_entries
-from .._slots.selection import spread_rows, take_cells
-from .computing import Made
+from .._slots.selection import spread_entry, take_cells
+from .._slots.study import Study, write_entries
+from .._steps.default_pca import RECORD_KEY
 from .job import Job
 from .witness import Witness
 
 
-def save_results(job: Job, source: Input, made: Made, witness: Witness) -> list[Path]:
+def save_results(job: Job, source: Input, made: Study, witness: Witness) -> list[Path]:
     """Returns the files that it wrote."""
     with rescuing_maps(job, source, made, witness):
         witness.check()
+        maps = {each.obsm_key: made.obsm[each.obsm_key] for each in job.made}
         if job.outputs.is_fcs:
-            maps = {each.obsm_key: _entry(made, f"obsm/{each.obsm_key}", source) for each in made.maps}
+            spread = _for_all_cells(made, source, [f"obsm/{key}" for key in maps])
+            maps = {key: spread[f"obsm/{key}"] for key in maps}
             return save_fcs(job.target, source.parts, job.read, maps, as_folder=job.outputs.is_folder)
         if job.outputs.is_csv:
             names = chain.from_iterable(cell_name_blocks(witness.names, made.rows)) if witness.names else None
-            maps = {each.obsm_key: made.cells.obsm[each.obsm_key] for each in made.maps}
-            save_csv(job.target, names or made.cells.obs_names, maps)
+            save_csv(job.target, names or made.adata.obs_names, maps)
         elif job.outputs.small:
             _save_small(job, made, witness)
         elif job.drops_cells and made.rows is not None:
-            kept = take_cells(open_lazily(job.inputs[0]), made.rows) if source.lazy else made.cells
-            write_entries(kept, {name: _entry(made, name) for name in made.written})
+            kept = take_cells(open_lazily(job.inputs[0]), made.rows) if source.lazy else made.adata
+            write_entries(kept, made.entries)
             save_anndata(kept, job.target)
         else:
-            entries = {name: _entry(made, name, source) for name in made.written}
+            # scanpy would take the PCA that it falls back on, if that is of some cells, for that of all.
+            partial = made.rows is not None and f"uns/{RECORD_KEY}" in made.entries
+            left_out = ("obsm/X_pca", f"uns/{RECORD_KEY}") if partial else ()
+            entries = _for_all_cells(made, source, [path for path in made.entries if path not in left_out])
             if source.lazy:
                 save_with_input(job.inputs[0], job.target, entries, names=witness.names, check=witness.check)
             else:
@@ -47,42 +51,44 @@ def save_results(job: Job, source: Input, made: Made, witness: Witness) -> list[
     return [job.target]
 
 
-def rescuing_maps(job: Job, source: Input, made: Made, witness: Witness) -> AbstractContextManager[None]:
+def rescuing_maps(job: Job, source: Input, made: Study, witness: Witness) -> AbstractContextManager[None]:
     if witness.names is None:
-        return rescuing(job.target, lambda: _small_in_memory(made))
-    return rescuing(job.target, lambda: {name: _entry(made, name, source) for name in _small(made)}, witness.names)
+        return rescuing(job.target, lambda: _small_in_memory(job, made))
+    return rescuing(job.target, lambda: _for_all_cells(made, source, _small(job, made)), witness.names)
 
 
-def _save_small(job: Job, made: Made, witness: Witness) -> None:
+def _save_small(job: Job, made: Study, witness: Witness) -> None:
     if witness.names is None:
-        save_anndata(_small_in_memory(made), job.target)
+        save_anndata(_small_in_memory(job, made), job.target)
         return
     names = witness.names
     if made.rows is not None:
         copy_cell_names(witness.names, names := names.with_stem("chosen"), made.rows)
-    save_with_input(names, job.target, {name: _entry(made, name) for name in _small(made)})
+    save_with_input(names, job.target, _small(job, made))
 
 
-def _small_in_memory(made: Made) -> AnnData:
-    small = AnnData(obs=pd.DataFrame(index=made.cells.obs_names))
-    write_entries(small, {name: _entry(made, name) for name in _small(made)})
+def _small_in_memory(job: Job, made: Study) -> AnnData:
+    small = AnnData(obs=pd.DataFrame(index=made.adata.obs_names))
+    write_entries(small, _small(job, made))
     return small
 
 
-def _small(made: Made) -> list[str]:
-    """The maps and their records; after a projection, also the labels."""
-    names = [name for each in made.maps for name in (f"obsm/{each.obsm_key}", f"uns/{each.uns_key}")]
-    return names + [name for name in made.written if name.startswith("obs/") and made.projected]
+def _small(job: Job, made: Study) -> dict[str, object]:
+    """The maps and their records, and the columns that came with them or after them, such as labels."""
+    paths = list(made.entries)
+    first = paths.index(f"obsm/{job.made[0].obsm_key}")
+    wanted = {path for each in job.made for path in (f"obsm/{each.obsm_key}", f"uns/{each.uns_key}")}
+    return {
+        path: made.entries[path]
+        for at, path in enumerate(paths)
+        if path in wanted or (at > first and path[:4] == "obs/")
+    }
 
 
-def _entry(made: Made, name: str, among: Input | None = None) -> Any:
-    """What was made under this name. With `among`, it has a row for each cell of that input, missing if not mapped."""
-    slot, key = name.split("/", 1)
-    value = getattr(made.cells, slot)[key]
-    if among is not None and made.rows is not None and slot in ("obs", "obsm"):
-        n_cells = among.parts[-1].rows.stop
-        if slot == "obsm":
-            return spread_rows(value, made.rows, n_cells)
-        missing = {"fill_value": False} if value.dtype == bool else {}
-        value = value.set_axis(made.rows).reindex(pd.RangeIndex(n_cells), **missing)
-    return value.values if isinstance(value, pd.Series) else value
+def _for_all_cells(made: Study, source: Input, paths: Iterable[str]) -> dict:
+    """These entries, with a row for each cell of the input: missing for those that were left out."""
+    rows, n_cells = made.rows, source.parts[-1].rows.stop
+    return {
+        path: made.entries[path] if rows is None else spread_entry(path, made.entries[path], rows, n_cells)
+        for path in paths
+    }

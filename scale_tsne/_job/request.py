@@ -1,6 +1,5 @@
 """What can be refused without opening the input, which for a large table takes minutes."""
 
-from collections import Counter
 from pathlib import Path
 
 from .._errors import InputError, warn
@@ -54,12 +53,3 @@ def _check_steps(job: Job) -> None:
         warn(f"{job.target} will hold the places, and no labels. For those, save as .h5ad, perhaps with `small=True`.")
     if job.counts is not None and job.read.cofactor:
         raise InputError("`cofactor` and `counts` are two ways to transform the values. Pass only one.")
-    for key, count in Counter(key for options in job.maps for key in {options.obsm_key, options.uns_key}).items():
-        if count > 1:
-            raise InputError(f"{count} maps would be saved as {key!r}. Give each its own key.")
-    from_graph = any(each.neighbors_key or each.affinities_key or each.metric == "precomputed" for each in job.maps)
-    for step in ("correct", "downsample"):
-        if getattr(job, step) and from_graph:
-            raise InputError(f"`{step}` needs the cells' values, and the map is made from a graph. Leave one out.")
-    if job.correct and len({(options.use_rep, options.n_pcs) for options in job.maps}) > 1:
-        raise InputError("`correct` changes one matrix. Give all the maps the same `use_rep` and `n_pcs`.")

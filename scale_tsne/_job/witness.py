@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from .._files.lazy import cell_name_blocks, open_lazily
 from .._files.readers import Input
 from .._files.readers.formats import format_of
 from .._files.saving.annotated import save_cell_names
-from .._matrix.containers import corner, load, take_rows, unwrap
+from .._matrix.containers import Matrix, corner, load, take_rows, unwrap
 from .._runtime.run import Run
 from .._slots.parts import layer_keys
 from .._slots.results import is_map
@@ -80,7 +79,7 @@ def _marks(path: Path, name_digests: list[str] | None = None) -> dict[str, str]:
     return marks
 
 
-def _digest(matrix: Any) -> str:
+def _digest(matrix: Matrix) -> str:
     if getattr(matrix, "form", None) == "csc":  # its first columns hold every row
         pieces = [corner(matrix)]
     else:

@@ -11,6 +11,8 @@ import scipy.sparse as sp
 from .._errors import InputError
 from .stored import ELEMENTS_PER_READ, StoredMatrix, path_of, read_compressed
 
+Block = Any
+Matrix = Any
 MAX_CHUNKS = 2**13  # of one Dask array, so that opening a file is quick at any size
 
 

@@ -1,6 +1,7 @@
 """The one seam between any matrix and the pipeline: float32 row blocks whose bounds depend on the shape alone."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -15,6 +16,7 @@ from .._runtime.run import Run
 from .._storage.scratch import scratch_parent
 from .by_columns import dask_by_rows, stored_by_rows
 from .containers import has_sparse_chunks, is_dask, is_table, load, numeric_matrix
+from .hashing import Hashes
 from .stored import StoredMatrix
 from .values import place_of
 
@@ -35,6 +37,8 @@ class Rows:
     sparse: bool
     features: Any = None
     """The columns' names, where they are measurements and not the axes of some embedding."""
+    on_hashes: Callable[[list[Hashes]], None] | None = None
+    """A search gives it the blocks' hashes, so that they need not be read again for those."""
 
 
 def block_bounds(n_rows: int, n_columns: int) -> list[int]:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from .._errors import warn
+from .._matrix.hashing import Hashes, hash_block
 from .._matrix.rows import Rows
 from .._options.maps import BUCKET_METRICS
 from .._runtime.executor import Executor, task
@@ -53,7 +54,11 @@ def read_points(
 ) -> tuple[Points, np.ndarray]:
     """The points, held where they will be searched, and a hash of each row."""
     blocks = [task("prepare-rows", _prepare, block, metric=metric, dense=dense) for block in rows.blocks]
-    blocks = executor.keep(blocks, (0, 70), "reading")
+    hashed = [task("hash-rows", hash_block, block) for block in rows.blocks if rows.on_hashes]
+    kept = executor.keep([*blocks, *hashed], (0, 70), "reading")
+    blocks = kept[: len(blocks)]
+    if rows.on_hashes:
+        rows.on_hashes(executor.compute([task("fetch", Hashes._make, each) for each in kept[len(blocks) :]], (70, 70)))
     angular = metric in ("cosine", "correlation") and dense
     tasks = [
         task("survey", _survey, block, angular=angular, name=rows.name, first_row=first)

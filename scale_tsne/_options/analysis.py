@@ -38,6 +38,18 @@ class MarkerOptions(_Frozen):
     key_added: Key = "rank_genes_groups"
 
 
+class IslandsOptions(_Frozen):
+    """Find each map's islands, and which of them are joined in the data."""
+
+
 class QualityOptions(_Frozen):
+    """Score each map, as a whole and cell by cell."""
+
+    labels: Key | None = None
+    """A column of obs with the cells' classes."""
     seeds: Annotated[int, Field(ge=0, le=100), Number] = 0
-    """The number of further maps."""
+    """Make this many more maps with other seeds, and follow the islands through them."""
+
+
+# The steps that follow the maps, in their order. Each name is a file in _steps, a flag and a workflow's key.
+FURTHER_STEPS: dict[str, type[BaseModel]] = {"islands": IslandsOptions, "quality": QualityOptions}

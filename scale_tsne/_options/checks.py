@@ -1,8 +1,7 @@
 """The checks that the options share, and the one wording of what pydantic finds wrong."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Annotated, Any, TypeVar
 
@@ -12,10 +11,11 @@ from pydantic_core import ErrorDetails
 
 from .._errors import InputError, suggest
 
+Seed = int | np.random.RandomState | np.random.Generator | np.random.SeedSequence | np.random.BitGenerator | None
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def _plain_number(value: Any) -> Any:
+def _plain_number(value: object) -> object:
     if isinstance(value, bool | np.bool_):
         raise ValueError("should be a number, not true or false")
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
@@ -26,32 +26,21 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 Key = Annotated[str, Field(min_length=1)]
 
 
-@contextmanager
-def one_line_errors() -> Iterator[None]:
-    """For a model that is built from a function's own keywords, where a type checker can follow them."""
-    try:
-        yield
-    except ValidationError as failure:
-        error = telling_error(failure)
-        raise InputError(
-            " ".join([*(f"{name}={error['input']!r}" for name in error["loc"][:1]), reason(error)]) + "."
-        ) from None
-
-
-def refuse_unknown(model: type[BaseModel], names: Iterable[str]) -> None:
-    for name in set(names) - model.model_fields.keys():
-        raise InputError(f"Unknown option {name!r}. {suggest(name, model.model_fields)}")
-
-
 def validated(model: type[Model], given: Mapping[str, Any], quote: Callable[[str], str] | None = None) -> Model:
     """The model, or one line on what is wrong. `quote` shows how an option was given; by default as a keyword."""
-    refuse_unknown(model, given)
+    for name in given.keys() - model.model_fields.keys():
+        raise InputError(f"Unknown option {name!r}. {suggest(name, model.model_fields)}")
     try:
         return model(**given)
     except ValidationError as failure:
         error = telling_error(failure)
         subject = [quote(name) if quote else f"{name}={given.get(name)!r}" for name in map(str, error["loc"][:1])]
         raise InputError(" ".join([*subject, reason(error)]) + ".") from None
+
+
+def from_arguments(model: type[Model], arguments: Mapping[str, object], **others: object) -> Model:
+    """From a function's arguments, as `locals()` gives them: those that are named like the model's fields."""
+    return validated(model, {name: arguments[name] for name in model.model_fields if name in arguments} | others)
 
 
 def telling_error(failure: ValidationError) -> ErrorDetails:
@@ -79,7 +68,7 @@ def bytes_from(size: int | str) -> int:
     raise InputError(f"`memory={size!r}` should be a number with its unit, such as 8GB or 8GiB.")
 
 
-def seed_from(source: Any) -> Any:
+def seed_from(source: Seed) -> int:
     """An integer seed from an int, None, a RandomState or a Generator. The global state is never touched."""
     if isinstance(source, np.random.RandomState):
         return int(source.randint(2**31))

@@ -1,24 +1,26 @@
 """The options of the way from raw counts to PCs."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from .checks import Key, Number, Positive
+from .checks import Key, Number, Positive, validated
 
 MAX_GENES = 10_000  # their covariance takes 0.8 GB
 Count = Annotated[int, Field(ge=1, le=MAX_GENES), Number]
 QUALITY_COLUMNS = ("n_genes_by_counts", "total_counts", "total_counts_mt", "pct_counts_mt")
-OPTIONAL_COLUMNS = ("sample", *QUALITY_COLUMNS)  # of obs: looked at where they exist
 
 
-def _one_or_more(names: Any) -> Any:
+def _one_or_more(names: object) -> object:
     return () if names is None else (names,) if isinstance(names, str) else names
 
 
 Columns = Annotated[
     tuple[Key, ...], BeforeValidator(_one_or_more), AfterValidator(lambda names: (*dict.fromkeys(names),))
 ]
+
+
+Corrected = Columns | Literal[False]
 
 
 class CountsOptions(BaseModel):
@@ -46,26 +48,17 @@ class CountsOptions(BaseModel):
     """Drop the cells with a greater share of mitochondrial counts, such as 0.1."""
     mask_obs: Key | None = None
     """A true/false column of obs that gives the cells to keep."""
-    correct: Columns = ()
-    """Columns of obs whose batches Harmony evens out."""
+    correct: Corrected = ()
+    """Columns of obs whose batches Harmony evens out. A part of a corrected study is corrected as it was."""
 
     @property
     def batch_columns(self) -> tuple[str, ...]:
         """Those within whose batches genes are picked."""
-        return (self.batch_key,) if self.batch_key else self.correct
-
-    @property
-    def obs_columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, (self.batch_key, self.mask_obs, *self.correct))))
+        return (self.batch_key,) if self.batch_key else self.correct or ()
 
     @property
     def drops_cells(self) -> bool:
         return bool(self.min_genes or self.mask_obs or self.max_mito is not None)
-
-    @property
-    def use_rep(self) -> str:
-        """The key in obsm of the result."""
-        return "X_pca_harmony" if self.correct else "X_pca"
 
     @model_validator(mode="after")
     def _compatible(self) -> Self:
@@ -76,3 +69,7 @@ class CountsOptions(BaseModel):
         if self.max_mito is not None and self.max_mito > 1:
             raise ValueError(f"`max_mito` is a share, not a percentage; pass `max_mito={self.max_mito / 100:g}`")
         return self
+
+
+def batches_from(correct: object) -> Corrected:
+    return validated(CountsOptions, {"correct": correct}).correct

@@ -78,6 +78,18 @@ class Options(BaseModel):
     def uns_key(self) -> str:
         return self.key_added or "tsne"
 
+    @property
+    def is_of_graph(self) -> bool:
+        return bool(self.neighbors_key or self.affinities_key) or self.metric == "precomputed"
+
+    @property
+    def takes_default(self) -> bool:
+        """Whether the choice of the matrix is left to us."""
+        return not (self.use_rep or self.n_pcs == 0 or self.is_of_graph)
+
+    def replacing(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)
+
     @field_validator("metric")
     @classmethod
     def _known_metric(cls, metric: str) -> str:

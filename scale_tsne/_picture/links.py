@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
 def read_links(adata: AnnData, places: Places) -> "Islands":
     from .._slots.islands import stored_islands
+    from .._slots.study import Study
 
-    if (found := stored_islands(adata, places.key)) is None:
+    if (found := stored_islands(Study(adata), places.key)) is None:
         raise InputError(
             f"`links=True` draws what `tl.islands` found in obsm[{places.key!r}] as it is now. Run it first."
         )

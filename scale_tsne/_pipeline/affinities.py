@@ -16,10 +16,8 @@ from .._neighbors.search import build_index
 from .._options.maps import Options
 from .._options.sizes import entries_kept
 from .._runtime.executor import Executor
-from .._runtime.memory import check_memory
 from .._runtime.run import Run
 from .._storage.checkpoint import digest
-from .._version import __version__
 from .cells import Cells, Source, check_size, read_cells, usable_perplexities
 
 
@@ -61,14 +59,12 @@ def conditionals(
         origin = {"data": cells.fingerprint, "metric": options.metric, "neighbors": found.method, "neighbour count": k}
         origin |= {"rules": rules, "buckets": digest(found.order)}
     gathered = gather(found.parts, found.bounds, found.order, k, rules, executor, origin, search_name(cells, options))
-    return dict(zip(rules, gathered, strict=True)), {"neighbors": found.method, "neighbor_recall": found.recall}
+    return dict(zip(rules, gathered, strict=True)), {"neighbors": found.method, "search_recall": found.recall}
 
 
 def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_array, np.ndarray | None, dict]:
     """The full P among all cells; for each cell the one that it is a copy of, if any are; and the record."""
     check_size(len(source))
-    whole = options.model_copy(update={"schedule": "classic"})
-    check_memory(len(source), 0 if source.rows is None else source.rows.shape[1], [whole] * 3, run)  # SciPy's copies
     cells, points = read_cells(source, options, run)
     setting = usable_perplexities(options, cells.count)
     rule, index = RowRule(setting, Thinning(None)), index_of(source, points, cells.method, options, run)
@@ -78,7 +74,7 @@ def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_arr
     p = half + half.T
     p.data /= np.float32(p.data.sum(dtype=np.float64))
     params = {"perplexity": setting[0] if len(setting) == 1 else list(setting), "metric": options.metric}
-    record = {"package_version": __version__, "params": params | {"neighbors": facts.pop("neighbors")}, **facts}
+    record = {"params": params | {"neighbors": facts.pop("neighbors")}, **facts}
     if cells.kept is None:
         return p, None, record
     rows, columns = p.tocoo().coords

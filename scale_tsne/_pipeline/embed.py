@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +19,11 @@ from .._layout.spectral import spectral_start
 from .._layout.start import prepare_start
 from .._options.maps import Options
 from .._options.sizes import schedule_name
+from .._runtime.estimate import estimate_maps
 from .._runtime.memory import check_memory, release_freed_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._storage.checkpoint import digest
-from .._version import __version__
 from .affinities import conditionals, index_of, row_rule, search_name
 from .cells import Cells, Source, check_size, read_cells
 from .problem import Problem, Request, needs_search
@@ -41,7 +42,7 @@ def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run) -> list[
         for request in requests:
             _check_rate(request.options, len(source))
         width = 0 if source.rows is None else source.rows.shape[1]
-        check_memory(len(source), width, [request.options for request in requests], run)
+        check_memory(len(source), partial(estimate_maps, len(source), width, [each.options for each in requests]), run)
     try:
         with compiling_ahead(groups[0][1][0].options, run.threads):
             problems = [problem for source, requests in groups for problem in _prepare(source, requests, run)]
@@ -142,13 +143,12 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
         note=options.uns_key if named else "",
     )
     params = dict(problem.facts)
-    recall, perplexities = params.pop("neighbor_recall", None), params.pop("perplexity")
+    recall, perplexities = params.pop("search_recall", None), params.pop("perplexity")
     untangled = params.pop("untangled", False)
     if perplexities:
         params["perplexity"] = perplexities[0] if len(perplexities) == 1 else perplexities
     params |= {"early_exaggeration": float(problem.steps[0, 0]), "max_iter": len(problem.steps), "n_jobs": run.threads}
     record = {
-        "package_version": __version__,
         "params": params,
         "kl_divergence": outcome.kl,
         "n_iter": outcome.n_iter,
@@ -157,6 +157,4 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
         "n_distinct": len(problem.start),
         "seconds": {stage: round(seconds, 3) for stage, seconds in run.seconds.items()},
     }
-    return Result(
-        outcome.coordinates, record if recall is None else record | {"neighbor_recall": recall, "search_recall": recall}
-    )
+    return Result(outcome.coordinates, record if recall is None else record | {"search_recall": recall})

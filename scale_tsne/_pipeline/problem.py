@@ -53,5 +53,6 @@ class Problem:
     ) -> Self | None:
         if (saved := checkpoint.load(request.checkpoint_name("p"), origin)) is None:
             return None
+        facts = json.loads(str(saved["facts"]).replace('"neighbor_recall":', '"search_recall":'))  # its name up to 0.2
         p = Joint(*(saved[field] for field in Joint._fields))
-        return cls(p, saved["start"], saved["steps"], json.loads(str(saved["facts"])), origin, cell_rows)
+        return cls(p, saved["start"], saved["steps"], facts, origin, cell_rows)

@@ -14,10 +14,12 @@ from .._storage.checkpoint import Checkpoint
 from .base import Display, Forwarder, Guarded
 from .log import LogListener
 
+Progress = bool | Listener | None
+
 
 @contextmanager
 def open_display(
-    progress: bool | Listener | None,
+    progress: Progress,
     adata: AnnData | None = None,
     color: str | None = None,
     checkpoint: Checkpoint | None = None,

@@ -81,7 +81,7 @@ class Stages:
         facts = [f"{'3-D ' * (axes == 3)}t-SNE of {cells:,} cells in {duration(monotonic() - self._began)}"]
         if "n_iter" in record:
             facts.append(f"{'ended early after ' * bool(record.get('stopped_early'))}{record['n_iter']:,} steps")
-        for key, name in ("kl_divergence", "KL"), ("neighbor_recall", "search recall"):
+        for key, name in ("kl_divergence", "KL"), ("search_recall", "search recall"):
             if np.isfinite(record.get(key, np.nan)):
                 facts.append(f"{name} {record[key]:.2f}")
         return ", ".join(facts)

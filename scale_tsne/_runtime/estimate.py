@@ -19,14 +19,26 @@ _ROUGH_STEPS = {"classic": 750, "fast": 130}
 class Estimate:
     """Peak bytes of whole processes. A matrix that the caller holds in memory comes on top."""
 
-    driver: int
+    driver: int = 0
     """With nothing spilled."""
-    worker: int
+    worker: int = 0
     least: int = 0
     """The driver's, with the rows spilled."""
     disk: int = 0
     """What is then spilled."""
     seconds: float = 0.0
+    stays: int = 0
+    """The results that later steps find in memory, unless they are spilled."""
+
+    def then(self, later: "Estimate") -> "Estimate":
+        return Estimate(
+            max(self.driver, later.driver + self.stays),
+            max(self.worker, later.worker),
+            max(self.least, later.least),
+            max(self.disk, later.disk + self.stays),
+            self.seconds + later.seconds,
+            self.stays + later.stays,
+        )
 
     def __str__(self) -> str:
         text = f"about {self.driver / 1e9:.1f} GB for the driver"
@@ -42,17 +54,13 @@ def row_bytes(n_cells: int, n_features: int) -> float:
     return 4.15 * (n_features + 2) if n_features <= 1024 or n_cells * n_features <= 2**29 else 0.8 * n_features
 
 
-def estimate_memory(
-    n_cells: int,
-    n_features: int,
-    maps: Sequence[Options],
-    *,
-    threads: int,
-    workers: int = 0,
-    n_genes: int = 0,
-    correct: bool = False,
-) -> Estimate:
-    """`n_genes` is the width of raw counts from which the features are made first; `correct` adds Harmony."""
+def estimate_counts(n_cells: int, n_genes: int, n_pcs: int, threads: int, workers: int) -> Estimate:
+    tasks, pcs = min(threads * _COUNTS_TASK, 40.0 * n_cells * n_genes + 100e6), 4 * n_cells * n_pcs
+    least, seconds = int(PROCESS + 40 * n_cells + tasks * (not workers)), 2e-8 * n_cells * n_genes / threads
+    return Estimate(least + pcs, int(PROCESS + tasks) * bool(workers), least, pcs, seconds / max(workers, 1), pcs)
+
+
+def estimate_maps(n_cells: int, n_features: int, maps: Sequence[Options], threads: int, workers: int = 0) -> Estimate:
     n, row = n_cells, row_bytes(n_cells, n_features)
     conditional = joint = steps = 0.0
     for options in maps:
@@ -68,17 +76,12 @@ def estimate_memory(
     tasks = min(threads * _TASK, 4000 * n)
     regrouping = 28 * n + max(3.5 * threads * shard, 3 * n * row / 21)  # or the sample that the buckets come from
     searching = 12 * n + tasks + 2 * threads * shard
-    counting = 40 * n + min(threads * _COUNTS_TASK, 40.0 * n * n_genes + 100e6) if n_genes else 0
-    pcs = 4 * n * n_features if n_genes or correct else 0
-    always = max(packing, descent, correct * n * (1200 + 22 * n_features)) + min(45 * n, _LEFT_OVER)
-
-    core_seconds = n * (0.5e-6 * (n_features + 16) * max(n / 1e6, 0.05) ** 0.2 + 2e-8 * n_genes)
+    always = max(packing, descent) + min(45 * n, _LEFT_OVER)
+    core_seconds = n * 0.5e-6 * (n_features + 16) * max(n / 1e6, 0.05) ** 0.2
     seconds = core_seconds / (threads * max(workers, 1)) + n * steps * 1e-6 / threads
     if workers:  # they hold the rows, and Dask spills what passes 60% of their limit
-        worker = PROCESS + max(
-            3 * n * row / workers + 2 * shard, n * row / workers + 6 * shard + tasks, counting - 40 * n
-        )
-        return Estimate(int(PROCESS + always + pcs), int(worker), int(PROCESS + always), pcs, seconds)
-    held = max(always, counting, 3 * n * row + regrouping, n * row + searching + conditional) + pcs
-    least = min(max(always, counting, regrouping, searching + conditional), held)
-    return Estimate(int(PROCESS + held), 0, int(PROCESS + least), int(3 * n * row + pcs), seconds)
+        worker = PROCESS + max(3 * n * row / workers + 2 * shard, n * row / workers + 6 * shard + tasks)
+        return Estimate(int(PROCESS + always), int(worker), int(PROCESS + always), 0, seconds)
+    held = max(always, 3 * n * row + regrouping, n * row + searching + conditional)
+    least = min(max(always, regrouping, searching + conditional), held)
+    return Estimate(int(PROCESS + held), 0, int(PROCESS + least), int(3 * n * row), seconds)

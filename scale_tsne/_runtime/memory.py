@@ -5,17 +5,14 @@ import math
 import os
 import platform
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
 from .._errors import InputError
-from .._options.maps import Options
 from .._storage.scratch import working_folder
-from .estimate import PROCESS, row_bytes
-from .estimate import Estimate as Estimate
-from .estimate import estimate_memory as estimate_memory
+from .estimate import PROCESS, Estimate, row_bytes
 from .run import Run
 
 
@@ -61,28 +58,22 @@ def _start_spilling(size: int, run: Run) -> None:
     run.spill = scratch
 
 
-def check_memory(
-    n_cells: int, n_features: int, maps: Sequence[Options], run: Run, *, n_genes: int = 0, correct: bool = False
-) -> None:
-    """Refuse what cannot fit, and let the run spill if it fits only so."""
+def check_memory(n_cells: int, estimate_for: Callable[[int, int], Estimate], run: Run) -> None:
+    """Refuse what cannot fit, and let the run spill if it fits only so. The estimate is for threads and workers."""
     workers = list(run.client.scheduler_info(n_workers=-1)["workers"].values()) if run.client else []
     count = 0 if run.client is None else max(len(workers), 1)
     threads = max((worker["nthreads"] for worker in workers), default=run.threads)
-    estimate = estimate_memory(
-        n_cells, n_features, maps, threads=threads, workers=count, n_genes=n_genes, correct=correct
-    )
+    estimate = estimate_for(threads, count)
     if estimate.least > (allowed := budget(run)):
         remedy = "Raise `memory`" if run.memory else "Use a machine with more memory"
         raise InputError(
             f"{n_cells:,} cells need a budget of at least {math.ceil(estimate.least / 1e8) / 10} GB, and there is "
             f"{max(allowed, 0) / 1e9:.1f} GB. {remedy}, lower the perplexity, or make one map at a time."
         )
-    if estimate.driver > allowed:
+    if estimate.driver > allowed and estimate.disk:
         _start_spilling(estimate.disk, run)
     # A job queue may still be delivering workers, so then only what any one of them needs is checked.
-    least = estimate_memory(
-        n_cells, n_features, maps, threads=threads, workers=10**6 if run.more_workers_may_come else count
-    ).worker
+    least = estimate_for(threads, 10**6 if run.more_workers_may_come else count).worker
     if (limit := min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)) < least:
         raise InputError(
             f"{n_cells:,} cells need about {least / 1e9:.1f} GB on each worker, and one has {limit / 1e9:.1f} GB. "

@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event as Flag
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError, Stopped
 from .._options.checks import bytes_from
 from .._storage.checkpoint import Checkpoint
-from .._storage.paths import local_path
+from .._storage.paths import AnyPath, local_path
 from .._storage.scratch import Scratch, scratch_parent
 from .events import Event, Listener
 from .threads import allowed_threads
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass
@@ -71,12 +74,12 @@ class Run:
 
 def start_run(
     n_jobs: int | None,
-    client: Any,
+    client: "Client | None",
     listener: Listener | None = None,
-    checkpoint: Any = None,
+    checkpoint: AnyPath | None = None,
     *,
     memory: int | str | None = None,
-    scratch: Any = None,
+    scratch: AnyPath | None = None,
 ) -> Run:
     """A run from the arguments that the public functions share."""
     budget, folder = (
@@ -88,7 +91,7 @@ def start_run(
     )
 
 
-def _find_client(client: Any) -> Any:
+def _find_client(client: "Client | None") -> "Client | None":
     """The client that was passed, else the current one, else None."""
     distributed = sys.modules.get("distributed")
     if client is not None:

@@ -1,1 +1,1 @@
-"""Which slot of an AnnData to read, which to write, and the records in uns."""
+"""What an AnnData holds: its matrices and features, the records of results, and changes to it."""

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from .._counts.genes import Filters, Survey
 from .._errors import InputError
 from .._options.counts import QUALITY_COLUMNS, CountsOptions
 from .count_matrix import Counts
 from .features import mitochondrial
-from .parts import table_column
+from .study import Study
 
 _SAMPLES_NAMED = 100
 
@@ -21,13 +20,13 @@ def true_or_false(values: pd.Series | np.ndarray, name: str) -> np.ndarray:
     return column.to_numpy(bool)
 
 
-def make_filters(adata: AnnData, counts: Counts, options: CountsOptions, allowed: np.ndarray | None) -> Filters:
+def make_filters(study: Study, counts: Counts, options: CountsOptions, allowed: np.ndarray | None) -> Filters:
     if options.mask_obs:
-        allowed = true_or_false(table_column(adata, "obs", options.mask_obs), f"obs[{options.mask_obs!r}]")
+        allowed = true_or_false(study.column("obs", options.mask_obs), f"obs[{options.mask_obs!r}]")
     is_mito = mitochondrial(counts.var) & counts.is_gene
     if options.max_mito is not None and not is_mito.any():
         raise InputError("`max_mito` finds no gene whose name begins with 'MT-'. Mark those genes in var['mt'].")
-    allowed = np.ones(adata.n_obs, bool) if allowed is None else allowed
+    allowed = np.ones(study.n_obs, bool) if allowed is None else allowed
     return Filters(allowed, options.min_genes or 0, 1.0 if options.max_mito is None else options.max_mito, is_mito)
 
 
@@ -39,11 +38,11 @@ def quality_columns(survey: Survey, filters: Filters) -> dict[str, np.ndarray]:
     return dict(zip(QUALITY_COLUMNS, [survey.n_genes, totals, *mito], strict=False))
 
 
-def count_dropped(adata: AnnData, kept: np.ndarray, options: CountsOptions) -> pd.DataFrame:
+def count_dropped(study: Study, kept: np.ndarray, options: CountsOptions) -> pd.DataFrame:
     """The cells before filtering, and those dropped, in each sample."""
-    key = "sample" if "sample" in adata.obs.columns else next(iter(options.batch_columns), None)
+    key = "sample" if "sample" in study.columns("obs") else next(iter(options.batch_columns), None)
     samples = pd.Categorical.from_codes(np.zeros(len(kept), np.int8), ["all"])
-    codes, names = pd.factorize(samples if key is None else table_column(adata, "obs", key), use_na_sentinel=False)
+    codes, names = pd.factorize(samples if key is None else study.column("obs", key), use_na_sentinel=False)
     sizes = {"cells": np.bincount(codes), "dropped": np.bincount(codes[~kept], minlength=len(names))}
     return pd.DataFrame(sizes, pd.Index([str(name) for name in names], object))
 

@@ -2,15 +2,14 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from anndata import AnnData
 
 from .._errors import InputError, suggest
-from .._matrix.containers import is_table, numeric_matrix
+from .._matrix.containers import Block, Matrix, is_table, numeric_matrix
 from .._matrix.rows import Rows, as_rows
 from .._runtime.executor import constant, task
 from .._runtime.run import Run
@@ -18,6 +17,7 @@ from .features import is_control
 from .parts import layer_keys, matrix_x
 from .representation import looks_like_counts
 from .selection import raw_parts
+from .study import Study
 
 _TYPE_COLUMN = re.compile("(feature.?)?types?|modality|assay", re.IGNORECASE)
 _GENE_TYPE = "gene.?expression|gex|rna"
@@ -25,7 +25,7 @@ _GENE_TYPE = "gene.?expression|gex|rna"
 
 @dataclass(frozen=True)
 class Counts:
-    matrix: Any
+    matrix: Matrix
     name: str
     """How messages call the matrix."""
     var: pd.DataFrame
@@ -51,45 +51,41 @@ class Counts:
         return ["Left out what is no gene: " + ", ".join(f"{size:,} {kind}" for kind, size in sizes.items())]
 
 
-def find_counts(adata: AnnData, layer: str | None, owner: str = "") -> Counts:
+def find_counts(study: Study, layer: str | None, owner: str = "") -> Counts:
     """X, a layer, or with "raw" the matrix of .raw. Messages call the object `owner`."""
-    layers, var, lacks = layer_keys(adata), adata.var, f"{owner} has no" if owner else "There is no"
+    layers, var, lacks = layer_keys(study.adata), study.var, f"{owner} has no" if owner else "There is no"
     if layer in layers:
-        matrix, name = adata.layers[layer], f"layers[{layer!r}]"
+        matrix, name = study.adata.layers[layer], f"layers[{layer!r}]"
     elif layer in (None, "X"):
-        matrix, name = matrix_x(adata), "X"
+        matrix, name = matrix_x(study.adata), "X"
         if matrix is None:
-            raise InputError(f"{lacks} X. Name the raw counts with `layer`. {suggest('counts', _places(adata))}")
-    elif layer in ("raw", "raw.X") and (raw := raw_parts(adata)):
+            raise InputError(f"{lacks} X. Name the raw counts with `layer`. {suggest('counts', _places(study))}")
+    elif layer in ("raw", "raw.X") and (raw := raw_parts(study.adata)):
         matrix, name, var = raw["X"], "raw.X", raw["var"]
     else:
-        raise InputError(f"{lacks} layer {layer!r}. {suggest(layer, _places(adata))}")
+        raise InputError(f"{lacks} layer {layer!r}. {suggest(layer, _places(study))}")
     var, name = _in_memory(var), f"{owner}'s {name}" if owner else name
     is_gene = _feature_types(var).str.fullmatch(_GENE_TYPE, case=False).to_numpy(bool)
     return Counts(numeric_matrix(matrix, name), name, var, is_gene)
 
 
-def pointer_to_counts(adata: AnnData) -> str:
+def pointer_to_counts(study: Study) -> str:
     """A sentence for those whose matrix holds no raw counts."""
-    for place in _places(adata):
+    for place in _places(study):
         try:
-            if looks_like_counts(find_counts(adata, place).matrix):
+            if looks_like_counts(find_counts(study, place).matrix):
                 return f"Pass `layer={place!r}`, which seems to hold them."
         except InputError:
             continue
     return "Name the raw counts with `layer`."
 
 
-def var_table(adata: AnnData) -> pd.DataFrame:
-    return _in_memory(adata.var)
-
-
-def _in_memory(table: Any) -> pd.DataFrame:
+def _in_memory(table: pd.DataFrame) -> pd.DataFrame:
     return table if is_table(table) else table.to_memory()
 
 
-def _places(adata: AnnData) -> list[str]:
-    return [*layer_keys(adata), *(["raw"] if raw_parts(adata) else [])]
+def _places(study: Study) -> list[str]:
+    return [*layer_keys(study.adata), *(["raw"] if raw_parts(study.adata) else [])]
 
 
 def _feature_types(var: pd.DataFrame) -> pd.Series:
@@ -103,7 +99,7 @@ def _feature_types(var: pd.DataFrame) -> pd.Series:
     return types if controls.all() else types.mask(controls, "control probes")
 
 
-def _only(block: Any, is_gene: np.ndarray) -> sp.csr_array:
+def _only(block: Block, is_gene: np.ndarray) -> sp.csr_array:
     block = sp.csr_array(block, copy=True)
     block.data[~is_gene[block.indices]] = 0
     block.eliminate_zeros()

@@ -1,32 +1,55 @@
 """Stored graphs: neighbours from other tools, distance matrices, and the P that pp.affinities saves."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from anndata import AnnData
 
 from .._errors import InputError, suggest, warn
-from .._matrix.containers import load
+from .._matrix.containers import Block, load
+from .records.kinds import GraphRecord
+from .records.origins import our_records, read_record
+from .study import Study
 
-FORMAT_VERSION = 1
+_SHORT_ROWS = 0.1  # identical cells shorten a few rows too
 _SAMPLED_EDGES = 5000
 
 
-def stored_distances(adata: AnnData, key: str) -> sp.csr_array:
-    """The distances of the neighbour graph that uns[key] describes, or of obsp[key] itself."""
-    entry = adata.uns.get(key)
-    usual = "distances" if key == "neighbors" else f"{key}_distances"
-    name = str(entry.get("distances_key", usual)) if isinstance(entry, Mapping) else key
-    if name not in adata.obsp:
-        known = [k for k, value in adata.uns.items() if isinstance(value, Mapping) and "distances_key" in value]
-        raise InputError(f"There is no neighbour graph {key!r}; `pp.neighbors` makes one. {suggest(key, known)}")
+def graph_record(study: Study, key: str, affinities: bool = False) -> GraphRecord:
+    """Of the graph or the P that uns[key] describes, or of obsp[key] itself. That of other cells is refused."""
+    record = read_record(study, key, GraphRecord) or GraphRecord(distances_key=key)
+    usual = key if affinities else "distances" if key == "neighbors" else f"{key}_distances"
+    record = record.replacing(distances_key=record.distances_key or usual)
+    kind, maker = ("affinities", "`pp.affinities`") if affinities else ("neighbour graph", "`pp.neighbors`")
+    if record.distances_key not in study.obsp or (affinities and record.step != "affinities"):
+        known = [name for name, entry in study.uns.items() if isinstance(entry, Mapping) and "distances_key" in entry]
+        known = [name for name, _ in our_records(study, "affinities")] if affinities else known
+        raise InputError(f"There is no {kind} {key!r}; {maker} makes one. {suggest(key, known)}")
+    if not _is_of_these_cells(study, record):
+        raise InputError(
+            f"The {kind} {key!r} was computed for other cells, and has since been subset or changed. "
+            f"Run {maker} again on this object."
+        )
+    return record
+
+
+def _is_of_these_cells(study: Study, record: GraphRecord) -> bool:
+    """scanpy does not record how many there were, but a choice of cells cuts the edges to the others."""
+    if record.step:
+        return record.n_cells == study.n_obs
+    if record.params.get("method") != "umap" or "n_neighbors" not in record.params:
+        return True
+    lengths = np.diff(sp.csr_array(load(study.obsp[record.distances_key])).indptr)
+    return bool(np.mean(lengths < min(record.params["n_neighbors"] - 1, lengths.max())) < _SHORT_ROWS)
+
+
+def stored_distances(study: Study, key: str) -> sp.csr_array:
+    record = graph_record(study, key)
+    name = str(record.distances_key)
     if name.endswith("connectivities"):
         raise InputError(f"obsp[{name!r}] holds similarities. Pass the graph's key in uns, such as 'neighbors'.")
-    matrix, name = load(adata.obsp[name]), f"obsp[{name!r}]"
-    params = entry.get("params", {}) if isinstance(entry, Mapping) else {}
-    if "snn" in np.ravel(params.get("method", "")).tolist() or _is_most_like_itself(matrix):
+    matrix, name = load(study.obsp[name]), f"obsp[{name!r}]"
+    if "snn" in np.ravel(record.params.get("method", "")).tolist() or _is_most_like_itself(matrix):
         return _from_similarities(sp.csr_array(matrix), name)
     distances = clean_distances(matrix, name)
     if _rises_with_overlap(distances):
@@ -37,7 +60,7 @@ def stored_distances(adata: AnnData, key: str) -> sp.csr_array:
     return distances
 
 
-def clean_distances(matrix: Any, name: str, most: int | None = None) -> sp.csr_array:
+def clean_distances(matrix: Block, name: str, most: int | None = None) -> sp.csr_array:
     """Each cell's distances to other cells. A stored zero is a neighbour; the cell itself and column -1 are none.
 
     Of a dense matrix, only each row's `most` smallest are kept.
@@ -71,40 +94,16 @@ def clean_distances(matrix: Any, name: str, most: int | None = None) -> sp.csr_a
     return sp.csr_array((values[first], columns[first], np.concatenate([[0], np.cumsum(lengths)])), shape=(n, n))
 
 
-def store_affinities(
-    adata: AnnData, key: str, p: sp.csr_array, copy_of: np.ndarray | None, record: dict[str, Any]
-) -> None:
-    # Which cells are copies is a matrix too, so that it follows the cells when they are reordered.
-    n = adata.n_obs
-    adata.obsp[key] = sp.csr_matrix(p)
-    if copy_of is not None:
-        adata.obsp[f"{key}_copies"] = sp.csr_matrix((np.ones(n, bool), copy_of, np.arange(n + 1)), shape=(n, n))
-    elif f"{key}_copies" in adata.obsp:
-        del adata.obsp[f"{key}_copies"]
-    adata.uns[key] = {"format_version": FORMAT_VERSION, "n_cells": n, **record}
-
-
-def stored_affinities(adata: AnnData, key: str) -> tuple[sp.csr_array, np.ndarray | None]:
+def stored_affinities(study: Study, key: str) -> tuple[sp.csr_array, np.ndarray | None]:
     """P, and for each cell the one that it is a copy of, if any are."""
-    record = adata.uns.get(key)
-    if key not in adata.obsp or not isinstance(record, Mapping) or "n_cells" not in record:
-        known = [
-            name for name in adata.obsp if isinstance(adata.uns.get(name), Mapping) and "n_cells" in adata.uns[name]
-        ]
-        raise InputError(f"There are no affinities {key!r}; `pp.affinities` stores them. {suggest(key, known)}")
-    if record["format_version"] > FORMAT_VERSION:
-        raise InputError(f"obsp[{key!r}] was written by a newer scale_tsne. Upgrade, or run `pp.affinities` again.")
-    p = sp.csr_array(load(adata.obsp[key]), dtype=np.float32)
-    if record["n_cells"] != adata.n_obs or not abs(p.data.sum(dtype=np.float64) - 1) < 1e-3 or p.data.min() < 0:
-        raise InputError(
-            f"obsp[{key!r}] was computed for {record['n_cells']} cells, and has since been subset or changed. "
-            "Run `pp.affinities` again on this object."
-        )
+    p = sp.csr_array(load(study.obsp[key]), dtype=np.float32)
+    if not abs(p.data.sum(dtype=np.float64) - 1) < 1e-3 or p.data.min() < 0:
+        raise InputError(f"obsp[{key!r}] has been subset or changed since it was computed. Run `pp.affinities` again.")
     copies = f"{key}_copies"
-    return p, sp.csr_array(load(adata.obsp[copies])).indices if copies in adata.obsp else None
+    return p, sp.csr_array(load(study.obsp[copies])).indices if copies in study.obsp else None
 
 
-def _is_most_like_itself(matrix: Any) -> bool:
+def _is_most_like_itself(matrix: Block) -> bool:
     """The mark of Jaccard indices, correlations and kernels: 1 on the diagonal, and nothing above that."""
     return bool(np.allclose(matrix.diagonal(), 1, atol=1e-4) and matrix.max() < 1 + 1e-4)
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._errors import InputError, suggest
 from .._matrix.containers import unwrap
 from .._matrix.stored import StoredMatrix
 from .private import viewed
@@ -29,11 +28,3 @@ def matrix_x(adata: AnnData) -> Any:
 def layer_keys(adata: AnnData) -> list[str]:
     """Newer anndata lists X among the layers, under None, and a MuData has no layers."""
     return [key for key in getattr(adata, "layers", None) or () if key is not None]
-
-
-def table_column(adata: AnnData, table: str, column: str) -> Any:
-    """A column of obs or var as a pandas Series, also from a lazy table."""
-    frame = getattr(adata, table)
-    if column not in frame.columns:
-        raise InputError(f"{table} has no column {column!r}. {suggest(column, frame.columns)}")
-    return frame[[column]].to_memory()[column] if hasattr(frame, "to_memory") else frame[column]

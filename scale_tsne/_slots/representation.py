@@ -1,28 +1,26 @@
 """Which matrix of an AnnData is embedded: scanpy's rules, with layers and our correction added. It changes nothing."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
-from anndata import AnnData
 
-from .._errors import InputError, suggest, warn
-from .._matrix.containers import corner, first_columns, numeric_matrix
-from .._runtime.run import Run
-from .corrected import corrected_key, correction_note
-from .parts import layer_keys, matrix_x, table_column
+from .._errors import InputError, warn
+from .._matrix.containers import Matrix, corner, first_columns, numeric_matrix
+from .._options.maps import Options, make_options
+from .parts import matrix_x
+from .records.kinds import RECIPE_KEY, Record
+from .records.origins import correction_of, is_gone
+from .study import Study
 
 N_PCS = 50  # scanpy's default number of PCs, and the most variables that it embeds directly
-RECIPE_KEY = "tsne_counts"  # in uns: how obsm["X_pca"] was made from raw counts
 PCA_KEYS = ("pca", "X_pca")  # in scanpy's order of preference
 _HARMONY_KEY = "X_pca_harmony"
 
 
 @dataclass(frozen=True)
 class Chosen:
-    matrix: Any
+    matrix: Matrix
     """For as_rows; already cut to n_pcs."""
     name: str
     """How messages call it."""
@@ -31,96 +29,95 @@ class Chosen:
     n_features: int
     """The number of columns that are embedded."""
     needs_pca: bool = False
-    """Only from find_matrix: `matrix` is X, and its PCs are yet to be computed."""
-    computed: dict[str, np.ndarray] = field(default_factory=dict)
-    """New entries for obsm, to be written once the run has succeeded."""
+    """`matrix` is X, and its PCs are yet to be computed."""
     named: bool = True
     """Whether the user named it, or it was taken by default."""
 
 
-def choose_matrix(adata: AnnData, use_rep: str | None, n_pcs: int | None, run: Run) -> Chosen:
-    """The matrix to embed. Where scanpy would fall back on a PCA, it is computed."""
-    chosen = find_matrix(adata, use_rep, n_pcs)
-    remark_on(adata, chosen)
-    if not chosen.needs_pca:
-        return chosen
-    from .._counts.pca import default_pca
-
-    pcs = default_pca(chosen.matrix, _variable_genes(adata), chosen.n_features, run)
-    return Chosen(pcs, "obsm['X_pca']", "X_pca", pcs.shape[1], computed={"X_pca": pcs})
-
-
-def find_matrix(adata: AnnData, use_rep: str | None, n_pcs: int | None) -> Chosen:
-    """All of choose_matrix's checks, with nothing read, computed or said."""
+def find_matrix(study: Study, use_rep: str | None, n_pcs: int | None) -> Chosen:
+    """The matrix that these options name, or the default one."""
     if n_pcs == 0:
         if use_rep not in (None, "X"):
             raise InputError(f"`n_pcs=0` means X, but `use_rep` is {use_rep!r}. Leave `n_pcs` out to use all of it.")
         use_rep, n_pcs = "X", None
     if use_rep is None:
-        key = corrected_key(adata) or _uncorrected_key(adata)
-        return replace(find_matrix(adata, key, n_pcs) if key else _pca_to_compute(adata, n_pcs), named=False)
-    matrix, name = named_matrix(adata, use_rep)
+        key = latest.key if (latest := correction_of(study)) else _uncorrected_key(study)
+        return replace(find_matrix(study, key, n_pcs) if key else _pca_to_compute(study, n_pcs), named=False)
+    matrix, name = study.matrix(use_rep)
     if not matrix.shape[1]:
         raise InputError(f"{name} has no columns. Choose another matrix with `use_rep`.")
     chosen = Chosen(matrix, name, use_rep, matrix.shape[1])
-    return _cut(chosen, n_pcs) if use_rep in adata.obsm else chosen  # the first genes are no PCs, as in scanpy
+    return _cut(chosen, n_pcs) if use_rep in study.obsm else chosen  # the first genes are no PCs, as in scanpy
 
 
-def recorded_matrix(adata: AnnData, params: Mapping[str, Any]) -> Chosen:
+def recorded_matrix(study: Study, record: Record) -> Chosen:
     """The matrix that a map or a graph was made from, by a record of ours or of scanpy's."""
-    key = recorded_key(params) or (_uncorrected_key(adata) if params else None)
-    n_pcs, width = (None if params.get(name) is None else np.ravel(params[name])[0] for name in ("n_pcs", "n_features"))
-    if width is not None:
-        return _cut(find_matrix(adata, key, None), int(width))
-    return find_matrix(adata, "X" if n_pcs == 0 else key, None if n_pcs is None else int(n_pcs))
+    if origin := record.made_from:
+        if not study.has_matrix(origin.key) or is_gone(study, origin):
+            raise InputError(
+                f"The map was made from {origin.key!r}, which has since been replaced or deleted. "
+                "Make the map again, or name another matrix to compare it with in `use_rep`."
+            )
+        return _cut(find_matrix(study, origin.key, None), origin.fingerprint.width)
+    key, n_pcs = record.use_rep or (_uncorrected_key(study) if record.params else None), record.params.get("n_pcs")
+    chosen = find_matrix(study, "X" if n_pcs == 0 else key, None if n_pcs is None else int(n_pcs))
+    if chosen.needs_pca:
+        raise InputError("The PCs that the map was made from are gone. Put them back, or name a matrix with `use_rep`.")
+    return chosen
 
 
-def recorded_key(params: Mapping[str, Any]) -> str | None:
-    """The matrix that a record of ours or of scanpy's names."""
-    return params.get("use_rep", params.get("layer"))
+def mapped_matrix(study: Study, record: Record, use_rep: str | None = None) -> tuple[Chosen, Options]:
+    """The matrix that a map was made from, unless another is named, and the options that a search in it needs."""
+    metric, method = record.params.get("metric", "euclidean"), record.params.get("neighbors", "auto")
+    if use_rep is None and metric == "precomputed":
+        raise InputError("This map was made from distances, not from the cells' values. Name those with `use_rep`.")
+    used = {"metric": "euclidean" if metric == "precomputed" else metric, "dof": record.params.get("dof", 1.0)}
+    chosen = find_matrix(study, use_rep, None) if use_rep else recorded_matrix(study, record)
+    return chosen, make_options(neighbors="auto" if method == "stored" else method, **used)
 
 
-def stored_pcs(adata: AnnData) -> str | None:
+def stored_pcs(study: Study) -> str | None:
     """The key of the PCs in obsm: ours, scanpy's, or as R spells them."""
-    if RECIPE_KEY in adata.uns and "X_pca" in adata.obsm:
+    if RECIPE_KEY in study.uns and "X_pca" in study.obsm:
         return "X_pca"
-    from_r = [key for key in adata.obsm if key.lower().removeprefix("x_") == "pca"]
-    return next((key for key in (*PCA_KEYS, *from_r) if key in adata.obsm), None)
+    from_r = [key for key in study.obsm if key.lower().removeprefix("x_") == "pca"]
+    return next((key for key in (*PCA_KEYS, *from_r) if key in study.obsm), None)
 
 
-def other_representations(adata: AnnData, chosen: Chosen) -> list[str]:
+def other_representations(study: Study, chosen: Chosen) -> list[str]:
     """The other keys of obsm that are too wide to be maps."""
-    keys = (key for key in adata.obsm if key != chosen.use_rep and key not in getattr(adata, "mod", ()))
-    return [key for key in keys if np.prod(getattr(adata.obsm[key], "shape", ())[1:]) > 3]
+    keys = (key for key in study.obsm if key != chosen.use_rep and key not in getattr(study, "mod", ()))
+    return [key for key in keys if np.prod(getattr(study.obsm[key], "shape", ())[1:]) > 3]
 
 
-def remark_on(adata: AnnData, chosen: Chosen) -> None:
-    """Tell the user what they may not expect of this choice. choose_matrix does, once for each search."""
+def remark_on(study: Study, chosen: Chosen) -> tuple[str, ...]:
+    """Warn of what the user may not expect of this choice. Gives a line if the matrix is corrected."""
+    if correction := correction_of(study, chosen.use_rep):
+        return (correction.note,)
     remarks = []
-    if (chosen.needs_pca or chosen.use_rep not in adata.obsm) and looks_like_counts(chosen.matrix):
+    if (chosen.needs_pca or chosen.use_rep not in study.obsm) and looks_like_counts(chosen.matrix):
         remarks.append(
             f"{chosen.name} looks like raw counts, whose map mostly shows sequencing depth. "
             "If it is, use `pp.pca_from_counts`."
         )
     if chosen.needs_pca:
-        others = ", ".join(map(repr, other_representations(adata, chosen)))
+        others = ", ".join(map(repr, other_representations(study, chosen)))
         remarks.append(
             f"X has {chosen.matrix.shape[1]} variables and there are no PCs, so a PCA is computed first, as in scanpy. "
             f"Pass `use_rep='X'` to embed X itself{f', or a key of obsm: {others}' if others else ''}."
         )
-    elif not chosen.named and _HARMONY_KEY in other_representations(adata, chosen) and not corrected_key(adata):
+    elif (
+        not chosen.named
+        and _HARMONY_KEY in other_representations(study, chosen)
+        and not correction_of(study, _HARMONY_KEY)
+    ):
         remarks.append(f"{chosen.name} is used, as in scanpy. For Harmony's PCs, pass `use_rep={_HARMONY_KEY!r}`.")
     if remarks:
         warn(" ".join(remarks))
+    return ()
 
 
-def say_if_corrected(adata: AnnData, used: str | None, progress: object) -> None:
-    """For the public functions, with the key that was used. The command line says for itself what it embeds."""
-    if progress is not False and used is not None and used == corrected_key(adata):
-        print(correction_note(adata))
-
-
-def looks_like_counts(matrix: Any) -> bool:
+def looks_like_counts(matrix: Matrix) -> bool:
     """Whether the first rows hold whole numbers, none negative, many of them zero and some above one."""
     try:
         sample = corner(numeric_matrix(matrix, "X"))
@@ -133,27 +130,10 @@ def looks_like_counts(matrix: Any) -> bool:
     return bool(some_zeros and values.min() >= 0 and values.max() > 1 and (values % 1 == 0).all())
 
 
-def named_matrix(adata: AnnData, key: str) -> tuple[Any, str]:
-    """The numeric matrix under a key of obsm, "X", or a key of layers, and its name in messages."""
-    layers = layer_keys(adata)
-    known = [*(name for name in adata.obsm if name not in getattr(adata, "mod", ())), *layers]
-    if key in adata.obsm:
-        matrix, name = adata.obsm[key], f"obsm[{key!r}]"
-    elif key == "X":
-        matrix, name = matrix_x(adata), "X"
-        if matrix is None:
-            raise InputError(f"There is no X. Name a matrix in obsm or layers with `use_rep`. {suggest('', known)}")
-    elif key in layers:
-        matrix, name = adata.layers[key], f"layers[{key!r}]"
-    else:
-        raise InputError(f"There is no {key!r} in obsm or layers. {suggest(key, known)}")
-    return numeric_matrix(matrix, name), name
-
-
-def _uncorrected_key(adata: AnnData) -> str | None:
+def _uncorrected_key(study: Study) -> str | None:
     """scanpy's default: X if it is narrow, and else the PCs, which are None if they are yet to be computed."""
-    stored, wide = stored_pcs(adata), adata.n_vars > N_PCS
-    if wide or (stored and (RECIPE_KEY in adata.uns or matrix_x(adata) is None)):
+    stored, wide = stored_pcs(study), study.adata.n_vars > N_PCS
+    if wide or (stored and (RECIPE_KEY in study.uns or matrix_x(study.adata) is None)):
         return stored
     return "X"
 
@@ -166,20 +146,20 @@ def _cut(chosen: Chosen, width: int | None) -> Chosen:
     return replace(chosen, matrix=first_columns(chosen.matrix, width), n_features=width)
 
 
-def _variable_genes(adata: AnnData) -> np.ndarray:
+def variable_genes(study: Study) -> np.ndarray:
     """The columns that scanpy's PCA uses by default."""
-    if "highly_variable" not in adata.var.columns:
-        return np.arange(adata.n_vars)
-    return np.flatnonzero(table_column(adata, "var", "highly_variable").to_numpy(bool, na_value=False))
+    if "highly_variable" not in study.columns("var"):
+        return np.arange(study.adata.n_vars)
+    return np.flatnonzero(study.column("var", "highly_variable").to_numpy(bool, na_value=False))
 
 
-def _pca_to_compute(adata: AnnData, n_pcs: int | None) -> Chosen:
-    matrix, name = named_matrix(adata, "X")
-    n_genes = len(_variable_genes(adata))
-    most = min(adata.n_obs, n_genes) - 1
+def _pca_to_compute(study: Study, n_pcs: int | None) -> Chosen:
+    matrix, name = study.matrix("X")
+    n_genes = len(variable_genes(study))
+    most = min(study.n_obs, n_genes) - 1
     if (n_pcs or 1) > most:
         raise InputError(
-            f"{adata.n_obs} cells and {n_genes} usable variables allow only {max(most, 0)} PCs. "
+            f"{study.n_obs} cells and {n_genes} usable variables allow only {max(most, 0)} PCs. "
             "Lower `n_pcs`, or pass `use_rep='X'`."
         )
     return Chosen(matrix, name, "X_pca", n_pcs or min(N_PCS, most), needs_pca=True)

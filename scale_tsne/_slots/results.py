@@ -1,7 +1,6 @@
 """Maps in obsm and their records in uns."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from anndata import AnnData
@@ -10,55 +9,52 @@ from .._errors import InputError, suggest, warn
 from .._matrix.containers import load, numeric_matrix
 from .._matrix.values import not_finite
 from .._options.maps import Options
-from .representation import recorded_key
-
-FORMAT_VERSION = 1
-
-
-def open_for_results(adata: AnnData, computed: Mapping[str, np.ndarray] | None = None) -> None:
-    """Call before the first write. It also stores what had to be computed on the way, such as a PCA."""
-    if adata.is_view and adata.isbacked:  # anndata would refuse to write to it
-        from .selection import detach_backed_view
-
-        detach_backed_view(adata)
-    for key, value in (computed or {}).items():
-        adata.obsm[key] = value
+from .records.kinds import MapRecord
+from .records.migrations import step_of
+from .records.origins import read_record
+from .study import COMING, Study, coming_matrix
 
 
-def write_map(adata: AnnData, options: Options, coordinates: np.ndarray, record: dict[str, Any]) -> list[str]:
-    """Gives the entries that it wrote, such as "obsm/X_tsne"."""
-    open_for_results(adata)
-    adata.obsm[options.obsm_key] = coordinates
-    # X_tsne can have two records, and neither may go on describing the map that was there before.
-    for key in (keys := sorted({options.uns_key, *_record_keys(adata, options.obsm_key)})):
-        adata.uns[key] = {"format_version": FORMAT_VERSION, **record}
-    if options.key_added is None and "tsne" in adata.obsm:
+def coming_map(study: Study, options: Options, replaces_only_maps: bool = True) -> dict[str, object]:
+    """Stand-ins for a map and its record, if they may be written."""
+    key = options.key_added
+    if key is not None and (study.is_coming(f"obsm/{key}") or study.is_coming(f"uns/{key}")):
+        raise InputError(f"Another result of this run is saved under {key!r}. Give the map another `key_added`.")
+    if replaces_only_maps and key is not None and not is_map(study, key):
+        flat = getattr(study.obsm.get(key), "shape", ())[1:] in ((2,), (3,)) and "tsne" in key.lower()
+        if not flat and (slot := "obsm" if key in study.obsm else "uns" if key in study.uns else None):
+            raise InputError(
+                f"`key_added={key!r}` would replace {slot}[{key!r}], which is no t-SNE map. Choose another key."
+            )
+    if key is None and "tsne" in study.obsm:
         warn("The map is in obsm['X_tsne'], but scanpy may plot the older obsm['tsne'] in its place. Delete that one.")
-    return [f"obsm/{options.obsm_key}", *(f"uns/{key}" for key in keys)]
+    records = dict.fromkeys((f"uns/{name}" for name in _keys_to_write(study, options)), COMING)
+    return {f"obsm/{options.obsm_key}": coming_matrix(study.n_obs, options.n_components), **records}
 
 
-def no_map_under(adata: AnnData, key_added: str | None) -> str | None:
-    """The entry that a map with this key would replace, if it is no t-SNE map or record of one."""
-    if key_added is None or is_map(adata, key_added):
-        return None
-    if key_added in adata.obsm:
-        flat = getattr(adata.obsm[key_added], "shape", ())[1:] in ((2,), (3,))
-        return None if flat and "tsne" in key_added.lower() else f"obsm[{key_added!r}]"
-    return f"uns[{key_added!r}]" if key_added in adata.uns else None
+def check_record_key(study: Study, key: str, step: str, telltale: str = "") -> None:
+    """A result replaces only one of its own kind: ours, or another tool's that has the field `telltale`."""
+    entry = study.uns.get(key)
+    if not (entry is None or step_of(entry) == step or (isinstance(entry, Mapping) and telltale in entry)):
+        raise InputError(
+            f"`key_added={key!r}` would replace uns[{key!r}], which is something else. Choose another key."
+        )
 
 
-def check_key(adata: AnnData, key_added: str | None) -> None:
-    if entry := no_map_under(adata, key_added):
-        raise InputError(f"`key_added={key_added!r}` would replace {entry}, which is no t-SNE map. Choose another key.")
+def map_changes(study: Study, options: Options, coordinates: np.ndarray, record: MapRecord) -> dict[str, object]:
+    matrices = study.fingerprints_of({options.obsm_key: coordinates})
+    record = record.replacing(step="map", n_cells=study.n_obs, matrices=matrices, methods=[])
+    records = [entry for key in _keys_to_write(study, options) for entry in record.entries(key).items()]
+    return {f"obsm/{options.obsm_key}": coordinates} | dict(records)
 
 
-def map_key(adata: AnnData, key: str | None) -> str:
+def map_key(study: Study | AnnData, key: str | None) -> str:
     """The key in obsm of the map with this `key_added`, or with this name in scanpy's plots, such as "umap"."""
     wanted = ("X_tsne", "tsne") if key is None else (key, f"X_{key}")
     for candidate in wanted:
-        if candidate in adata.obsm:
+        if candidate in study.obsm:
             return candidate
-    raise InputError(f"There is no map {wanted[0]!r} in obsm. Run `tl.tsne` first. {suggest(wanted[0], adata.obsm)}")
+    raise InputError(f"There is no map {wanted[0]!r} in obsm. Run `tl.tsne` first. {suggest(wanted[0], study.obsm)}")
 
 
 def result_key(obsm_key: str, suffix: str) -> str:
@@ -66,61 +62,52 @@ def result_key(obsm_key: str, suffix: str) -> str:
     return f"{'tsne' if obsm_key == 'X_tsne' else obsm_key}_{suffix}"
 
 
-def read_map(adata: AnnData, key: str | None) -> tuple[np.ndarray, dict[str, Any]]:
-    """A map's coordinates and the options in its record. `key` is the key_added that it was made with."""
-    key = map_key(adata, key)
-    coordinates = read_coordinates(adata.obsm[key], f"obsm[{key!r}]", adata.n_obs, (2, 3))
-    params = [dict(read_record(adata, each).get("params", {})) for each in _record_keys(adata, key)]
-    if len({str(recorded_key(each)) for each in params}) > 1:
+def read_map(study: Study, obsm_key: str) -> np.ndarray:
+    return read_coordinates(study.obsm[obsm_key], f"obsm[{obsm_key!r}]", study.n_obs, (2, 3))
+
+
+def map_record(study: Study, obsm_key: str) -> MapRecord:
+    """Ours, scanpy's, or an empty one. Of two, ours counts only if it is of these coordinates."""
+    records = [read_record(study, key, MapRecord) or MapRecord() for key in _record_keys(study, obsm_key)]
+    if len({each.use_rep for each in records}) > 1:
+        records = [each for each in records if not each.step or describes(each, study, obsm_key)] or records
+    if len({each.use_rep for each in records}) > 1:
         warn("uns['X_tsne'] and uns['tsne'] name different matrices for one map. The first is used: delete the older.")
-    return coordinates, params[0] if params else {}
+    return records[0] if records else MapRecord()
 
 
-def map_record(adata: AnnData, obsm_key: str) -> Mapping[str, Any]:
-    """The whole record of a map, which is empty if there is none."""
-    return next((read_record(adata, key) for key in _record_keys(adata, obsm_key)), {})
+def describes(record: MapRecord, study: Study, obsm_key: str) -> bool:
+    """Whether the coordinates are still the ones that the record is of."""
+    return any(then.covers(study.fingerprint(obsm_key)) for then in record.matrices.values())
 
 
-def read_record(adata: AnnData, key: str, version: int = FORMAT_VERSION) -> Mapping[str, Any]:
-    """uns[key] in memory, or nothing if that is no record."""
-    record = adata.uns.get(key)
-    record = record if isinstance(record, Mapping) else {}
-    if record.get("format_version", 0) > version:
-        raise InputError(f"uns[{key!r}] was written by a newer scale_tsne. Upgrade to read it.")
-    return _in_memory(record)
-
-
-def is_map(adata: AnnData, key: str) -> bool:
+def is_map(study: Study | AnnData, key: str) -> bool:
     """Whether obsm[key] is a t-SNE map, ours or scanpy's, rather than some other start."""
-    record = adata.uns.get(key)
+    record = study.uns.get(key)
     return key in ("X_tsne", "tsne") or (
         isinstance(record, Mapping) and ("early_exaggeration" in record.get("params", ()) or "n_reference" in record)
     )
 
 
-def _in_memory(value: Any) -> Any:
-    """anndata's read_lazy leaves even the arrays and tables of uns on disk."""
-    if hasattr(value, "to_memory"):
-        return value.to_memory()
-    if isinstance(value, Mapping):
-        return {key: _in_memory(item) for key, item in value.items()}
-    return value.compute() if hasattr(value, "compute") else value
+def _keys_to_write(study: Study, options: Options) -> list[str]:
+    """X_tsne can have two records, and neither may go on describing the map that was there before."""
+    return sorted({options.uns_key, *_record_keys(study, options.obsm_key)})
 
 
-def _record_keys(adata: AnnData, obsm_key: str) -> list[str]:
+def _record_keys(study: Study, obsm_key: str) -> list[str]:
     """Where uns describes this map. uns["tsne"] does for X_tsne, unless it was made with the map in obsm["tsne"]."""
-    keys = [obsm_key, "tsne"] if obsm_key == "X_tsne" and not _tsne_has_its_own_record(adata) else [obsm_key]
-    return [key for key in keys if isinstance(adata.uns.get(key), Mapping)]
+    keys = [obsm_key, "tsne"] if obsm_key == "X_tsne" and not _tsne_has_its_own_record(study) else [obsm_key]
+    return [key for key in keys if isinstance(study.uns.get(key), Mapping)]
 
 
-def _tsne_has_its_own_record(adata: AnnData) -> bool:
-    record = adata.uns.get("tsne")
-    if "tsne" not in adata.obsm or not isinstance(record, Mapping):
+def _tsne_has_its_own_record(study: Study) -> bool:
+    record = study.uns.get("tsne")
+    if "tsne" not in study.obsm or not isinstance(record, Mapping):
         return False
-    return "format_version" not in record or record.get("params", {}).get("key_added") == "tsne"
+    return not step_of(record) or record.get("params", {}).get("key_added") == "tsne"
 
 
-def read_coordinates(matrix: Any, name: str, n_cells: int, widths: tuple[int, ...]) -> np.ndarray:
+def read_coordinates(matrix: object, name: str, n_cells: int, widths: tuple[int, ...]) -> np.ndarray:
     values = load(numeric_matrix(matrix, name))
     values = np.asarray(values.toarray() if hasattr(values, "toarray") else values, np.float32)
     if len(values) != n_cells or values.shape[1] not in widths:

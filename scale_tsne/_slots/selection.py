@@ -1,4 +1,4 @@
-"""A choice of cells by the values of an obs column."""
+"""A choice of an object's cells, which loads no matrix."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -12,13 +12,13 @@ from .._errors import InputError, suggest
 from .._matrix.containers import as_dask, is_table, take_rows, unwrap
 from .._matrix.stored import StoredMatrix
 from .objects import assemble
-from .parts import layer_keys, matrix_x, table_column
+from .parts import layer_keys, matrix_x
 from .private import become, viewed
 
 
-def select_cells(adata: AnnData, column: str, values: Sequence[object]) -> np.ndarray:
+def select_cells(cells: pd.Series, column: str, values: Sequence[object]) -> np.ndarray:
     """The rising row numbers of the cells with one of these values, which may be given as text."""
-    codes, levels = pd.factorize(table_column(adata, "obs", column), sort=False)
+    codes, levels = cells.factorize()
     levels = pd.Index(np.asarray(levels).tolist())
     if not len(values):
         raise InputError(f"No value of obs[{column!r}] was chosen. Name at least one.")
@@ -92,6 +92,12 @@ def detach_backed_view(view: AnnData) -> None:
     become(view, own)
 
 
+def take_entry(path: str, value: Any, rows: np.ndarray) -> object:
+    """An entry such as "obsm/X_pca" for these cells."""
+    slot = path.split("/")[0]
+    return value[rows] if slot == "obs" else _take(value, rows, slot == "obsp") if slot in ("obsm", "obsp") else value
+
+
 def _take(matrix: Any, rows: np.ndarray, square: bool = False) -> Any:
     whole = unwrap(matrix)
     part = matrix[rows] if isinstance(whole, np.ndarray) else take_rows(whole, rows)  # a ragged array stays as it is
@@ -105,3 +111,11 @@ def spread_rows(values: np.ndarray, rows: np.ndarray, n_cells: int) -> np.ndarra
     spread = np.full((n_cells, *values.shape[1:]), np.nan, np.result_type(values.dtype, np.float32))
     spread[rows] = values
     return spread
+
+
+def spread_entry(path: str, value: Any, rows: np.ndarray, n_cells: int) -> object:
+    """The reverse of take_entry."""
+    if path.startswith("obs/"):
+        missing = {"fill_value": False} if value.dtype == bool else {}
+        return pd.Series(value, rows).reindex(pd.RangeIndex(n_cells), **missing).values
+    return spread_rows(value, rows, n_cells) if path.startswith("obsm/") else value

@@ -69,13 +69,12 @@ def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[st
 
         return float(spearmanr(distances, pdist(view[few]))[0])
 
-    scores = {"neighbor_recall": kept(places), "distance_correlation": correlation(places)}
+    scores = {"neighbors_kept": kept(places), "distance_correlation": correlation(places)}
     if classes is not None:
         scores["class_preservation"] = _class_preservation(data, places, classes)
     linear = _linear_view(data, values, places.shape[1])
     run.report("scores", 2, 3)
     scores |= {
-        "neighbors_kept": scores["neighbor_recall"],
         "neighbors_kept_by_pca": kept(linear),
         "neighbors_kept_by_chance": k / (n - 1),
         "neighbors_nearby": float(_nearby(places, places[sample], places[sample], in_data, 1).mean()),

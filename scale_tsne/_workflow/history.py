@@ -16,6 +16,7 @@ from .._errors import InputError
 from .._files.readers import files_of
 from .._job import exits
 from .._job.paths import stamps
+from .._options.analysis import FURTHER_STEPS
 from .._storage.replacing import replacing
 from .._version import __version__
 from .workflow import WORKDIR_NAMES, Workflow
@@ -111,7 +112,7 @@ def _fingerprint(workflow: Workflow) -> dict[str, str]:
     spec = workflow.spec.model_dump(mode="json", exclude_defaults=True)
     parts = {section: spec.get(section) for section in ("input", "counts", "maps", "output")}
     parts["tsne"] = workflow.spec.tsne.model_dump(mode="json", exclude_defaults=True)
-    parts |= {key: spec[key] for key in ("correct", "downsample", "project") if key in spec}
+    parts |= {key: spec[key] for key in ("correct", "downsample", "project", *FURTHER_STEPS) if key in spec}
     job = workflow.job
     ours = [workflow.file, *job.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
     first, *others = job.sources

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from .._cluster.spec import Cluster, Duration, FilePath, LocalMachine, Memory, Section, as_list
+from .._options.analysis import FURTHER_STEPS
 from .._options.checks import Key, Number
-from .._options.counts import Columns, CountsOptions
+from .._options.counts import Corrected, CountsOptions
 from .._options.maps import Options
 from .._options.projection import ProjectOptions
 from .._options.reading import ReadOptions
@@ -15,15 +16,15 @@ FORMAT_VERSION = 1
 MAX_MAPS = 100
 
 
-def _labels(value: Any) -> Any:
+def _labels(value: object) -> object:
     return [str(label) if isinstance(label, bool) else label for label in as_list(value)]
 
 
-def _path_or_section(value: Any) -> Any:
+def _path_or_section(value: object) -> object:
     return value if isinstance(value, dict) else {"path": value}
 
 
-def _switch_or_section(value: Any) -> Any:
+def _switch_or_section(value: object) -> object:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
@@ -97,7 +98,16 @@ class Output(Section):
         return self
 
 
-class Spec(Section):
+def _further(model: type[BaseModel]) -> tuple[object, object]:
+    either = BeforeValidator(_switch_or_section, json_schema_input_type=model | bool | None)
+    return Annotated[model | None, either], Field(None, description=model.__doc__)
+
+
+_fields: dict[str, Any] = {name: _further(model) for name, model in FURTHER_STEPS.items()}
+_FurtherSteps = create_model("FurtherSteps", __base__=Section, **_fields)
+
+
+class Spec(_FurtherSteps):  # type: ignore[valid-type, misc]
     """A workflow of scale_tsne. Paths are relative to this file."""
 
     version: Literal[1]
@@ -107,7 +117,7 @@ class Spec(Section):
         CountsOptions | None, BeforeValidator(_switch_or_section, json_schema_input_type=CountsOptions | bool | None)
     ] = None
     """The input holds raw counts: make PCs from them first. Either true, or the recipe's options."""
-    correct: Columns = ()
+    correct: Corrected = ()
     """Columns of obs whose batches Harmony evens out, in the new PCs or in what is stored."""
     downsample: Annotated[int, Field(ge=1), Number] | None = None
     """Map this many cells of each input, and place the others on that map."""

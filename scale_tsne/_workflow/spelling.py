@@ -2,11 +2,13 @@
 
 from pydantic import BaseModel
 
+from .._options.analysis import FURTHER_STEPS
 from .._options.counts import CountsOptions
 from .._options.maps import Options
 from .spec import Input, Output, Project, Spec
 
 _SECTIONS: dict[str, type[BaseModel]] = {
+    **FURTHER_STEPS,
     "project": Project,
     "input": Input,
     "counts": CountsOptions,

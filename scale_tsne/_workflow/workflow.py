@@ -14,6 +14,7 @@ from .._errors import InputError, suggest
 from .._job.job import Job, Outputs, Projection
 from .._job.messages import Spelling
 from .._job.paths import names_a_folder, typed_inputs, typed_path
+from .._options.analysis import FURTHER_STEPS
 from .._options.checks import reason, telling_error
 from .._options.maps import Options
 from .._options.reading import ReadOptions
@@ -51,7 +52,7 @@ class Workflow:
         spec, source, outputs = self.spec, self.spec.input, self._outputs()
         simulated = (self.workdir / f"simulated-{source.simulated_cells}.h5ad",)
         read = source.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
-        counts = spec.counts and spec.counts.model_copy(update={"correct": spec.correct or spec.counts.correct})
+        counts = spec.counts and spec.counts.model_copy(update={} if spec.correct == () else {"correct": spec.correct})
         return Job(
             typed_inputs(as_list(source.path), outputs, self.file.parent) if source.path else simulated,
             outputs,
@@ -62,6 +63,7 @@ class Workflow:
             downsample=spec.downsample,
             maps=tuple(spec.maps.values()) if spec.maps else (spec.tsne,),
             projection=Projection(self.locate(spec.project.reference), spec.project) if spec.project else None,
+            further={name: options for name in FURTHER_STEPS if (options := getattr(spec, name)) is not None},
         )
 
     def _outputs(self) -> Outputs:
@@ -98,12 +100,12 @@ def _check_outline(document: Document) -> None:
     version = values.get("version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise document.error(("version",), f"Format {version} needs a newer scale_tsne. Upgrade it.")
-    if values.get("counts", False) is None:  # on or off? The maps would differ
-        raise document.error(("counts",), "counts is empty. Write 'counts: true' for the default recipe, or remove it.")
+    for key in (key for key in ("counts", *FURTHER_STEPS) if values.get(key, False) is None):  # on or off?
+        raise document.error((key,), f"{key} is empty. Write '{key}: true' for its defaults, or remove it.")
 
 
 def _check_sections(document: Document, spec: Spec) -> None:
-    if spec.correct and spec.counts and spec.counts.correct:
+    if spec.counts and () not in (spec.correct, spec.counts.correct):
         raise document.error(("correct",), "correct is also given under counts. Remove one.")
     for key in ("counts", "correct", "downsample", "tsne", "maps") if spec.project else ():
         if document.values.get(key):

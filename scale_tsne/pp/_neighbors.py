@@ -1,18 +1,20 @@
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
 from .._errors import InputError
 from .._options.analysis import GraphOptions
-from .._options.checks import seed_from, validated
-from .._options.maps import make_options
-from .._progress.display import open_display
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.neighbors import make_graph
-from .._slots.objects import check_annotated
-from .._slots.representation import say_if_corrected
+from .._options.checks import Seed, from_arguments, seed_from
+from .._options.counts import batches_from
+from .._options.maps import Options
+from .._progress.display import Progress
+from .._steps.calling import call, study_of
+from .._steps.correction import before_a_search
+from .._steps.graph import MakeGraph
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def neighbors(
@@ -24,14 +26,14 @@ def neighbors(
     knn: Literal[True] = True,
     method: Literal["umap"] = "umap",
     metric: str = "euclidean",
-    random_state: Any = 0,
+    random_state: Seed = 0,
     key_added: str | None = None,
     copy: bool = False,
-    correct: str | Sequence[str] | None = None,
+    correct: str | Sequence[str] | Literal[False] | None = None,
     neighbors: Literal["auto", "exact", "buckets", "pynndescent"] = "auto",
     n_jobs: int | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
 ) -> AnnData | None:
     """Compute the neighbour graph of `scanpy.pp.neighbors` with our search, for Leiden, PAGA and UMAP to run on.
 
@@ -56,24 +58,20 @@ def neighbors(
         `None`, unless `copy` is `True`. It writes each cell's distances to its `n_neighbors - 1` nearest to
         `obsp["distances"]`, UMAP's symmetric weights to `obsp["connectivities"]`, and the options to
         `uns["neighbors"]`.
+
+    Examples:
+        >>> scale_tsne.pp.neighbors(adata, n_neighbors=20)
     """
-    check_annotated(adata)
     if not knn or method != "umap" or metric == "precomputed":
         raise InputError(
             "Only `knn=True` with `method='umap'`, on the cells' values, is offered. For others, use scanpy's."
         )
-    graph = validated(GraphOptions, {"n_neighbors": n_neighbors})
-    options = make_options(
-        n_pcs=n_pcs,
-        use_rep=use_rep,
-        metric=metric,
-        random_state=seed_from(random_state),
-        key_added=key_added,
-        neighbors=neighbors,
+    graph = from_arguments(GraphOptions, locals())
+    options, study = from_arguments(Options, locals(), random_state=seed_from(random_state)), study_of(adata, copy)
+    steps, (options,) = before_a_search(
+        study, [options.replacing(key_added=key_added or "neighbors")], batches_from(correct)
     )
-    if copy:
-        adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    with open_display(progress, adata) as display:
-        used = make_graph(adata, graph.n_neighbors, correct, options, start_run(n_jobs, client, display))
-    say_if_corrected(adata, used, progress)
-    return adata if copy else None
+    call(
+        study, [*steps, MakeGraph(graph.n_neighbors, options.replacing(key_added=key_added))], n_jobs, client, progress
+    )
+    return study.adata if copy else None

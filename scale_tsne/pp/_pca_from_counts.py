@@ -1,6 +1,5 @@
-import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -8,13 +7,15 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._errors import InputError
-from .._options.checks import validated
+from .._options.checks import from_arguments
 from .._options.counts import CountsOptions
-from .._progress.display import open_display
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.counts import counts_to_pcs
-from .._slots.objects import check_annotated
+from .._progress.display import Progress
+from .._steps.calling import call, study_of
+from .._steps.pcs import steps_from_counts
+from .._storage.paths import AnyPath
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def pca_from_counts(
@@ -30,13 +31,13 @@ def pca_from_counts(
     min_genes: int | None = None,
     max_mito: float | None = None,
     mask_obs: str | ArrayLike | None = None,
-    correct: str | Sequence[str] | None = None,
+    correct: str | Sequence[str] | Literal[False] | None = None,
     n_jobs: int | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
+    checkpoint: AnyPath | None = None,
     memory: int | str | None = None,
-    scratch: str | os.PathLike[str] | None = None,
+    scratch: AnyPath | None = None,
 ) -> None:
     """Filter cells, normalise, take logs, pick variable genes and compute PCs, with the counts in memory or on disk.
 
@@ -56,7 +57,8 @@ def pca_from_counts(
         max_mito: Drop the cells with a greater share of mitochondrial counts, such as 0.1. Those genes are the ones in
             `var["mt"]`, or else those whose symbols begin with `MT-` or `mt-`.
         mask_obs: The cells to keep: a true/false column of `obs`, or an array.
-        correct: Columns of `obs` whose batches Harmony evens out. It needs the extra `harmony`.
+        correct: Columns of `obs` whose batches Harmony evens out. It needs the extra `harmony`. Some of the cells of a
+            corrected study are by default corrected as it was; `False` declines.
         n_jobs: The number of threads.
         client: A `distributed.Client` to read the counts on.
         progress: As in `tl.tsne`.
@@ -70,33 +72,19 @@ def pca_from_counts(
         `pct_counts_mt` in `obs`; and the recipe, with the cells dropped from each sample, in `uns["tsne_counts"]`. A
         column that something else made is kept. With `correct` it also writes `obsm["X_pca_harmony"]`, which later
         steps then use, and `uns["tsne_harmony"]`.
+
+    Examples:
+        >>> scale_tsne.pp.pca_from_counts(adata, min_genes=200, max_mito=0.1, correct="sample")
     """
-    check_annotated(adata)
+    study, named = study_of(adata), mask_obs is None or isinstance(mask_obs, str)
     if not (mask is None or isinstance(mask, str)):
         raise InputError("`mask` names a column of var that gives the genes. For a mask of cells, pass `mask_obs`.")
-    named = mask_obs is None or isinstance(mask_obs, str)
-    given = {
-        "n_comps": n_comps,
-        "layer": layer,
-        "target_sum": target_sum,
-        "n_top_genes": n_top_genes,
-        "mask": mask,
-        "batch_key": batch_key,
-        "scale": scale,
-        "min_genes": min_genes,
-        "max_mito": max_mito,
-        "mask_obs": mask_obs if named else None,
-        "correct": correct,
-    }
-    options, allowed = validated(CountsOptions, given), None if named else _cell_mask(adata, mask_obs)
-    run = start_run(n_jobs, client, None, checkpoint, memory=memory, scratch=scratch)
-    with open_display(progress, adata, checkpoint=run.checkpoint) as run.listener:
-        changes = counts_to_pcs(adata, options, run, allowed)
-    if changes.notes and progress is not False:
-        print(*changes.notes, sep="\n")
+    options = from_arguments(CountsOptions, locals(), mask_obs=mask_obs if named else None)
+    steps = steps_from_counts(study, options, None if named else _cell_mask(adata, mask_obs))
+    call(study, steps, n_jobs, client, progress, memory=memory, scratch=scratch, checkpoint=checkpoint)
 
 
-def _cell_mask(adata: AnnData, mask: Any) -> np.ndarray:
+def _cell_mask(adata: AnnData, mask: object) -> np.ndarray:
     if (
         isinstance(mask, pd.Series)
         and not isinstance(mask.index, pd.RangeIndex)

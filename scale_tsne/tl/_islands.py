@@ -1,14 +1,15 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from anndata import AnnData
 
-from .._progress.display import open_display
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.islands import link_pieces, pieces_of, store_islands
-from .._slots.judged import open_judged
-from .._slots.objects import check_annotated
+from .._progress.display import Progress
+from .._slots.islands import stored_islands
+from .._steps.calling import call, study_of
+from .._steps.islands import FindIslands
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def islands(
@@ -17,8 +18,8 @@ def islands(
     *,
     use_rep: str | None = None,
     n_jobs: int | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
 ) -> pd.DataFrame:
     """Find the pieces that the eye sees in a map, and tell which of them are joined in the data.
 
@@ -39,10 +40,11 @@ def islands(
         of cells on both sides that join them. Above 200,000 cells, they are counted in a sample of about that size. It
         writes `obs["tsne_island"]`, in which `"0"` is the largest and stray cells belong to the nearest, and the links
         to `uns["tsne_islands"]`. For another map, its key takes the place of `tsne`.
+
+    Examples:
+        >>> links = scale_tsne.tl.islands(adata)
+        >>> scale_tsne.pl.tsne(adata, color="tsne_island", links=True)
     """
-    check_annotated(adata)
-    judged = open_judged(adata, key, use_rep)
-    with open_display(progress, adata) as display:
-        found = link_pieces(judged, pieces_of(judged), start_run(n_jobs, client, display))
-    store_islands(adata, judged, found)
+    found = stored_islands(call(study_of(adata), [FindIslands(key, use_rep)], n_jobs, client, progress), key)
+    assert found is not None
     return found.table

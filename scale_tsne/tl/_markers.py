@@ -1,15 +1,16 @@
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
 from .._options.analysis import MarkerOptions
-from .._options.checks import validated
-from .._progress.display import open_display
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.markers import find_markers
-from .._slots.objects import check_annotated
+from .._options.checks import from_arguments
+from .._progress.display import Progress
+from .._steps.calling import call, study_of
+from .._steps.markers import FindMarkers
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def markers(
@@ -29,8 +30,8 @@ def markers(
     normalize: bool | None = None,
     target_sum: float | None = None,
     n_jobs: int | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
 ) -> None:
     """Rank each group's genes against the rest by Welch's test, in one pass over counts that may stay on disk.
 
@@ -60,27 +61,12 @@ def markers(
     Returns:
         `None`. It writes `names`, `scores`, `logfoldchanges`, `pvals`, `pvals_adj` and `params` to
         `uns["rank_genes_groups"]`, where `scanpy.get.rank_genes_groups_df` and scanpy's plots find them.
+
+    Examples:
+        >>> scale_tsne.tl.markers(adata, "cell_type", n_genes=50)
+        >>> table = sc.get.rank_genes_groups_df(adata, group=None)
     """
-    check_annotated(adata)
-    if not isinstance(groups, str):
-        groups = [str(group) for group in groups]
-    elif groups != "all":
-        groups = [groups]
-    given = {
-        "groupby": groupby,
-        "use_raw": use_raw,
-        "groups": groups,
-        "reference": str(reference),
-        "n_genes": n_genes,
-        "rankby_abs": rankby_abs,
-        "pts": pts,
-        "key_added": key_added,
-        "method": method,
-        "corr_method": corr_method,
-        "layer": layer,
-        "normalize": normalize,
-        "target_sum": target_sum,
-    }
-    options = validated(MarkerOptions, {name: value for name, value in given.items() if value is not None})
-    with open_display(progress, adata) as display:
-        find_markers(adata, options, start_run(n_jobs, client, display))
+    if not isinstance(groups, str) or groups != "all":
+        groups = [groups] if isinstance(groups, str) else [str(group) for group in groups]
+    reference, key_added = str(reference), key_added or "rank_genes_groups"
+    call(study_of(adata), [FindMarkers(from_arguments(MarkerOptions, locals()))], n_jobs, client, progress)

@@ -1,16 +1,17 @@
-import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from anndata import AnnData
 
-from .._options.checks import validated
+from .._options.checks import from_arguments
 from .._options.projection import ProjectOptions
-from .._progress.display import open_display
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.objects import check_annotated
-from .._slots.projection import project_onto
+from .._progress.display import Progress
+from .._steps.calling import call, study_of
+from .._steps.projection import Project
+from .._storage.paths import AnyPath
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def project(
@@ -25,10 +26,10 @@ def project(
     correct: str | Sequence[str] | None = None,
     unknown_below: float | None = None,
     n_jobs: int | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
     memory: int | str | None = None,
-    scratch: str | os.PathLike[str] | None = None,
+    scratch: AnyPath | None = None,
 ) -> None:
     """Place new cells on a finished map, which does not move.
 
@@ -61,11 +62,11 @@ def project(
         label, `<label>_predicted` and `<label>_confidence`, which falls for a split vote and for an unusually distant
         cell. PCs computed on the way go to `obsm` under the reference's keys, such as `X_pca` and `X_pca_harmony`, with
         `_projected` added where the query has its own; `uns["tsne_projected"]` lists them.
+
+    Examples:
+        >>> scale_tsne.tl.project(query, reference, labels="cell_type")
+        >>> scale_tsne.pl.tsne(query, color="cell_type_predicted")
     """
-    check_annotated(query, "query")
-    check_annotated(reference, "reference")
-    given = {"labels": labels, "key": key, "key_added": key_added, "use_rep": use_rep, "layer": layer}
-    options = validated(ProjectOptions, given | {"correct": correct, "unknown_below": unknown_below})
-    with open_display(progress, query) as display:
-        project_onto(query, reference, options, start_run(n_jobs, client, display, memory=memory, scratch=scratch))
-        display.finish(query.obsm[options.obsm_key], query.uns[options.uns_key])
+    options = from_arguments(ProjectOptions, locals())
+    study, step = study_of(query, name="query"), Project(study_of(reference, name="reference"), options)
+    call(study, [step], n_jobs, client, progress, memory=memory, scratch=scratch, shown=options.target)

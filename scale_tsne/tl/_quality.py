@@ -1,15 +1,17 @@
-import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from anndata import AnnData
 
 from .._options.analysis import QualityOptions
-from .._options.checks import validated
-from .._progress.display import open_display
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.objects import check_annotated
-from .._slots.quality import score_map
+from .._options.checks import from_arguments
+from .._progress.display import Progress
+from .._slots.results import map_key
+from .._steps.calling import call, study_of
+from .._steps.quality import ScoreMap, Scores, stored_scores
+from .._storage.paths import AnyPath
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def quality(
@@ -20,11 +22,11 @@ def quality(
     use_rep: str | None = None,
     seeds: int = 0,
     n_jobs: int | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
     memory: int | str | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-) -> dict[str, Any]:
+    scratch: AnyPath | None = None,
+) -> Scores:
     """Score how well a map keeps the data's structure, as a whole and cell by cell.
 
     Args:
@@ -45,23 +47,21 @@ def quality(
         - `neighbors_kept`: the share of a cell's 10 nearest that are its 10 nearest in the map too, over 2,000 cells.
           Sound maps of real data keep a quarter to a half, and less as cells or noisy dimensions are added. So read it
           beside `neighbors_kept_by_pca` and `neighbors_kept_by_chance`, which are for these very cells: it should be
-          several times the first. `neighbor_recall` is its older name.
+          several times the first.
         - `neighbors_nearby`: the share that stay within the nearest 1% of the map. `obs["tsne_quality"]` has it for
           each cell: plot that to see where the map misleads.
         - `distance_correlation`: Spearman's, between the distances of 1,000 cells; beside it,
           `distance_correlation_of_pca`.
-        - `search_recall`: the share of the true neighbours that the map's search found. In the map's own record,
-          `neighbor_recall` means this one.
+        - `search_recall`: the share of the true neighbours that the map's search found.
         - With `labels`, `class_preservation`: the share kept of each class's nearest quarter of the classes.
         - With `seeds`, `islands`: a table for the islands of `tl.islands`, whose slots are written too. `stays_whole`
           is the mean share of an island's cells that stay in one piece, `stays_apart` the share of the maps in which
           it merges with no other, and `merges_with` names those that it ever does.
+
+    Examples:
+        >>> scores = scale_tsne.tl.quality(adata, labels="cell_type")
+        >>> scale_tsne.pl.tsne(adata, color="tsne_quality")
     """
-    check_annotated(adata)
-    options = validated(QualityOptions, {"seeds": seeds})
-    with open_display(progress, adata) as display:
-        run = start_run(n_jobs, client, display, memory=memory, scratch=scratch)
-        try:
-            return score_map(adata, key, use_rep, labels, options.seeds, run)
-        finally:
-            run.end_spilling()
+    step = ScoreMap(from_arguments(QualityOptions, locals()), key, use_rep)
+    study = call(study_of(adata), [step], n_jobs, client, progress, memory=memory, scratch=scratch)
+    return stored_scores(study, map_key(study, key)) or {}

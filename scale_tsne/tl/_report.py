@@ -1,28 +1,28 @@
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from anndata import AnnData
 
-from .._files.saving.targets import check_writable
-from .._progress.display import open_display
-from .._report.page import check_report, write_report
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.objects import check_annotated
+from .._progress.display import Progress
+from .._steps.calling import call, study_of
+from .._steps.report import WriteReport
+from .._storage.paths import AnyPath
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def report(
     adata: AnnData,
-    path: str | os.PathLike[str],
+    path: AnyPath,
     *,
     key: str | Sequence[str] | None = None,
     color: str | Sequence[str] | None = None,
     use_rep: str | None = None,
     n_jobs: int | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
 ) -> None:
     """Write one offline page: the input, warnings, map, scores, linked islands, options, and a paragraph of methods.
 
@@ -40,11 +40,10 @@ def report(
 
     Returns:
         `None`. It shows what `tl.quality` and `tl.islands` stored about this very map, and computes what they did not.
+
+    Examples:
+        >>> scale_tsne.tl.report(adata, "report.html", color="cell_type")
     """
-    check_annotated(adata)
-    check_report(Path(path))
-    check_writable(path)
     keys = [key] if key is None or isinstance(key, str) else list(key)
     colors = [color] if isinstance(color, str) else list(color or ())
-    with open_display(progress, adata) as display:
-        write_report(Path(path), adata, keys, start_run(n_jobs, client, display), color=colors, use_rep=use_rep)
+    call(study_of(adata), [WriteReport(Path(path), keys, colors, use_rep)], n_jobs, client, progress)

@@ -1,23 +1,25 @@
-import os
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal
+from types import EllipsisType
+from typing import TYPE_CHECKING, Literal
 
+import numpy as np
 from anndata import AnnData
+from numpy.typing import ArrayLike
 
 from .._errors import InputError
-from .._options.checks import one_line_errors, refuse_unknown, seed_from
+from .._options.checks import Seed, from_arguments, seed_from
+from .._options.counts import batches_from
 from .._options.maps import Options
-from .._progress.display import open_display
-from .._runtime.events import Listener
-from .._runtime.run import start_run
-from .._slots.accessors import key_to_read, key_to_write
-from .._slots.maps import make_maps
-from .._slots.objects import check_annotated
-from .._slots.representation import say_if_corrected
-from .._slots.results import check_key
+from .._progress.display import Progress
+from .._steps.calling import call, study_of
+from .._steps.correction import before_a_search
+from .._steps.maps import MakeMaps
+from .._storage.paths import AnyPath
+from ._accessors import key_to_read, key_to_write
 
-_UNSET: Any = object()
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def tsne(
@@ -26,36 +28,36 @@ def tsne(
     *,
     n_components: Literal[2, 3] = 2,
     use_rep: str | None = None,
-    use: Any = None,
+    use: object = None,
     perplexity: float | tuple[float, ...] = 30,
     metric: str = "euclidean",
     early_exaggeration: float | None = None,
     learning_rate: float | Literal["auto"] = "auto",
-    random_state: Any = 0,
-    rng: Any = _UNSET,
+    random_state: Seed = 0,
+    rng: Seed | EllipsisType = ...,
     use_fast_tsne: bool = False,
     n_jobs: int | None = None,
     key_added: str | None = None,
-    out: Any = False,
+    out: object = False,
     copy: bool = False,
     schedule: Literal["auto", "fast", "classic"] = "auto",
     neighbors: Literal["auto", "exact", "buckets", "pynndescent"] = "auto",
-    init: Any = "pca",
+    init: str | ArrayLike = "pca",
     max_iter: int | None = None,
     exaggeration: float | None = None,
     dof: float = 1.0,
     recipe: Literal["atlas"] | None = None,
     neighbors_key: str | None = None,
     affinities_key: str | None = None,
-    client: Any = None,
-    progress: bool | Listener | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
     color: str | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    correct: str | Sequence[str] | None = None,
+    checkpoint: AnyPath | None = None,
+    correct: str | Sequence[str] | Literal[False] | None = None,
     memory: int | str | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    **unknown: Any,
-) -> Any:
+    scratch: AnyPath | None = None,
+    **unknown: object,
+) -> AnnData | np.ndarray | None:
     """Compute a t-SNE map. It takes every argument of `scanpy.tl.tsne`, with the same meaning.
 
     Args:
@@ -97,58 +99,46 @@ def tsne(
         color: A column of `obs`, or a gene, that colours the widget's picture.
         checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
         correct: Columns of `obs` whose batch effects Harmony removes from the matrix first, as for the markers of
-            several tubes. For raw counts, pass it to `pp.pca_from_counts`.
+            several tubes. For raw counts, pass it to `pp.pca_from_counts`. `False` ignores an earlier correction.
         memory: A budget for the run, such as `"8GB"`, beside what `adata` holds. By default what the machine, the
             cgroup or the job allows. What does not fit is spilled to disk; the map is the same.
-        scratch: The folder to spill to. By default the checkpoint's, or else the temporary one.
+        scratch: The folder to spill to. By default the checkpoint's, or else the working folder.
 
     Returns:
         `None`, unless `copy` or `out` is `True`. It writes the coordinates to `obsm["X_tsne"]`, and to `uns["tsne"]`
-        the options really used (`params`), `kl_divergence`, `search_recall` (also under its older
-        name `neighbor_recall`), `n_iter`, `stopped_early`, `n_distinct`, `seconds` for each stage, any `warnings`,
-        `format_version` and `package_version`.
+        the options really used (`params`), `kl_divergence`, `search_recall`, `n_iter`, `stopped_early`, `n_distinct`,
+        `seconds` for each stage, any `warnings`, and what the map was made from.
+
+    Examples:
+        >>> scale_tsne.tl.tsne(adata, perplexity=50, color="cell_type")
     """
-    check_annotated(adata)
-    refuse_unknown(Options, unknown)
-    with one_line_errors():
-        options = Options(
-            n_pcs=n_pcs,
-            n_components=n_components,
-            use_rep=key_to_read(adata, use, use_rep),
-            perplexity=perplexity,
-            metric=metric,
-            early_exaggeration=early_exaggeration,
-            learning_rate=learning_rate,
-            random_state=seed_from(random_state if rng is _UNSET else rng),
-            key_added=key_to_write(out, key_added),
-            schedule=schedule,
-            neighbors=neighbors,
-            init=init if isinstance(init, str) else "random",
-            max_iter=max_iter,
-            exaggeration=exaggeration,
-            dof=dof,
-            recipe=recipe,
-            neighbors_key=neighbors_key,
-            affinities_key=affinities_key,
-        )
+    study, named = study_of(adata, copy), isinstance(init, str)
+    options = from_arguments(
+        Options,
+        locals(),
+        use_rep=key_to_read(adata, use, use_rep),
+        key_added=key_to_write(out, key_added),
+        random_state=seed_from(random_state if rng is ... else rng),
+        init=init if named else "random",
+        **unknown,
+    )
     if use_fast_tsne:
         warnings.warn("use_fast_tsne has no effect; leave it out.", FutureWarning, stacklevel=2)
-    if copy and out is True:
-        raise InputError("copy=True returns an object and out=True the coordinates. Pass only one.")
-    if correct and (out is True or neighbors_key or affinities_key or metric == "precomputed"):
-        raise InputError("`correct` stores a corrected matrix and searches it, so it goes with no graph or `out=True`.")
-    if copy:
-        adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    run = start_run(n_jobs, client, None, checkpoint, memory=memory, scratch=scratch)
-    with open_display(progress, adata, color, run.checkpoint) as display:
-        run.listener = display
-        if correct:
-            from .._slots.correction import correct_batches
-
-            check_key(adata, options.key_added)
-            corrected = correct_batches(adata, correct, run, options.use_rep, options.n_pcs)
-            options = options.model_copy(update={"use_rep": corrected.use_rep, "n_pcs": None})
-        (result,) = make_maps(adata, [options], run, None if isinstance(init, str) else init, write=out is not True)
-        display.finish(*result)
-    say_if_corrected(adata, result.record.get("params", {}).get("use_rep"), progress)
-    return result.coordinates if out is True else adata if copy else None
+    if out is True and (copy or correct):
+        raise InputError("out=True only returns the coordinates. Pass only one of it, `copy` and `correct`.")
+    steps, maps = before_a_search(study, [options], batches_from(correct))
+    steps.append(MakeMaps(maps, None if named else init, replaces_only_maps=out is not True))
+    made = call(
+        study,
+        steps,
+        n_jobs,
+        client,
+        progress,
+        shown=options,
+        write=out is not True,
+        memory=memory,
+        scratch=scratch,
+        checkpoint=checkpoint,
+        color=color,
+    )
+    return made.obsm[options.obsm_key] if out is True else study.adata if copy else None

@@ -181,7 +181,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("arguments", REFUSED)
 def test_bad_input_is_one_line_before_any_work(cli, blobs, tmp_path, monkeypatch, arguments):
-    monkeypatch.setattr("scale_tsne._job.computing.make_maps", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("scale_tsne._steps.maps.embed", lambda *_: pytest.fail("the work began"))
     (line,) = cli("embed in.h5ad", arguments, status=2).err.splitlines()
     assert line.startswith("Error: ") and REFUSED[arguments] in line
     assert [path.name for path in tmp_path.iterdir()] == ["in.h5ad"]

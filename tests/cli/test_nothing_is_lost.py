@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse as sp
 from workflow_tools import watch_reports, write_cells
 
+import scale_tsne
 from scale_tsne._job import outputs
 
 EMBED = "embed in.h5ad -q --max-iter 30"
@@ -146,3 +147,28 @@ def test_many_names_are_copied_with_progress_and_any_change_in_them_is_seen(cli,
     watch_reports(monkeypatch, watch)
     assert rescued(cli(EMBED, "-o out.h5ad", status=1).err) == expected
     assert shares == [*(np.arange(0, cells.n_obs, 100) / cells.n_obs), 1]
+
+
+@pytest.mark.parametrize("name", ["in.h5ad", "in.zarr"])
+def test_in_place_replaces_what_we_wrote_and_nothing_else(cli, name):
+    adata = scale_tsne.datasets.simulated_counts(200, 100, n_batches=2)
+    theirs = adata.obsm["X_pca_harmony"] = np.ones((200, 4))
+    scale_tsne.write(name, adata)
+    for flags in ("--correct batch --islands", "--correct batch --quality", "--n-comps 7 --islands"):
+        cli(f"embed {name} --in-place --counts --max-iter 10 {flags}")
+    adata = scale_tsne.read(name, backed=False)
+    assert adata.obsm["X_pca"].shape[1] == 7 and np.array_equal(adata.obsm["X_pca_harmony"], theirs)
+    assert "tsne_harmony" not in adata.uns and {"tsne_island", "tsne_quality"} <= set(adata.obs)
+    adata.obsm["X_pca"] = theirs
+    scale_tsne.write(name, adata)
+    assert "obsm['X_pca']" in cli(f"embed {name} --in-place --counts", status=2).err
+
+
+def test_a_lineage_is_corrected_as_its_study_was_unless_that_is_declined(cli):
+    scale_tsne.datasets.simulated_counts(400, 100, n_batches=2).write_h5ad("in.h5ad")
+    cli("embed in.h5ad --counts --correct batch --max-iter 10 -o study.h5ad")
+    lineage = "embed study.h5ad --counts --cells cell_type=Monocyte --max-iter 10 --perplexity 5 -o part.h5ad"
+    assert "--no-correct declines" in cli(lineage).out
+    assert anndata.read_h5ad("part.h5ad").uns["tsne"]["params"]["use_rep"] == "X_pca_harmony"
+    cli(lineage, "--no-correct")
+    assert anndata.read_h5ad("part.h5ad").uns["tsne"]["params"]["use_rep"] == "X_pca"

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from workflow_tools import write_cells, write_workflow
 
 import scale_tsne
-from scale_tsne._job.downsampling import SAMPLED
+from scale_tsne._steps.downsampling import SAMPLED
 from scale_tsne.datasets import simulated_counts
 
 pytestmark = pytest.mark.filterwarnings("ignore::scale_tsne._errors.TSNEWarning")
@@ -116,7 +116,7 @@ def test_counts_in_raw_and_a_choice_of_cells(cli, study):
 
 
 def test_one_bad_file_is_named_before_any_work(cli, study, monkeypatch):
-    monkeypatch.setattr("scale_tsne._job.runner.compute", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("scale_tsne._job.runner._run_steps", lambda *_: pytest.fail("the work began"))
     Path("runs/b.h5ad").write_bytes(Path("runs/b.h5ad").read_bytes()[:5000])
     before = set(Path().rglob("*"))
     (line,) = cli("embed runs/*.h5ad --counts -o study.h5ad", status=2).err.splitlines()
@@ -157,7 +157,7 @@ def test_tubes_are_sampled_mapped_and_written_back(cli, tubes):
 
 
 def test_a_failure_in_placing_saves_the_samples_map(cli, tubes, monkeypatch):
-    monkeypatch.setattr("scale_tsne._job.downsampling.project", lambda *_: 1 / 0)
+    monkeypatch.setattr("scale_tsne._steps.downsampling.project", lambda *_: 1 / 0)
     cli("embed tubes/one.fcs --cofactor 150 --downsample 100 -o mapped.fcs --max-iter 9", status=1)
     assert np.isfinite(read("mapped.rescued.h5ad").obsm["X_tsne"]).all(axis=1).sum() == 100
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pytest
+from step_tools import correct_batches
 from truth import clusters, true_neighbors
 
 import scale_tsne
@@ -12,9 +13,13 @@ from scale_tsne._counts import harmony
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._runtime.run import Run
-from scale_tsne._slots.corrected import corrected_key
-from scale_tsne._slots.correction import correct_batches
 from scale_tsne._slots.objects import quietly
+from scale_tsne._slots.records.origins import correction_of
+from scale_tsne._slots.study import Study
+
+
+def corrected_key(adata):
+    return getattr(correction_of(Study(adata)), "key", None)
 
 
 def alike(values, labels):
@@ -44,8 +49,8 @@ def test_markers_are_corrected_with_the_same_bits_on_any_threads(markers, monkey
     assert alike(corrected, markers.obs["type"]) > 0.99
     correct_batches(again, ["tube", "day"], Run(threads=2))
     np.testing.assert_array_equal(again.obsm["X_harmony"], corrected)
-    assert correct_batches(markers, ["tube", "day"], Run()).written == ()
-    assert correct_batches(markers, "tube", Run()).written == ("obsm/X_harmony", "uns/tsne_harmony")
+    assert correct_batches(markers, ["tube", "day"], Run()).entries == {}
+    assert "obsm/X_harmony" in correct_batches(markers, "tube", Run()).entries
 
 
 def test_a_correction_is_current_until_it_or_its_source_is_replaced():
@@ -57,7 +62,7 @@ def test_a_correction_is_current_until_it_or_its_source_is_replaced():
         other.obsm[key] = -other.obsm[key]
         assert corrected_key(other) is None
     part = adata[5:].copy()
-    part.uns["pca"] = {"variance": np.ones(10)}
+    part.obsm["X_pca"] = part.obsm["X_pca"] + 1
     scale_tsne.pp.pca_from_counts(adata, 10)
     assert corrected_key(part) is corrected_key(adata) is None
 

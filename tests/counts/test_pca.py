@@ -6,18 +6,22 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.linalg import subspace_angles
+from step_tools import counts_to_pcs
 
+import scale_tsne
 from scale_tsne._counts import pca
 from scale_tsne._errors import InputError, Stopped, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._matrix import by_columns, rows
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._runtime.run import Run
-from scale_tsne._slots import counts
-from scale_tsne._slots.counts import counts_to_pcs
 from scale_tsne._slots.objects import quietly
-from scale_tsne._slots.recipe import recipe_of, through_recipe
-from scale_tsne._slots.representation import RECIPE_KEY, looks_like_counts
+from scale_tsne._slots.query.recipe import through_recipe
+from scale_tsne._slots.records.kinds import RECIPE_KEY
+from scale_tsne._slots.records.origins import recipe_of
+from scale_tsne._slots.representation import looks_like_counts
+from scale_tsne._slots.study import Study
+from scale_tsne._steps import pcs as counts
 from scale_tsne._storage.checkpoint import Checkpoint
 from scale_tsne.datasets import simulated_counts
 
@@ -39,7 +43,7 @@ def pcs_of(adata, run=None, **options):
 
 
 def project_counts(query, reference, run):
-    return through_recipe(query, reference, recipe_of(reference), None)(run)
+    return through_recipe(Study(query), Study(reference), recipe_of(Study(reference)), None)(run)
 
 
 def by_scanpy(adata, n_top_genes, n_comps, target_sum=1e4, batch_key=None, scale=False):
@@ -204,8 +208,9 @@ def test_queries_and_references_that_do_not_match(adata):
     with pytest.raises(InputError, match="same kind of var_names"):
         project_counts(ad.AnnData(adata.X), adata, Run())
     adata.obsm["X_pca"] = -adata.obsm["X_pca"]
+    adata.obsm["X_tsne"] = adata.obsm["X_pca"][:, :2].copy()
     with pytest.raises(InputError, match="was replaced"):
-        project_counts(zeroed, adata, Run())
+        scale_tsne.tl.project(zeroed, adata)
 
 
 def test_what_looks_like_counts(adata, tmp_path):

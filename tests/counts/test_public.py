@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from step_tools import counts_to_pcs
 
 import scale_tsne
 from scale_tsne._counts import collecting
@@ -16,7 +17,6 @@ from scale_tsne._matrix import rows
 from scale_tsne._matrix.containers import is_dask, load
 from scale_tsne._options.counts import QUALITY_COLUMNS, CountsOptions
 from scale_tsne._runtime.run import Run
-from scale_tsne._slots.counts import counts_to_pcs
 from scale_tsne._slots.objects import quietly
 from scale_tsne.datasets import simulated_counts
 from scale_tsne.pp import pca_from_counts
@@ -104,10 +104,10 @@ def test_a_study_of_many_files_is_filtered_on_disk(adata, tmp_path):
 def test_the_changes_name_what_was_written_and_who_stays(adata, tmp_path):
     adata.obs["singlet"] = np.arange(500) >= 20
     adata.obs.loc[~adata.obs["singlet"], "batch"] = np.nan
-    changes = counts_to_pcs(adata, CountsOptions(mask_obs="singlet", batch_key="batch", **SMALL), Run())
-    np.testing.assert_array_equal(changes.kept, np.arange(20, 500))
+    changes, _ = counts_to_pcs(adata, CountsOptions(mask_obs="singlet", batch_key="batch", **SMALL), Run())
+    np.testing.assert_array_equal(changes.rows, np.arange(20, 500))
     slots = {"obsm/X_pca", "varm/PCs", "uns/pca", "uns/tsne_counts", "var/highly_variable"}
-    assert set(changes.written) == slots | {f"obs/{name}" for name in QUALITY_COLUMNS}
+    assert set(changes.entries) == slots | {f"obs/{name}" for name in QUALITY_COLUMNS}
     adata.write_h5ad(tmp_path / "saved.h5ad")
 
 
@@ -170,7 +170,7 @@ def test_pcs_over_the_budget_wait_on_disk(adata, tmp_path, monkeypatch):
     project(query, spilled, scratch=tmp_path)
     assert is_dask(query.obsm["X_pca"])
     np.testing.assert_array_equal(query.obsm["X_pca"], adata.obsm["X_pca"][:400])
-    with pytest.raises(InputError, match="Correcting 500 cells needs a budget"):
+    with pytest.raises(InputError, match="500 cells need a budget"):
         pcs_of(adata, correct="batch", memory="100MB")
     del spilled, query
     gc.collect()

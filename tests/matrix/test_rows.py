@@ -14,6 +14,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from step_tools import choose_matrix, find_matrix
 
 from scale_tsne._errors import InputError, Stopped, TSNEWarning, WorkerError
 from scale_tsne._files.lazy import open_lazily, read_cell_names
@@ -23,8 +24,8 @@ from scale_tsne._matrix.rows import as_rows
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run
 from scale_tsne._slots.objects import quietly
-from scale_tsne._slots.representation import choose_matrix, find_matrix
 from scale_tsne._slots.selection import detach_backed_view, select_cells, spread_rows, take_cells
+from scale_tsne._slots.study import Study
 
 VALUES = np.random.default_rng(0).poisson(0.7, (9000, 7)).astype(np.float32)  # three blocks
 FORMS = {"dense": np.asarray, "csr": sp.csr_matrix, "csc": sp.csc_matrix}
@@ -261,7 +262,7 @@ def test_a_choice_of_cells_from_a_file_opened_without_names(annotated, suffix, t
         path = shutil.make_archive(str(path), "zip", path)
     adata = open_lazily(path, ["type", None])
     assert isinstance(adata.obs.index, pd.RangeIndex) and list(adata.obs) == ["type"]
-    chosen = select_cells(adata, "type", ["T", "B"])
+    chosen = select_cells(Study(adata).column("obs", "type"), "type", ["T", "B"])
     part, truth = take_cells(adata, chosen), annotated[annotated.obs["type"].isin(["T", "B"])]
     assert part.obs.index.tolist() == chosen.tolist()
     assert read_cell_names(path, chosen).tolist() == truth.obs_names.tolist()
@@ -283,9 +284,11 @@ def test_cells_are_chosen_by_text_in_any_kind_of_column(annotated):
         ("dose", ["0.1", "3"], days < 2),
         ("ok", ["true"], np.arange(9000) < 5),
     ]:
-        np.testing.assert_array_equal(select_cells(annotated, column, values), np.flatnonzero(truth))
+        np.testing.assert_array_equal(
+            select_cells(Study(annotated).column("obs", column), column, values), np.flatnonzero(truth)
+        )
     with pytest.raises(InputError, match=r"No cell has 'NKT'.*Did you mean 'NK'"):
-        select_cells(annotated, "type", ["B", "NKT"])
+        select_cells(Study(annotated).column("obs", "type"), "type", ["B", "NKT"])
     np.testing.assert_array_equal(spread_rows(np.float32([[1, 2]]), np.array([1]), 2), [[np.nan, np.nan], [1, 2]])
 
 
@@ -302,7 +305,7 @@ def test_use_rep_and_n_pcs(annotated, tmp_path):
             ("table", 1, annotated.obs[["day"]]),
         ]:
             np.testing.assert_array_equal(read_all(choose_matrix(adata, use_rep, n_pcs, Run()).matrix), truth)
-        assert len(select_cells(adata, "type", ["NK"])) == 2250
+        assert len(select_cells(Study(adata).column("obs", "type"), "type", ["NK"])) == 2250
     for use_rep, n_pcs, cause in [("X_pca", 8, "only 7"), ("X_pac", None, "mean 'X_pca'"), ("counts", 0, "means X")]:
         with pytest.raises(InputError, match=cause):
             find_matrix(annotated, use_rep, n_pcs)
@@ -339,7 +342,7 @@ def test_the_fallback_pca_is_scanpys(tmp_path, monkeypatch):
     adata.var["highly_variable"] = np.arange(90) % 4 > 0
     truth = scanpy.pp.pca(adata.X[:, adata.var["highly_variable"].to_numpy()], n_comps=5)
     with pytest.warns(TSNEWarning, match="PCA is computed first"):
-        np.testing.assert_allclose(choose_matrix(adata, None, 5, Run()).computed["X_pca"], truth, atol=1e-3)
+        np.testing.assert_allclose(choose_matrix(adata, None, 5, Run()).matrix, truth, atol=1e-3)
         monkeypatch.setattr(pca, "MAX_LOADED", 100)
         monkeypatch.setattr(scanpy.pp, "pca", None)
         for matrix in (adata.X, adata.X.toarray()):

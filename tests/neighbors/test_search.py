@@ -47,8 +47,8 @@ def test_the_bucket_search_reaches_and_reports_its_recall():
     rows = np.repeat(np.arange(len(X)), 90)
     present = (np.asarray(P[rows, true.ravel()]).reshape(true.shape) > 0).mean()
     assert record["params"]["neighbors"] == "buckets"
-    assert 0.95 <= record["neighbor_recall"] < 0.97
-    assert record["neighbor_recall"] - 0.01 < present < 1  # P also holds the pairs that only the other cell found
+    assert 0.95 <= record["search_recall"] < 0.97
+    assert record["search_recall"] - 0.01 < present < 1  # P also holds the pairs that only the other cell found
 
 
 @pytest.mark.filterwarnings("ignore:The search finds")
@@ -77,7 +77,7 @@ def test_recall_out_of_reach_is_a_warning(monkeypatch):
     monkeypatch.setattr(shards, "MAX_PROBES", 14)
     with pytest.warns(TSNEWarning, match="of the true neighbours.*fewer PCs"):
         _, record = affinities(np.random.default_rng(0).normal(size=(15_000, 60)))
-    assert record["neighbor_recall"] < 0.9
+    assert record["search_recall"] < 0.9
 
 
 @pytest.mark.slow
@@ -85,5 +85,5 @@ def test_pynndescent_on_workers(worker_client):
     X, labels = clusters(3000)
     adata = embedded(X, neighbors="pynndescent", metric="manhattan", max_iter=300, client=worker_client)
     assert adata.uns["tsne"]["params"]["neighbors"] == "pynndescent"
-    assert adata.uns["tsne"]["neighbor_recall"] > 0.95
+    assert adata.uns["tsne"]["search_recall"] > 0.95
     assert label_agreement(adata.obsm["X_tsne"], labels) > 0.99

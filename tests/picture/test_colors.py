@@ -10,7 +10,6 @@ import scipy.sparse as sp
 
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
-from scale_tsne._picture import genes
 from scale_tsne._picture.colors import Amounts, Shading, read_colors
 from scale_tsne._picture.columns import GeneSource, check_colors
 from scale_tsne._picture.html_key import html_key
@@ -131,7 +130,7 @@ def counts():
 @pytest.mark.parametrize("raw", [True, False])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csc_matrix])
 def test_genes_are_read_from_any_container(counts, form, raw, tmp_path, monkeypatch):
-    monkeypatch.setattr(genes, "_ENTRIES_PER_READ", 300)
+    monkeypatch.setattr("scale_tsne._matrix.tiles._ENTRIES_PER_READ", 300)
     normalised = np.log1p(1e4 * counts.X / np.maximum(counts.X.sum(axis=1, keepdims=True), 1))
     dense = counts.X if raw else normalised
     counts.X = form(dense)

@@ -21,7 +21,7 @@ from scale_tsne._progress.log import LogListener
 from scale_tsne._runtime.events import Event
 from scale_tsne._storage.checkpoint import Checkpoint
 
-RECORD = {"n_iter": 350, "stopped_early": False, "kl_divergence": 1.234, "neighbor_recall": 0.971}
+RECORD = {"n_iter": 350, "stopped_early": False, "kl_divergence": 1.234, "search_recall": 0.971}
 SCRIPT = "<script>alert(1)</script>"
 
 
@@ -82,7 +82,7 @@ def test_the_summary_tells_an_early_end_and_leaves_out_what_is_unknown(clock):
     clock.now = 6.2
     whole = tracker.summary(np.zeros((1200, 2)), RECORD)
     assert whole == "t-SNE of 1,200 cells in 6.2 s, 350 steps, KL 1.23, search recall 0.97"
-    early = tracker.summary(np.zeros((9, 3)), RECORD | {"stopped_early": True, "neighbor_recall": np.nan})
+    early = tracker.summary(np.zeros((9, 3)), RECORD | {"stopped_early": True, "search_recall": np.nan})
     assert early == "3-D t-SNE of 9 cells in 6.2 s, ended early after 350 steps, KL 1.23"
 
 

@@ -6,6 +6,7 @@ from truth import clusters, embedded
 import scale_tsne
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._slots.islands import stored_islands
+from scale_tsne._slots.study import Study
 from scale_tsne._trust import links
 
 
@@ -25,7 +26,7 @@ def test_the_halves_of_a_cut_continuum_are_linked_where_it_was_cut():
     assert list(table.columns) == ["island", "joined_to", "cells"]
     assert table[["island", "joined_to"]].to_numpy().tolist() == [["0", "1"]]
     np.testing.assert_array_equal(adata.obs["tsne_island"].astype(int), piece)
-    np.testing.assert_allclose(stored_islands(adata, None).ends[0], [[40, 4], [40, 34]], atol=2)
+    np.testing.assert_allclose(stored_islands(Study(adata), None).ends[0], [[40, 4], [40, 34]], atol=2)
 
     apart = np.linalg.norm(adata.X[:, None] - adata.X, axis=2)
     near = apart <= np.sort(apart)[:, [15]]
@@ -72,10 +73,10 @@ def test_links_are_saved_and_go_stale_with_their_map(shift, tmp_path):
     table = scale_tsne.tl.islands(adata)
     adata.write_h5ad(tmp_path / "a.h5ad")
     read = anndata.read_h5ad(tmp_path / "a.h5ad")
-    assert len(table) == bool(shift) and stored_islands(read, None).table.equals(table)
-    assert stored_islands(read[:500], None) is None
+    assert len(table) == bool(shift) and stored_islands(Study(read), None).table.equals(table)
+    assert stored_islands(Study(read[:500]), None) is None
     read.obsm["X_tsne"] = -read.obsm["X_tsne"]
-    assert stored_islands(read, None) is None
+    assert stored_islands(Study(read), None) is None
 
 
 def test_any_flat_map_is_taken_and_a_guess_at_its_matrix_is_said():

@@ -6,7 +6,7 @@ from truth import clusters, distance_correlation, embedded, neighbors_kept, true
 
 import scale_tsne
 from scale_tsne._errors import InputError
-from scale_tsne._slots import quality
+from scale_tsne._steps import quality
 from scale_tsne._trust import scores as scoring
 
 
@@ -20,7 +20,6 @@ def test_scores_equal_brute_force(monkeypatch):
     each = [np.isin(a, b).mean() for a, b in zip(true_neighbors(X, 10)[1], true_neighbors(Y, 10)[1], strict=True)]
     pcs = PCA(2).fit_transform(X)
     expected = {
-        "neighbor_recall": neighbors_kept(X, Y),
         "neighbors_kept": neighbors_kept(X, Y),
         "neighbors_kept_by_pca": neighbors_kept(X, pcs),
         "neighbors_kept_by_chance": 10 / 899,
@@ -32,7 +31,7 @@ def test_scores_equal_brute_force(monkeypatch):
     }
     assert scores == pytest.approx(expected, abs=2e-4)
     np.testing.assert_allclose(adata.obs["tsne_quality"], each, atol=1e-6)
-    assert adata.uns["tsne_quality"]["neighbor_recall"] == scores["neighbor_recall"]
+    assert adata.uns["tsne_quality"]["neighbors_kept"] == scores["neighbors_kept"]
 
 
 def test_misplaced_cells_get_low_scores_in_any_blocks(monkeypatch):
@@ -70,4 +69,4 @@ def test_other_seeds_change_nothing_but_the_seed(options, monkeypatch):
     X, made, find_pieces = clusters(300)[0], [], quality.find_pieces
     monkeypatch.setattr(quality, "find_pieces", lambda places: made.append(places) or find_pieces(places))
     scale_tsne.tl.quality(embedded(X, random_state=4, **options), seeds=1)
-    np.testing.assert_array_equal(made, [embedded(X, random_state=5, **options).obsm["X_tsne"]])
+    np.testing.assert_array_equal(made, [embedded(X, random_state=seed, **options).obsm["X_tsne"] for seed in (4, 5)])

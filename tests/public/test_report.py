@@ -5,13 +5,13 @@ import anndata
 import numpy as np
 import pytest
 from jupyterlab_driver import CHROMIUM
+from step_tools import run_steps
 from truth import clusters, embedded
 
 import scale_tsne
 from scale_tsne._errors import InputError, TSNEWarning
-from scale_tsne._report import findings
-from scale_tsne._report.page import write_report
 from scale_tsne._runtime.run import Run
+from scale_tsne._steps import report as findings
 from scale_tsne.datasets import simulated_counts
 
 X = clusters(300)[0]
@@ -89,7 +89,7 @@ def test_in_a_browser_it_is_offline_and_users_text_stays_text(tmp_path):
     sync_api = pytest.importorskip("playwright.sync_api")
     adata = embedded(X)
     adata.obs[MARKUP] = np.where(X[:, 0] > 0, MARKUP, "other")
-    write_report(tmp_path / "r.html", adata, ["X_tsne"], Run(), color=[MARKUP], notes=[MARKUP], warnings=[MARKUP])
+    run_steps(adata, [findings.WriteReport(tmp_path / "r.html", ["X_tsne"], [MARKUP], None, [MARKUP], [MARKUP])], Run())
     with sync_api.sync_playwright() as playwright:
         page, requests = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"]).new_page(), []
         page.on("request", lambda request: requests.append(request.url))

@@ -24,7 +24,6 @@ from truth import (
 import scale_tsne
 from scale_tsne._errors import TSNEWarning
 from scale_tsne._options.maps import Options
-from scale_tsne._pipeline.embed import Result
 
 X, LABELS = clusters(600)
 
@@ -48,9 +47,7 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
     ]
     assert set().union(*calls) == set(Options.model_fields)
     seen = []
-    monkeypatch.setattr(
-        "scale_tsne.tl._tsne.make_maps", lambda _, maps, *__, **___: seen.extend(maps) or [Result(X, {})]
-    )
+    monkeypatch.setattr("scale_tsne.tl._tsne.call", lambda _, steps, *__, **___: seen.extend(steps[-1].maps))
     for call in calls:
         scale_tsne.tl.tsne(annotated(X), **call)
     assert [options.model_dump(exclude_defaults=True) for options in seen] == calls
@@ -80,7 +77,7 @@ def test_scanpy_plots_it_and_the_record_survives_saving(tmp_path):
     adata.write_zarr(tmp_path / "a.zarr")
     for read in (anndata.read_h5ad(tmp_path / "a.h5ad"), anndata.read_zarr(tmp_path / "a.zarr")):
         record = read.uns["tsne"]
-        assert (record["format_version"], record["n_iter"], record["params"]["schedule"]) == (1, 20, "classic")
+        assert (record["format_version"], record["n_iter"], record["params"]["schedule"]) == (2, 20, "classic")
         assert list(record["params"]["perplexity"]) == [10, 40]
         assert set(record["seconds"]) == {"check", "neighbors", "affinities", "layout"}
 

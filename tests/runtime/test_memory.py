@@ -16,14 +16,14 @@ from scale_tsne._errors import TSNEWarning
 from scale_tsne._jit import compiling
 from scale_tsne._neighbors import shards
 from scale_tsne._options.maps import Options
-from scale_tsne._runtime.estimate import estimate_memory
+from scale_tsne._runtime.estimate import estimate_maps
 from scale_tsne._storage import shelf
 from scale_tsne._storage.checkpoint import Checkpoint
 from scale_tsne._storage.scratch import Scratch
 
 X, _ = clusters(24_000, width=40, types=30)
 X[-5:] = X[:5]
-ESTIMATE = estimate_memory(*X.shape, [Options(perplexity=5)], threads=1)
+ESTIMATE = estimate_maps(*X.shape, [Options(perplexity=5)], threads=1)
 
 
 def short_map(**options):
@@ -145,7 +145,7 @@ def test_disabled_jit_is_named(monkeypatch):
 def test_the_estimate_covers_the_measured_peak_with_and_without_spilling(expected, tmp_path):
     values = clusters(400_000, width=100, types=200)[0]
     annotated(values).write_h5ad(tmp_path / "in.h5ad")
-    estimate = estimate_memory(*values.shape, [Options()], threads=1)
+    estimate = estimate_maps(*values.shape, [Options()], threads=1)
     script = (
         "import atexit, scale_tsne._cli.app as app; atexit.register(lambda: print(open('/proc/self/status').read())); "
     )

@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client
+from step_tools import make_maps
 from truth import annotated, clusters, map_of
 
 import scale_tsne
@@ -23,7 +24,6 @@ from scale_tsne._errors import TSNEWarning, WorkerError
 from scale_tsne._options.maps import Options
 from scale_tsne._runtime import executor, threads
 from scale_tsne._runtime.run import Run
-from scale_tsne._slots.maps import make_maps
 
 X, _ = clusters(12_000, types=3)
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False, "threads_per_worker": 1}

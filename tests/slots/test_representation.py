@@ -5,10 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from step_tools import choose_matrix, find_matrix
 
 from scale_tsne._errors import TSNEWarning
 from scale_tsne._runtime.run import Run
-from scale_tsne._slots.representation import choose_matrix, find_matrix, recorded_matrix
+from scale_tsne._slots.representation import recorded_matrix
+from scale_tsne._slots.results import map_record
+from scale_tsne._slots.study import Study
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(0.7, (80, 60)).astype(np.float32)
@@ -45,12 +48,22 @@ def test_n_pcs_cuts_only_obsm():
     assert widths == [60, 60, 5]
 
 
+def recorded(adata, params, **fields):
+    adata.uns["tsne"] = {"params": params, "package_version": "0.1", **fields}
+    return recorded_matrix(Study(adata), map_record(Study(adata), "X_tsne"))
+
+
 def test_a_record_gives_the_columns_that_were_really_used():
     adata = with_obsm("X_pca")
-    assert recorded_matrix(adata, {"use_rep": "X", "n_pcs": 10, "n_features": 10}).n_features == 10  # first release
-    assert recorded_matrix(adata, {"use_rep": "X", "n_pcs": 10}).n_features == 60  # scanpy
-    assert recorded_matrix(adata, {"n_pcs": np.array([4])}).n_features == 4  # R has no scalars
-    assert recorded_matrix(adata, {"n_pcs": 0}).use_rep == "X"
+    assert (
+        recorded(
+            adata, {"use_rep": "X", "n_pcs": 10, "n_features": 10}, format_version=1, seconds={}, n_reference=9
+        ).n_features
+        == 10
+    )
+    assert recorded(adata, {"use_rep": "X", "n_pcs": 10}).n_features == 60  # scanpy
+    assert recorded(adata, {"n_pcs": np.array([4])}).n_features == 4  # R has no scalars
+    assert recorded(adata, {"n_pcs": 0}).use_rep == "X"
 
 
 def test_the_fallback_pca_names_what_else_could_be_embedded():

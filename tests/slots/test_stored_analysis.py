@@ -9,19 +9,22 @@ from scale_tsne._errors import InputError
 from scale_tsne._report.methods import Methods
 from scale_tsne._slots.graphs import stored_distances
 from scale_tsne._slots.islands import stored_islands
-from scale_tsne._slots.judged import open_judged
-from scale_tsne._slots.quality import stored_scores
+from scale_tsne._slots.study import Study
+from scale_tsne._steps.judging import open_judged
+from scale_tsne._steps.quality import stored_scores
 
 FILE = Path(__file__).parents[1] / "fixtures" / "analysis1" / "judged.h5ad"
 
 
 def test_they_open_and_a_newer_format_is_refused():
     adata = anndata.read_h5ad(FILE)  # a line of 120 cells, whose map is cut after 80
-    islands = stored_islands(adata, None)
+    islands = stored_islands(Study(adata), None)
     assert islands.sizes.tolist() == [80, 40] and islands.pairs.tolist() == [[0, 1]]
-    assert stored_scores(adata, open_judged(adata, None, None))["islands"]["cells"].tolist() == [80, 40]
-    assert stored_distances(adata, "neighbors").nnz == 120 * 4
-    assert all(said in Methods(adata, []).paragraph for said in ("5 nearest neighbours", "group of tsne_island"))
-    adata.uns["tsne_islands"]["format_version"] = 2
+    assert stored_scores(Study(adata), "X_tsne", open_judged(Study(adata), None, None))["islands"][
+        "cells"
+    ].tolist() == [80, 40]
+    assert stored_distances(Study(adata), "neighbors").nnz == 120 * 4
+    assert all(said in Methods(Study(adata), []).paragraph for said in ("5 nearest neighbours", "group of tsne_island"))
+    adata.uns["tsne_islands"]["format_version"] = 3
     with pytest.raises(InputError, match="newer"):
-        stored_islands(adata, None)
+        stored_islands(Study(adata), None)

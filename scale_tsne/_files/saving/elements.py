@@ -52,7 +52,7 @@ def write_anndata(root: Any, adata: ad.AnnData, names: Iterable[pd.Index] | None
 
 
 def write_entries(root: Any, entries: Mapping[str, Any]) -> None:
-    """Add or replace entries such as "obsm/X_tsne" and "obs/cluster"."""
+    """Add or replace entries such as "obsm/X_tsne" and "obs/cluster". None deletes one of uns."""
     for name, value in entries.items():
         slot, key = name.split("/", 1)
         if slot not in root:
@@ -63,8 +63,10 @@ def write_entries(root: Any, entries: Mapping[str, Any]) -> None:
                 raise InputError(f"{key!r} names the index of {slot}, so no column can. Choose another name.")
             _write_column(group, key, pd.Series(value, copy=False))
             group.attrs["column-order"] = list(dict.fromkeys([*group.attrs.get("column-order", ()), key]))
-        else:
+        elif value is not None:
             write_value(group, key, value)
+        elif key in group:
+            del group[key]
 
 
 def write_value(group: Any, key: str, value: Any) -> None:

@@ -69,7 +69,7 @@ def _unused_name(folder: Path, stem: str) -> Path:
 
 def _as_anndata(entries: Mapping[str, Any]) -> ad.AnnData:
     slots: dict[str, dict[str, Any]] = {}
-    for name, value in entries.items():
+    for name, value in (entry for entry in entries.items() if entry[1] is not None):
         slot, key = name.split("/", 1)
         slots.setdefault(slot, {})[key] = value.array if isinstance(value, pd.Series) else value
     slots.pop("layers", None)

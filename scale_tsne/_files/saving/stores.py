@@ -80,7 +80,7 @@ def edit_store(store: Path, entries: Mapping[str, Any]) -> None:
         names = sorted(entries, key=lambda name: name.startswith("uns/"))
         leaving = [(store / name, previous / str(place)) for place, name in enumerate(names) if (store / name).exists()]
         roots = [name if (store / name).parent.exists() else name.split("/")[0] for name in reversed(names)]
-        arriving = [(staged / name, store / name) for name in dict.fromkeys(roots)]
+        arriving = [(staged / name, store / name) for name in dict.fromkeys(roots) if (staged / name).exists()]
         for new, place in arriving:
             take_over_access(place if place.exists() else place.parent, new)
         with summaries_renewed([*groups_around(store), *groups_of(store, entries)]), ExitStack() as undo:

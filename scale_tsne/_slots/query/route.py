@@ -2,30 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from anndata import AnnData
 
-from .._counts.collecting import collect, pieces
-from .._counts.harmony import Clusters, correct_query, find_clusters, query_shifts
-from .._errors import InputError, suggest, warn
-from .._matrix.containers import first_columns, take_rows, unwrap
-from .._matrix.rows import Rows, as_rows
-from .._matrix.values import not_finite
-from .._options.projection import ProjectOptions
-from .._pipeline.projection import check_widths
-from .._runtime.executor import Executor, task
-from .._runtime.run import Run
-from .corrected import CORRECTION_KEY, FORMAT_VERSION, corrected_key, stored_record
-from .correction import STAGE, batch_codes, gather
+from ..._counts.collecting import collect, gather, pieces
+from ..._counts.harmony import Clusters, correct_query, find_clusters, query_shifts
+from ..._errors import InputError, suggest, warn
+from ..._matrix.containers import Block, Matrix, first_columns, take_rows, unwrap
+from ..._matrix.rows import Rows, as_rows
+from ..._matrix.values import not_finite
+from ..._options.projection import ProjectOptions
+from ..._pipeline.projection import check_widths
+from ..._runtime.executor import Executor, task
+from ..._runtime.run import Run
+from ..batches import batch_codes
+from ..parts import layer_keys
+from ..records.kinds import PROJECTED_KEY, RECIPE_KEY, Record
+from ..records.origins import correction_of, in_memory, is_gone, maker_of, read_record, recipe_of
+from ..representation import PCA_KEYS, Chosen, find_matrix
+from ..study import Study
 from .loadings import loadings_key, through_loadings
-from .parts import layer_keys
-from .recipe import ToPCs, recipe_of, through_recipe
-from .representation import PCA_KEYS, RECIPE_KEY, Chosen, find_matrix
+from .recipe import ToPCs, through_recipe
 
-PROJECTED_KEY = "tsne_projected"  # in the query's uns: the keys of obsm that a projection wrote
+STAGE = "correction"
 _CLUSTERED_CELLS = 20_000
 
 
@@ -56,16 +57,11 @@ class Arrived(NamedTuple):
     judged: Rows | None
     """For a corrected query, the rows that tell how new a cell is: each batch moved as a whole. Symphony moves each
     cluster by itself, which lays a type that the reference lacks onto one that it has."""
-    entries: dict[str, Any]
+    entries: dict[str, object]
     """They keep what was computed."""
 
 
-def reference_batches(reference: AnnData) -> tuple[str, ...]:
-    record = stored_record(reference, CORRECTION_KEY, FORMAT_VERSION)
-    return tuple(map(str, record["params"]["correct"])) if record else ()
-
-
-def find_route(query: AnnData, reference: AnnData, mapped: Chosen, options: ProjectOptions) -> Route:
+def find_route(query: Study, reference: Study, mapped: Chosen, options: ProjectOptions) -> Route:
     """Every check that is quick."""
     source = None if options.use_rep else _source_of_correction(reference, mapped)
     if source is None:
@@ -75,12 +71,13 @@ def find_route(query: AnnData, reference: AnnData, mapped: Chosen, options: Proj
     if not (options.correct or options.layer) and _made_together(query, reference, mapped.use_rep):
         return Route(mapped, _own_matrix(query, reference, mapped, mapped.use_rep))
     route = _uncorrected_route(query, reference, source, options)
-    columns = options.correct or tuple(key for key in reference_batches(reference) if key in query.obs.columns)
+    theirs = correction.columns if (correction := correction_of(reference, mapped.use_rep)) else ()
+    columns = options.correct or tuple(key for key in theirs if key in query.columns("obs"))
     batch_codes(query, columns)
     return Route(route.known, route.own, route.to_pcs, columns)
 
 
-def follow_route(route: Route, query: AnnData, reference: AnnData, mapped: Chosen, run: Run) -> Arrived:
+def follow_route(route: Route, query: Study, reference: Study, mapped: Chosen, run: Run) -> Arrived:
     computed, own, judged = {}, route.own, None
     if route.to_pcs is not None:
         own = _computed(query, route.known.use_rep, route.to_pcs(run))
@@ -100,10 +97,14 @@ def follow_route(route: Route, query: AnnData, reference: AnnData, mapped: Chose
         )
         run.report(STAGE, 100, 100)
         computed[own.use_rep] = own.matrix
-    entries: dict[str, Any] = {f"obsm/{key}": values for key, values in computed.items()}
+    entries: dict[str, object] = {}
     if computed:
-        keys = np.array(sorted({*_projected(query), *computed}), object)
-        entries[f"uns/{PROJECTED_KEY}"] = {"format_version": FORMAT_VERSION, "keys": keys}
+        earlier = read_record(query, PROJECTED_KEY, Record) or Record()
+        matrices = earlier.matrices | query.fingerprints_of(computed)
+        said = "The cells were brought into the space of a reference."
+        record = Record(step="query", n_cells=query.n_obs, matrices=matrices, methods=[said])
+        record = record.replacing(keys=np.array(sorted(matrices), object))
+        entries = record.entries(PROJECTED_KEY, {f"obsm/{key}": values for key, values in computed.items()})
     own = replace(own, matrix=first_columns(unwrap(own.matrix), mapped.n_features), n_features=mapped.n_features)
     return Arrived(own, judged, entries)
 
@@ -114,22 +115,25 @@ def _shifted(rows: Rows, batches: np.ndarray, shifts: np.ndarray) -> Rows:
     return replace(rows, blocks=blocks, sparse=False)
 
 
-def _shift(block: Any, batches: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+def _shift(block: Block, batches: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     return (block.toarray() if sp.issparse(block) else block) - shifts[batches, : block.shape[1]]
 
 
-def _source_of_correction(reference: AnnData, mapped: Chosen) -> Chosen | None:
+def _source_of_correction(reference: Study, mapped: Chosen) -> Chosen | None:
     """The matrix whose correction the map was made from. Other tools' Harmony is known by scanpy's keys."""
-    if mapped.use_rep == corrected_key(reference):
-        record = stored_record(reference, CORRECTION_KEY, FORMAT_VERSION) or {}
-        key, width = str(record["params"]["use_rep"]), record["marks"].shape[1]
-        return Chosen(None, key, key, width)
+    if (correction := correction_of(reference, mapped.use_rep)) and (origin := correction.made_from):
+        if is_gone(reference, origin):
+            raise InputError(
+                f"The reference's {origin.key!r} was replaced after the map was made from its correction, so new cells "
+                "cannot follow. Correct and map the reference again."
+            )
+        return Chosen(None, origin.key, origin.key, correction.clusters["sums"].shape[1])
     if mapped.use_rep == "X_pca_harmony" and "X_pca" in reference.obsm:
         return Chosen(None, "X_pca", "X_pca", mapped.n_features)
     return None
 
 
-def _uncorrected_route(query: AnnData, reference: AnnData, known: Chosen, options: ProjectOptions) -> Route:
+def _uncorrected_route(query: Study, reference: Study, known: Chosen, options: ProjectOptions) -> Route:
     key = known.use_rep
     if options.use_rep:
         return Route(known, _own_matrix(query, reference, known, options.use_rep))
@@ -141,8 +145,13 @@ def _uncorrected_route(query: AnnData, reference: AnnData, known: Chosen, option
         return Route(known, _own_matrix(query, reference, known, key))
     if recipe:
         return Route(known, to_pcs=through_recipe(query, reference, recipe, options.layer))
-    if has_loadings:
+    if has_loadings and not (key == "X_pca" and _has_loadings_of_recipe(reference)):
         return Route(known, to_pcs=through_loadings(query, reference, key, options.layer))
+    if key == "X_pca" and RECIPE_KEY in reference.uns:
+        raise InputError(
+            "The reference's obsm['X_pca'] was replaced after its recipe was saved, so counts cannot be "
+            "projected onto it. Make its PCs again with `pp.pca_from_counts`."
+        )
     if key in query.obsm and not options.layer:
         cause = f"The query's obsm[{key!r}] comes from a PCA of its own, or from another reference"
     else:
@@ -153,14 +162,20 @@ def _uncorrected_route(query: AnnData, reference: AnnData, known: Chosen, option
     )
 
 
-def _made_together(query: AnnData, reference: AnnData, key: str) -> bool:
+def _has_loadings_of_recipe(reference: Study) -> bool:
+    """Whether no other PCA has left its own in their place."""
+    recipe, pca = (in_memory(reference.uns.get(key, {})) for key in (RECIPE_KEY, "pca"))
+    return "variance" in recipe and np.array_equal(recipe["variance"], pca.get("variance", ()))
+
+
+def _made_together(query: Study, reference: Study, key: str) -> bool:
     """Whether the query has this matrix too, and no record says that it was made apart from the reference's."""
-    if key not in query.obsm or key in _projected(query):
+    if key not in query.obsm or _is_projected(query, key):
         return False
-    if key == corrected_key(reference):
-        return query.uns.get(CORRECTION_KEY, {}).get("digest") == reference.uns[CORRECTION_KEY]["digest"]
+    if correction := correction_of(reference, key):
+        return getattr(correction_of(query, key), "digest", None) == correction.digest
     if key == "X_pca" and (recipe := recipe_of(reference)):
-        return np.array_equal((recipe_of(query) or {}).get("loadings", ()), recipe["loadings"])
+        return np.array_equal(getattr(recipe_of(query), "loadings", ()), recipe.loadings)
     if key in (*PCA_KEYS, "X_pca_harmony"):
         own, theirs = query.uns.get("pca", query.uns.get(RECIPE_KEY)), reference.uns.get("pca", {})
     else:
@@ -170,8 +185,8 @@ def _made_together(query: AnnData, reference: AnnData, key: str) -> bool:
     return np.array_equal(own["variance_ratio"], theirs.get("variance_ratio", ()))
 
 
-def _own_matrix(query: AnnData, reference: AnnData, known: Chosen, key: str) -> Chosen:
-    if key not in (keys := [*query.obsm, *layer_keys(query)]) and key != "X":
+def _own_matrix(query: Study, reference: Study, known: Chosen, key: str) -> Chosen:
+    if key not in (keys := [*query.obsm, *layer_keys(query.adata)]) and key != "X":
         raise InputError(
             f"The query has no {key!r} in obsm or layers. Name its matrix with `use_rep`. {suggest(key, keys)}"
         )
@@ -179,26 +194,27 @@ def _own_matrix(query: AnnData, reference: AnnData, known: Chosen, key: str) -> 
     if own.n_features != known.n_features:
         check_widths(own.name, own.n_features, find_matrix(reference, known.use_rep, None).n_features)
     by_variable = key not in query.obsm and known.use_rep not in reference.obsm
-    if by_variable and list(query.var_names[: known.n_features]) != list(reference.var_names[: known.n_features]):
+    if by_variable and list(query.adata.var_names[: known.n_features]) != list(
+        reference.adata.var_names[: known.n_features]
+    ):
         raise InputError("The query's variables are not the reference's. Pass query[:, reference.var_names].copy().")
     return own
 
 
-def _projected(query: AnnData) -> list[str]:
-    record = stored_record(query, PROJECTED_KEY, FORMAT_VERSION)
-    return list(map(str, record["keys"])) if record else []
+def _is_projected(query: Study, key: str) -> bool:
+    return (found := maker_of(query, key)) is not None and found[1].step == "query"
 
 
-def _computed(query: AnnData, key: str, values: Any) -> Chosen:
+def _computed(query: Study, key: str, values: Matrix) -> Chosen:
     """It goes under the reference's key, unless the query has something of its own there."""
-    if key in query.obsm and (key not in _projected(query) or (key in PCA_KEYS and "pca" in query.uns)):
+    if key in query.obsm and not _is_projected(query, key):
         key += "_projected"
     return Chosen(values, f"obsm[{key!r}]", key, values.shape[1])
 
 
-def _clusters(reference: AnnData, mapped: Chosen, run: Run) -> Clusters:
-    if mapped.use_rep == corrected_key(reference):
-        return Clusters(**(stored_record(reference, CORRECTION_KEY, FORMAT_VERSION) or {})["clusters"])
+def _clusters(reference: Study, mapped: Chosen, run: Run) -> Clusters:
+    if correction := correction_of(reference, mapped.use_rep):
+        return Clusters(**correction.clusters)
     warn(
         f"Another tool made the reference's {mapped.name}. It is taken for Harmony's correction of obsm['X_pca'], and "
         "the query is corrected against clusters found in it anew."

@@ -1,26 +1,25 @@
 """New cells through the PCA that scanpy, or a tool that uses its slots, left in a reference."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from anndata import AnnData
 
-from .._counts.genes import normalised_blocks
-from .._counts.pca import Axes, project
-from .._errors import InputError, warn
-from .._matrix.containers import load, take_rows, unwrap
-from .._matrix.rows import as_rows
-from .._matrix.values import not_finite
-from .._runtime.executor import Executor, constant, task
-from .._runtime.run import Run
-from .count_matrix import Counts, find_counts, var_table
-from .counts import STAGE
-from .gene_names import gene_names, match_genes, warn_of_missing
-from .parts import layer_keys, matrix_x
+from ..._counts.genes import normalised_blocks
+from ..._counts.pca import Axes, project
+from ..._errors import InputError, warn
+from ..._matrix.containers import Block, Matrix, load, take_rows, unwrap
+from ..._matrix.rows import as_rows
+from ..._matrix.values import not_finite
+from ..._runtime.executor import Executor, constant, task
+from ..._runtime.run import Run
+from ..count_matrix import Counts, find_counts
+from ..gene_names import gene_names, match_genes, warn_of_missing
+from ..parts import layer_keys, matrix_x
+from ..representation import stored_pcs
+from ..study import Study
 from .recipe import ToPCs
-from .representation import stored_pcs
 
 _SAMPLE = 200  # rows that tell how a matrix was prepared
 _OTHER_WAYS = "Or make the reference's PCs with `pp.pca_from_counts`, which takes raw counts on both sides."
@@ -32,15 +31,15 @@ class _Scaling(NamedTuple):
     ceiling: float
 
 
-def loadings_key(reference: AnnData, key: str) -> str | None:
+def loadings_key(reference: Study, key: str) -> str | None:
     """Where varm has the loadings of obsm[key]."""
     keys = [key, *(["PCs"] if key in ("X_pca", stored_pcs(reference)) else [])]
     return next((each for each in keys if each in reference.varm), None)
 
 
-def through_loadings(query: AnnData, reference: AnnData, key: str, layer: str | None) -> ToPCs:
+def through_loadings(query: Study, reference: Study, key: str, layer: str | None) -> ToPCs:
     """The query is normalised and scaled as the reference was, where its file shows how, or else is refused."""
-    var, pcs = var_table(reference), _first_rows(reference.obsm[key])
+    var, pcs = reference.var, _first_rows(reference.obsm[key])
     loadings = np.nan_to_num(np.asarray(load(reference.varm[loadings_key(reference, key)]), np.float64))
     loadings, genes = loadings[:, : pcs.shape[1]], np.flatnonzero(loadings.any(axis=1))
     known, offset = _input_of_pca(reference, loadings, pcs[:, : loadings.shape[1]])
@@ -57,7 +56,7 @@ def through_loadings(query: AnnData, reference: AnnData, key: str, layer: str | 
             known, scaling = _unscaled(known, var, genes)
         target_sum = _total_to_give(values.name, own * values.is_gene, known)
 
-    def compute(run: Run) -> Any:
+    def compute(run: Run) -> Matrix:
         warn_of_missing(columns)
         rows = values.rows(run)
         if target_sum is None:
@@ -70,20 +69,20 @@ def through_loadings(query: AnnData, reference: AnnData, key: str, layer: str | 
             blocks = [task("scale", _scaled, block, scaling=scaling) for block in blocks]
         centre = np.linalg.lstsq(loadings[genes].T, offset)[0]  # it stands in for the means, which scanpy does not keep
         axes = Axes(centre, np.ones(len(genes)), loadings[genes])
-        return project(blocks, rows.bounds, axes, Executor(run, STAGE), (0, 100))
+        return project(blocks, rows.bounds, axes, Executor(run, "counts"), (0, 100))
 
     return compute
 
 
-def _first_rows(matrix: Any) -> np.ndarray:
+def _first_rows(matrix: Matrix) -> np.ndarray:
     blocks = as_rows(take_rows(unwrap(matrix), slice(_SAMPLE)), "The matrix").blocks
     parts = [block.compute(scheduler="synchronous") for block in blocks]
     return np.concatenate([part.toarray() if sp.issparse(part) else part for part in parts], dtype=np.float64)
 
 
-def _input_of_pca(reference: AnnData, loadings: np.ndarray, pcs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _input_of_pca(reference: Study, loadings: np.ndarray, pcs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows of the matrix that the loadings turn into the PCs, and the constant that centring took off them."""
-    for matrix in (matrix_x(reference), *(reference.layers[key] for key in layer_keys(reference))):
+    for matrix in (matrix_x(reference.adata), *(reference.adata.layers[key] for key in layer_keys(reference.adata))):
         if matrix is not None:
             sample = _first_rows(matrix)
             offsets = sample @ loadings - pcs
@@ -145,12 +144,12 @@ def _shared_total(logs: np.ndarray) -> float | None:
     return float(high) if len(totals) > 1 and low > 0.99 * high else None
 
 
-def _placed(block: Any, placing: sp.csr_array, name: str, first_row: int) -> Any:
+def _placed(block: Block, placing: sp.csr_array, name: str, first_row: int) -> Matrix:
     if error := not_finite(block, name, first_row):
         raise error
     return block @ placing
 
 
-def _scaled(block: Any, scaling: _Scaling) -> np.ndarray:
+def _scaled(block: Block, scaling: _Scaling) -> np.ndarray:
     dense = block.toarray() if sp.issparse(block) else block
     return np.minimum((dense - scaling.means) / scaling.deviations, scaling.ceiling)

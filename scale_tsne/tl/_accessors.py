@@ -7,7 +7,7 @@ from anndata import AnnData
 from .._errors import InputError
 
 
-def key_to_read(adata: AnnData, use: Any, use_rep: str | None) -> str | None:
+def key_to_read(adata: AnnData, use: object, use_rep: str | None) -> str | None:
     """The `use_rep` that stands for either argument."""
     if use is None:
         return use_rep
@@ -25,7 +25,7 @@ def key_to_read(adata: AnnData, use: Any, use_rep: str | None) -> str | None:
     return key
 
 
-def key_to_write(out: Any, key_added: str | None) -> str | None:
+def key_to_write(out: object, key_added: str | None) -> str | None:
     """The `key_added` that stands for either argument."""
     if isinstance(out, bool):
         return key_added

@@ -1,0 +1,1 @@
+"""New cells into the space of a reference."""

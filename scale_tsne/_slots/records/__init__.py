@@ -1,0 +1,1 @@
+"""Typed records in uns, which tell what each result was made from."""

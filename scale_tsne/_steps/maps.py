@@ -1,0 +1,78 @@
+"""t-SNE maps. Those of one source share its search."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+
+from .._errors import InputError, suggest
+from .._matrix.containers import first_columns
+from .._options.maps import STARTS, Options
+from .._pipeline.cells import check_size
+from .._pipeline.embed import embed
+from .._pipeline.problem import Request
+from .._runtime.estimate import Estimate, estimate_maps
+from .._runtime.run import Run
+from .._slots.records.kinds import MapRecord
+from .._slots.results import coming_map, is_map, map_changes, read_coordinates
+from .._slots.study import Changes, Study
+from .sources import check_source, open_source, source_width
+from .step import Step
+
+_SHARED_BY_A_SEARCH = ("use_rep", "n_pcs", "neighbors_key", "affinities_key", "metric", "neighbors")
+
+
+@dataclass(frozen=True)
+class MakeMaps(Step):
+    maps: Sequence[Options]
+    start: ArrayLike | None = None
+    replaces_only_maps: bool = True
+    """False if the results go elsewhere than into the object."""
+
+    def check(self, study: Study) -> Changes:
+        check_size(study.n_obs)
+        entries, notes = dict[str, object](), list[str]()
+        for options in self.pointed(study):
+            notes += check_source(study, options)
+            if not study.is_coming(f"obsm/{options.init}"):
+                self._request(study, options)
+            entries |= coming_map(study, options, self.replaces_only_maps)
+        return Changes(entries, tuple(notes))
+
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        return estimate_maps(study.n_obs, self.width(study), self.maps, threads, workers)
+
+    def run(self, study: Study, run: Run) -> Changes:
+        groups: dict[tuple[object, ...], list[Request]] = {}
+        for options in self.pointed(study):
+            shared = tuple(getattr(options, name) for name in _SHARED_BY_A_SEARCH)
+            groups.setdefault(shared, []).append(self._request(study, options))
+        jobs = [(open_source(study, [request.options for request in group], run), group) for group in groups.values()]
+        results = embed([(each.source, group) for each, group in jobs], run)
+        requests, entries = [(each, request) for each, group in jobs for request in group], dict[str, object]()
+        for (each, request), (coordinates, facts) in zip(requests, results, strict=True):
+            facts["params"] |= each.params | ({} if self.start is None else {"init": "array"})
+            record = MapRecord(made_from=each.origin(), warnings=list(dict.fromkeys(study.warnings)) or None, **facts)
+            entries |= map_changes(study, request.options, coordinates, record)
+        return Changes(entries)
+
+    def pointed(self, study: Study) -> list[Options]:
+        """A map that names no matrix takes the one that the steps before it have made."""
+        return [each.replacing(use_rep=study.use_rep) if each.takes_default else each for each in self.maps]
+
+    def width(self, study: Study) -> int:
+        return max(source_width(study, options) for options in self.pointed(study))
+
+    def _request(self, study: Study, options: Options) -> Request:
+        widths, known = (options.n_components,), [*STARTS, *study.obsm]
+        if self.start is not None:
+            return Request(options, read_coordinates(self.start, "init", study.n_obs, widths))
+        if options.init in STARTS:
+            return Request(options)
+        if options.init not in known:
+            raise InputError(f"`init={options.init!r}` is no known start. {suggest(options.init, known)}")
+        (matrix, name), finished = study.matrix(options.init), is_map(study, options.init)
+        if not finished and matrix.shape[1] > options.n_components:
+            matrix = first_columns(matrix, options.n_components)
+        start = read_coordinates(matrix, name, study.n_obs, widths)
+        return Request(options, start, "finished" if finished else "arbitrary")

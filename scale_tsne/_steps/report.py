@@ -1,0 +1,78 @@
+"""The page on finished maps. What tl.quality and tl.islands stored is not computed again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from .._errors import InputError, noting_warnings, warn
+from .._files.saving.targets import check_writable
+from .._picture.saving import picture_png
+from .._report.findings import Findings
+from .._report.page import check_report, write_page
+from .._runtime.run import Run
+from .._slots.islands import stored_islands
+from .._slots.objects import assemble
+from .._slots.records.kinds import Judgement
+from .._slots.records.origins import read_record
+from .._slots.results import map_key, map_record, read_map, result_key
+from .._slots.study import Changes, Study
+from .._trust.islands import find_pieces
+from .islands import link_pieces
+from .judging import open_judged
+from .quality import sample_scores, stored_scores
+from .step import Step
+
+
+@dataclass(frozen=True)
+class WriteReport(Step):
+    """Its pictures are of the object itself, so all changes must have reached that."""
+
+    target: Path
+    keys: Sequence[str | None]
+    colors: Sequence[str] = ()
+    use_rep: str | None = None
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    """What the user was told on the way. Without them, those in the records are shown."""
+
+    def check(self, study: Study) -> Changes:
+        check_report(self.target)
+        check_writable(self.target)
+        for key in self.keys:
+            map_key(study, key)
+        return Changes()
+
+    def run(self, study: Study, run: Run) -> Changes:
+        maps = [self._examine(study, map_key(study, key), run) for key in self.keys]
+        write_page(self.target, study, maps, self.notes, self.warnings)
+        return Changes()
+
+    def _examine(self, study: Study, key: str, run: Run) -> Findings:
+        found, places = Findings(key, map_record(study, key)), read_map(study, key)
+        for color in self.colors:
+            found.pictures[f"Coloured by {color}."] = picture_png(study.adata, key, [color])
+        with noting_warnings() as found.warnings:
+            try:
+                self._judge(found, study, run)
+            except InputError as error:  # the rest of the page is still true
+                if self.use_rep is not None:
+                    raise
+                warn(f"obsm[{key!r}] has no scores. {error}")
+        if found.islands is not None:
+            alone = assemble(None, pd.DataFrame({"island": found.islands.column}), pd.DataFrame(), obsm={key: places})
+            caption = "Coloured by island. A line joins two that lie apart here, but touch in the data."
+            found.pictures[caption] = picture_png(alone, key, ["island"], found.islands)
+        elif not self.colors:
+            found.pictures["Coloured by density."] = picture_png(study.adata, key)
+        return found
+
+    def _judge(self, found: Findings, study: Study, run: Run) -> None:
+        judged = open_judged(study, found.key, self.use_rep)
+        found.compared_with = f"{judged.chosen.n_features:,} columns of {judged.chosen.name}"
+        found.scores = stored_scores(study, found.key, judged) or sample_scores(study, judged, judged.read(run))
+        if judged.is_subject_of(read_record(study, result_key(found.key, "islands"), Judgement)):
+            found.islands = stored_islands(study, found.key)
+        if found.islands is None and judged.places.shape[1] == 2:
+            found.islands = link_pieces(judged, find_pieces(judged.places), run)

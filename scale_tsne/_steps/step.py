@@ -1,0 +1,67 @@
+"""What a step is, and the one way in which a list of them is checked and run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from .._errors import noting_warnings
+from .._runtime.estimate import Estimate
+from .._runtime.events import Say
+from .._runtime.memory import check_memory
+from .._runtime.run import Run
+from .._slots.study import Changes, Study
+
+
+class Step(ABC):
+    """It changes nothing itself."""
+
+    @abstractmethod
+    def check(self, study: Study) -> Changes:
+        """Refuse all that can be refused quickly. Gives stand-ins for what `run` will make, for later checks."""
+
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        return Estimate()
+
+    @abstractmethod
+    def run(self, study: Study, run: Run) -> Changes: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Steps that have passed their checks."""
+
+    steps: Sequence[Step]
+    states: Sequence[Study]
+    """The study before each step and after the last, with stand-ins for what is not yet made."""
+    notes: Sequence[str]
+
+    def memory(self, threads: int, workers: int) -> Estimate:
+        each = (step.memory(study, threads, workers) for step, study in zip(self.steps, self.states, strict=False))
+        return reduce(Estimate.then, each, Estimate())
+
+    def run(self, run: Run, say: Say) -> Iterator[Study]:
+        """Gives the study after each step. `say` gets the lines that the checks could not yet give."""
+        study, said = self.states[0], set(self.notes)
+        try:
+            check_memory(study.n_obs, self.memory, run)
+            for step in self.steps:
+                run.raise_if_stopped()
+                with noting_warnings(study.warnings):
+                    changes = step.run(study, run)
+                for line in (line for line in changes.notes if line not in said):
+                    said.add(line)
+                    say(line)
+                yield (study := study.after(changes))
+        finally:
+            run.end_spilling()
+
+
+def check_steps(study: Study, steps: Sequence[Step]) -> Plan:
+    states, notes = [study], list[str]()
+    for step in steps:
+        with noting_warnings(study.warnings):
+            changes = step.check(states[-1])
+        states.append(states[-1].after(changes))
+        notes += changes.notes
+    return Plan(steps, states, list(dict.fromkeys(notes)))

@@ -1,0 +1,43 @@
+"""Runs steps on a given Run, which the public functions make for themselves."""
+
+from scale_tsne._options.maps import Options
+from scale_tsne._slots import representation
+from scale_tsne._slots.study import Study
+from scale_tsne._steps.correction import before_a_search
+from scale_tsne._steps.maps import MakeMaps
+from scale_tsne._steps.pcs import steps_from_counts
+from scale_tsne._steps.step import check_steps
+
+
+def run_steps(adata, steps, run):
+    """Gives the last study, and the lines that were said."""
+    plan, lines = check_steps(Study(adata), steps), []
+    *_, study = plan.run(run, lines.append)
+    study.commit(adata)
+    return study, [*plan.notes, *lines]
+
+
+def make_maps(adata, maps, run):
+    steps, maps = before_a_search(Study(adata), maps, ())
+    return run_steps(adata, [*steps, MakeMaps(maps)], run)
+
+
+def counts_to_pcs(adata, options, run):
+    return run_steps(adata, steps_from_counts(Study(adata), options), run)
+
+
+def find_matrix(adata, use_rep, n_pcs):
+    return representation.find_matrix(Study(adata), use_rep, n_pcs)
+
+
+def choose_matrix(adata, use_rep, n_pcs, run):
+    """What a map would be made from, once the steps before it have run. The object is not changed."""
+    steps, maps = before_a_search(Study(adata), [Options(use_rep=use_rep, n_pcs=n_pcs)], ())
+    check_steps(Study(adata), [*steps, MakeMaps(maps)])
+    study = Study(adata).after(steps[0].run(Study(adata), run))
+    return representation.find_matrix(study, use_rep, n_pcs)
+
+
+def correct_batches(adata, columns, run):
+    columns = (columns,) if isinstance(columns, str) else tuple(columns)
+    return run_steps(adata, before_a_search(Study(adata), [Options()], columns)[0], run)[0]
