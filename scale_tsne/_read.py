@@ -9,8 +9,7 @@ from anndata import AnnData
 from ._errors import InputError
 from ._files.readers import find_inputs, read_input
 from ._files.readers.many.paths import is_pattern
-from ._files.readers.many.study import number_events, read_study
-from ._files.readers.report import Report
+from ._files.readers.many.study import read_study
 from ._options.checks import validated
 from ._options.reading import ReadOptions
 
@@ -60,7 +59,8 @@ def read(
     Returns:
         The cells of all files, in their order, with the features that all files have. For a list, a pattern or a
         sheet, `obs["sample"]` names each cell's file or folder. For FCS files, `obs["event"]` is each cell's row
-        in its file. `uns["inputs"]` lists the paths and what was read, except for one h5ad or zarr store alone.
+        in its file, and `obs["event_checksum"]` ties it to that event's values. `uns["inputs"]` lists the paths and
+        what was read, except for one h5ad or zarr store alone.
     """
     if backed not in (None, "r", True, False):
         raise InputError(f"`backed={backed!r}` is not offered: files are only read. Save with scale_tsne.write.")
@@ -81,7 +81,6 @@ def read(
     options, found = validated(ReadOptions, given), find_inputs(paths)
     if isinstance(paths, str | os.PathLike) and not is_pattern(paths) and samples is None:
         source = read_input(found[0], options)
-        number_events(source.adata, source.parts, Report())
     else:
         source = read_study(found, options)
     if verbose:

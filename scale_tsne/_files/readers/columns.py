@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -182,3 +182,19 @@ def storable_names(names: Sequence[str]) -> pd.Index:
     """Names that h5ad and zarr can hold as keys."""
     cleaned = [re.sub(r"[/\\\x00-\x1f]|^\.|^(?=_index$)", "_", name) or "unnamed" for name in names]
     return make_index_unique(pd.Index(cleaned, dtype=object))
+
+
+def add_columns(obs: pd.DataFrame, columns: Mapping[str, pd.Series], report: Report) -> None:
+    """A column that the files already have, with other values, is kept under another name."""
+    for name, column in columns.items():
+        if name in obs and not same_values(obs[name], column):
+            kept = f"{name}_in_file"
+            while kept in obs:
+                kept += "_"
+            obs[kept] = obs[name]
+            report.notes.append(f"The files' own column {name!r} is kept as {kept!r}")
+        obs[name] = column.array
+
+
+def same_values(one: pd.Series, other: pd.Series) -> bool:
+    return pd.Index(one.to_numpy(object)).equals(pd.Index(other.to_numpy(object)))

@@ -12,7 +12,8 @@ from ..._errors import InputError
 from ..._options.reading import ReadOptions
 from .binary import as_float32
 from .channels import marker_channels, second_readings, split_pulse
-from .columns import assemble, choose_features
+from .columns import add_columns, assemble, choose_features
+from .events import event_columns
 from .report import Report, listed
 from .roles import descriptions, is_bookkeeping
 
@@ -46,6 +47,7 @@ def read_fcs(path: Path, options: ReadOptions, report: Report) -> AnnData:
     rest = pd.DataFrame(events[:, others], columns=[names[at] for at in others])
     adata = assemble(as_float32(events[:, features]), [names[at] for at in features], rest, options, report)
     adata.var["channel"] = [channels[at] for at in features]
+    add_columns(adata.obs, event_columns(np.asarray(data.events).reshape(events.shape)), report)
     if options.compensate:
         adata.uns["compensation"] = {"applied": True}
     return adata

@@ -4,11 +4,11 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from ..._errors import InputError, warn
 from ..._options.reading import ReadOptions
@@ -16,6 +16,7 @@ from .matrix_files import find_list, find_matrix
 from .report import Report
 
 if TYPE_CHECKING:
+    import numpy as np
     from anndata import AnnData
 
 
@@ -26,10 +27,18 @@ class Part:
     path: Path
     sample: str
     rows: range
+    checksums: "np.ndarray | None" = field(default=None, compare=False)
+    """Of an FCS file's events as they were read; 0 for one that has since left the object."""
 
     @property
     def is_fcs(self) -> bool:
         return self.path.name.lower().endswith((".fcs", ".lmd"))
+
+    def tied_to(self, adata: "AnnData") -> Self:
+        from .events import CHECKSUM
+
+        rows = slice(self.rows.start, self.rows.stop)
+        return replace(self, checksums=adata.obs[CHECKSUM].to_numpy()[rows]) if self.is_fcs else self
 
 
 @dataclass(frozen=True)
@@ -101,7 +110,7 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
         warn(f"{path}: {message}")
     notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes)
     lazy = not form.reader and can_stay_on_disk(path)
-    source = Input(adata, lazy, notes, (Part(path, stem(path), range(adata.n_obs)),))
+    source = Input(adata, lazy, notes, (Part(path, stem(path), range(adata.n_obs)).tied_to(adata),))
     return source if not form.reader else recorded(source, options)
 
 

@@ -4,16 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from ..._errors import InputError, warn
 from ..._options.reading import ReadOptions
 from ..._storage.replacing import replacing
 from ..readers import Part
+from ..readers.events import CHECKSUM, EVENT, checksums
+from ..readers.formats import explained, format_of
 from .fcs_format import write_fcs
 from .table import axis_names
 from .targets import check_writable, resolved
@@ -21,6 +24,7 @@ from .targets import check_writable, resolved
 ADDED_CHANNELS = "SCALE_TSNE_CHANNELS"  # lists what was added, which is then no feature when the file is read again
 SAMPLE_CHANNEL = "SampleID"
 _EVENTS_AT_ONCE = 2**16
+_REREAD = "Read all tubes in one call of scale_tsne.read and map those, or save as .h5ad."
 
 
 @dataclass(frozen=True)
@@ -74,21 +78,40 @@ def save_fcs(
 def save_events(target: Path, adata: AnnData, maps: Mapping[str, np.ndarray], *, as_folder: bool) -> None:
     """`save_fcs` for an object that `read` made, which may since have lost cells or changed their order."""
     inputs = adata.uns.get("inputs", {})
-    if "event" not in adata.obs or "path" not in inputs:
-        raise InputError("FCS output needs the events' own files. Read them with scale_tsne.read, or save as .h5ad.")
-    starts = np.cumsum([0, *inputs["n_cells"]]).tolist()
+    if not {"path", "sample", "n_cells"} <= inputs.keys() or not {EVENT, CHECKSUM} <= {*adata.obs}:
+        raise InputError(
+            f"FCS output needs uns['inputs'], obs[{EVENT!r}] and obs[{CHECKSUM!r}] to find the cells' events. {_REREAD}"
+        )
+    starts = np.cumsum([0, *inputs["n_cells"]])
     samples = [str(sample) for sample in inputs["sample"]]
-    parts = [Part(Path(path), samples[at], range(*starts[at : at + 2])) for at, path in enumerate(inputs["path"])]
-    rows = adata.obs["event"].to_numpy(np.int64)
-    if len(parts) > 1:
-        tube = adata.obs["sample"].astype("category").cat.set_categories(samples).cat.codes.to_numpy()
-        if (tube < 0).any():
-            raise InputError("obs['sample'] does not name the files that were read. Put new names in another column.")
-        rows = rows + np.array(starts)[tube]
+    rows, known = _rows_of_events(adata.obs, samples, starts), np.zeros(starts[-1])
+    known[rows] = pd.to_numeric(adata.obs[CHECKSUM], errors="coerce").to_numpy(float, na_value=np.nan)
+    known[rows[known[rows] == 0]] = np.nan  # 0 would pass for an event that is not in the object
+    parts = [
+        Part(Path(path), sample, range(first, last), known[first:last])
+        for path, sample, (first, last) in zip(inputs["path"], samples, pairwise(starts.tolist()), strict=True)
+    ]
     spread = {key: np.full((starts[-1], places.shape[1]), np.nan, np.float32) for key, places in maps.items()}
     for key, places in maps.items():
         spread[key][rows] = places
     save_fcs(target, parts, ReadOptions(data_set=inputs.get("data_set")), spread, as_folder=as_folder)
+
+
+def _rows_of_events(obs: pd.DataFrame, samples: list[str], starts: np.ndarray) -> np.ndarray:
+    """Each cell's row among the events of all tubes."""
+    tube = np.zeros(len(obs), int)
+    if len(samples) > 1:
+        tube = pd.Index(samples).get_indexer(obs.get("sample", [None]))
+    if (tube < 0).any():
+        raise InputError("obs['sample'] does not name the files that were read. Put new names in another column.")
+    events = pd.to_numeric(obs[EVENT], errors="coerce").to_numpy(float, na_value=np.nan)
+    if ((events >= 0) & (events < np.diff(starts)[tube]) & (events % 1 == 0)).all():
+        rows = starts[tube] + events.astype(np.int64)
+        if np.bincount(rows).max(initial=0) <= 1:
+            return rows
+    raise InputError(
+        f"obs[{EVENT!r}] does not give each cell an event of its own in the files that were read. {_REREAD}"
+    )
 
 
 def _plan(target: Path, parts: Sequence[Part], options: ReadOptions, as_folder: bool) -> dict[Path, list[_Tube]]:
@@ -137,10 +160,16 @@ def _read(part: Part, options: ReadOptions) -> tuple[dict[str, str], np.ndarray]
     """A file's keywords as flowio gives them, and its events as they are stored."""
     from ..readers.fcs import open_fcs
 
-    data = open_fcs(part.path, options)
+    with explained(part.path, format_of(part.path)):
+        data = open_fcs(part.path, options)
     events = np.asarray(data.events).reshape(-1, data.channel_count)
     if len(events) != len(part.rows):
         raise InputError(f"{part.path} now has {len(events):,} events and had {len(part.rows):,}; it has changed.")
+    if part.checksums is not None and ((part.checksums != 0) & (part.checksums != checksums(events))).any():
+        raise InputError(
+            f"The mapped cells are not the events in {part.path}: it was exported anew, or the object was joined or "
+            f"edited by hand. {_REREAD}"
+        )
     return data.text, events
 
 

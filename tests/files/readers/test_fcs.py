@@ -58,7 +58,7 @@ def test_only_markers_are_features(tube, maker):
     assert list(adata.var_names) == ["CD3", "CD4"]
     detectors = [channel.partition("=")[0] for channel in MAKERS[maker].split("|")]
     np.testing.assert_array_equal(adata.X, EVENTS[:, [detectors.index(name) for name in adata.var["channel"]]])
-    assert len(adata.obs.columns) == len(detectors) - 2 + 1  # with the event's number
+    assert len(adata.obs.columns) == len(detectors) - 2 + 2  # with the event's number and checksum
     assert not any(
         name.endswith(("-W", "Height")) or (name.endswith("-H") and name != "FL1-H") for name in adata.var["channel"]
     )

@@ -70,7 +70,7 @@ def fcs(tmp_path):
 def test_fcs_embeds_transformed_markers_only(fcs):
     adata = read(fcs, cofactor=5)
     np.testing.assert_allclose(adata.X, np.arcsinh(COUNTS / 5), rtol=1e-6)
-    assert (list(adata.var_names), list(adata.obs)) == (GENES, ["Time", "FSC-A"])
+    assert (list(adata.var_names), list(adata.obs)) == (GENES, ["Time", "FSC-A", "event", "event_checksum"])
     np.testing.assert_array_equal(read(fcs, cofactor=0, columns=("FL0-A", "CD4")).X, COUNTS[:, [0, 3]])
     with pytest.raises(InputError, match="`cofactor`"):
         read(fcs)

@@ -2,12 +2,17 @@
 
 import struct
 
+import anndata
 import flowio
 import numpy as np
 import pytest
 
 import scale_tsne
 from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._files.readers import read_inputs
+from scale_tsne._files.readers.events import checksums
+from scale_tsne._files.saving.fcs import save_fcs
+from scale_tsne._options.reading import ReadOptions
 
 CHANNELS = {"FSC-A": "", "FL1-A": "CD3/TCR", "FL2-A": "CD8α|β", "FL3-A": "CD19"}  # noqa: RUF001
 SPILL = "2,FL1-A,FL2-A,1,0.1,0.2,1"
@@ -103,3 +108,97 @@ def test_spillover_that_one_file_cannot_hold_is_reported(tmp_path):
     with pytest.warns(TSNEWarning, match="SPILLOVER"):
         scale_tsne.write(tmp_path / "out.fcs", adata)
     assert "spillover" not in flowio.FlowData(tmp_path / "out.fcs").text
+
+
+@pytest.fixture
+def pair(tmp_path):
+    """Two tubes with as many events, so that only their values tell them apart."""
+    return [tube(tmp_path / "a.fcs", values(1)), tube(tmp_path / "b.fcs", values(2)[:21])]
+
+
+def assert_refused(adata, folder, message="scale_tsne.read"):
+    for output in ("out.fcs", "tubes/"):
+        with pytest.raises(InputError, match=message):
+            scale_tsne.write(f"{folder}/{output}", adata)
+        assert not (folder / output).exists()
+
+
+ANEW = {
+    "other events": values(3)[:21],
+    "another order": values(1)[::-1],
+    "one value": np.where(values(1) == values(1)[7, 0], np.nextafter(values(1), 0), values(1)),
+    "two signs": values(1) * np.float32([1, -1, -1, 1]),
+    "two channels swapped": values(1)[:, [0, 2, 1, 3]],
+}
+
+
+@pytest.mark.parametrize("change", ANEW)
+def test_a_tube_that_was_exported_anew_is_refused(pair, tmp_path, change):
+    options = ReadOptions(cofactor=5, compensate=True)
+    objects, parts = [mapped(pair[0]), mapped(pair)], read_inputs(pair, options, scratch=tmp_path).parts
+    tube(pair[0], ANEW[change])
+    for adata in objects:
+        assert_refused(adata, tmp_path, "not the events in .*a.fcs")
+    with pytest.raises(InputError, match="exported anew"):
+        save_fcs(tmp_path / "out.fcs", parts, options, {"X_tsne": objects[1].obsm["X_tsne"]}, as_folder=False)
+
+
+def test_a_tube_that_is_gone_or_damaged_is_named(pair, tmp_path):
+    adata = mapped(pair)
+    pair[1].write_bytes(pair[1].read_bytes()[:-50])
+    assert_refused(adata, tmp_path, "b.fcs cannot be read")
+    pair[1].unlink()
+    assert_refused(adata, tmp_path, "b.fcs does not exist")
+
+
+@pytest.mark.filterwarnings("ignore:Observation names")
+@pytest.mark.parametrize("uns_merge", [None, "same", "unique", "first", "only"])
+def test_tubes_that_were_joined_by_hand_are_refused(pair, tmp_path, uns_merge):
+    one, other = map(mapped, pair)
+    for pieces in ([one, other], [one[:10], other[10:]], [one, one]):
+        assert_refused(anndata.concat(pieces, uns_merge=uns_merge, label="sample", keys=["a", "b"]), tmp_path)
+
+
+def test_cells_keep_their_places_through_subsets_joins_and_files(pair, tmp_path):
+    (tmp_path / "sheet.csv").write_text("sample,event\na,0\nb,1\n")  # as in survival data
+    whole = scale_tsne.read(pair, False, cofactor=5, compensate=True, samples=tmp_path / "sheet.csv")
+    whole.obsm["X_tsne"] = np.arange(84, dtype=np.float32).reshape(42, 2)
+    rows = np.random.default_rng(0).permutation(42)
+    adata = anndata.concat([whole[rows[:9]], whole[rows[9:30]]], uns_merge="same")
+    adata.obs_names, adata.X = [f"cell{at}" for at in range(30)], adata.X * 2
+    adata.obs = adata.obs.drop(columns="FSC-A").astype({"event": float, "sample": str})
+    scale_tsne.write(tmp_path / "study.h5ad", adata)
+    tube(pair[0], values(1), NOTE="annotated later")
+    scale_tsne.write(tmp_path / "out.fcs", scale_tsne.read(tmp_path / "study.h5ad"))
+    whole.obsm["X_tsne"][rows[30:]] = np.nan
+    np.testing.assert_array_equal(stored(tmp_path / "out.fcs")[:, 4:6], whole.obsm["X_tsne"])
+
+
+EDITS = {
+    "samples swapped": lambda obs: obs.assign(sample=obs["sample"].to_numpy()[::-1]),
+    "samples renamed": lambda obs: obs.assign(sample="x"),
+    "no samples": lambda obs: obs.drop(columns="sample"),
+    "events reversed": lambda obs: obs.assign(event=20 - obs["event"]),
+    "events from 1": lambda obs: obs.assign(event=obs["event"] + 1),
+    "events from the end": lambda obs: obs.assign(event=obs["event"] - 21),
+    "events as labels": lambda obs: obs.assign(event="relapse"),
+    "checksums cleared": lambda obs: obs.assign(event_checksum=0),
+    "saved without checksums": lambda obs: obs.drop(columns="event_checksum"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_cells_whose_events_cannot_be_proved_are_refused(pair, tmp_path, edit):
+    adata = mapped(pair)
+    adata.obs = EDITS[edit](adata.obs)
+    assert_refused(adata, tmp_path, "scale_tsne.read|obs.'sample'")
+
+
+def test_checksums_keep_the_formula_that_saved_studies_hold():
+    events = np.random.default_rng(0).normal(size=(20_000, 3)).astype(">f4")
+    for event, found in zip(events[::997], checksums(events)[::997], strict=True):
+        expected = 0
+        for bits in struct.unpack("3Q", struct.pack("3d", *event)):
+            expected ^= bits
+            expected = (expected ^ expected >> 32) * 0x9E3779B97F4A7C15 % 2**64
+        assert found == expected >> 33

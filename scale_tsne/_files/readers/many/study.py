@@ -19,13 +19,14 @@ from ...._matrix.values import not_finite
 from ...._options.reading import ReadOptions
 from ...._slots.objects import assemble
 from ...._slots.parts import layer_keys
-from ..columns import categories
+from ..columns import add_columns, categories
+from ..events import CHECKSUM, EVENT
 from ..formats import Format, Input, Part, check_input, read_file, recorded
 from ..report import Report, listed
 from .matrices import Spill, stack
 from .paths import sample_names
 from .sheet import read_sheet, spellings
-from .tables import add_columns, match_features, stack_cells
+from .tables import match_features, stack_cells
 
 # Each file's were made in a space of its own, so they must not pass for the study's.
 _OWN_SPACE = re.compile(r"(x_)?(pca|tsne|umap).*", re.I)
@@ -61,25 +62,18 @@ def read_study(paths: Sequence[Path], options: ReadOptions, scratch: Path | None
     columns = {"sample": samples}
     if sheet is not None:
         by_cell = sheet.reindex([*samples.cat.categories]).reset_index(drop=True).reindex(samples.cat.codes.to_numpy())
-        columns |= dict(by_cell.items())
+        ours = (EVENT, CHECKSUM) if CHECKSUM in adata.obs else ()
+        columns |= {f"{name}_in_sheet" if name in ours else name: column for name, column in by_cell.items()}
         report.notes.append(f"From {options.samples}: {listed(list(sheet)) or 'no further columns'}")
     add_columns(adata.obs, columns, report)
     rows = [range(*span) for span in pairwise([0, *accumulate(sizes)])]
-    parts = tuple(map(Part, paths, names, rows))
-    number_events(adata, parts, report)
+    parts = tuple(Part(*part).tied_to(adata) for part in zip(paths, names, rows, strict=True))
     _warn_once_each(paths, reports, report)
     what = f"{len(paths):,} files" if len(paths) > 1 else paths[0]
     head = f"Read {what}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
     counted = listed([f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)])
     of_the_first = [f"{paths[0]}: {note}" for note in reports[0].notes]
     return recorded(Input(adata, False, (head, f"Samples: {counted}", *of_the_first, *report.notes), parts), options)
-
-
-def number_events(adata: AnnData, parts: Sequence[Part], report: Report) -> None:
-    """Cells may be dropped before a map is saved as FCS, so each keeps its row in its file."""
-    if all(part.is_fcs for part in parts):
-        events = np.concatenate([np.arange(len(part.rows), dtype=np.int32) for part in parts])
-        add_columns(adata.obs, {"event": pd.Series(events)}, report)
 
 
 def _stack_files(

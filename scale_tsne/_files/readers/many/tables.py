@@ -1,6 +1,6 @@
 """The features that many files share, and their cells' annotations as one table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from anndata.utils import make_index_unique
 from pandas.api.types import union_categoricals
 
 from ...._errors import InputError
-from ..columns import categories
+from ..columns import categories, same_values
 from ..report import Report, listed
 
 
@@ -33,7 +33,7 @@ def match_features(
     var = tables[0] if columns[0] is None else tables[0].iloc[columns[0]]
     for table, kept in zip(tables, columns, strict=True):  # what differs, such as a sample's own means, is not kept
         table = table if kept is None else table.iloc[kept]
-        var = var[[name for name in var if name in table and _same(var[name], table[name])]]
+        var = var[[name for name in var if name in table and same_values(var[name], table[name])]]
     return var.copy(), columns
 
 
@@ -61,10 +61,6 @@ def _differences(keys: Sequence[pd.Index], n_shared: int, paths: Sequence[Path])
     )
 
 
-def _same(one: pd.Series, other: pd.Series) -> bool:
-    return pd.Index(one.to_numpy(object)).equals(pd.Index(other.to_numpy(object)))
-
-
 def stack_cells(tables: Sequence[pd.DataFrame], samples: Sequence[str], report: Report) -> pd.DataFrame:
     """Every column that any file has. Names get their sample's as a suffix, if they would else repeat."""
     titles = list(dict.fromkeys(name for table in tables for name in table))
@@ -84,15 +80,3 @@ def _stack_column(name: str, tables: Sequence[pd.DataFrame]) -> pd.Series:
     if alike or all(piece.dtype.kind in "iuf" for piece in pieces):
         return pd.concat(pieces, ignore_index=True)
     return pd.Series(union_categoricals([categories(piece) for piece in pieces], sort_categories=True))
-
-
-def add_columns(obs: pd.DataFrame, columns: Mapping[str, pd.Series], report: Report) -> None:
-    """A column that the files already have, with other values, is kept under another name."""
-    for name, column in columns.items():
-        if name in obs and not _same(obs[name], column):
-            kept = f"{name}_in_file"
-            while kept in obs:
-                kept += "_"
-            obs[kept] = obs[name]
-            report.notes.append(f"The files' own column {name!r} is kept as {kept!r}")
-        obs[name] = column.array
