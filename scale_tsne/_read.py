@@ -1,5 +1,6 @@
 """Files to an AnnData, as the command line reads them."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
@@ -54,13 +55,17 @@ def read(
         data_set: Which of an FCS file's data sets to read, from 1.
         modality: The modality of an h5mu file, or the feature type of Cell Ranger output.
         genome: The genome to take from Cell Ranger output that holds several.
-        verbose: Print what was read and what was set aside.
+        verbose: Log all that was read. What was decided for you, such as columns set aside, is logged in any case.
 
     Returns:
         The cells of all files, in their order, with the features that all files have. For a list, a pattern or a
         sheet, `obs["sample"]` names each cell's file or folder. For FCS files, `obs["event"]` is each cell's row
         in its file, and `obs["event_checksum"]` ties it to that event's values. `uns["inputs"]` lists the paths and
         what was read, except for one h5ad or zarr store alone.
+
+    Examples:
+        >>> study = scale_tsne.read("runs/*/", samples="sheet.csv")
+        >>> tubes = scale_tsne.read("tubes/*.fcs", cofactor=150)
     """
     if backed not in (None, "r", True, False):
         raise InputError(f"`backed={backed!r}` is not offered: files are only read. Save with scale_tsne.write.")
@@ -83,6 +88,6 @@ def read(
         source = read_input(found[0], options)
     else:
         source = read_study(found, options)
-    if verbose:
-        print(*source.notes, sep="\n")
+    for line in source.notes if verbose else source.decisions:
+        logging.getLogger("scale_tsne").info(line)
     return source.adata.to_memory() if backed is False else source.adata

@@ -90,7 +90,7 @@ def assemble(
     check_marks(values, features, by_row.index, bool(options.cofactor), report)
     report.notes.append(f"{'Cells' if options.transpose else 'Features'}: {listed(features)}")
     if len(by_row.columns):
-        report.notes.append(f"Set aside in {'var' if options.transpose else 'obs'}: {listed(list(by_row), 30)}")
+        report.decisions.append(f"Set aside in {'var' if options.transpose else 'obs'}: {listed(list(by_row), 30)}")
     by_column = pd.DataFrame(index=pd.Index(features, dtype=object))
     if options.transpose:
         values, by_row, by_column = np.ascontiguousarray(values.T), by_column, by_row
@@ -105,7 +105,7 @@ def without_controls(adata: AnnData, report: Report) -> AnnData:
     controls = np.array([is_control(name) for name in adata.var_names], bool)
     if controls.all() or not controls.any():
         return adata
-    report.notes.append(f"Controls left out: {listed(list(adata.var_names[controls]), 6)}")
+    report.decisions.append(f"Controls left out: {listed(list(adata.var_names[controls]), 6)}")
     return adata[:, ~controls].copy()
 
 

@@ -81,7 +81,9 @@ def _read_mtx(path: Path, report: Report) -> AnnData:
     # Only a square matrix leaves a doubt. Parse puts cells in rows, and 10x and R genes.
     genes_in_rows = counts.shape != shape or (shape[0] == shape[1] and "bc_wells" not in _first_rows(barcodes)[0][0])
     if shape[0] == shape[1]:
-        report.notes.append(f"The matrix is square; its rows are taken for {'features' if genes_in_rows else 'cells'}")
+        report.decisions.append(
+            f"The matrix is square; its rows are taken for {'features' if genes_in_rows else 'cells'}"
+        )
     return AnnData(counts.T.tocsr() if genes_in_rows else counts, obs=obs, var=var)
 
 
@@ -135,7 +137,7 @@ def _choose_features(adata: AnnData, options: ReadOptions, report: Report) -> An
     keep = types == choose("modality", options.modality or default, present)
     if not keep.all():
         left_out = [f"{count:,} {kind}" for kind, count in types[~keep].value_counts().items() if count]
-        report.notes.append(f"Features left out (see `modality`): {', '.join(left_out)}")
+        report.decisions.append(f"Features left out (see `modality`): {', '.join(left_out)}")
     if options.genome:
         genomes = adata.var.get("genome", pd.Series("", adata.var_names))
         keep &= genomes == choose("genome", options.genome, [name for name in genomes[keep].unique() if name])

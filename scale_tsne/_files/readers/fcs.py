@@ -158,7 +158,7 @@ def _spillover(data: flowio.FlowData) -> tuple[list[int], np.ndarray]:
 def _compensate(events: np.ndarray, data: flowio.FlowData, report: Report) -> None:
     channels, inverse = _spillover(data)
     events[:, channels] = events[:, channels] @ inverse
-    report.notes.append(f"Compensated {len(channels)} channels with the file's spillover matrix")
+    report.decisions.append(f"Compensated {len(channels)} channels with the file's spillover matrix")
 
 
 def _spills_into(features: list[int], data: flowio.FlowData) -> bool:

@@ -49,6 +49,8 @@ class Input:
     notes: tuple[str, ...]
     """What was read and what was set aside, as lines for the user."""
     parts: tuple[Part, ...] = ()
+    decisions: tuple[str, ...] = ()
+    """Those of the notes that tell of a decision made for the user."""
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,11 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
     adata = read_file(path, form, options, report, obs_columns)
     for message in report.warnings:
         warn(f"{path}: {message}")
-    notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes)
+    notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes, *report.decisions)
     lazy = not form.reader and can_stay_on_disk(path)
-    source = Input(adata, lazy, notes, (Part(path, stem(path), range(adata.n_obs)).tied_to(adata),))
+    source = Input(
+        adata, lazy, notes, (Part(path, stem(path), range(adata.n_obs)).tied_to(adata),), tuple(report.decisions)
+    )
     return source if not form.reader else recorded(source, options)
 
 

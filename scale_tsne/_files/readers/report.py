@@ -10,6 +10,8 @@ from ..._errors import InputError, suggest
 class Report:
     notes: list[str] = field(default_factory=list)
     """What was read and what was set aside."""
+    decisions: list[str] = field(default_factory=list)
+    """What was decided for the user. It is told even to one who asks for no notes."""
     warnings: list[str] = field(default_factory=list)
     """Kept until the end, so that a hundred files with the same caveat give one warning."""
 

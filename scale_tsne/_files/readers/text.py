@@ -46,7 +46,7 @@ def read_text(path: Path, options: ReadOptions, report: Report) -> AnnData:
     facts += [f"{dialect.title_rows} row(s) above it skipped"] if dialect.title_rows else []
     if ends_in_totals(values, rest):
         values, rest = values[:-1], rest.iloc[:-1]
-        facts.append("a last row of totals skipped")
+        report.decisions.append("The last row holds totals, and is left out")
     check_summary_rows(rest, report)
     report.notes.append(f"Table: {', '.join(facts)}")
 

@@ -149,7 +149,7 @@ def test_a_cofactor_for_each_channel(tube):
 def test_tubes_are_stacked_by_marker_with_one_warning(tube, tmp_path):
     tube(fcs(PANEL, **spillover()), "a.fcs")
     tube(fcs("FSC-A|FL1-A=CD8|FL2-A=CD4|FL3-A=CD3", **spillover()), "b.fcs")
-    with pytest.warns(TSNEWarning, match="a.fcs, .*b.fcs: The file's spillover") as caught:
+    with pytest.warns(TSNEWarning, match="The file's spillover") as caught:
         adata = read(tmp_path / "*.fcs", cofactor=5)
     assert len(caught) == 1
     np.testing.assert_allclose(adata.X, np.arcsinh(np.vstack([EVENTS[:, 1:4], EVENTS[:, 3:0:-1]]) / 5), rtol=1e-6)

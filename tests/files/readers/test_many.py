@@ -220,3 +220,16 @@ def test_a_sheet_describes_the_samples_of_a_merged_file():
 def test_read_has_every_option_of_the_command_line_with_its_default():
     defaults = {name: parameter.default for name, parameter in inspect.signature(read).parameters.items()}
     assert ReadOptions().model_dump().items() <= defaults.items()
+
+
+def test_decisions_are_always_logged_once_and_nothing_is_printed(caplog, capsys):
+    for name in "abc":
+        cells(COUNTS[:9]).to_df().assign(**{"fov" if name < "c" else "batch": 1}).to_csv(f"{name}.csv")
+    caplog.set_level("INFO", "scale_tsne")
+    read("*.csv")
+    assert caplog.messages == ["a.csv, b.csv: Set aside in obs: fov", "c.csv: Set aside in obs: batch"]
+    for paths in ("*.csv", "a.csv"):
+        caplog.clear()
+        assert read(paths, verbose=True).uns["inputs"]["notes"] == caplog.messages
+        assert any("Set aside in obs: fov" in line for line in caplog.messages)
+    assert capsys.readouterr().out == ""

@@ -68,12 +68,15 @@ def read_study(paths: Sequence[Path], options: ReadOptions, scratch: Path | None
     add_columns(adata.obs, columns, report)
     rows = [range(*span) for span in pairwise([0, *accumulate(sizes)])]
     parts = tuple(Part(*part).tied_to(adata) for part in zip(paths, names, rows, strict=True))
-    _warn_once_each(paths, reports, report)
+    for message in (*_once_each(paths, [own.warnings for own in reports]), *report.warnings):
+        warn(message)
     what = f"{len(paths):,} files" if len(paths) > 1 else paths[0]
     head = f"Read {what}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
     counted = listed([f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)])
     of_the_first = [f"{paths[0]}: {note}" for note in reports[0].notes]
-    return recorded(Input(adata, False, (head, f"Samples: {counted}", *of_the_first, *report.notes), parts), options)
+    decisions = (*_once_each(paths, [own.decisions for own in reports]), *report.decisions)
+    notes = (head, f"Samples: {counted}", *of_the_first, *report.notes, *decisions)
+    return recorded(Input(adata, False, notes, parts, decisions), options)
 
 
 def _stack_files(
@@ -150,7 +153,7 @@ def _join(samples: Sequence[_Sample], paths: Sequence[Path], names: Sequence[str
                 report.notes.append(f"Each file's own {key} is kept as obsm[{name!r}]: files need not share its axes")
             slots[slot][name] = stack(parts)
     if left_out:
-        report.notes.append(f"Left out, since the files differ in it: {listed(left_out)}")
+        report.decisions.append(f"Left out, since the files differ in it: {listed(left_out)}")
     uns = samples[0].uns | ({"arcsinh": {"cofactor": var["cofactor"].to_numpy()}} if "cofactor" in var else {})
     return assemble(matrix, stack_cells([sample.obs for sample in samples], names, report), var, uns=uns, **slots)
 
@@ -168,10 +171,10 @@ def _check_same_scale(parts: Sequence[StoredMatrix], paths: Sequence[Path], repo
         )
 
 
-def _warn_once_each(paths: Sequence[Path], reports: Sequence[Report], overall: Report) -> None:
+def _once_each(paths: Sequence[Path], lines: Sequence[list[str]]) -> list[str]:
+    """A line that a hundred files have is told once."""
     files: dict[str, list[str]] = {}
-    for path, report in zip(paths, reports, strict=True):
-        for message in report.warnings:
-            files.setdefault(message, []).append(str(path))
-    for message in [*(f"{listed(names, 3)}: {message}" for message, names in files.items()), *overall.warnings]:
-        warn(message)
+    for path, own in zip(paths, lines, strict=True):
+        for line in own:
+            files.setdefault(line, []).append(str(path))
+    return [line if len(names) == len(paths) else f"{listed(names, 3)}: {line}" for line, names in files.items()]
