@@ -81,7 +81,7 @@ def _check_nothing_is_lost(job: Job, before: Study, after: Study) -> None:
         raise InputError("The new values of some cells would pass for those of the whole file. Use `output=OUTPUT`.")
     named = {f"{slot}/{key}" for each in job.made for slot in ("obsm", "uns") for key in (each.obsm_key, each.uns_key)}
     named |= {"uns/tsne"} if "obsm/X_tsne" in named else set()
-    for path in filter(before.has, after.entries):
+    for path in sorted(filter(before.has, after.entries)):
         slot, key = path.split("/", 1)
         if job.cells:
             raise InputError(
