@@ -43,6 +43,9 @@ log = logging.getLogger("scale_tsne")
 log.setLevel(log.level or logging.INFO)
 log.addHandler(_ToTheUser())
 
+warnings.filterwarnings("always", category=TSNEWarning, append=True)  # the next call's data are others
+
+_said: ContextVar[list[str] | None] = ContextVar("said", default=None)
 _noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
 
 
@@ -55,6 +58,21 @@ def noting_warnings(texts: list[str] | None = None) -> Iterator[list[str]]:
         yield texts
     finally:
         _noted.reset(token)
+
+
+@contextmanager
+def noting_lines(lines: list[str]) -> Iterator[None]:
+    """Holds back what is said inside the block, for the caller to show."""
+    token = _said.set(lines)
+    try:
+        yield
+    finally:
+        _said.reset(token)
+
+
+def say(line: str) -> None:
+    """Tell the user of something that was decided for them."""
+    (log.info if (lines := _said.get()) is None else lines.append)(line)
 
 
 def warn(message: str) -> None:

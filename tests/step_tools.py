@@ -3,9 +3,9 @@
 from scale_tsne._options.maps import Options
 from scale_tsne._slots import representation
 from scale_tsne._slots.study import Study
-from scale_tsne._steps.correction import before_a_search
 from scale_tsne._steps.maps import MakeMaps
 from scale_tsne._steps.pcs import steps_from_counts
+from scale_tsne._steps.preparing import before_a_search
 from scale_tsne._steps.step import check_steps
 
 

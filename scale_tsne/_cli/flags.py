@@ -99,7 +99,7 @@ def _value(field: FieldInfo, text: Typed) -> object:
         return items[0] if alone else tuple(items)
     if Path in kinds:
         return typed_path(str(text))
-    if str(text).lower() == "none" and type(None) in kinds and field.default is not None:
+    if str(text).lower() == "none" and type(None) in kinds and (field.default is not None or float in kinds):
         return None
     return next((choice for choice in _choices(kinds) if str(choice) == text), text)
 

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from .._errors import InputError, Stopped
+from .._matrix.containers import Block, Matrix
 from .._matrix.rows import as_rows
 from .._matrix.values import not_finite
 from .._options.counts import MAX_GENES
@@ -41,7 +42,7 @@ class Saved:
     """The numbered pieces of a PCA in a checkpoint: the covariance so far, the axes, and then runs of PCs."""
 
     checkpoint: Checkpoint
-    origin: Mapping[str, Any]
+    origin: Mapping[str, object]
 
     def has(self, piece: int) -> bool:
         return self.checkpoint.has(f"counts-{piece:08x}")
@@ -49,7 +50,7 @@ class Saved:
     def load(self, piece: int) -> dict[str, np.ndarray] | None:
         return self.checkpoint.load(f"counts-{piece:08x}", self.origin)
 
-    def save(self, piece: int, **arrays: Any) -> None:
+    def save(self, piece: int, **arrays: object) -> None:
         self.checkpoint.save(f"counts-{piece:08x}", self.origin, arrays)
 
 
@@ -111,7 +112,7 @@ def principal_axes(
 
 def project(
     blocks: Sequence[Delayed], bounds: list[int], axes: Axes, executor: Executor, span: Span, saved: Saved = UNSAVED
-) -> Any:
+) -> Matrix:
     """The PCs, as `collect` gives them."""
     weights = axes.loadings / axes.scales[:, None]
     shared = constant("loadings", (weights, (axes.means[:, None] * weights).sum(axis=0)))
@@ -131,14 +132,14 @@ def project(
     return collect(parts(), (bounds[-1], weights.shape[1]), executor.run)
 
 
-def variances(pcs: Any) -> np.ndarray:
+def variances(pcs: Matrix) -> np.ndarray:
     """Of centred columns."""
     return np.sum([np.square(piece, dtype=np.float64).sum(axis=0) for _, piece in pieces(pcs)], axis=0) / (
         pcs.shape[0] - 1
     )
 
 
-def default_pca(matrix: Any, genes: np.ndarray, n_comps: int, run: Run) -> Any:
+def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Matrix:
     """What scanpy.pp.pca gives for these columns of X: by scanpy itself, unless X is lazy and large."""
     rows, executor = as_rows(matrix, "X", run, "counts"), Executor(run, "counts")
     places = zip(rows.blocks, rows.bounds, strict=False)
@@ -193,16 +194,16 @@ def _add_moments(
     return state["sums"], state["products"]
 
 
-def _finite_columns(block: Any, genes: np.ndarray, first_row: int) -> Any:
+def _finite_columns(block: Block, genes: np.ndarray, first_row: int) -> Block:
     block = block if len(genes) == block.shape[1] else block[:, genes]
     if error := not_finite(block, "X", first_row, genes):
         raise error
     return block
 
 
-def _moments(*blocks: Any) -> tuple[np.ndarray, np.ndarray]:
+def _moments(*blocks: Block) -> tuple[np.ndarray, np.ndarray]:
     """The column sums, and X'X, of which only the upper triangle counts."""
-    from .pca_kernels import add_upper_products
+    from .kernels import add_upper_products
 
     width = blocks[0].shape[1]
     sums, products = np.zeros(width), np.zeros((width, width))
@@ -219,6 +220,6 @@ def _moments(*blocks: Any) -> tuple[np.ndarray, np.ndarray]:
     return sums, products
 
 
-def _project(block: Any, shared: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+def _project(block: Block, shared: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     weights, centre = shared
-    return (block @ weights - centre).astype(np.float32)
+    return (block @ (weights.astype(np.float32) if sp.issparse(block) else weights) - centre).astype(np.float32)

@@ -11,6 +11,7 @@ from .._files.readers import Input, format_of, read_inputs
 from .._files.saving.annotated import check_writable
 from .._files.saving.fcs import check_fcs_output
 from .._picture.columns import check_colors
+from .._slots.records.kinds import RECIPE_KEY
 from .._slots.records.origins import is_ours
 from .._slots.selection import select_cells
 from .._slots.study import Changes, Study
@@ -77,7 +78,7 @@ def _check_nothing_is_lost(job: Job, before: Study, after: Study) -> None:
     """In the user's only file, a job replaces the maps that it names and what we wrote, and nothing else."""
     if job.drops_cells:
         raise InputError("The filters would drop cells from the input itself. Use `output=OUTPUT`.")
-    if job.cells and (job.counts or job.correct or job.projection):
+    if job.cells and (f"uns/{RECIPE_KEY}" in after.entries or job.correct or job.projection):
         raise InputError("The new values of some cells would pass for those of the whole file. Use `output=OUTPUT`.")
     named = {f"{slot}/{key}" for each in job.made for slot in ("obsm", "uns") for key in (each.obsm_key, each.uns_key)}
     named |= {"uns/tsne"} if "obsm/X_tsne" in named else set()

@@ -15,7 +15,7 @@ from .._files.saving.fcs import save_fcs
 from .._files.saving.table import save_csv
 from .._slots.selection import spread_entry, take_cells
 from .._slots.study import Study, write_entries
-from .._steps.default_pca import RECORD_KEY
+from .._steps.preparing import RECORD_KEY
 from .job import Job
 from .witness import Witness
 

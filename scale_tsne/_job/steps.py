@@ -8,10 +8,10 @@ from .._errors import InputError
 from .._files.readers import Part
 from .._options.maps import Options
 from .._slots.study import Study
-from .._steps.correction import before_a_search
 from .._steps.downsampling import MapSample, PlaceTheRest
 from .._steps.maps import MakeMaps
 from .._steps.pcs import steps_from_counts
+from .._steps.preparing import before_a_search
 from .._steps.projection import Project
 from .._steps.step import Step
 from .job import Job

@@ -32,7 +32,7 @@ def survey_block(block: Any, name: str, first_row: int) -> Survey:
     largest = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
     if not np.isfinite(largest):
         return Survey(largest, not_finite(block, name, first_row), None)
-    if largest > 2.0**40 and largest / _WIDEST_RANGE > np.quantile(np.abs(values[values != 0]), 0.25, method="lower"):
+    if _is_a_mark(largest, values):
         row, column = place_of(block, int(np.abs(values).argmax()))
         message = (
             f"{name} has {block[row, column]:.3g} at row {first_row + row}, column {column} (counting from 0), which "
@@ -47,6 +47,14 @@ def survey_block(block: Any, name: str, first_row: int) -> Survey:
     distances, squares = np.einsum("ij,ij->i", offsets, offsets), np.einsum("ij,ij->j", offsets, offsets)
     farthest = float(distances.max()), first_row + int(distances.argmax())
     return Survey(largest, None, Spread(len(block), means, squares.astype(np.float64), farthest))
+
+
+def _is_a_mark(largest: float, values: np.ndarray) -> bool:
+    if largest > 2.0**40:
+        return bool(largest / _WIDEST_RANGE > np.quantile(np.abs(values[values != 0]), 0.25, method="lower"))
+    if largest not in (999, 9999, 99_999, 999_999) or not (others := values[np.abs(values) < largest]).any():
+        return False
+    return bool(np.abs(others).max() < largest / 10 and (values.min() == -largest or (others % 1).any()))
 
 
 def warn_of_dominance(rows: Rows, surveys: Sequence[Survey]) -> None:

@@ -28,12 +28,12 @@ class MarkerOptions(_Frozen):
     layer: Key | None = None
     use_raw: bool | None = None
     normalize: bool | None = None
-    """Whether the values are counts, to be normalised and logged. By default, whether they are whole numbers."""
+    """Whether the values are counts, to be normalised and logged. By default, whether they look like counts."""
     target_sum: Positive | None = None
     n_genes: Annotated[int, Field(ge=1), Number] | None = None
     rankby_abs: bool = False
     pts: bool = False
-    method: Literal["t-test"] = "t-test"
+    method: Literal["t-test", "wilcoxon"] = "t-test"
     corr_method: Literal["benjamini-hochberg", "bonferroni"] = "benjamini-hochberg"
     key_added: Key = "rank_genes_groups"
 

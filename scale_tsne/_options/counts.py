@@ -30,8 +30,8 @@ class CountsOptions(BaseModel):
 
     layer: Key | None = None
     """The layer that holds the raw counts, or "raw" for .raw. By default X."""
-    target_sum: Positive | None = 10_000.0
-    """Each cell's total after normalising. None means the median of the cells' totals."""
+    target_sum: Positive | None = None
+    """Each cell's total after normalising. By default the median of the cells' totals."""
     n_top_genes: Count = 2000
     """The number of variable genes."""
     mask: Key | None = None
@@ -44,6 +44,8 @@ class CountsOptions(BaseModel):
     """The number of PCs, or as many as the cells and genes allow."""
     min_genes: Annotated[int, Field(ge=0), Number] | None = None
     """Drop the cells in which fewer genes have counts."""
+    min_counts: Annotated[int, Field(ge=0), Number] | None = None
+    """Drop the cells with fewer counts."""
     max_mito: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] | None = None
     """Drop the cells with a greater share of mitochondrial counts, such as 0.1."""
     mask_obs: Key | None = None
@@ -58,7 +60,7 @@ class CountsOptions(BaseModel):
 
     @property
     def drops_cells(self) -> bool:
-        return bool(self.min_genes or self.mask_obs or self.max_mito is not None)
+        return bool(self.min_genes or self.min_counts or self.mask_obs or self.max_mito is not None)
 
     @model_validator(mode="after")
     def _compatible(self) -> Self:

@@ -19,7 +19,7 @@ from .palettes import MISSING, Palette, category_palette, ramp, to_hex, to_rgb
 
 LEGEND_LIMIT = 300
 RARE_SHARE = 0.001
-COUNTS_UNIT = "log(1 + counts per 10,000)"
+COUNTS_UNIT = "log(1 + normalised counts)"
 _FEW_NUMBERS, _MOST_CLUSTERS = 50, 1000
 
 

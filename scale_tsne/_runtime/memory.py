@@ -39,6 +39,12 @@ def spill_if_needed(n_cells: int, n_features: int, run: Run) -> None:
         _start_spilling(int(3 * size), run)
 
 
+def spill_above(size: int, run: Run) -> None:
+    """For what is kept between two passes: spill it if it would take over a third of the room."""
+    if size > (budget(run) - PROCESS) / 3 and run.client is None:
+        _start_spilling(size, run)
+
+
 def release_freed_memory() -> None:
     """glibc keeps what a search's threads have freed, just when P needs the room."""
     if platform.libc_ver()[0] == "glibc":

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from .._counts.genes import Filters, Survey
+from .._counts.genes import Filters
+from .._counts.sums import GENES, MITO, TOTAL
 from .._errors import InputError
 from .._options.counts import QUALITY_COLUMNS, CountsOptions
-from .count_matrix import Counts
-from .features import mitochondrial
 from .study import Study
 
 _SAMPLES_NAMED = 100
@@ -20,22 +19,18 @@ def true_or_false(values: pd.Series | np.ndarray, name: str) -> np.ndarray:
     return column.to_numpy(bool)
 
 
-def make_filters(study: Study, counts: Counts, options: CountsOptions, allowed: np.ndarray | None) -> Filters:
+def allowed_cells(study: Study, options: CountsOptions, given: np.ndarray | None) -> np.ndarray:
     if options.mask_obs:
-        allowed = true_or_false(study.column("obs", options.mask_obs), f"obs[{options.mask_obs!r}]")
-    is_mito = mitochondrial(counts.var) & counts.is_gene
-    if options.max_mito is not None and not is_mito.any():
-        raise InputError("`max_mito` finds no gene whose name begins with 'MT-'. Mark those genes in var['mt'].")
-    allowed = np.ones(study.n_obs, bool) if allowed is None else allowed
-    return Filters(allowed, options.min_genes or 0, 1.0 if options.max_mito is None else options.max_mito, is_mito)
+        return true_or_false(study.column("obs", options.mask_obs), f"obs[{options.mask_obs!r}]")
+    return np.ones(study.n_obs, bool) if given is None else given
 
 
-def quality_columns(survey: Survey, filters: Filters) -> dict[str, np.ndarray]:
+def quality_columns(of_cells: np.ndarray, has_mito: bool) -> dict[str, np.ndarray]:
     """As scanpy.pp.calculate_qc_metrics names them. A share of unknown genes is left out, not given as zero."""
-    totals = survey.totals.astype(np.float32)
+    totals, mito = of_cells[:, TOTAL].copy(), of_cells[:, MITO].copy()
     with np.errstate(invalid="ignore"):
-        mito = [survey.mito, 100 * survey.mito / totals] if filters.is_mito.any() else []
-    return dict(zip(QUALITY_COLUMNS, [survey.n_genes, totals, *mito], strict=False))
+        columns = [of_cells[:, GENES].astype(np.int32), totals, *([mito, 100 * mito / totals] if has_mito else [])]
+    return {f"obs/{name}": values for name, values in zip(QUALITY_COLUMNS, columns, strict=False)}
 
 
 def count_dropped(study: Study, kept: np.ndarray, options: CountsOptions) -> pd.DataFrame:
@@ -47,8 +42,11 @@ def count_dropped(study: Study, kept: np.ndarray, options: CountsOptions) -> pd.
     return pd.DataFrame(sizes, pd.Index([str(name) for name in names], object))
 
 
-def dropped_notes(table: pd.DataFrame) -> list[str]:
-    lines = [f"Dropped {table['dropped'].sum():,} of {table['cells'].sum():,} cells"]
+def dropped_notes(table: pd.DataFrame, filters: Filters, of_cells: np.ndarray) -> list[str]:
+    causes = ", ".join(
+        f"{np.count_nonzero(cells):,} with {cause}" for cause, cells in filters.failing(of_cells).items()
+    )
+    lines = [f"Dropped {table['dropped'].sum():,} of {table['cells'].sum():,} cells{causes and f' ({causes})'}"]
     if not table["dropped"].any():
         return lines
     if len(table) > 1:

@@ -1,34 +1,38 @@
-"""Where an AnnData keeps its raw counts, and which of their features are genes."""
+"""A matrix of features: where an AnnData keeps it, which of them are genes, and what kind of values it holds."""
 
-import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from .._errors import InputError, suggest
-from .._matrix.containers import Block, Matrix, is_table, numeric_matrix
+from .._matrix.containers import Matrix, numeric_matrix
 from .._matrix.rows import Rows, as_rows
-from .._runtime.executor import constant, task
 from .._runtime.run import Run
-from .features import is_control
+from .features import PEAK, counted_as_genes, feature_types
+from .fingerprints import Fingerprint, fingerprint
 from .parts import layer_keys, matrix_x
-from .representation import looks_like_counts
+from .records.kinds import RECIPE_KEY, Recipe
+from .records.migrations import step_of
+from .records.origins import in_memory, read_record
 from .selection import raw_parts
 from .study import Study
-
-_TYPE_COLUMN = re.compile("(feature.?)?types?|modality|assay", re.IGNORECASE)
-_GENE_TYPE = "gene.?expression|gex|rna"
+from .values import Values, look_at, sample_of
 
 
 @dataclass(frozen=True)
 class Counts:
+    study: Study
+    key: str
+    """As `layer` names it."""
     matrix: Matrix
     name: str
     """How messages call the matrix."""
     var: pd.DataFrame
+    types: np.ndarray
     is_gene: np.ndarray
     """False for antibodies, guides, control probes and the like, where they lie beside genes."""
 
@@ -37,70 +41,86 @@ class Counts:
         return self if self.is_gene[columns].all() else replace(self, is_gene=np.ones_like(self.is_gene))
 
     def rows(self, run: Run | None, stage: str = "counts") -> Rows:
-        """Blocks in which what is no gene is zero, so that the columns keep their numbers."""
-        rows = as_rows(self.matrix, self.name, run, stage)
-        if self.is_gene.all():
-            return rows
-        is_gene = constant("is-gene", self.is_gene)
-        return replace(rows, blocks=[task("genes-only", _only, block, is_gene) for block in rows.blocks], sparse=True)
+        return as_rows(self.matrix, self.name, run, stage)
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        return read_record(self.study, RECIPE_KEY, Recipe) if step_of(self.study.uns.get(RECIPE_KEY)) else None
+
+    @cached_property
+    def values(self) -> Values:
+        uns, (sample, whole_rows) = self.study.uns, sample_of(self.matrix)
+        paths = np.ravel(in_memory(uns.get("inputs", {})).get("path", ()))
+        if self.key == "X" and (
+            "arcsinh" in uns or any(str(path).lower().endswith((".fcs", ".lmd")) for path in paths)
+        ):
+            return Values("intensities")
+        # scanpy's record of a logarithm does not say of which matrix, but that is seldom a layer.
+        logged = "log1p" in uns and self.key in ("X", "raw")
+        sample = sample[:, self.is_gene] if whole_rows else sample
+        seen = look_at(sample, whole_rows, (in_memory(uns["log1p"]).get("base") or np.e) if logged else None)
+        if seen.kind in ("other", "normalised", "levels") and self.recipe and (origin := self.recipe.made_from):
+            now = fingerprint_of_cells(np.column_stack([sample.sum(axis=1), np.diff(sample.indptr)]))
+            if origin.key == self.key and (not whole_rows or origin.fingerprint.covers(now)):
+                return Values("counts", has_fractions=seen.has_fractions)
+        return seen
+
+    @property
+    def target_sum(self) -> float | None:
+        """The study's own total, if PCs were made from its counts."""
+        return self.recipe.params["target_sum"] if self.recipe else None
+
+    def refuse_peaks(self) -> None:
+        if (self.types[self.is_gene] == PEAK).all() and self.is_gene.any():
+            raise InputError(
+                f"{self.name} holds ATAC peaks, which the recipe for RNA would lay out by depth. Compute an LSI or a "
+                "spectral embedding (Signac, muon, SnapATAC2), and pass that as `use_rep`."
+            )
 
     def notes(self) -> list[str]:
-        if self.is_gene.all():
-            return []
-        sizes = _feature_types(self.var)[~self.is_gene].value_counts()
-        return ["Left out what is no gene: " + ", ".join(f"{size:,} {kind}" for kind, size in sizes.items())]
+        sizes = pd.Series(self.types[~self.is_gene]).value_counts()
+        left_out = ", ".join(f"{size:,} {kind}" for kind, size in sizes.items())
+        return [f"Left out what is no gene: {left_out}"] if left_out else []
+
+
+def fingerprint_of_cells(totals: np.ndarray) -> Fingerprint:
+    """Counts are known by each cell's total and its number of genes, which a pass over them gives for nothing."""
+    return fingerprint(totals[:, :2].astype(np.float32))
 
 
 def find_counts(study: Study, layer: str | None, owner: str = "") -> Counts:
     """X, a layer, or with "raw" the matrix of .raw. Messages call the object `owner`."""
-    layers, var, lacks = layer_keys(study.adata), study.var, f"{owner} has no" if owner else "There is no"
-    if layer in layers:
-        matrix, name = study.adata.layers[layer], f"layers[{layer!r}]"
+    var, lacks = study.var, f"{owner} has no" if owner else "There is no"
+    if layer in layer_keys(study.adata):
+        key, matrix, name = str(layer), study.adata.layers[layer], f"layers[{layer!r}]"
     elif layer in (None, "X"):
-        matrix, name = matrix_x(study.adata), "X"
+        key, matrix, name = "X", matrix_x(study.adata), "X"
         if matrix is None:
             raise InputError(f"{lacks} X. Name the raw counts with `layer`. {suggest('counts', _places(study))}")
     elif layer in ("raw", "raw.X") and (raw := raw_parts(study.adata)):
-        matrix, name, var = raw["X"], "raw.X", raw["var"]
+        key, matrix, name, var = "raw", raw["X"], "raw.X", in_memory(raw["var"])
     else:
         raise InputError(f"{lacks} layer {layer!r}. {suggest(layer, _places(study))}")
-    var, name = _in_memory(var), f"{owner}'s {name}" if owner else name
-    is_gene = _feature_types(var).str.fullmatch(_GENE_TYPE, case=False).to_numpy(bool)
-    return Counts(numeric_matrix(matrix, name), name, var, is_gene)
+    name, types = f"{owner}'s {name}" if owner else name, feature_types(var)
+    return Counts(study, key, numeric_matrix(matrix, name), name, var, types, counted_as_genes(types))
 
 
-def pointer_to_counts(study: Study) -> str:
-    """A sentence for those whose matrix holds no raw counts."""
+def raw_counts(study: Study, layer: str | None, owner: str = "") -> Counts:
+    """The matrix that is to be normalised. Where X is no counts and just one other matrix is, it is that one."""
+    counts = find_counts(study, layer, owner)
+    counts.refuse_peaks()
+    if counts.values.kind not in ("logged", "scaled", "intensities"):
+        return counts
+    others = []
     for place in _places(study):
-        try:
-            if looks_like_counts(find_counts(study, place).matrix):
-                return f"Pass `layer={place!r}`, which seems to hold them."
-        except InputError:
-            continue
-    return "Name the raw counts with `layer`."
-
-
-def _in_memory(table: pd.DataFrame) -> pd.DataFrame:
-    return table if is_table(table) else table.to_memory()
+        with suppress(InputError):
+            if (other := find_counts(study, place, owner)).values.kind == "counts":
+                others.append(other)
+    if len(others) == 1 and layer is None:
+        return others[0]
+    remedy = f"Pass `layer={others[0].key!r}`, which holds them." if others else "Name them with `layer`."
+    raise InputError(f"{counts.name} holds {counts.values}, and raw counts are needed. {remedy}")
 
 
 def _places(study: Study) -> list[str]:
     return [*layer_keys(study.adata), *(["raw"] if raw_parts(study.adata) else [])]
-
-
-def _feature_types(var: pd.DataFrame) -> pd.Series:
-    """By the column that tells genes from other features, if there is one, and by the names of control probes."""
-    types = pd.Series("Gene Expression", var.index, object)
-    for name in var.columns:
-        if _TYPE_COLUMN.fullmatch(str(name)) and var[name].astype(str).str.fullmatch(_GENE_TYPE, case=False).any():
-            types = types.where(var[name].isna().to_numpy(), var[name].astype(str).to_numpy())
-            break
-    controls = np.array([is_control(str(name)) for name in var.index], bool)
-    return types if controls.all() else types.mask(controls, "control probes")
-
-
-def _only(block: Block, is_gene: np.ndarray) -> sp.csr_array:
-    block = sp.csr_array(block, copy=True)
-    block.data[~is_gene[block.indices]] = 0
-    block.eliminate_zeros()
-    return block

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import scipy.sparse as sp
 
-from .._errors import InputError, suggest, warn
+from .._errors import InputError, say, suggest
 from .._matrix.containers import Block, load
 from .records.kinds import GraphRecord
 from .records.origins import our_records, read_record
@@ -52,12 +52,7 @@ def stored_distances(study: Study, key: str) -> sp.csr_array:
     if "snn" in np.ravel(record.params.get("method", "")).tolist() or _is_most_like_itself(matrix):
         return _from_similarities(sp.csr_array(matrix), name)
     distances = clean_distances(matrix, name)
-    if _rises_with_overlap(distances):
-        warn(
-            f"{name} seems to hold similarities, but is read as distances: its largest values join the cells that "
-            "share most neighbours. Leave `neighbors_key` out, or store distances with `pp.neighbors`."
-        )
-    return distances
+    return _from_similarities(distances, name) if _rises_with_overlap(distances) else distances
 
 
 def clean_distances(matrix: Block, name: str, most: int | None = None) -> sp.csr_array:
@@ -114,7 +109,7 @@ def _from_similarities(matrix: sp.csr_array, name: str) -> sp.csr_array:
     with np.errstate(divide="ignore"):
         lengths = np.sqrt(np.log(values.max(initial=0) / values.clip(min=0)))
     if np.ptp(values) > 0:  # a graph of plain ones reads the same either way
-        warn(f"{name} holds similarities, not distances, so the more similar cells are taken as the nearer ones.")
+        say(f"{name} holds similarities, not distances, so the more similar cells are taken as the nearer ones")
     return clean_distances(sp.csr_array((lengths, matrix.indices, matrix.indptr), matrix.shape), name)
 
 

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 
-from .._errors import InputError, warn
-from .._matrix.containers import Matrix, corner, first_columns, numeric_matrix
+from .._errors import InputError, say
+from .._matrix.containers import Matrix, first_columns
 from .._options.maps import Options, make_options
 from .parts import matrix_x
-from .records.kinds import RECIPE_KEY, Record
-from .records.origins import correction_of, is_gone
+from .records.kinds import RECIPE_KEY, GraphRecord, Record
+from .records.origins import correction_of, is_gone, read_record, recipe_of
 from .study import Study
 
 N_PCS = 50  # scanpy's default number of PCs, and the most variables that it embeds directly
@@ -63,6 +62,11 @@ def recorded_matrix(study: Study, record: Record) -> Chosen:
     chosen = find_matrix(study, "X" if n_pcs == 0 else key, None if n_pcs is None else int(n_pcs))
     if chosen.needs_pca:
         raise InputError("The PCs that the map was made from are gone. Put them back, or name a matrix with `use_rep`.")
+    if not record.params and (others := other_representations(study, chosen)):
+        raise InputError(
+            f"No record says what the map was made from: {chosen.use_rep!r}, {others[0]!r} or another matrix. "
+            "Name it with `use_rep`."
+        )
     return chosen
 
 
@@ -90,46 +94,6 @@ def other_representations(study: Study, chosen: Chosen) -> list[str]:
     return [key for key in keys if np.prod(getattr(study.obsm[key], "shape", ())[1:]) > 3]
 
 
-def remark_on(study: Study, chosen: Chosen) -> tuple[str, ...]:
-    """Warn of what the user may not expect of this choice. Gives a line if the matrix is corrected."""
-    if correction := correction_of(study, chosen.use_rep):
-        return (correction.note,)
-    remarks = []
-    if (chosen.needs_pca or chosen.use_rep not in study.obsm) and looks_like_counts(chosen.matrix):
-        remarks.append(
-            f"{chosen.name} looks like raw counts, whose map mostly shows sequencing depth. "
-            "If it is, use `pp.pca_from_counts`."
-        )
-    if chosen.needs_pca:
-        others = ", ".join(map(repr, other_representations(study, chosen)))
-        remarks.append(
-            f"X has {chosen.matrix.shape[1]} variables and there are no PCs, so a PCA is computed first, as in scanpy. "
-            f"Pass `use_rep='X'` to embed X itself{f', or a key of obsm: {others}' if others else ''}."
-        )
-    elif (
-        not chosen.named
-        and _HARMONY_KEY in other_representations(study, chosen)
-        and not correction_of(study, _HARMONY_KEY)
-    ):
-        remarks.append(f"{chosen.name} is used, as in scanpy. For Harmony's PCs, pass `use_rep={_HARMONY_KEY!r}`.")
-    if remarks:
-        warn(" ".join(remarks))
-    return ()
-
-
-def looks_like_counts(matrix: Matrix) -> bool:
-    """Whether the first rows hold whole numbers, none negative, many of them zero and some above one."""
-    try:
-        sample = corner(numeric_matrix(matrix, "X"))
-    except InputError:
-        return False
-    values = sample.data if sp.issparse(sample) else np.asarray(sample)
-    if not values.size or not np.isfinite(values).all():
-        return False
-    some_zeros = np.count_nonzero(values) < 0.9 * sample.shape[0] * sample.shape[1]
-    return bool(some_zeros and values.min() >= 0 and values.max() > 1 and (values % 1 == 0).all())
-
-
 def _uncorrected_key(study: Study) -> str | None:
     """scanpy's default: X if it is narrow, and else the PCs, which are None if they are yet to be computed."""
     stored, wide = stored_pcs(study), study.adata.n_vars > N_PCS
@@ -144,6 +108,34 @@ def _cut(chosen: Chosen, width: int | None) -> Chosen:
     if width > chosen.n_features:
         raise InputError(f"`n_pcs={width}`, but {chosen.name} has only {chosen.n_features} columns. Lower `n_pcs`.")
     return replace(chosen, matrix=first_columns(chosen.matrix, width), n_features=width)
+
+
+def space_of_graph(study: Study) -> Chosen | None:
+    """What the stored graph was built on, if that is not the default, and no newer PCs or correction of ours exist."""
+    graph = read_record(study, "neighbors", GraphRecord)
+    if graph is None or not graph.use_rep or not study.has_matrix(graph.use_rep):
+        return None
+    latest = correction_of(study)
+    if any(each and each.older_graph == graph.signature for each in (latest, recipe_of(study))):
+        return None
+    is_default = graph.use_rep == (latest.key if latest else _uncorrected_key(study))
+    return (
+        None if is_default or (graph.made_from and is_gone(study, graph.made_from)) else recorded_matrix(study, graph)
+    )
+
+
+def remark_on(study: Study, chosen: Chosen) -> None:
+    """Tell the user what they may not expect of this choice."""
+    if correction := correction_of(study, chosen.use_rep):
+        say(correction.note)
+    elif chosen.needs_pca:
+        others = ", ".join(map(repr, other_representations(study, chosen)))
+        say(
+            f"X has {chosen.matrix.shape[1]} variables and there are no PCs, so a PCA is computed first, as in scanpy. "
+            f"Pass `use_rep='X'` to embed X itself{f', or a key of obsm: {others}' if others else ''}"
+        )
+    elif not chosen.named and _HARMONY_KEY in study.obsm and not correction_of(study, _HARMONY_KEY):
+        say(f"{chosen.name} is used, as in scanpy. For Harmony's PCs, pass `use_rep={_HARMONY_KEY!r}`")
 
 
 def variable_genes(study: Study) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from anndata import AnnData
 
-from .._errors import InputError, suggest, warn
+from .._errors import InputError, say, suggest
 from .._matrix.containers import load, numeric_matrix
 from .._matrix.values import not_finite
 from .._options.maps import Options
@@ -27,7 +27,7 @@ def coming_map(study: Study, options: Options, replaces_only_maps: bool = True) 
                 f"`key_added={key!r}` would replace {slot}[{key!r}], which is no t-SNE map. Choose another key."
             )
     if key is None and "tsne" in study.obsm:
-        warn("The map is in obsm['X_tsne'], but scanpy may plot the older obsm['tsne'] in its place. Delete that one.")
+        say("scanpy may plot the older obsm['tsne'] in place of this map. `key_added='tsne'` replaces that one")
     records = dict.fromkeys((f"uns/{name}" for name in _keys_to_write(study, options)), COMING)
     return {f"obsm/{options.obsm_key}": coming_matrix(study.n_obs, options.n_components), **records}
 
@@ -72,7 +72,7 @@ def map_record(study: Study, obsm_key: str) -> MapRecord:
     if len({each.use_rep for each in records}) > 1:
         records = [each for each in records if not each.step or describes(each, study, obsm_key)] or records
     if len({each.use_rep for each in records}) > 1:
-        warn("uns['X_tsne'] and uns['tsne'] name different matrices for one map. The first is used: delete the older.")
+        raise InputError("uns['X_tsne'] and uns['tsne'] name different matrices for one map. Delete the older.")
     return records[0] if records else MapRecord()
 
 

@@ -30,8 +30,6 @@ class Detail(str):
 class Changes:
     entries: Mapping[str, object] = field(default_factory=dict)
     """Under names such as "obsm/X_pca" and "obs/leiden". None deletes an entry of uns."""
-    notes: tuple[str, ...] = ()
-    """Lines for the user."""
     kept: np.ndarray | None = None
     """The rising row numbers of the cells that stay, if any go. The entries are of those."""
     use_rep: str | None = None

@@ -22,7 +22,8 @@ class MakeAffinities(Step):
 
     def check(self, study: Study) -> Changes:
         check_record_key(study, self.options.uns_key, "affinities")
-        return Changes(notes=check_source(study, self.options))
+        check_source(study, self.options)
+        return Changes()
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         whole, width = self.options.replacing(schedule="classic"), source_width(study, self.options)

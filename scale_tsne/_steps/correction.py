@@ -9,39 +9,29 @@ import numpy as np
 
 from .._counts.collecting import gather
 from .._counts.harmony import check_harmony, harmonise
-from .._errors import InputError, warn
+from .._errors import InputError, say
 from .._matrix.rows import as_rows
-from .._options.counts import Corrected
-from .._options.maps import Options
 from .._runtime.estimate import PROCESS, Estimate
 from .._runtime.executor import Executor
 from .._runtime.run import Run
 from .._slots.batches import batch_codes
 from .._slots.records.kinds import CORRECTION_KEY, Correction
-from .._slots.records.origins import correction_of, is_replaced, maker_of, origin_of, our_records, read_record
+from .._slots.records.origins import (
+    correction_of,
+    graph_signature,
+    is_replaced,
+    maker_of,
+    origin_of,
+    our_records,
+    read_record,
+)
 from .._slots.representation import PCA_KEYS, Chosen, find_matrix, remark_on
 from .._slots.study import COMING, Changes, Study, coming_matrix
 from .._storage.checkpoint import digest
-from .default_pca import DefaultPCA
 from .step import Step
 
 STAGE = "correction"
 MAX_WIDTH = 1000
-
-
-def before_a_search(study: Study, searches: Sequence[Options], correct: Corrected) -> tuple[list[Step], list[Options]]:
-    """The steps that make the matrix for these searches, and the searches' options once those have run."""
-    if correct is False and (latest := correction_of(study)):
-        searches = [each if each.use_rep else each.replacing(use_rep=latest.use_rep) for each in searches]
-    if not correct:
-        return [DefaultPCA(searches)], list(searches)
-    if any(each.is_of_graph for each in searches):
-        raise InputError("`correct` needs the cells' values, and the map is made from a graph. Leave one out.")
-    if len({(each.use_rep, each.n_pcs) for each in searches}) > 1:
-        raise InputError("`correct` changes one matrix. Give all the maps the same `use_rep` and `n_pcs`.")
-    replaced = [key for each in searches for key in (each.uns_key, each.obsm_key)]
-    steps = [DefaultPCA(searches), Correct(correct, searches[0].use_rep, searches[0].n_pcs, replaced)]
-    return steps, [each.replacing(use_rep=None, n_pcs=None) for each in searches]
 
 
 @dataclass(frozen=True)
@@ -74,11 +64,12 @@ class Correct(Step):
         batches = [digest(batch_codes(study, [column])) for column in self.columns]
         identity = digest(np.array([chosen.use_rep, *self.columns, digest(values), *batches]))
         if (latest := correction_of(study)) and latest.digest == identity:
-            return Changes(notes=(latest.note,), use_rep=latest.key)
+            say(latest.note)
+            return Changes(use_rep=latest.key)
         levels = [study.column("obs", column).factorize(sort=True)[0].astype(np.int32) for column in self.columns]
         for column, codes in zip(self.columns, levels, strict=True):
             if not codes.any():
-                warn(f"All cells have the same obs[{column!r}], so there is nothing to correct for it.")
+                say(f"All cells have the same obs[{column!r}], so there is nothing to correct for it")
         # Harmony clusters cells by their direction, which tells little unless they are centred, as PCs are.
         centre = np.zeros(values.shape[1]) if chosen.use_rep in PCA_KEYS else values.mean(axis=0, dtype=np.float64)
         run.report(STAGE, 10, 100, note="Harmony")
@@ -91,14 +82,16 @@ class Correct(Step):
             n_cells=study.n_obs,
             made_from=origin_of(study, chosen.use_rep, chosen.n_features),
             matrices=study.fingerprints_of({key: corrected}),
+            older_graph=graph_signature(study),
             key=key,
             clusters=clusters._asdict(),
             digest=identity,
             harmonypy_version=version("harmonypy"),
         )
-        entries, notes = self._make_way(study, key)
+        entries = self._make_way(study, key)
         entries |= record.entries(CORRECTION_KEY, {f"obsm/{key}": corrected})
-        return Changes(entries, (*notes, record.note), use_rep=key)
+        say(record.note)
+        return Changes(entries, use_rep=key)
 
     def _source(self, study: Study) -> Chosen:
         """What is corrected already is not corrected again: its source is."""
@@ -111,11 +104,11 @@ class Correct(Step):
             return find_matrix(study, origin.key, self.n_pcs)
         return chosen
 
-    def _make_way(self, study: Study, key: str) -> tuple[dict[str, object], list[str]]:
+    def _make_way(self, study: Study, key: str) -> dict[str, object]:
         """An earlier correction under this key moves aside if a map or a graph of these cells came from it."""
         entries = retired(study)
         if not (found := maker_of(study.after(Changes(entries)), key)):
-            return entries, []
+            return entries
         name, earlier = found
         entries[f"uns/{name}"] = None
         users = {
@@ -125,14 +118,15 @@ class Correct(Step):
             if origin.key == key and not is_replaced(study, key, origin.fingerprint)
         }
         if not users:
-            return entries, []
+            return entries
         aside = next(name for number in count(1) if (name := f"{key}_earlier_{number}") not in study.obsm)
         moved = earlier.replacing(key=aside, matrices={aside: earlier.matrices[key]})
         entries |= moved.entries(f"{CORRECTION_KEY}_{aside}", {f"obsm/{aside}": study.obsm[key]})
         for name, record in users.items():
             origin = record.made_from and record.made_from.model_copy(update={"key": aside})
             entries |= record.replacing(made_from=origin, params=record.params | {"use_rep": aside}).entries(name)
-        return entries, [f"The earlier correction, which uns[{next(iter(users))!r}] came from, is now obsm[{aside!r}]"]
+        say(f"The earlier correction, which uns[{next(iter(users))!r}] came from, is now obsm[{aside!r}]")
+        return entries
 
 
 def retired(study: Study) -> dict[str, object]:

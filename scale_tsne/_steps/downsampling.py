@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._errors import InputError
+from .._errors import InputError, say
 from .._matrix.containers import take_rows
 from .._matrix.rows import as_rows
 from .._options.maps import Options
@@ -36,9 +36,9 @@ class MapSample(Step):
     def check(self, study: Study) -> Changes:
         if any(options.is_of_graph for options in self.maps.maps):
             raise InputError("`downsample` needs the cells' values, and the map is made from a graph. Leave one out.")
-        notes = self.maps.check(study.after(Changes(kept=self._sample(study)))).notes
+        self.maps.check(study.after(Changes(kept=self._sample(study))))
         entries = [entry for options in self.maps.maps for entry in coming_map(study, options, False).items()]
-        return Changes(dict(entries) | {f"obs/{SAMPLED}": COMING}, notes)
+        return Changes(dict(entries) | {f"obs/{SAMPLED}": COMING})
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         n_cells = min(study.n_obs, self.size * len(self.ends))
@@ -47,6 +47,7 @@ class MapSample(Step):
     def run(self, study: Study, run: Run) -> Changes:
         sampled = self._sample(study)
         sample, n_others = study.after(Changes(kept=sampled)), study.n_obs - len(sampled)
+        say(f"Mapping a sample of {len(sampled):,} cells, and placing the other {n_others:,} on it")
         sample = sample.after(self.maps.run(sample, run))
         entries: dict[str, object] = {f"obs/{SAMPLED}": np.isin(np.arange(study.n_obs), sampled, kind="table")}
         for options in self.maps.maps:
@@ -60,9 +61,7 @@ class MapSample(Step):
             entries |= map_changes(
                 study, options, spread_rows(sample.obsm[options.obsm_key], sampled, study.n_obs), record
             )
-        return Changes(
-            entries, (f"Mapped a sample of {len(sampled):,} cells. The other {n_others:,} are placed on it",)
-        )
+        return Changes(entries)
 
     def _sample(self, study: Study) -> np.ndarray:
         """Rising row numbers: `size` of the cells that are left of each input, or all of them."""

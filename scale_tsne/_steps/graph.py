@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._affinity.connectivities import connectivities, distance_graph
-from .._errors import InputError, warn
+from .._errors import InputError, say
 from .._matrix.rows import Rows, as_rows
 from .._neighbors.points import distinct_rows, read_points
 from .._neighbors.search import choose_method
@@ -17,8 +17,8 @@ from .._runtime.memory import spill_if_needed
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._slots.records.kinds import GraphRecord
-from .._slots.records.origins import origin_of
-from .._slots.representation import Chosen, find_matrix, remark_on
+from .._slots.records.origins import origin_of, read_record
+from .._slots.representation import N_PCS, Chosen, find_matrix, remark_on
 from .._slots.results import check_record_key
 from .._slots.study import COMING, Changes, Study
 from .step import Step
@@ -36,11 +36,12 @@ class MakeGraph(Step):
         if study.n_obs < 2:
             raise InputError(f"{study.n_obs} cells have no neighbours. Pass an object with at least two.")
         if self.n_neighbors > study.n_obs:
-            warn(f"`n_neighbors={self.n_neighbors}` is more than there are cells, so {self._size(study)} is used.")
+            say(f"`n_neighbors={self.n_neighbors}` is more than there are cells, so {self._size(study)} is used.")
         key, *matrices = self._keys()
         check_record_key(study, key, "graph", "distances_key")
         paths = [f"uns/{key}", *(f"obsp/{name}" for name in matrices)]
-        return Changes(dict.fromkeys(paths, COMING), remark_on(study, self._matrix(study)))
+        remark_on(study, self._matrix(study))
+        return Changes(dict.fromkeys(paths, COMING))
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         needed = int(PROCESS + _BYTES_AN_EDGE * study.n_obs * (self._size(study) - 1))
@@ -58,8 +59,11 @@ class MakeGraph(Step):
         with Threads(run.threads) as threads:
             weights = connectivities(neighbors, distances, threads, tick)
         params = {"n_neighbors": size, "method": "umap", **options.model_dump(include={"random_state", "metric"})}
-        # scanpy's UMAP looks `use_rep` up, and knows no layers.
-        params["use_rep" if chosen.use_rep in (*study.obsm, "X") else "layer"] = chosen.use_rep
+        if chosen.use_rep == "X_pca" and study.adata.n_vars > N_PCS and "pca" not in study.obsm:
+            # scanpy's ingest puts new cells through the PCA only if its default is left unnamed.
+            params |= {"n_pcs": chosen.n_features} if chosen.n_features > N_PCS else {}
+        else:  # its UMAP looks `use_rep` up, and knows no layers
+            params["use_rep" if chosen.use_rep in (*study.obsm, "X") else "layer"] = chosen.use_rep
         key, distances_key, connectivities_key = self._keys()
         record = GraphRecord(
             step="graph",
@@ -69,6 +73,7 @@ class MakeGraph(Step):
             distances_key=distances_key,
             connectivities_key=connectivities_key,
             search=method,
+            serial=(read_record(study, key, GraphRecord) or GraphRecord()).serial + 1,
         )
         graphs = {f"obsp/{distances_key}": distance_graph(neighbors, distances), f"obsp/{connectivities_key}": weights}
         return Changes(record.entries(key, graphs))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._errors import warn
 from .._matrix.containers import take_rows
 from .._matrix.rows import as_rows
 from .._neighbors.points import read_points
@@ -16,7 +15,7 @@ from .._runtime.memory import spill_if_needed
 from .._runtime.run import Run
 from .._slots.records.kinds import Judgement, MapRecord
 from .._slots.records.origins import origin_of, read_record
-from .._slots.representation import Chosen, mapped_matrix, other_representations
+from .._slots.representation import Chosen, mapped_matrix
 from .._slots.results import map_key, map_record, read_map
 from .._slots.study import Study
 from .._trust.scores import Data
@@ -59,11 +58,6 @@ def open_judged(study: Study, key: str | None, use_rep: str | None) -> Judged:
     if key == "X_umap":  # scanpy lays out the neighbour graph, whose record names the matrix
         record = read_record(study, "neighbors", MapRecord) or MapRecord()
     chosen, options = mapped_matrix(study, record, use_rep)
-    if not (use_rep or record.params) and (others := other_representations(study, chosen)):
-        warn(
-            f"No record says what obsm[{key!r}] was made from, so it is compared with {chosen.name}. "
-            f"For another, such as {others[0]!r}, pass `use_rep`."
-        )
     subject = Judgement(
         params={"use_rep": chosen.use_rep, "n_features": chosen.n_features, "metric": options.metric},
         n_cells=study.n_obs,

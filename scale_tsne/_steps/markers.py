@@ -1,23 +1,28 @@
 """Marker genes, in the slots of scanpy.tl.rank_genes_groups."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from natsort import natsorted
 
-from .._counts.markers import Reading, Sums, sum_groups, welch
-from .._errors import InputError, suggest, warn
-from .._matrix.containers import corner
-from .._matrix.rows import as_rows
+from .._counts.genes import median_total, normalised_blocks
+from .._counts.markers import Group, adjusted, fold_changes, welch, wilcoxon
+from .._counts.ranks import count_wins
+from .._counts.sums import Summing, sum_counts
+from .._errors import InputError, say, suggest
+from .._matrix.rows import Rows
 from .._options.analysis import MarkerOptions
+from .._runtime.estimate import Estimate, estimate_counts
 from .._runtime.executor import Executor
+from .._runtime.memory import spill_above
 from .._runtime.run import Run
-from .._slots.count_matrix import Counts, find_counts
+from .._slots.count_matrix import Counts, find_counts, fingerprint_of_cells
 from .._slots.parts import layer_keys
-from .._slots.records.kinds import RECIPE_KEY, MarkersRecord
-from .._slots.records.origins import in_memory
+from .._slots.records.kinds import RECIPE_KEY, MarkersRecord, Origin
+from .._slots.records.origins import history_of_column
 from .._slots.results import check_record_key
 from .._slots.selection import raw_parts
 from .._slots.study import COMING, Changes, Study
@@ -25,7 +30,6 @@ from .step import Step
 
 STAGE = "markers"
 _MAX_SUMS = 2**26  # groups times genes; the table then takes about 4 GB
-_LARGEST_LOG = 30
 
 
 @dataclass(frozen=True)
@@ -34,122 +38,159 @@ class FindMarkers(Step):
 
     def check(self, study: Study) -> Changes:
         check_record_key(study, self.options.key_added, "markers", "names")
-        find_counts(study, _layer_to_test(study, self.options))
-        study.column("obs", self.options.groupby)
+        self._is_normalised(counts := self._matrix(study))
+        if not study.is_coming(f"obs/{self.options.groupby}"):
+            _groups(study, self.options, counts.matrix.shape[1])
         return Changes({f"uns/{self.options.key_added}": COMING})
 
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        return estimate_counts(study.n_obs, min(study.adata.n_vars, 2000), 0, threads, workers)
+
     def run(self, study: Study, run: Run) -> Changes:
-        return Changes(_find_markers(study, self.options, run))
-
-
-def _find_markers(study: Study, options: MarkerOptions, run: Run) -> dict[str, object]:
-    layer = _layer_to_test(study, options)
-    counts = find_counts(study, layer)
-    reading = _how_to_read(study, counts, options)
-    codes, names = _groups(study, options.groupby, counts.matrix.shape[1])
-    sizes = np.bincount(codes, minlength=len(names) + 1)
-    tested = _groups_to_test(names, sizes, options)
-
-    normalised = reading.target_sum is not None
-    rows = counts.rows(run, STAGE) if normalised else as_rows(counts.matrix, counts.name, run, STAGE)
-    columns = counts.is_gene if normalised else slice(None)
-    sums = sum_groups(rows, codes, len(sizes), reading, Executor(run, STAGE))[:, :, columns]
-    total, pairs = sums.sum(axis=1), {}
-    for group in tested:
-        if options.reference == "rest":
-            other = Sums(study.n_obs - sizes[group], *(total - sums[:, group]))
-        else:
-            reference = names.index(options.reference)
-            other = Sums(sizes[reference], *sums[:, reference])
-        pairs[names[group]] = Sums(sizes[group], *sums[:, group]), other
-
-    base = np.e if normalised else in_memory(study.uns.get("log1p", {})).get("base") or np.e
-    result = _tables(pairs, counts.var.index[columns], base, options)
-    from_raw = counts.name == "raw.X"
-    params = options.model_dump(include={"groupby", "reference", "method", "corr_method"})
-    params |= {"use_raw": from_raw, "layer": layer if layer in layer_keys(study.adata) else None}
-    params |= {"target_sum": reading.target_sum} if normalised else {}
-    run.report(STAGE, 100, 100)
-    record = MarkersRecord(
-        step="markers", params=params, n_cells=study.n_obs, group_sizes=np.sort(sizes[:-1]), **result
-    )
-    return record.entries(options.key_added)
-
-
-def _layer_to_test(study: Study, options: MarkerOptions) -> str | None:
-    """The counts that our PCs came from, and otherwise scanpy's choice: .raw if there is one, or X."""
-    has_raw = bool(raw_parts(study.adata))
-    if options.use_raw and (options.layer or not has_raw):
-        raise InputError("`use_raw=True` needs an object with .raw, and no `layer`. Leave it out.")
-    if options.use_raw is not None or options.layer:
-        return "raw" if options.use_raw else options.layer
-    if (counted := _recipe(study).get("layer")) in layer_keys(study.adata):
-        return str(counted)
-    return "raw" if has_raw else None
-
-
-def _recipe(study: Study) -> dict:
-    return study.uns.get(RECIPE_KEY, {}).get("params", {})
-
-
-def _how_to_read(study: Study, counts: Counts, options: MarkerOptions) -> Reading:
-    """Only whole numbers are taken for counts, so that nothing is normalised twice."""
-    normalize = options.normalize
-    if normalize is None:
-        values = sp.csr_array(corner(counts.matrix), dtype=np.float64).data
-        values = values[np.isfinite(values)]
-        normalize = not ((values < 0) | (values % 1 > 0)).any()
-        if not normalize and values.max() > _LARGEST_LOG and values.min() >= 0:
-            warn(
-                f"{counts.name} has fractions, so it is tested as it is, but its values are too large for logarithms. "
-                "If they are counts, pass `normalize=True`."
+        options, counts, executor = self.options, self._matrix(study), Executor(run, STAGE)
+        codes, names, tested = _groups(study, options, counts.matrix.shape[1])
+        rows, sizes, target_sum = counts.rows(run, STAGE), np.bincount(codes, minlength=len(names) + 1), None
+        if self._is_normalised(counts):
+            target_sum = options.target_sum or counts.target_sum
+            if not target_sum:
+                totals = sum_counts(rows, np.full(len(codes), -1), 0, Summing(counts.is_gene), executor, (0, 10))
+                target_sum = median_total(totals.of_cells)
+        is_tested = counts.is_gene if target_sum else np.ones_like(counts.is_gene)
+        how, span = Summing(is_tested, target_sum, bool(target_sum)), (10, 99 if options.method == "t-test" else 40)
+        sums = sum_counts(rows, codes, len(sizes), how, executor, span)
+        of_genes = sums.of_genes[:, is_tested]
+        against = (
+            np.ones(len(sizes), bool)
+            if options.reference == "rest"
+            else np.arange(len(sizes)) == names.index(options.reference)
+        )
+        if options.method == "wilcoxon":
+            wins = _wins(rows, codes, against, of_genes[:, :, 0].sum(axis=0), is_tested, target_sum, executor)
+        total, pairs, tests = of_genes[against].sum(axis=0), {}, {}
+        for at in tested:
+            group, rest = Group(sizes[at], *of_genes[at].T), total - against[at] * of_genes[at]
+            pairs[names[at]] = pair = group, Group(sizes[against].sum() - against[at] * sizes[at], *rest.T)
+            # Against all cells, a group has also met itself, and won half of those pairs.
+            tests[names[at]] = (
+                welch(*pair)
+                if options.method == "t-test"
+                else wilcoxon(wins[at] - against[at] * float(sizes[at]) ** 2 / 2, *pair)
             )
-    if not normalize and options.target_sum:
-        raise InputError(f"{counts.name} is not normalised again, so `target_sum` would do nothing. Leave it out.")
-    target_sum = options.target_sum or float(_recipe(study).get("target_sum", 10_000))
-    return Reading(target_sum if normalize else None, options.normalize is None)
+        folds = _fold_changes(counts, bool(target_sum), of_genes[:, :, 1].min() < 0)
+        params = options.model_dump(include={"groupby", "reference", "method", "corr_method"})
+        params |= {"use_raw": counts.name == "raw.X", "layer": counts.key if "layers" in counts.name else None}
+        run.report(STAGE, 100, 100)
+        history = history_of_column(study, options.groupby)
+        record = MarkersRecord(
+            step="markers",
+            params=params | ({"target_sum": target_sum} if target_sum else {}),
+            n_cells=study.n_obs,
+            made_from=Origin(key=counts.key, fingerprint=fingerprint_of_cells(sums.of_cells), history=history),
+            group_sizes=np.sort(sizes[:-1]),
+            **_tables(pairs, tests, folds, counts.var.index[is_tested], options),
+        )
+        return Changes(record.entries(options.key_added))
+
+    def _matrix(self, study: Study) -> Counts:
+        """The counts that our PCs came from, and otherwise scanpy's choice: .raw if there is one, or X."""
+        options, has_raw = self.options, bool(raw_parts(study.adata))
+        if options.use_raw and (options.layer or not has_raw):
+            raise InputError("`use_raw=True` needs an object with .raw, and no `layer`. Leave it out.")
+        if options.use_raw is not None or options.layer:
+            return find_counts(study, "raw" if options.use_raw else options.layer)
+        recipe = study.uns.get(RECIPE_KEY)
+        counted = recipe.get("params", {}).get("layer") if isinstance(recipe, dict) else None
+        return find_counts(study, counted if counted in layer_keys(study.adata) else "raw" if has_raw else None)
+
+    def _is_normalised(self, counts: Counts) -> bool:
+        """Whether the values are counts, to be normalised and logged."""
+        normalize, values = self.options.normalize, counts.values
+        if normalize is None:
+            normalize = values.kind == "counts" or (values.kind == "normalised" and (values.total or 0) > 10)
+            if normalize and values.has_fractions:
+                say(f"{counts.name} holds {values}, so they are normalised and logged; `normalize=False` declines")
+        if not normalize and self.options.target_sum:
+            raise InputError(f"{counts.name} is not normalised again, so `target_sum` would do nothing. Leave it out.")
+        return normalize
 
 
-def _groups(study: Study, column: str, n_genes: int) -> tuple[np.ndarray, list[str]]:
-    """Each cell's group, and the groups' names. Cells with none get the next number, and count among the rest."""
-    values = study.column("obs", column)
+def _groups(study: Study, options: MarkerOptions, n_genes: int) -> tuple[np.ndarray, list[str], list[int]]:
+    """Each cell's group, the groups' names, and those to test. Cells with none get the next number."""
+    column, values = f"obs[{options.groupby!r}]", study.column("obs", options.groupby)
     groups = pd.Categorical(values).remove_unused_categories()
     if (count := len(groups.categories)) * n_genes > _MAX_SUMS or 2 * count > max(len(groups), 100):
-        raise InputError(f"obs[{column!r}] has {count:,} values, too many for groups. Give `groupby` a coarser column.")
+        raise InputError(f"{column} has {count:,} values, too many for groups. Give `groupby` a coarser column.")
     if not isinstance(values.dtype, pd.CategoricalDtype):
         groups = groups.reorder_categories(natsorted(groups.categories))
-    return np.where(groups.codes < 0, count, groups.codes), [str(name) for name in groups.categories]
-
-
-def _groups_to_test(names: list[str], sizes: np.ndarray, options: MarkerOptions) -> list[int]:
-    wanted = names if options.groups == "all" else list(dict.fromkeys(options.groups))
+    codes, names = np.where(groups.codes < 0, count, groups.codes), [str(name) for name in groups.categories]
+    size = dict(zip(names, np.bincount(codes), strict=False))
     against = [] if options.reference == "rest" else [options.reference]
+    wanted = [
+        name for name in (names if options.groups == "all" else dict.fromkeys(options.groups)) if name not in against
+    ]
     for name in [*wanted, *against]:
-        if name not in names:
-            raise InputError(f"No cell has {name!r} in obs[{options.groupby!r}]. {suggest(name, names)}")
-    size = dict(zip(names, sizes, strict=False))
-    wanted = [name for name in wanted if name not in against]
-    large = [name for name in wanted if min(size[name], size[against[0]] if against else sizes.sum() - size[name]) > 1]
+        if name not in size:
+            raise InputError(f"No cell has {name!r} in {column}. {suggest(name, names)}")
+    large = [name for name in wanted if min(size[name], size[against[0]] if against else len(codes) - size[name]) > 1]
     if not large:
         raise InputError(
-            f"A test needs two cells on each side, and no group of obs[{options.groupby!r}] has that. "
-            "Choose another `groupby` or `reference`."
+            f"A test needs two cells on each side, and no group of {column} has that. Choose another `groupby` or "
+            "`reference`."
         )
-    if len(large) < len(wanted):
-        few = ", ".join([repr(name) for name in wanted if name not in large][:10])
-        warn(f"A test needs two cells on each side, so these groups of obs[{options.groupby!r}] are left out: {few}.")
-    return [names.index(name) for name in large]
+    if few := [repr(name) for name in wanted if name not in large]:
+        say(f"A test needs two cells on each side, so these groups of {column} are left out: {', '.join(few[:10])}")
+    return codes, names, [names.index(name) for name in large]
 
 
-def _tables(pairs: dict[str, tuple[Sums, Sums]], genes: pd.Index, base: float, options: MarkerOptions) -> dict:
+def _wins(
+    rows: Rows,
+    codes: np.ndarray,
+    against: np.ndarray,
+    n_entries: np.ndarray,
+    is_gene: np.ndarray,
+    target_sum: float | None,
+    executor: Executor,
+) -> np.ndarray:
+    spill_above(8 * int(n_entries.sum()), executor.run)
+    genes, blocks = np.flatnonzero(is_gene), rows.blocks
+    if target_sum:
+        blocks = normalised_blocks(rows, is_gene, genes, np.arange(len(genes)), len(genes), target_sum)
+    return count_wins(
+        blocks, [codes[a:b] for a, b in pairwise(rows.bounds)], against, n_entries.astype(np.int64), executor
+    )
+
+
+def _fold_changes(counts: Counts, normalised: bool, signed: bool) -> Callable[[Group, Group], np.ndarray]:
+    """scanpy's formula takes all values for logarithms. On others it gives NaN, infinity or the wrong sign."""
+    kind = "logged" if normalised else counts.values.kind
+    if kind == "logged" or (not signed and counts.values.largest < 30):
+        return lambda group, other: fold_changes(group, other, np.e if normalised else counts.values.log_base)
+    if not signed:
+        return lambda group, other: np.log2((group.means + 1e-9) / (other.means + 1e-9))
+    unit = np.log(2) if "arcsinh" in counts.study.uns else 1  # far from zero, arcsinh is a natural logarithm
+    say(f"{counts.name} has negative values, which have no ratio, so logfoldchanges holds the differences of the means")
+    return lambda group, other: (group.means - other.means) / unit
+
+
+def _tables(
+    pairs: dict[str, tuple[Group, Group]],
+    tests: dict[str, tuple[np.ndarray, np.ndarray]],
+    folds: Callable[[Group, Group], np.ndarray],
+    genes: pd.Index,
+    options: MarkerOptions,
+) -> dict:
     """For each statistic a record array, with a field for each group and its best genes first."""
     ranked: dict[str, list[np.ndarray]] = {}
-    for group, other in pairs.values():
-        test = {"names": genes.to_numpy(object), **welch(group, other, base, options.corr_method)}
-        order = np.argsort(-(np.abs(test["scores"]) if options.rankby_abs else test["scores"]), kind="stable")
-        for statistic, values in test.items():
-            ranked.setdefault(statistic, []).append(values[order[: options.n_genes]])
-    tables: dict = {
+    for name, (scores, pvals) in tests.items():
+        columns = {"names": genes.to_numpy(object), "scores": (scores := scores.astype(np.float32)), "pvals": pvals}
+        columns |= {
+            "pvals_adj": adjusted(pvals, options.corr_method),
+            "logfoldchanges": folds(*pairs[name]).astype("f4"),
+        }
+        order = np.argsort(-(np.abs(scores) if options.rankby_abs else scores), kind="stable")[: options.n_genes]
+        for statistic, values in columns.items():
+            ranked.setdefault(statistic, []).append(values[order])
+    tables: dict[str, object] = {
         statistic: np.rec.fromarrays(columns, dtype=[(name, columns[0].dtype) for name in pairs])
         for statistic, columns in ranked.items()
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .._errors import InputError, warn
+from .._errors import InputError, say, warn
 from .._matrix.rows import as_rows
 from .._options.maps import Options
 from .._options.projection import ProjectOptions
@@ -15,7 +15,7 @@ from .._slots.parts import layer_keys
 from .._slots.query.route import find_route, follow_route
 from .._slots.records.kinds import MapRecord
 from .._slots.records.origins import origin_of
-from .._slots.representation import Chosen, mapped_matrix, other_representations
+from .._slots.representation import Chosen, mapped_matrix
 from .._slots.results import coming_map, map_changes, map_key, map_record, read_map
 from .._slots.study import COMING, Changes, Detail, Study
 from .step import Step
@@ -38,8 +38,10 @@ class Project(Step):
         voted = (f"obs/{label}_{kind}" for label in options.labels for kind in ("predicted", "confidence"))
         entries = coming_map(study, options.target) | dict.fromkeys([f"obs/{options.uns_key}_distance", *voted], COMING)
         route = find_route(study, self.reference, mapped, options)
-        self._remark_on_guess(mapped)
-        return Changes(entries, (Detail(f"Comparing the reference's {mapped.name} with {route}"),))
+        if (recorded := self._record.use_rep) not in (None, mapped.use_rep):
+            say(f"The map was made from {recorded!r}, but cells are compared by {mapped.name}, as `use_rep` says")
+        say(Detail(f"Comparing the reference's {mapped.name} with {route}"))
+        return Changes(entries)
 
     def run(self, study: Study, run: Run) -> Changes:
         reference, options, (mapped, search) = self.reference, self.options, self._mapped()
@@ -73,18 +75,6 @@ class Project(Step):
         reference, record, named = self.reference, self._record, self.options.use_rep
         shared = named in reference.obsm or (not record.use_rep and named in ("X", *layer_keys(reference.adata)))
         return mapped_matrix(reference, record, named if shared and named != record.use_rep else None)
-
-    def _remark_on_guess(self, mapped: Chosen) -> None:
-        record, others = self._record, other_representations(self.reference, mapped)
-        if record.use_rep not in (None, mapped.use_rep):
-            warn(
-                f"The map was made from {record.use_rep!r}, but cells are compared by {mapped.name}, as `use_rep` says."
-            )
-        elif not record.params and self.options.use_rep != mapped.use_rep and others:
-            warn(
-                f"The reference has no record of what its map was made from, so its {mapped.name} is used. "
-                f"If it was another, such as {others[0]!r}, name that with `use_rep`."
-            )
 
 
 def _label_entries(

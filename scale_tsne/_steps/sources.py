@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._affinity.perplexity import neighbors_needed
-from .._errors import InputError
+from .._errors import InputError, say
 from .._matrix.containers import load
 from .._matrix.rows import as_rows
 from .._options.maps import Options
@@ -26,14 +26,14 @@ class Opened(NamedTuple):
     """To be asked once the source has been read."""
 
 
-def check_source(study: Study, options: Options) -> tuple[str, ...]:
-    """Gives lines for the user."""
+def check_source(study: Study, options: Options) -> None:
     if key := options.affinities_key or options.neighbors_key:
         graph_record(study, key, affinities=bool(options.affinities_key))
-        return (Detail(f"Embedding the stored graph {key!r}"),)
+        return say(Detail(f"Embedding the stored graph {key!r}"))
     chosen = find_matrix(study, options.use_rep or ("X" if options.is_of_graph else None), options.n_pcs)
-    line = Detail(f"Embedding {chosen.n_features:,} columns of {chosen.name}")
-    return (line,) if options.is_of_graph else (*remark_on(study, chosen), line)
+    if not options.is_of_graph:
+        remark_on(study, chosen)
+    say(Detail(f"Embedding {chosen.n_features:,} columns of {chosen.name}"))
 
 
 def source_width(study: Study, options: Options) -> int:

@@ -1,13 +1,12 @@
 """What a step is, and the one way in which a list of them is checked and run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from .._errors import noting_warnings
+from .._errors import noting_lines, noting_warnings, say
 from .._runtime.estimate import Estimate
-from .._runtime.events import Say
 from .._runtime.memory import check_memory
 from .._runtime.run import Run
 from .._slots.study import Changes, Study
@@ -28,6 +27,20 @@ class Step(ABC):
 
 
 @dataclass(frozen=True)
+class Say(Step):
+    """A line on a decision that was made while the list was put together."""
+
+    line: str
+
+    def check(self, study: Study) -> Changes:
+        say(self.line)
+        return Changes()
+
+    def run(self, study: Study, run: Run) -> Changes:
+        return Changes()
+
+
+@dataclass(frozen=True)
 class Plan:
     """Steps that have passed their checks."""
 
@@ -40,18 +53,18 @@ class Plan:
         each = (step.memory(study, threads, workers) for step, study in zip(self.steps, self.states, strict=False))
         return reduce(Estimate.then, each, Estimate())
 
-    def run(self, run: Run, say: Say) -> Iterator[Study]:
-        """Gives the study after each step. `say` gets the lines that the checks could not yet give."""
+    def run(self, run: Run, tell: Callable[[str], None]) -> Iterator[Study]:
+        """Gives the study after each step. `tell` gets the lines that the checks could not yet give."""
         study, said = self.states[0], set(self.notes)
         try:
             check_memory(study.n_obs, self.memory, run)
             for step in self.steps:
                 run.raise_if_stopped()
-                with noting_warnings(study.warnings):
+                with noting_warnings(study.warnings), noting_lines(lines := list[str]()):
                     changes = step.run(study, run)
-                for line in (line for line in changes.notes if line not in said):
+                for line in (line for line in lines if line not in said):
                     said.add(line)
-                    say(line)
+                    tell(line)
                 yield (study := study.after(changes))
         finally:
             run.end_spilling()
@@ -60,8 +73,6 @@ class Plan:
 def check_steps(study: Study, steps: Sequence[Step]) -> Plan:
     states, notes = [study], list[str]()
     for step in steps:
-        with noting_warnings(study.warnings):
-            changes = step.check(states[-1])
-        states.append(states[-1].after(changes))
-        notes += changes.notes
+        with noting_warnings(study.warnings), noting_lines(notes):
+            states.append(states[-1].after(step.check(states[-1])))
     return Plan(steps, states, list(dict.fromkeys(notes)))

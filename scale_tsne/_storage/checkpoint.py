@@ -81,6 +81,13 @@ class Checkpoint:
     def has(self, name: str) -> bool:
         return self.folder is not None and (self.folder / f"{name}.npz").exists()
 
+    def origin(self, *stages: str) -> dict[str, Any] | None:
+        """What the saved work of these stages depends on, if there is any."""
+        for path in (path for path in self._files() if path.stem.partition("-")[0] in stages):
+            with suppress(zipfile.BadZipFile, ValueError), np.load(path) as saved:  # `load` will name the damage
+                return json.loads(str(saved["origin"]))
+        return None
+
     def load(self, name: str, origin: Mapping[str, Any]) -> dict[str, np.ndarray] | None:
         """The saved arrays, if any. `origin` holds, as JSON values, all that they depend on."""
         if self.folder is None or not self.has(name):

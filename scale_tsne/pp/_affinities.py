@@ -8,7 +8,7 @@ from .._options.maps import Options
 from .._progress.display import Progress
 from .._steps.affinities import MakeAffinities
 from .._steps.calling import call, study_of
-from .._steps.default_pca import DefaultPCA
+from .._steps.preparing import before_a_search
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,4 +45,5 @@ def affinities(
         >>> scale_tsne.tl.tsne(adata, affinities_key="affinities", dof=0.7)
     """
     options = from_arguments(Options, locals(), init="spectral")  # so no matrix is read beside a stored graph
-    call(study_of(adata), [DefaultPCA([options]), MakeAffinities(options)], n_jobs, client, progress)
+    steps, (options,) = before_a_search(study := study_of(adata), [options], ())
+    call(study, [*steps, MakeAffinities(options)], n_jobs, client, progress)

@@ -10,8 +10,8 @@ from .._options.counts import batches_from
 from .._options.maps import Options
 from .._progress.display import Progress
 from .._steps.calling import call, study_of
-from .._steps.correction import before_a_search
 from .._steps.graph import MakeGraph
+from .._steps.preparing import before_a_search
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -69,7 +69,7 @@ def neighbors(
     graph = from_arguments(GraphOptions, locals())
     options, study = from_arguments(Options, locals(), random_state=seed_from(random_state)), study_of(adata, copy)
     steps, (options,) = before_a_search(
-        study, [options.replacing(key_added=key_added or "neighbors")], batches_from(correct)
+        study, [options.replacing(key_added=key_added or "neighbors")], batches_from(correct), follow_graph=False
     )
     call(
         study, [*steps, MakeGraph(graph.n_neighbors, options.replacing(key_added=key_added))], n_jobs, client, progress

@@ -23,12 +23,13 @@ def pca_from_counts(
     n_comps: int = 50,
     *,
     layer: str | None = None,
-    target_sum: float | None = 10_000,
+    target_sum: float | None = None,
     n_top_genes: int = 2000,
     mask: str | None = None,
     batch_key: str | None = None,
     scale: bool = False,
     min_genes: int | None = None,
+    min_counts: int | None = None,
     max_mito: float | None = None,
     mask_obs: str | ArrayLike | None = None,
     correct: str | Sequence[str] | Literal[False] | None = None,
@@ -47,15 +48,17 @@ def pca_from_counts(
     Args:
         adata: An AnnData with raw counts: in memory, backed, or lazy. No file is written to.
         n_comps: The number of PCs, or as many as the cells and genes allow.
-        layer: The layer that holds the raw counts, or `"raw"` for `.raw`. By default `X`.
-        target_sum: Each cell's total after normalising. `None` means the median of the cells' totals.
+        layer: The layer that holds the raw counts, or `"raw"` for `.raw`. By default `X`, or the one matrix
+            that holds counts if `X` is normalised.
+        target_sum: Each cell's total after normalising. By default the median of the cells' totals.
         n_top_genes: The number of variable genes.
         mask: A true/false column of `var` that gives the genes, in place of picking variable ones.
         batch_key: A column of `obs`. Variable genes are picked within each of its batches. By default `correct`.
         scale: Scale each gene to unit variance before the PCA.
         min_genes: Drop the cells in which fewer genes have counts.
+        min_counts: Drop the cells with fewer counts.
         max_mito: Drop the cells with a greater share of mitochondrial counts, such as 0.1. Those genes are the ones in
-            `var["mt"]`, or else those whose symbols begin with `MT-` or `mt-`.
+            `var["mt"]`, or else those with names such as `MT-ND1`, `mm10_mt-Nd1` or `COX1`.
         mask_obs: The cells to keep: a true/false column of `obs`, or an array.
         correct: Columns of `obs` whose batches Harmony evens out. It needs the extra `harmony`. Some of the cells of a
             corrected study are by default corrected as it was; `False` declines.

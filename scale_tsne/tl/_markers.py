@@ -8,6 +8,7 @@ from .._options.checks import from_arguments
 from .._progress.display import Progress
 from .._steps.calling import call, study_of
 from .._steps.markers import FindMarkers
+from .._storage.paths import AnyPath
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -24,7 +25,7 @@ def markers(
     rankby_abs: bool = False,
     pts: bool = False,
     key_added: str | None = None,
-    method: Literal["t-test"] = "t-test",
+    method: Literal["t-test", "wilcoxon"] = "t-test",
     corr_method: Literal["benjamini-hochberg", "bonferroni"] = "benjamini-hochberg",
     layer: str | None = None,
     normalize: bool | None = None,
@@ -32,8 +33,10 @@ def markers(
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
+    memory: int | str | None = None,
+    scratch: AnyPath | None = None,
 ) -> None:
-    """Rank each group's genes against the rest by Welch's test, in one pass over counts that may stay on disk.
+    """Rank each group's genes against the rest in counts that may stay on disk.
 
     The result is that of scanpy's `normalize_total`, `log1p` and `rank_genes_groups`, and the matrix is not changed.
 
@@ -48,15 +51,17 @@ def markers(
         rankby_abs: Rank by the score's size, whatever its sign.
         pts: Also store the share of the cells that have each gene.
         key_added: The key in `uns`.
-        method: Only scanpy's default is offered.
+        method: Welch's test takes one pass. Wilcoxon's takes two, and 8 bytes of memory or scratch for each count.
         corr_method: How the p-values are corrected for the number of genes.
         layer: The layer to test.
         normalize: Whether the values are counts, to be normalised and logged; antibodies and the like are then left
-            out. By default whole numbers are, and other values are tested as they are.
-        target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or 10,000.
+            out. By default counts are, also with fractions, and other values are tested as they are.
+        target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or the median.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the pass. By default the current one, or threads if there is none.
         progress: As in `tsne`.
+        memory: A budget, as in `tsne`.
+        scratch: Where counts wait that the budget cannot hold.
 
     Returns:
         `None`. It writes `names`, `scores`, `logfoldchanges`, `pvals`, `pvals_adj` and `params` to
@@ -69,4 +74,12 @@ def markers(
     if not isinstance(groups, str) or groups != "all":
         groups = [groups] if isinstance(groups, str) else [str(group) for group in groups]
     reference, key_added = str(reference), key_added or "rank_genes_groups"
-    call(study_of(adata), [FindMarkers(from_arguments(MarkerOptions, locals()))], n_jobs, client, progress)
+    call(
+        study_of(adata),
+        [FindMarkers(from_arguments(MarkerOptions, locals()))],
+        n_jobs,
+        client,
+        progress,
+        memory=memory,
+        scratch=scratch,
+    )

@@ -13,8 +13,8 @@ from .._options.counts import batches_from
 from .._options.maps import Options
 from .._progress.display import Progress
 from .._steps.calling import call, study_of
-from .._steps.correction import before_a_search
 from .._steps.maps import MakeMaps
+from .._steps.preparing import before_a_search
 from .._storage.paths import AnyPath
 from ._accessors import key_to_read, key_to_write
 

@@ -19,7 +19,6 @@ from scale_tsne._slots.objects import quietly
 from scale_tsne._slots.query.recipe import through_recipe
 from scale_tsne._slots.records.kinds import RECIPE_KEY
 from scale_tsne._slots.records.origins import recipe_of
-from scale_tsne._slots.representation import looks_like_counts
 from scale_tsne._slots.study import Study
 from scale_tsne._steps import pcs as counts
 from scale_tsne._storage.checkpoint import Checkpoint
@@ -211,13 +210,6 @@ def test_queries_and_references_that_do_not_match(adata):
     adata.obsm["X_tsne"] = adata.obsm["X_pca"][:, :2].copy()
     with pytest.raises(InputError, match="was replaced"):
         scale_tsne.tl.project(zeroed, adata)
-
-
-def test_what_looks_like_counts(adata, tmp_path):
-    ad.AnnData(adata.X.tocsc()).write_h5ad(tmp_path / "csc.h5ad")
-    dense = adata.X.toarray()
-    assert all(map(looks_like_counts, [adata.X, dense.astype(int), open_lazily(tmp_path / "csc.h5ad").X]))
-    assert not any(map(looks_like_counts, [adata.X.log1p(), dense - 1, dense > 0, dense.astype(str), dense[:0]]))
 
 
 def test_simulated_counts_are_seeded_and_their_types_differ():

@@ -64,7 +64,7 @@ def through_loadings(query: Study, reference: Study, key: str, layer: str | None
             shared, spans = constant("genes", placing), zip(rows.blocks, rows.bounds, strict=False)
             blocks = [task("take-genes", _placed, block, shared, name=rows.name, first_row=a) for block, a in spans]
         else:
-            blocks = normalised_blocks(rows, columns[found], found, len(genes), target_sum)
+            blocks = normalised_blocks(rows, values.is_gene, columns[found], found, len(genes), target_sum)
         if scaling is not None:
             blocks = [task("scale", _scaled, block, scaling=scaling) for block in blocks]
         centre = np.linalg.lstsq(loadings[genes].T, offset)[0]  # it stands in for the means, which scanpy does not keep

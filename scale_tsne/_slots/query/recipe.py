@@ -12,7 +12,7 @@ from ..._errors import InputError, warn
 from ..._matrix.containers import Matrix, corner
 from ..._runtime.executor import Executor
 from ..._runtime.run import Run
-from ..count_matrix import Counts, find_counts, pointer_to_counts
+from ..count_matrix import Counts, find_counts
 from ..gene_names import gene_names, match_genes, warn_of_missing
 from ..parts import layer_keys
 from ..records.kinds import Recipe
@@ -33,16 +33,18 @@ def through_recipe(query: Study, reference: Study, recipe: Recipe, layer: str | 
     found = np.flatnonzero(columns >= 0)
     counts, sample = counts.including(columns[found]), sp.csr_array(corner(counts.matrix), dtype=np.float64)
     if (sample.data < 0).any():
-        raise InputError(f"{counts.name} has negative values, and raw counts are needed. {pointer_to_counts(query)}")
+        raise InputError(f"{counts.name} has negative values, and raw counts are needed.")
 
     def compute(run: Run) -> Matrix:
         warn_of_missing(columns)
         if (sample.data[np.isfinite(sample.data)] % 1).any():
-            warn(f"{counts.name} has fractions, and is normalised as if it held raw counts. {pointer_to_counts(query)}")
+            warn(f"{counts.name} has fractions, and is normalised as if it held raw counts.")
         if recipe.n_vars == reference.adata.n_vars and sample.shape[1] == len(counts.var) > reference.adata.n_vars:
             _remark_on_other_genes(counts, sample, reference.var)
         rows = counts.rows(run)
-        blocks = normalised_blocks(rows, columns[found], found, len(columns), float(recipe.params["target_sum"]))
+        blocks = normalised_blocks(
+            rows, counts.is_gene, columns[found], found, len(columns), float(recipe.params["target_sum"])
+        )
         axes = Axes(recipe.means, recipe.scales, recipe.loadings)
         return project(blocks, rows.bounds, axes, Executor(run, "counts"), (0, 100))
 

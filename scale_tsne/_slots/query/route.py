@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from ..._counts.collecting import collect, gather, pieces
 from ..._counts.harmony import Clusters, correct_query, find_clusters, query_shifts
-from ..._errors import InputError, suggest, warn
+from ..._errors import InputError, say, suggest
 from ..._matrix.containers import Block, Matrix, first_columns, take_rows, unwrap
 from ..._matrix.rows import Rows, as_rows
 from ..._matrix.values import not_finite
@@ -215,9 +215,9 @@ def _computed(query: Study, key: str, values: Matrix) -> Chosen:
 def _clusters(reference: Study, mapped: Chosen, run: Run) -> Clusters:
     if correction := correction_of(reference, mapped.use_rep):
         return Clusters(**correction.clusters)
-    warn(
+    say(
         f"Another tool made the reference's {mapped.name}. It is taken for Harmony's correction of obsm['X_pca'], and "
-        "the query is corrected against clusters found in it anew."
+        "the query is corrected against clusters found in it anew"
     )
     n_cells = reference.n_obs
     rows = np.sort(np.random.default_rng(0).choice(n_cells, min(n_cells, _CLUSTERED_CELLS), replace=False))

@@ -50,6 +50,8 @@ class Record(Stored):
     """What the step left in obsm."""
     wrote: Texts = Field(default_factory=list)
     """All its other entries, such as "obs/leiden"."""
+    older_graph: str | None = None
+    """For a matrix that becomes the default: the signature of the graph that was there before it."""
 
     @property
     def history(self) -> list[str]:
@@ -57,7 +59,7 @@ class Record(Stored):
 
     @property
     def use_rep(self) -> str | None:
-        return self.params.get("use_rep", self.params.get("layer"))
+        return self.params.get("use_rep", self.params.get("layer", self.made_from and self.made_from.key))
 
     def told(self) -> Iterator[str]:
         yield from self.methods
@@ -195,6 +197,12 @@ class GraphRecord(Record):
     distances_key: str | None = None
     connectivities_key: str | None = None
     search: str | None = None
+    serial: int = 0
+    """Tells this graph from an equal earlier one."""
+
+    @property
+    def signature(self) -> str:
+        return f"{self.use_rep} {self.serial}"
 
     def told(self) -> Iterator[str]:
         yield (
@@ -210,8 +218,9 @@ class MarkersRecord(Record):
     def told(self) -> Iterator[str]:
         params = self.params
         against = "all other cells" if params["reference"] == "rest" else f"the group {params['reference']}"
+        test = "Welch's t-test" if params["method"] == "t-test" else "Wilcoxon's rank-sum test"
         yield (
-            f"Marker genes of each group of {params['groupby']} were ranked against {against} by Welch's t-test"
+            f"Marker genes of each group of {params['groupby']} were ranked against {against} by {test}"
             f"{' on log-normalised counts' if 'target_sum' in params else ''}, with the "
             f"{params['corr_method'].title()} correction."
         )

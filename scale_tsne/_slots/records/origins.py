@@ -10,7 +10,18 @@ from pydantic import ValidationError
 from ..._errors import InputError
 from ..fingerprints import GONE, Fingerprint
 from ..study import Study
-from .kinds import CORRECTION_KEY, FORMAT_VERSION, KINDS, RECIPE_KEY, Correction, Origin, Recipe, Record, shown
+from .kinds import (
+    CORRECTION_KEY,
+    FORMAT_VERSION,
+    KINDS,
+    RECIPE_KEY,
+    Correction,
+    GraphRecord,
+    Origin,
+    Recipe,
+    Record,
+    shown,
+)
 from .migrations import from_version_1, matrices_in, step_of
 
 Kind = TypeVar("Kind", bound=Record)
@@ -76,6 +87,16 @@ def origin_of(study: Study, key: str, width: int | None = None) -> Origin:
         history, corrected = [*maker.history, *maker.methods], maker.step == "correction"
         history += cells_chosen(now.n_rows, maker.matrices[key].n_rows)
     return Origin(key=key, fingerprint=now, history=history, corrected=corrected)
+
+
+def history_of_column(study: Study, column: str) -> list[str]:
+    """The steps that led to a column of obs, if one of ours wrote it for these very cells."""
+    makers = (each for _, each in our_records(study) if f"obs/{column}" in each.wrote and each.n_cells == study.n_obs)
+    return next(([*maker.history, *maker.methods] for maker in makers), [])
+
+
+def graph_signature(study: Study) -> str | None:
+    return graph.signature if (graph := read_record(study, "neighbors", GraphRecord)) else None
 
 
 def cells_chosen(now: int, before: int) -> list[str]:
