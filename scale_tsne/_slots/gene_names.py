@@ -1,6 +1,7 @@
 """Genes go by several names, such as symbols and Ensembl IDs, and any of them may be the index."""
 
-from itertools import product
+import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,27 +10,31 @@ from anndata.utils import make_index_unique
 from .._errors import InputError, warn
 from .objects import quietly
 
+_ID = re.compile(r"[A-Za-z][A-Za-z\d]*\d{5}(\.\d+)?")  # ENSG00000141510.18, FBgn0000490, AT1G01010
+_ID_TITLE = re.compile(r"(.*[_. ]|gene)?ids?|accession", re.I)
+
 
 def gene_names(var: pd.DataFrame) -> np.ndarray:
     """A row of names for each gene: the index, and then each column of text that tells most genes apart.
 
     Repeated names are numbered, so that they match with or without var_names_make_unique(). A missing name is "".
     """
-    columns = [var.index.to_series()]
-    columns += [each for _, each in var.items() if each.dtype.kind in "OU" and 2 * each.nunique() > len(var)]
+    columns = [var.index.to_series(), *(var[title] for title in name_columns(var))]
     with quietly():
         unique = [make_index_unique(pd.Index(each.astype(str).to_numpy(object), object)) for each in columns]
-    return np.column_stack([np.where(each.isna(), "", names) for each, names in zip(columns, unique, strict=True)])
+    return np.column_stack(
+        [np.where(each.isna() | each.isin([""]), "", names) for each, names in zip(columns, unique, strict=True)]
+    )
+
+
+def name_columns(var: pd.DataFrame) -> list[str]:
+    return [title for title, each in var.items() if each.dtype.kind in "OU" and 2 * each.nunique() > len(var)]
 
 
 def match_genes(wanted: np.ndarray, var: pd.DataFrame, least: float = 0.5) -> np.ndarray:
-    """Each wanted gene's place in the query's var, or -1, by the kind of name that matches most. `least` must match."""
-    own = list(gene_names(var).T)
-    if len(own) > 1 and np.array_equal(own[0], np.arange(len(var)).astype(str)):
-        del own[0]  # row numbers match any other row numbers
-    matches = [_places(names, among) for names, among in product(wanted.T, own)]
-    places = max(matches, key=lambda places: np.count_nonzero(places >= 0))
-    if np.mean(places >= 0) < least:
+    """Each wanted gene's place in the query's var, or -1. `least` of them must match."""
+    reference, query = gene_keys([pd.DataFrame(wanted[:, 1:], wanted[:, 0]).rename(columns=str), var])
+    if np.mean((places := query.get_indexer(reference)) >= 0) < least:
         raise InputError(
             f"The query lacks most of the reference's {len(places)} genes, such as {wanted[places < 0][0, 0]!r}. "
             "Give both the same kind of var_names, or a column of var with the other's symbols or Ensembl IDs."
@@ -37,13 +42,32 @@ def match_genes(wanted: np.ndarray, var: pd.DataFrame, least: float = 0.5) -> np
     return places
 
 
+def gene_keys(tables: Sequence[pd.DataFrame]) -> list[pd.Index]:
+    """For each var, unique keys that are equal for the same gene: IDs if all share them, else the names most alike."""
+    first, *others = map(_namings, tables)
+    choices = []
+    for keys, is_id in first:
+        best = [max(other, key=lambda naming: (keys.isin(naming[0]).sum(), naming[1])) for other in others]
+        shared = min((keys.isin(each).sum() for each, _ in best), default=0)
+        is_id = is_id or all(each for _, each in best)
+        choices.append((shared * (2 if is_id else 1), is_id, [keys, *(each for each, _ in best)]))  # symbols change
+    return max(choices, key=lambda choice: choice[:2])[2]
+
+
 def warn_of_missing(places: np.ndarray) -> None:
     if missing := np.count_nonzero(places < 0):
         warn(f"The query lacks {missing} of the reference's {len(places)} genes. They count as zero.")
 
 
-def _places(names: np.ndarray, among: np.ndarray) -> np.ndarray:
-    # The version of an Ensembl ID changes with the annotation's release.
-    left, right = (pd.Index(side).str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True) for side in (names, among))
-    usable = np.flatnonzero(~right.duplicated() & (right != ""))
-    return np.append(usable, -1)[right[usable].get_indexer(left)]
+def _namings(var: pd.DataFrame) -> list[tuple[pd.Index, bool]]:
+    """Each kind of name as keys, and whether it is an ID. A gene that lacks one goes by its index."""
+    names, found = gene_names(var), []
+    for title, column in zip([var.index.name, *name_columns(var)], names.T, strict=True):
+        spelled = pd.Index(np.where(column == "", names[:, 0], column), object)
+        # An Ensembl ID's version changes with the annotation, and R turns HLA-A into HLA.A.
+        plain = spelled.str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True).str.replace(r"[._]", "-", regex=True)
+        is_id = _ID_TITLE.fullmatch(str(title)) or 2 * sum(map(bool, map(_ID.fullmatch, spelled))) > len(spelled)
+        with quietly():
+            found.append((make_index_unique(plain.where(~plain.duplicated(keep=False), spelled)), bool(is_id)))
+    row_numbers = np.array_equal(names[:, 0], np.arange(len(var)).astype(str))  # they match any other row numbers
+    return found[1:] if row_numbers and len(found) > 1 else found
