@@ -9,10 +9,12 @@ from anndata import AnnData
 
 from ._errors import InputError
 from ._files.readers import find_inputs, read_input
-from ._files.readers.many.paths import is_pattern
 from ._files.readers.many.study import read_study
-from ._options.checks import validated
+from ._options.checks import bytes_from, validated
 from ._options.reading import ReadOptions
+from ._runtime.run import Run
+from ._runtime.threads import allowed_threads
+from ._storage.paths import local_path
 
 
 def read(
@@ -20,7 +22,8 @@ def read(
     backed: Literal["r"] | bool | None = None,
     *,
     samples: str | os.PathLike[str] | None = None,
-    transpose: bool = False,
+    join: Literal["inner", "outer", "detector"] | None = None,
+    transpose: bool | None = None,
     columns: str | Sequence[str] = (),
     exclude_columns: str | Sequence[str] = (),
     header: bool | None = None,
@@ -31,19 +34,23 @@ def read(
     data_set: int | None = None,
     modality: str | None = None,
     genome: str | None = None,
+    n_jobs: int | None = None,
+    memory: int | str | None = None,
     verbose: bool = False,
 ) -> AnnData:
     """Read one file, or the many files of a study, in any format that the command line takes.
 
     Matrices in h5ad and zarr stay in their files, as Dask arrays. One file of another format is loaded. Many are read
-    one at a time into a hidden folder, which lasts as long as the result does. It lies in Dask's
+    in parallel into a hidden folder, which lasts as long as the result does. It lies in Dask's
     `temporary-directory`, or else in the working folder.
 
     Args:
         paths: A file or a Cell Ranger folder, a pattern such as `"runs/*/"`, or a list of them.
         backed: False loads all matrices into memory. `"r"` is the same as the default.
         samples: A sample sheet: a table with a row for each sample, whose columns go to `obs`.
-        transpose: The table has genes in rows and cells in columns.
+        join: For files whose features differ: `"inner"` keeps those that all have, and `"outer"` all, with zeros.
+            `"detector"` matches FCS channels whatever their labels. By default, what the files show to be right.
+        transpose: Whether the table has genes in rows and cells in columns. By default it has if its names show so.
         columns: The columns or channels to use as features; `*` is a wildcard. By default, all measurements.
         exclude_columns: Columns that hold numbers but are no features. They go to `obs`.
         header: Whether the table's first row names its columns. By default it does unless it holds only numbers.
@@ -51,14 +58,16 @@ def read(
         encoding: The text encoding of tables and of the sample sheet.
         cofactor: Values become arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for flow; 0 leaves them.
             Also one for each feature, as a list or as in `{"CD3": 500, "*": 150}`. FCS files need it.
-        compensate: Apply each FCS file's spillover matrix. False leaves it unapplied without a warning.
+        compensate: Whether to apply each FCS file's spillover matrix. By default yes, if not yet compensated.
         data_set: Which of an FCS file's data sets to read, from 1.
         modality: The modality of an h5mu file, or the feature type of Cell Ranger output.
         genome: The genome to take from Cell Ranger output that holds several.
+        n_jobs: How many files to read at a time. By default, one for each core.
+        memory: A budget, such as `"8GB"`, that may lower that number. By default, what is free.
         verbose: Log all that was read. What was decided for you, such as columns set aside, is logged in any case.
 
     Returns:
-        The cells of all files, in their order, with the features that all files have. For a list, a pattern or a
+        The cells of all files, in their order, with their features matched by ID or name. For a list, a pattern or a
         sheet, `obs["sample"]` names each cell's file or folder. For FCS files, `obs["event"]` is each cell's row
         in its file, and `obs["event_checksum"]` ties it to that event's values. `uns["inputs"]` lists the paths and
         what was read, except for one h5ad or zarr store alone.
@@ -69,25 +78,14 @@ def read(
     """
     if backed not in (None, "r", True, False):
         raise InputError(f"`backed={backed!r}` is not offered: files are only read. Save with scale_tsne.write.")
-    given = {
-        "samples": samples,
-        "transpose": transpose,
-        "columns": (columns,) if isinstance(columns, str) else columns,
-        "exclude_columns": (exclude_columns,) if isinstance(exclude_columns, str) else exclude_columns,
-        "header": header,
-        "decimal": decimal,
-        "encoding": encoding,
-        "cofactor": cofactor,
-        "compensate": compensate,
-        "data_set": data_set,
-        "modality": modality,
-        "genome": genome,
-    }
+    columns, exclude_columns = ((each,) if isinstance(each, str) else each for each in (columns, exclude_columns))
+    given = {name: value for name, value in locals().items() if name in ReadOptions.model_fields}
     options, found = validated(ReadOptions, given), find_inputs(paths)
-    if isinstance(paths, str | os.PathLike) and not is_pattern(paths) and samples is None:
+    run = Run(allowed_threads(n_jobs), memory=None if memory is None else bytes_from(memory))
+    if isinstance(paths, str | os.PathLike) and found == (local_path(paths),) and samples is None:
         source = read_input(found[0], options)
     else:
-        source = read_study(found, options)
+        source = read_study(found, options, None, run)
     for line in source.notes if verbose else source.decisions:
         logging.getLogger("scale_tsne").info(line)
     return source.adata.to_memory() if backed is False else source.adata

@@ -17,8 +17,11 @@ class ReadOptions(BaseModel):
 
     samples: Path | None = None
     """A sample sheet: a table with a row for each input, whose columns go to obs."""
-    transpose: bool = False
-    """The table has genes in rows and cells in columns."""
+    join: Literal["inner", "outer", "detector"] | None = None
+    """For files whose features differ: keep those that all have (inner), or all, with zeros (outer); or match FCS
+    channels by detector, whatever their labels. By default, what the files show to be right."""
+    transpose: bool | None = None
+    """Whether the table has genes in rows and cells in columns. By default it has if its names show so."""
     columns: Names = ()
     """The columns or channels to use as features; * is a wildcard. By default all that hold measurements."""
     exclude_columns: Names = ()
@@ -33,9 +36,9 @@ class ReadOptions(BaseModel):
     """Embed arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for flow. 0 leaves the values as they are.
     Also one for each channel, as in CD3=500,CD4=300,150, where the bare number is for the rest."""
     compensate: bool | None = None
-    """Apply each FCS file's spillover matrix. By default it is not applied, with a warning if that matters."""
+    """Whether to apply each FCS file's spillover matrix. By default it is, unless the values are compensated."""
     data_set: Annotated[int, Field(ge=1)] | None = None
-    """Which of an FCS file's data sets to read, from 1. By default the first, or of an LMD file the finer one."""
+    """Which of an FCS file's data sets to read, from 1. Of an LMD file, by default the finer one."""
     modality: str | None = None
     """The modality of an h5mu file, or the feature type of Cell Ranger output ("Gene Expression" by default)."""
     genome: str | None = None

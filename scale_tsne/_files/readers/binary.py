@@ -8,27 +8,28 @@ from anndata import AnnData
 
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
-from .columns import assemble, choose_features, measured_columns
+from .columns import choose_features, from_table, one_spelling, table_features
 from .report import Report
 
 
 def read_parquet(path: Path, options: ReadOptions, report: Report) -> AnnData:
-    return _from_frame(parquet_frame(path), options, report)
+    return _from_frame(read_frame(path), options, report)
 
 
-def parquet_frame(path: Path) -> pd.DataFrame:
-    frame = pd.read_parquet(path)
-    return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index(allow_duplicates=True)
-
-
-def open_npy(path: Path) -> np.ndarray:
-    return np.lib.format.open_memmap(path, mode="r")  # this never unpickles
+def read_frame(path: Path) -> pd.DataFrame:
+    """A Parquet table or a structured array. Bytes, lists and other objects become text."""
+    is_npy = path.suffix.lower() == ".npy"
+    frame = pd.DataFrame(np.lib.format.open_memmap(path, mode="r")) if is_npy else pd.read_parquet(path)
+    frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index(allow_duplicates=True)
+    for at in np.flatnonzero([dtype.kind in "OS" for dtype in frame.dtypes]):
+        frame.isetitem(at, frame.iloc[:, at].astype(object).map(one_spelling, na_action="ignore"))
+    return frame
 
 
 def read_npy(path: Path, options: ReadOptions, report: Report) -> AnnData:
-    array = open_npy(path)
+    array = np.lib.format.open_memmap(path, mode="r")  # this never unpickles
     if array.dtype.names and array.ndim == 1:
-        return _from_frame(pd.DataFrame(array), options, report)
+        return _from_frame(read_frame(path), options, report)
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise InputError(
             f"This is a {array.dtype} array of shape {array.shape}. Save real numbers, with one row for each cell."
@@ -38,7 +39,7 @@ def read_npy(path: Path, options: ReadOptions, report: Report) -> AnnData:
     others = sorted(set(range(len(names))) - set(features))
     rest = pd.DataFrame(array[:, others].astype(float), columns=[names[at] for at in others])
     values = as_float32(array[:, features] if others else array)
-    return assemble(values, [names[at] for at in features], rest, options, report)
+    return from_table(values, [names[at] for at in features], rest, options, report)
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
@@ -50,28 +51,17 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, np.float32)
 
 
-def plain_text(column: pd.Series) -> pd.Series:
-    """Bytes, lists and other objects as text."""
-    if column.dtype != object:
-        return column
-    return column.map(lambda x: x.decode(errors="replace") if isinstance(x, bytes) else str(x), na_action="ignore")
-
-
 def _from_frame(frame: pd.DataFrame, options: ReadOptions, report: Report) -> AnnData:
-    names = [str(name) for name in frame.columns]
-    frame = frame.set_axis(range(len(names)), axis=1)
-    kinds = [dtype.kind for dtype in frame.dtypes]
+    frame = frame.rename(columns=str)
+    names, kinds = list(frame.columns), [dtype.kind for dtype in frame.dtypes]
     numeric = [at for at, kind in enumerate(kinds) if kind in "iuf"]
-    first_rows = frame.head(100)[numeric].to_numpy(float, na_value=np.nan)
-    features = choose_features(names, measured_columns(names, numeric, first_rows, options, report), options)
-    for at in features:
-        if kinds[at] not in "biuf":
-            raise InputError(f"Column {names[at]!r} holds {frame[at].dtype}, not numbers. Leave it out of `columns`.")
-    with np.errstate(over="ignore"):
-        values = np.ascontiguousarray(frame[features].to_numpy(np.float32, na_value=np.nan))
+    features = table_features(
+        names, numeric, frame.iloc[:100, numeric].to_numpy(float, na_value=np.nan), options, report
+    )
+    if text := [names[at] for at in features if kinds[at] not in "biuf"]:
+        raise InputError(f"Column {text[0]!r} does not hold numbers. Leave it out of `columns`.")
+    values = np.ascontiguousarray(frame.iloc[:, features].to_numpy(np.float32, na_value=np.nan))
     if np.isinf(values).any():
-        values = as_float32(frame[features].to_numpy(float, na_value=np.nan))
-    others = sorted(set(range(len(names))) - set(features))
-    rest = pd.DataFrame({at: plain_text(frame[at]) for at in others}, index=frame.index)
-    rest = rest.set_axis([names[at] for at in others], axis=1)
-    return assemble(values, [names[at] for at in features], rest, options, report)
+        values = as_float32(frame.iloc[:, features].to_numpy(float, na_value=np.nan))
+    rest = frame.iloc[:, sorted(set(range(len(names))) - set(features))]
+    return from_table(values, [names[at] for at in features], rest, options, report)

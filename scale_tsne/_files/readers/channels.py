@@ -3,16 +3,18 @@
 import re
 from collections.abc import Sequence
 
+from ..._slots.channels import is_mass_cytometry, technical_channels
 from .roles import words
 
 _SCATTER = re.compile(r"(?<![a-z])(uv|yg|[vbyr])?[fsb]sc[ahw]?(?![a-z])|^[fs]s(?![a-z\d])|scatter|light ?loss", re.I)
 _INSTRUMENT = re.compile(
     r"(.* )?time( ?stamp| .*)?|hdr .*|t[lm]sw|(event|cell) ?(length|count|info)|center|offset|width|residual"
+    r"|amplitude|bc separation dist|mahalanobis dist"
 )
 _PULSE = re.compile(r"(.+?)[-_. ](a|h|w|t|area|height|width|int|peak|tof)([ _]?(?:lin|log))?", re.I)
 _PART = {"a": "area", "int": "area", "h": "height", "peak": "height", "w": "width", "tof": "width", "t": "time"}
-_MASS = re.compile(r"[A-Z][A-Za-z]{0,3}\)?\d{2,3}\)?D[id]")
-_COMPENSATED = re.compile(r"(FJ)?Comp-", re.I)  # FlowJo's prefix
+_MASS = re.compile(r"\d{2}\W?D[id]")
+COMPENSATED = re.compile(r"^(FJ)?Comp[-_.]|^<(?=.*>$)", re.I)  # as FlowJo marks a channel
 
 
 def split_pulse(channel: str) -> tuple[str, str | None]:
@@ -23,14 +25,20 @@ def split_pulse(channel: str) -> tuple[str, str | None]:
 
 def from_a_cytometer(names: Sequence[str]) -> bool:
     """Whether a table's columns are channels. Among genes, HLA-H is not the height of HLA-A."""
-    return any(re.fullmatch(r"(fsc|fs)( [ahw]| (area|int|lin).*)|fsc|event length", words(name)) for name in names)
+    scatter = re.compile(r"(fsc|fs)( [ahw]| (area|int|lin).*)|fsc")
+    return is_mass_cytometry(names) or any(scatter.fullmatch(words(name)) for name in names)
+
+
+def detector_of(channel: str) -> str:
+    """One spelling for a channel, compensated or not."""
+    return re.sub(r"[\W_]", "", COMPENSATED.sub("", channel)).casefold()
 
 
 def second_readings(channels: Sequence[str]) -> list[bool]:
     """Widths, and channels whose detector is also there as an area, or compensated."""
     pulses = [split_pulse(channel) for channel in channels]
     with_area = {detector for detector, part in pulses if part == "area"}
-    compensated = {channel[found.end() :] for channel in channels if (found := _COMPENSATED.match(channel))}
+    compensated = {COMPENSATED.sub("", channel).rstrip(">") for channel in channels if COMPENSATED.match(channel)}
     return [
         part == "width" or (part in ("height", "time") and detector in with_area) or channel in compensated
         for channel, (detector, part) in zip(channels, pulses, strict=True)
@@ -41,8 +49,10 @@ def marker_channels(channels: Sequence[str], labels: Sequence[str]) -> list[bool
     """`labels` are the names that the user gave the channels, or else the channels' own."""
     pairs = list(zip(channels, labels, strict=True))
     possible = [
-        not again and not any(_SCATTER.search(name) or _INSTRUMENT.fullmatch(words(name)) for name in pair)
-        for pair, again in zip(pairs, second_readings(channels), strict=True)
+        not (again or technical or any(_SCATTER.search(name) or _INSTRUMENT.fullmatch(words(name)) for name in pair))
+        for pair, again, technical in zip(
+            pairs, second_readings(channels), technical_channels(channels, labels), strict=True
+        )
     ]
     detectors = [bool(split_pulse(channel)[1] or _MASS.search(channel)) for channel in channels]
     if 2 * sum(detectors) <= len(channels) or sum(map(min, detectors, possible)) < 2:

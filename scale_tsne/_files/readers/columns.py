@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -14,38 +15,33 @@ from ..._errors import InputError, suggest
 from ..._options.reading import ReadOptions
 from ..._slots.features import is_control
 from .channels import from_a_cytometer, marker_channels
-from .doubts import check_marks, check_not_long, check_not_spot_positions
+from .doubts import AS_IT_IS, check_marks, check_not_long, check_not_spot_positions, check_rows_are_cells, rows_of_cells
+from .numbers import typed
 from .report import Report, listed
-from .roles import descriptions, is_bookkeeping, is_identifier, leading_key, names_genes, words
-
-_GENE_NAME = re.compile(r"ENS[A-Z]*G\d{11}.*|ACTB|GAPDH|MALAT1", re.I)
-_BARCODE = re.compile(r"[ACGT]{12}")
+from .roles import descriptions, is_bookkeeping, is_identifier, leading_key, names_genes
 
 
-def measured_columns(
+def table_features(
     names: Sequence[str], numeric: Sequence[int], first_rows: np.ndarray, options: ReadOptions, report: Report
 ) -> list[int]:
-    """Those of the `numeric` columns that are features unless the user says otherwise. `first_rows` has only them."""
-    if options.columns:
-        return []
+    """The positions of a table's features. `first_rows` has only its `numeric` columns."""
+    report.intensities = not options.transpose and from_a_cytometer(names)
+    report.panel = any(map(is_control, names))
     kept = [place for place, at in enumerate(numeric) if not is_bookkeeping(names[at], first_rows[:, place])]
     if kept and numeric[kept[0]] == 0 and leading_key(first_rows[:, kept]):
         kept = kept[1:]
     columns = [numeric[place] for place in kept]
     titles = [names[at] for at in columns]
-    aside = descriptions(titles, of_genes=options.transpose)
-    if not options.transpose and from_a_cytometer(titles):
-        aside = [
-            describes or not marker for describes, marker in zip(aside, marker_channels(titles, titles), strict=True)
-        ]
-    others = [at for at, describes in zip(columns, aside, strict=True) if not describes]
-    if sum(aside) > 2 * len(others) and not from_a_cytometer(titles):
-        report.warnings.append(
-            f"The table mostly describes its cells ({listed([names[at] for at in columns if at not in others], 4)}), "
-            f"and the map will show {listed([names[at] for at in others], 4) or 'just that'}. "
-            "For a map of expression, pass the file of counts; else name the features with `columns`."
+    aside = np.array(descriptions(titles, of_genes=bool(options.transpose)), bool)
+    if report.intensities:
+        aside |= ~np.array(marker_channels(titles, titles), bool)
+    elif aside.sum() > 2 * (~aside).sum() and not options.columns and max(map(len, titles)) > 1:  # x, y, z are points
+        raise InputError(
+            f"The table mostly describes its cells ({listed([*compress(titles, aside)], 4)}). "
+            f"For a map of expression, pass the file of counts. {AS_IT_IS}"
         )
-    return [at for at in others if options.transpose or not is_control(names[at])] or columns
+    measured = [at for at in compress(columns, ~aside) if options.transpose or not is_control(names[at])]
+    return choose_features(names, measured or columns, options)
 
 
 def choose_features(
@@ -77,71 +73,61 @@ def matching(pattern: str, namings: Sequence[Sequence[str]]) -> list[int]:
     return []
 
 
+def from_table(
+    values: np.ndarray,
+    features: Sequence[str],
+    rest: pd.DataFrame,
+    options: ReadOptions,
+    report: Report,
+    mark: str = "",
+) -> AnnData:
+    """`assemble`, for a table that may hold other things than cells. With a decimal `mark`, `rest` is still text."""
+    if len(values) and not (kept := rows_of_cells(values, rest, report)).all():
+        values, rest = values[kept], rest[kept]
+    rest = typed(rest, mark) if mark else rest
+    if not options.columns:
+        check_not_long(values, features, rest)
+        check_not_spot_positions(values)
+    adata = assemble(values, features, rest, options, report)
+    check_marks(values, features, adata.var_names if options.transpose else adata.obs_names, options)
+    return without_controls(adata, report) if options.transpose else adata
+
+
 def assemble(
     values: np.ndarray, features: Sequence[str], rest: pd.DataFrame, options: ReadOptions, report: Report
 ) -> AnnData:
     """The table as cells by features. `rest` holds the other columns, under the names that the file gives them."""
     if not len(values):
         raise InputError("It holds no rows. Check that the export finished.")
-    if not options.columns:
-        check_not_long(values, features, rest, report)
-        check_not_spot_positions(values)
-    title, by_row = _describe_rows(rest, options, report)
-    check_marks(values, features, by_row.index, bool(options.cofactor), report)
-    report.notes.append(f"{'Cells' if options.transpose else 'Features'}: {listed(features)}")
-    if len(by_row.columns):
-        report.decisions.append(f"Set aside in {'var' if options.transpose else 'obs'}: {listed(list(by_row), 30)}")
-    by_column = pd.DataFrame(index=pd.Index(features, dtype=object))
-    if options.transpose:
-        values, by_row, by_column = np.ascontiguousarray(values.T), by_column, by_row
-    else:
-        _check_rows_are_cells(title, by_row, features, report)
-    by_column.index = make_index_unique(by_column.index)
-    adata = AnnData(values, obs=by_row, var=by_column)
-    return without_controls(adata, report) if options.transpose else adata
-
-
-def without_controls(adata: AnnData, report: Report) -> AnnData:
-    controls = np.array([is_control(name) for name in adata.var_names], bool)
-    if controls.all() or not controls.any():
-        return adata
-    report.decisions.append(f"Controls left out: {listed(list(adata.var_names[controls]), 6)}")
-    return adata[:, ~controls].copy()
-
-
-def _describe_rows(rest: pd.DataFrame, options: ReadOptions, report: Report) -> tuple[str, pd.DataFrame]:
-    """The title of the column of names, and the other columns under those names."""
     source, rows = _name_column(rest, options), "Feature" if options.transpose else "Cell"
     if source is None:
         title, names, origin = "", [str(number) for number in range(len(rest))], "row numbers from 0"
     else:
-        title, names = str(rest.columns[source]), [str(name) for name in rest.iloc[:, source]]
+        title, names = str(rest.columns[source]), [one_spelling(name) for name in rest.iloc[:, source]]
         origin = f"{f'column {title!r}' if title else 'an unnamed column'} ({listed(names, 3)})"
-    report.notes.append(f"{rows} names: {origin}")
+    check_rows_are_cells(title, names, features, options)
     kept = [at for at, name in enumerate(rest.columns) if at != source and (name or rest.iloc[:, at].notna().any())]
-    others = rest.iloc[:, kept].set_axis(storable_names(rest.columns[kept]), axis=1)
-    frame = pd.DataFrame({name: annotation(column) for name, column in others.items()}, index=rest.index)
-    return title, frame.set_axis(pd.Index(names, dtype=object))
+    by_row, by_column = annotations(rest.iloc[:, kept], names), annotations(pd.DataFrame(index=features), features)
+    report.notes += [f"{rows} names: {origin}", f"{'Cells' if options.transpose else 'Features'}: {listed(features)}"]
+    if kept:
+        report.decisions.append(f"Set aside in {'var' if options.transpose else 'obs'}: {listed(list(by_row), 30)}")
+    if options.transpose:
+        values, by_row, by_column = np.ascontiguousarray(values.T), by_column, by_row
+    return AnnData(values, obs=by_row, var=by_column.set_axis(make_index_unique(by_column.index)))
 
 
-def _check_rows_are_cells(title: str, obs: pd.DataFrame, features: Sequence[str], report: Report) -> None:
-    if (
-        names_genes(title)
-        or all(_BARCODE.search(name) for name in features)
-        or any(map(_GENE_NAME.fullmatch, obs.index[:100_000]))
-    ):
-        report.warnings.append(
-            "The table seems to have genes in rows, so the map will show genes. "
-            "Pass `transpose=True` for a map of cells."
-        )
-    columns = {words(name): column for name, column in obs.items()} | {words(title): obs.index}
-    if {"fov", "cell id"} <= columns.keys():
-        outside = columns["cell id"].astype(str) == "0"
-        if outside.sum() > 1:
-            report.warnings.append(
-                f"{outside.sum():,} rows have the cell ID 0, under which CosMx counts the transcripts outside all "
-                "cells. They are read as cells: delete those rows."
-            )
+def without_controls(adata: AnnData, report: Report) -> AnnData:
+    return adata if (kept := no_controls(adata.var_names, report)).all() else adata[:, kept].copy()
+
+
+def no_controls(names: pd.Index, report: Report) -> np.ndarray:
+    """A mask of the features to keep."""
+    controls = np.array([is_control(name) for name in names], bool)
+    if controls.all() or not controls.any():
+        return np.ones(len(names), bool)
+    report.decisions.append(f"Controls left out: {listed(list(names[controls]), 6)}")
+    report.panel = True
+    return ~controls
 
 
 def _name_column(rest: pd.DataFrame, options: ReadOptions) -> int | None:
@@ -159,8 +145,15 @@ def _name_column(rest: pd.DataFrame, options: ReadOptions) -> int | None:
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
-def annotation(column: pd.Series) -> pd.Series:
-    """A column as obs can hold it: numbers stay numbers, and everything else becomes categories."""
+def annotations(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The table as obs can hold it, with these names for its rows."""
+    table = table.set_axis(storable_names([str(title) for title in table.columns]), axis=1)
+    columns = {title: _annotation(column).array for title, column in table.items()}
+    return pd.DataFrame(columns, index=pd.Index(names, dtype=object))
+
+
+def _annotation(column: pd.Series) -> pd.Series:
+    """Numbers stay numbers, and everything else becomes categories."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return column
     if column.dtype.kind in "iuf":
@@ -170,7 +163,8 @@ def annotation(column: pd.Series) -> pd.Series:
 
 def one_spelling(field: object) -> str:
     """Text with its accents composed, which macOS keeps apart, and without NUL, which HDF5 cannot store."""
-    return unicodedata.normalize("NFC", str(field)).replace("\0", "")
+    text = field.decode(errors="replace") if isinstance(field, bytes) else str(field)
+    return unicodedata.normalize("NFC", text).replace("\0", "")
 
 
 def categories(column: pd.Series) -> pd.Series:

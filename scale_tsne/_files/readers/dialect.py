@@ -1,38 +1,31 @@
 """Where the numbers are in a text table, judged from its first rows: separator, header and decimal mark."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
+from .delimited import SEPARATORS, Row, fit_header, split
 from .numbers import MISSING, in_thousands
-
-SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
+from .report import Report
 
 # Wider than what can be parsed, so that a column of oddly written numbers is refused and not taken for text.
 _NUMBER_LIKE = re.compile(r"[-+\u2212(]?[.,]?\d+([.,\xa0\u202f]\d{3})*([.,]\d+|\.)?([eE][-+]?\d+)?[-)%]?")
 
-Row = list[str]
 
-
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     separator: str
     decimal: str
     names: Row
-    """One for each column; empty where the header gives none."""
-    has_header: bool
-    title_rows: int
-    """How many rows that are not empty come before the table."""
+    """One for each column; empty where the header gives none, and numbers from 1 where there is no header."""
     annotations: list[Row]
     """Rows of text between the header and the numbers. With genes in rows, they describe the cells."""
     first_row: int
     """How many rows of the file come before the numbers."""
     sample: list[Row]
-    """The first rows of numbers, at full width."""
+    """The first rows of numbers."""
 
 
 def number_like(field: str) -> bool:
@@ -44,63 +37,43 @@ def holds_numbers(fields: Iterable[str]) -> bool:
     return 2 * sum(votes) > len(votes)
 
 
-def too_many_fields(row: int) -> InputError:
-    return InputError(f"Row {row} has more fields than there are columns. Correct it, or put its text in quotes.")
+def find_dialect(lines: list[str], options: ReadOptions, report: Report) -> Dialect:
+    def count_numbers(mark: str) -> int:
+        rows = split([line[:10_000] for line in lines if line.strip(",; \t\n")][-20:], mark)
+        return sum(number_like(field) for row in rows.values() for field in row)
 
-
-def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
-    separator = max(SEPARATORS, key=lambda mark: _count_numbers(lines[-20:], mark))
-    if not _count_numbers(lines, separator):
-        raise InputError(
-            "There are no rows of numbers separated by commas, tabs, semicolons or spaces. Check the export."
-        )
-    rows = {at: row for at, row in enumerate(split(lines, separator)) if any(row)}
-    width = Counter(len(row) for row in reversed(rows.values()) if any(map(number_like, row))).most_common(1)[0][0]
-    padded = {at: row + [""] * (width - len(row)) for at, row in rows.items()}
-    body = [row for row in padded.values() if any(map(number_like, row))]
-    numeric = [column for column in range(width) if holds_numbers(row[column] for row in body)]
+    rows = split(lines, separator := max(SEPARATORS, key=count_numbers))
+    if not (body := [row for row in rows.values() if any(map(number_like, row))]):
+        raise InputError("It has no rows of numbers separated by commas, tabs, semicolons or spaces. Check the export.")
+    width = Counter(map(len, reversed(body))).most_common(1)[0][0]
+    numeric = [at for at in range(width) if holds_numbers(row[at] for row in body if at < len(row))]
 
     def is_data(row: Row) -> bool:
-        fields = [row[column] for column in numeric]
-        return 2 * sum(field != "" and (field in MISSING or number_like(field)) for field in fields) > len(fields)
+        fields = [row[at] for at in numeric if at < len(row) and row[at]]
+        return 2 * sum(field in MISSING or number_like(field) for field in fields) > len(numeric)
 
-    first = next((at for at, row in padded.items() if is_data(row)), None)
-    if first is None:
+    if (first := next((at for at, row in rows.items() if is_data(row)), None)) is None:
         raise InputError("No column holds numbers. Check that this is the table of values.")
     header = _find_header(rows, first, numeric, width, options.header)
-    if header == first:
-        first += 1
-    sample = {at: row for at, row in padded.items() if at >= first}
-    if not sample:
+    top, first = first if header is None else header, first + (header == first)
+    if not (sample := {at: row for at, row in rows.items() if at >= first}):
         raise InputError("There are no rows of numbers below the header. Check that the export finished.")
-    names = [""] * width if header is None else _fit_header(rows[header], list(sample.values()), width)
-    for at, row in sample.items():
-        if len(row) > len(names):
-            raise too_many_fields(at + 1)
-    between = [at for at in rows if header is not None and header < at < first]
-    if between and not options.transpose:
+    names = fit_header([str(at + 1) for at in range(width)] if header is None else rows[header], sample)
+    padded = {at: (row + [""] * len(names))[: len(names)] for at, row in rows.items()}
+    if (between := [at for at in rows if top < at < first]) and not options.transpose:
         raise InputError(
             f"Row {between[0] + 1}, below the header, does not hold numbers. "
             "Delete it, or pass `transpose=True` if the table has genes in rows."
         )
-    return Dialect(
-        separator=separator,
-        decimal=options.decimal or _find_decimal(sample, numeric, separator),
-        names=names,
-        has_header=header is not None,
-        title_rows=sum(at < (first if header is None else header) for at in rows),
-        annotations=[padded[at] + [""] * (len(names) - width) for at in between],
-        first_row=first,
-        sample=[row + [""] * (len(names) - len(row)) for row in sample.values()],
-    )
-
-
-def split(lines: list[str], separator: str) -> list[Row]:
-    return [[field.strip() for field in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-
-
-def _count_numbers(lines: list[str], separator: str) -> int:
-    return sum(number_like(field) for row in split([line[:10_000] for line in lines], separator) for field in row)
+    decimal = options.decimal or _find_decimal({at: padded[at] for at in sample}, numeric, separator)
+    skipped = sum(at < top for at in rows)
+    facts = {
+        "decimal commas": decimal == ",",
+        "no header": header is None,
+        f"{skipped} row(s) above it skipped": skipped,
+    }
+    report.notes.append(", ".join([f"Table: separated by {SEPARATORS[separator]}", *filter(facts.get, facts)]))
+    return Dialect(separator, decimal, names, [padded[at] for at in between], first, [padded[at] for at in sample])
 
 
 def _find_header(rows: dict[int, Row], first: int, numeric: list[int], width: int, stated: bool | None) -> int | None:
@@ -126,17 +99,6 @@ def _find_header(rows: dict[int, Row], first: int, numeric: list[int], width: in
             "Pass `header=True` if they name the columns, or `header=False`."
         )
     return None
-
-
-def _fit_header(header: Row, sample: list[Row], width: int) -> Row:
-    if header[0].startswith("#") and header[0] != "#":  # NumPy writes the header as a comment
-        header = [header[0].lstrip("# "), *header[1:]]
-    elif header[0] == "#" and len(header) == width + 1:
-        header = header[1:]
-    if len(header) >= width:
-        return header
-    # R leaves out the name of the first column; other programs end each row of numbers with a separator.
-    return ["", *header] if any(row[width - 1] for row in sample) else [*header, ""]
 
 
 def _find_decimal(sample: dict[int, Row], numeric: list[int], separator: str) -> str:

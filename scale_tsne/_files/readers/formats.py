@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from ..._errors import InputError, warn
+from ..._errors import InputError
 from ..._options.reading import ReadOptions
-from .matrix_files import find_list, find_matrix
+from .matrix_files import companions, find_list, find_matrix
 from .report import Report
 
 if TYPE_CHECKING:
@@ -59,17 +59,15 @@ class Format:
     reader: str
     """As "module.function", since the readers' imports take seconds. Empty for what is opened lazily."""
     options: tuple[str, ...] = ()
-    extra: tuple[str, str] | None = None
-    """The library that the reader needs, and the extra that installs it."""
 
 
 _COLUMNS = ("columns", "exclude_columns", "cofactor")
 TEXT = Format("a text table", "text.read_text", (*_COLUMNS, "transpose", "header", "decimal", "encoding"))
-PARQUET = Format("a Parquet table", "binary.read_parquet", (*_COLUMNS, "transpose"), ("pyarrow", "parquet"))
+PARQUET = Format("a Parquet table", "binary.read_parquet", (*_COLUMNS, "transpose"))
 NPY = Format("a NumPy array", "binary.read_npy", (*_COLUMNS, "transpose"))
 _ZARR = Format("a zarr store", "")
 _MATRIX = Format("a count matrix", "count_matrices.read_matrix", ("modality", "genome"))
-_FCS = Format("an FCS file", "fcs.read_fcs", (*_COLUMNS, "compensate", "data_set"), ("flowio", "fcs"))
+_FCS = Format("an FCS file", "fcs.read_fcs", (*_COLUMNS, "compensate", "data_set", "join"))
 _BY_ENDING = {
     ".h5ad": Format("an h5ad file", ""),
     ".zarr": _ZARR,
@@ -86,13 +84,7 @@ _BY_ENDING = {
     **{f".{kind}{packed}": TEXT for kind in ("csv", "tsv", "txt", "tab") for packed in ("", ".gz", ".bz2", ".xz")},
 }
 _CONVERT_FIRST = {
-    (
-        ".rds",
-        ".rdata",
-        ".rda",
-        ".qs",
-        ".h5seurat",
-    ): "Write it from R as h5ad (anndataR, zellkonverter), or its PCs as CSV.",
+    (".rds", ".rdata", ".rda", ".qs", ".h5seurat"): "Write it from R as h5ad (anndataR), or its PCs as CSV.",
     (".xlsx", ".xls", ".ods"): "Save the sheet as CSV.",
     (".cloupe", ".xenium"): "Pass the folder that holds it.",
     (".gz", ".zip", ".tar", ".tgz", ".bz2", ".xz"): "Unpack it first.",
@@ -107,9 +99,7 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
     from ..lazy import can_stay_on_disk
 
     form, report = check_input(path, options), Report()
-    adata = read_file(path, form, options, report, obs_columns)
-    for message in report.warnings:
-        warn(f"{path}: {message}")
+    adata = read_file(path, options, report, obs_columns)
     notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes, *report.decisions)
     lazy = not form.reader and can_stay_on_disk(path)
     source = Input(
@@ -133,28 +123,41 @@ def recorded(source: Input, options: ReadOptions) -> Input:
 def check_input(path: Path, options: ReadOptions) -> Format:
     """All that can be refused without reading the file."""
     form = format_of(path)
-    of_the_sheet = {"samples", "encoding", "decimal"} if options.samples else set()
-    for option in sorted(options.model_dump(exclude_defaults=True).keys() - {*form.options, *of_the_sheet}):
-        if (option, options.compensate) != ("compensate", False):
+    of_the_study = {"samples", "encoding", "decimal"} if options.samples else set()
+    of_the_study |= {"join"} if options.join != "detector" else set()
+    for option in sorted(options.model_dump(exclude_defaults=True).keys() - {*form.options, *of_the_study}):
+        if option not in ("compensate", "transpose") or getattr(options, option):  # declining them is always fine
             raise InputError(f"`{option}` does not apply to {form.name} ({path}). Leave it out.")
     return form
 
 
 def read_file(
-    path: Path, form: Format, options: ReadOptions, report: Report, obs_columns: list[str] | None = None
+    path: Path, options: ReadOptions, report: Report, obs_columns: list[str] | None = None, *, on_disk: bool = False
 ) -> "AnnData":
-    if not form.reader:
+    """`on_disk` leaves the counts of a Cell Ranger .h5 file where they are."""
+    if not (form := format_of(path)).reader:
         from ..lazy import open_lazily
 
         return open_lazily(path, obs_columns)
+    from scipy.sparse import csr_matrix
+
+    from ..._matrix.containers import is_dask, load
     from .arcsinh import transform
+    from .doubts import GenesInRows
 
     module, function = form.reader.split(".")
     reader = getattr(import_module(f".{module}", __package__), function)
     with explained(path, form):
-        adata = reader(path, options, report)
+        try:
+            adata = reader(path, options, report)
+        except GenesInRows:
+            report.notes, report.decisions = [], ["Genes are in rows, so the table is transposed (see `transpose`)"]
+            adata = reader(path, options.model_copy(update={"transpose": True}), report)
+        if is_dask(adata.X) and not on_disk:
+            adata.X = csr_matrix(load(adata.X))
         if options.cofactor:
             transform(adata, options.cofactor, report)
+            report.intensities = True
     return adata
 
 
@@ -166,7 +169,17 @@ def files_of(path: Path) -> list[Path]:
             found = [find_matrix(path, None)] if path.is_dir() else []
             if (matrix := [path, *found][-1]).suffix.lower() != ".h5":
                 found += [find_list(matrix, "features"), find_list(matrix, "barcodes")]
+            found += companions(matrix).values()
     return found
+
+
+def memory_to_read(path: Path) -> int:
+    """A generous guess at the bytes, from those on disk. Tables of mostly zeros pack very well."""
+    if not (form := format_of(path)).reader:
+        return 0
+    files = [file for file in [path, *files_of(path)] if file.is_file()] or list(path.rglob("*"))
+    packed = form is PARQUET or (form is TEXT and path.suffix.lower() in (".gz", ".bz2", ".xz"))
+    return sum(file.stat().st_size for file in files) * (500 if packed else 20)
 
 
 def stem(path: Path) -> str:
@@ -179,9 +192,8 @@ def format_of(path: Path) -> Format:
         form = _by_name(path)
     except OSError as error:
         raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path and its permissions.") from None
-    if form.extra and find_spec(form.extra[0]) is None:
-        library, extra = form.extra
-        raise InputError(f"Reading {form.name} needs {library} (the extra {extra!r}). Run: pip install {library}")
+    if form is PARQUET and find_spec("pyarrow") is None:
+        raise InputError("Reading a Parquet table needs pyarrow (the extra 'parquet'). Run: pip install pyarrow")
     return form
 
 

@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from .roles import is_identifier, is_label
+
 MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null"})
 
 
@@ -11,26 +13,35 @@ def in_thousands(mark: str) -> str:
 
 
 def parse(column: pd.Series, decimal: str, stated: bool = False) -> pd.Series:
-    """NaN where there is no number. As in pandas, thousands marks are never guessed: the decimal mark must be stated.
+    """NaN where there is no number. A thousands mark is never guessed: the decimal mark must be stated, or follow it.
 
     pandas' own `thousands` drops the mark wherever it stands, and so would read 1,5 as 15.
     """
-    text, other = column.astype(str).str.strip(), "," if decimal == "." else "."
+    text, other = column.astype(str).str.strip().str.replace("\u2212", "-"), "," if decimal == "." else "."
     marked = text.str.contains(other, regex=False, na=False)
     if marked.any():
         grouped = text.str.fullmatch(rf"{in_thousands(other)}(?:\{decimal}\d*)?", na=False)
-        if not stated and (marked & ~grouped).any() and not text.str.contains(decimal, regex=False, na=False).any():
+        has_decimal = text.str.contains(decimal, regex=False, na=False)
+        if not stated and (marked & ~grouped).any() and not has_decimal.any():
             decimal = other  # this column was pasted in from a program with the other mark
         else:
-            text = text.str.replace(other, "").where(~marked | (grouped & stated), "")
+            text = text.str.replace(other, "").where(~marked | (grouped & (has_decimal | stated)), "")
     return pd.to_numeric(text.str.replace(decimal, "."), errors="coerce")
 
 
-def typed(column: pd.Series, decimal: str) -> pd.Series:
-    """Numbers where the whole column holds measurements; whole numbers only if that keeps their spelling (007)."""
+def typed(table: pd.DataFrame, decimal: str) -> pd.DataFrame:
+    """A table of text, with numbers where a whole column holds them and their spelling does not matter."""
+    columns = {at: _typed(column, decimal) for at, (_, column) in enumerate(table.items())}
+    return pd.DataFrame(columns, index=table.index).set_axis(table.columns, axis=1)
+
+
+def _typed(column: pd.Series, decimal: str) -> pd.Series:
     text = column.map(str.strip, na_action="ignore")
-    present = text[text.notna() & ~text.isin(MISSING)]
+    present = text[text.notna() & ~text.isin(MISSING)].drop_duplicates()
     if present.empty or parse(present.head(10), decimal).isna().any() or parse(present, decimal).isna().any():
         return text
-    spelling_matters = present.str.fullmatch(r"0\d+|\d{16,}").any()
-    return text if spelling_matters else parse(text, decimal)
+    # Donors 007 and 7 are two donors, and so are 1.10 and 1.1. Doses of 1.0 and 1 are one dose.
+    names_things = is_identifier(str(column.name)) or is_label(str(column.name))
+    spelled = present.str.fullmatch(r"0\d+|\d{16,}" + r"|\d+[.,]\d+0|\d+[eE]\d+" * names_things).any()
+    merged = len(present) < 1000 and not parse(present[~present.str.fullmatch(r"-?\d+[.,]0+")], decimal).is_unique
+    return text if spelled or merged else parse(text, decimal)

@@ -12,8 +12,10 @@ class Report:
     """What was read and what was set aside."""
     decisions: list[str] = field(default_factory=list)
     """What was decided for the user. It is told even to one who asks for no notes."""
-    warnings: list[str] = field(default_factory=list)
-    """Kept until the end, so that a hundred files with the same caveat give one warning."""
+    intensities: bool = False
+    """Whether the values are a cytometer's, for which a zero is a measurement and not the lack of one."""
+    panel: bool = False
+    """Whether the file shows, by its controls or its kind of feature, that it lists all that was looked for."""
 
 
 def listed(names: Sequence[str], limit: int = 16) -> str:

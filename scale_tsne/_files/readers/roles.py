@@ -31,7 +31,7 @@ _DESCRIPTION = re.compile(
     r"|(pct|percent) (counts|mt|mito|ribo|rb|hb).*|subsets .*|size ?factors?|sum|total|detected|(s|g 2 m|doublet) score"
     r"|(.* )?(t ?sne|umap|opt ?sne)( .*)?"
 )
-_GENE_DESCRIPTION = re.compile(r"chr(om(osome)?)?|strand|(gene |effective )?(start|end|length)|total|sum")
+_GENE_DESCRIPTION = re.compile(r"chr(om(osome)?)?|strand|(gene |effective )?(start|end|length)|total|sum|mean|average")
 
 
 def words(name: str) -> str:
@@ -50,9 +50,13 @@ def names_genes(name: str) -> bool:
     return _GENE_COLUMN.fullmatch(words(name)) is not None
 
 
+def is_label(name: str) -> bool:
+    return _LABEL.fullmatch(words(name)) is not None
+
+
 def is_bookkeeping(name: str, first_values: np.ndarray) -> bool:
     """Whether a column of numbers holds identifiers, labels or row numbers, by its name or its first values."""
-    if is_identifier(name) or names_genes(name) or _LABEL.fullmatch(words(name)):
+    if is_identifier(name) or names_genes(name) or is_label(name):
         return True
     if (first_values != np.round(first_values)).any():
         return False

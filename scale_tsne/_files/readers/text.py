@@ -1,14 +1,9 @@
 """CSV, TSV and their relatives, as people and spreadsheets save them."""
 
-import bz2
-import gzip
-import lzma
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -16,59 +11,39 @@ from anndata import AnnData
 
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
-from .columns import annotation, assemble, choose_features, measured_columns, storable_names
-from .dialect import SEPARATORS, Dialect, find_dialect, holds_numbers, split, too_many_fields
-from .doubts import check_summary_rows, ends_in_totals
-from .numbers import parse, typed
-from .report import Report
+from .columns import annotations, from_table, table_features
+from .delimited import SEPARATORS, open_text, split, too_many_fields
+from .dialect import Dialect, find_dialect, holds_numbers
+from .doubts import check_rows_are_cells
+from .numbers import parse
+from .report import Report, listed
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _COMMENT = ("#", "!")  # the latter is GEO's
 _CHUNK_VALUES = 2**24
 
 
 def read_text(path: Path, options: ReadOptions, report: Report) -> AnnData:
-    try:
-        with open_text(path, options) as file:
-            dialect = find_dialect(_first_lines(file), options)
-        names = dialect.names if dialect.has_header else [str(at + 1) for at in range(len(dialect.names))]
-        features = choose_features(names, _measured_columns(dialect, names, options, report), options)
-        with open_text(path, options) as file:
-            values, rest = _read_body(file, dialect, names, features, options)
-    except pd.errors.ParserError as error:
-        if line := re.search(r"fields in line (\d+)", str(error)):
-            raise too_many_fields(int(line[1])) from None
-        raise InputError(f"{str(error).split('C error: ')[-1].strip()}. Check the quotes in that row.") from None
-
-    facts = [f"separated by {SEPARATORS[dialect.separator]}"]
-    facts += ["decimal commas"] if dialect.decimal == "," else []
-    facts += [] if dialect.has_header else ["no header"]
-    facts += [f"{dialect.title_rows} row(s) above it skipped"] if dialect.title_rows else []
-    if ends_in_totals(values, rest):
-        values, rest = values[:-1], rest.iloc[:-1]
-        report.decisions.append("The last row holds totals, and is left out")
-    check_summary_rows(rest, report)
-    report.notes.append(f"Table: {', '.join(facts)}")
-
-    rest = pd.DataFrame({at: typed(rest[at], dialect.decimal) for at in rest}, index=rest.index)
-    labels = [names[at] or f"column {at + 1}" for at in features]
-    adata = assemble(values, labels, rest.set_axis([names[at] for at in rest], axis=1), options, report)
-    for name, row in zip(storable_names([row[0] for row in dialect.annotations]), dialect.annotations, strict=True):
-        adata.obs[name] = annotation(pd.Series([row[at] for at in features], index=adata.obs_names))
-        report.notes.append(f"Row set aside in obs: {name}")
+    with open_text(path, options.encoding) as file:
+        dialect = find_dialect(_first_lines(file), options, report)
+        names, sample = dialect.names, dialect.sample
+        numeric = [at for at, fields in enumerate(zip(*sample, strict=True)) if holds_numbers(fields)]
+        whole = [[float(row[at]) if row[at].isdecimal() else np.nan for at in numeric] for row in sample]
+        features = table_features(names, numeric, np.array(whole), options, report)
+        labels = [names[at] or f"column {at + 1}" for at in features]
+        if 0 not in numeric and len({row[0] for row in sample}) == len(sample):  # this saves reading it twice
+            check_rows_are_cells("", [row[0] for row in sample], labels, options)
+        file.seek(0)
+        try:
+            values, rest = _read_body(file, dialect, features, options)
+        except pd.errors.ParserError as error:
+            if line := re.search(r"fields in line (\d+)", str(error)):
+                raise too_many_fields(int(line[1])) from None
+            raise InputError(f"{str(error).split('C error: ')[-1].strip()}. Check the quotes in that row.") from None
+    adata = from_table(values, labels, rest.rename(columns=names.__getitem__), options, report, dialect.decimal)
+    if dialect.annotations:
+        adata.obs = annotations(pd.DataFrame(dialect.annotations).set_index(0, drop=False)[features].T, labels)
+        report.decisions.append(f"Rows set aside in obs: {listed(list(adata.obs))}")
     return adata
-
-
-@contextmanager
-def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
-    encoding = "utf-8-sig" if options.encoding.lower() in ("utf-8", "utf8") else options.encoding
-    try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
-            yield file
-    except UnicodeError:
-        raise InputError(
-            f"This is not {options.encoding} text. Save it as UTF-8, or pass `encoding` (Excel: cp1252 or utf-16)."
-        ) from None
 
 
 def _first_lines(file: TextIO) -> list[str]:
@@ -82,16 +57,11 @@ def _first_lines(file: TextIO) -> list[str]:
     return [*comments, line, *islice(file, 29), *file.readlines(10**6)[:70]]
 
 
-def _measured_columns(dialect: Dialect, names: list[str], options: ReadOptions, report: Report) -> list[int]:
-    numeric = [at for at, fields in enumerate(zip(*dialect.sample, strict=True)) if holds_numbers(fields)]
-    whole = [[float(row[at]) if row[at].isdecimal() else np.nan for at in numeric] for row in dialect.sample]
-    return measured_columns(names, numeric, np.array(whole), options, report)
-
-
 def _read_body(
-    file: TextIO, dialect: Dialect, names: list[str], features: list[int], options: ReadOptions
+    file: TextIO, dialect: Dialect, features: list[int], options: ReadOptions
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """The features as float32 and the other columns as text. Chunks keep pandas' wider copies small."""
+    names = dialect.names
     others = sorted(set(range(len(names))) - set(features))
     chunks = pd.read_csv(
         file,
@@ -116,14 +86,10 @@ def _read_body(
         for index in chunk[len(names)].dropna().index:
             raise too_many_fields(dialect.first_row + index + 1)
         numbers = chunk[features]
-        unparsed = [at for at, dtype in numbers.dtypes.items() if dtype.kind not in "biuf"]
-        if unparsed:
-            parsed = pd.DataFrame(
-                {at: parse(chunk[at], dialect.decimal, options.decimal is not None) for at in unparsed}
-            )
-            numbers = pd.concat([numbers.drop(columns=unparsed), parsed], axis=1)[features]
-        with np.errstate(over="ignore"):
-            block = numbers.to_numpy(np.float32)
+        if unparsed := [at for at, dtype in numbers.dtypes.items() if dtype.kind not in "biuf"]:
+            parsed = chunk[unparsed].apply(parse, args=(dialect.decimal, options.decimal is not None))
+            numbers = numbers.drop(columns=unparsed).join(parsed)[features]
+        block = numbers.to_numpy(np.float32)
         if not (finite := np.isfinite(block)).all():
             row, column = np.unravel_index(finite.argmin(), finite.shape)
             at = features[column]

@@ -11,19 +11,22 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._errors import InputError, warn
+from ..._errors import InputError
 from ..._options.reading import ReadOptions
 from ..._storage.replacing import replacing
 from ..readers import Part
 from ..readers.events import CHECKSUM, EVENT, checksums
+from ..readers.fcs import ADDED_CHANNELS
+from ..readers.fcs_segments import MATRICES, open_fcs
 from ..readers.formats import explained, format_of
+from ..readers.report import Report
 from .fcs_format import write_fcs
 from .table import axis_names
 from .targets import check_writable, resolved
 
-ADDED_CHANNELS = "SCALE_TSNE_CHANNELS"  # lists what was added, which is then no feature when the file is read again
 SAMPLE_CHANNEL = "SampleID"
 _EVENTS_AT_ONCE = 2**16
+_NEEDED = (*MATRICES, "$TIMESTEP")  # to read the values rightly
 _REREAD = "Read all tubes in one call of scale_tsne.read and map those, or save as .h5ad."
 
 
@@ -36,18 +39,11 @@ class _Tube:
     keywords: dict[str, str]
     fits_float32: bool
 
-    @property
-    def n_channels(self) -> int:
-        return int(self.keywords["$PAR"])
-
     def scales(self) -> list[tuple[object, ...]]:
-        """For each channel, all that gives its stored values their meaning."""
-        found: list[tuple[object, ...]] = []
-        for number in range(1, self.n_channels + 1):
-            name, marker, amplifier, gain, top = (self.keywords.get(f"$P{number}{key}", "").strip() for key in "NSEGR")
-            decades = [float(part) for part in (amplifier or "0,0").split(",")]
-            found.append((name, marker, float(gain or 1), *((*decades, float(top)) if decades[0] else ())))
-        return found
+        """For each channel, all that gives its values their meaning."""
+        numbers = range(1, int(self.keywords["$PAR"]) + 1)
+        described = [[self.keywords.get(f"$P{number}{key}", "").strip() for key in "NSG"] for number in numbers]
+        return [(name, marker, float(gain or 1)) for name, marker, gain in described]
 
 
 def check_fcs_output(target: Path, parts: Sequence[Part], options: ReadOptions, *, as_folder: bool) -> None:
@@ -68,7 +64,7 @@ def save_fcs(
     for path, tubes in plan.items():
         keywords = _with_channels(_shared_keywords(tubes), limits | {SAMPLE_CHANNEL: (0, len(parts) + 1)})
         keywords |= {f"SCALE_TSNE_SAMPLE_{tube.number}": tube.part.sample for tube in tubes} | {"$FIL": path.name}
-        shape = sum(len(tube.part.rows) for tube in tubes), tubes[0].n_channels + len(axes) + 1
+        shape = sum(len(tube.part.rows) for tube in tubes), len(tubes[0].scales()) + len(axes) + 1
         dtype = np.dtype(np.float32 if all(tube.fits_float32 for tube in tubes) else np.float64)
         with replacing(path) as staged:
             write_fcs(staged, keywords, shape, dtype, _blocks(tubes, options, list(axes.values())))
@@ -130,7 +126,7 @@ def _plan(target: Path, parts: Sequence[Part], options: ReadOptions, as_folder: 
         check_writable(missing[-1] if as_folder and missing else path)
     plan: dict[Path, list[_Tube]] = {}
     for number, (path, part) in enumerate(zip(paths, parts, strict=True), start=1):
-        plan.setdefault(path, []).append(_describe(part, number, options))
+        plan.setdefault(path, []).append(_read(part, number, options)[0])
     for tubes in plan.values():
         _check_alike(tubes)
     return plan
@@ -149,62 +145,36 @@ def _file_names(parts: Sequence[Part]) -> list[str]:
 def _check_alike(tubes: list[_Tube]) -> None:
     first = tubes[0]
     for tube in tubes[1:]:
-        if differing := sorted({str(scale[0]) for scale in set(first.scales()) ^ set(tube.scales())}):
+        differing = sorted({str(scale[0]) for scale in set(first.scales()) ^ set(tube.scales())})
+        if differing := differing + [key for key in _NEEDED if first.keywords.get(key) != tube.keywords.get(key)]:
             raise InputError(
-                f"{first.part.path} and {tube.part.path} differ in the channels {', '.join(differing[:8])} or their "
-                "scales, so one FCS file cannot hold both. Name a folder as the output, for one file each."
+                f"{first.part.path} and {tube.part.path} differ in {', '.join(differing[:8])}, so one FCS file cannot "
+                "hold both. Name a folder as the output, for one file each."
             )
 
 
-def _read(part: Part, options: ReadOptions) -> tuple[dict[str, str], np.ndarray]:
-    """A file's keywords as flowio gives them, and its events as they are stored."""
-    from ..readers.fcs import open_fcs
-
+def _read(part: Part, number: int, options: ReadOptions) -> tuple[_Tube, np.ndarray]:
     with explained(part.path, format_of(part.path)):
-        data = open_fcs(part.path, options)
-    events = np.asarray(data.events).reshape(-1, data.channel_count)
-    if len(events) != len(part.rows):
-        raise InputError(f"{part.path} now has {len(events):,} events and had {len(part.rows):,}; it has changed.")
-    if part.checksums is not None and ((part.checksums != 0) & (part.checksums != checksums(events))).any():
+        data = open_fcs(part.path, options.data_set, Report())[0]
+        events, keywords, known = data.events, data.keywords, part.checksums
+        fits = np.array_equal(events.astype(np.float32), events, equal_nan=True)
+    if len(events) != len(part.rows) or (known is not None and ((known != 0) & (known != checksums(events))).any()):
         raise InputError(
             f"The mapped cells are not the events in {part.path}: it was exported anew, or the object was joined or "
             f"edited by hand. {_REREAD}"
         )
-    return data.text, events
-
-
-def _describe(part: Part, number: int, options: ReadOptions) -> _Tube:
-    text, events = _read(part, options)
-    with np.errstate(over="ignore"):
-        fits = events.dtype == np.float32 or np.array_equal(events.astype(np.float32), events, equal_nan=True)
-    return _Tube(part, number, _as_spelled(text, part.path), bool(fits))
-
-
-def _as_spelled(text: dict[str, str], path: Path) -> dict[str, str]:
-    """flowio drops every $, which marks the standard's keywords. They are put back from the file's own text."""
-    from flowio.fcs_keywords import FCS_STANDARD_KEYWORDS
-
-    with path.open("rb") as file:
-        header = file.read(26)
-        file.seek(int(header[10:18]))
-        raw = file.read(int(header[18:26]) - int(header[10:18]) + 1).decode(errors="replace")
-    words = [word for word in raw.split(raw[0]) if "$" in word]
-    keys, values = ({change(word.replace("$", "")): word for word in words} for change in (str.lower, str))
-
-    def spelled(key: str) -> str:
-        standard = key in FCS_STANDARD_KEYWORDS or re.fullmatch(r"p\d+[a-z]", key)
-        return ("$" + key if standard else keys.get(key, key)).upper()
-
-    def restored(value: str) -> str:
-        return value if value.lower() in text else values.get(value, value)  # not if it only looks like a keyword
-
-    return {spelled(key): restored(value) for key, value in text.items()}
+    # The standard forbids a logarithmic amplifier on floats, and readers disagree on what it would mean.
+    linear = data.linear() if data.amplifiers else events
+    for at, (decades, lowest) in data.amplifiers.items():
+        events[:, at] = linear[:, at]
+        keywords |= {f"$P{at + 1}R": f"{lowest * 10**decades:.0f}", f"$P{at + 1}G": ""}
+    return _Tube(part, number, keywords, fits), events
 
 
 def _shared_keywords(tubes: list[_Tube]) -> dict[str, str]:
     """The first tube's channels, and the other keywords on which all tubes agree."""
     first = tubes[0]
-    of_channel = re.compile(r"\$P\d+[NSEGR]")
+    of_channel = re.compile(r"\$P\d+[NSGR]")
     shared = {
         key: value
         for key, value in first.keywords.items()
@@ -213,9 +183,6 @@ def _shared_keywords(tubes: list[_Tube]) -> dict[str, str]:
     for tube in tubes[1:]:
         for number, other in enumerate(_order(first, tube), start=1):
             shared[f"$P{number}R"] = max(shared[f"$P{number}R"], tube.keywords[f"$P{other + 1}R"], key=float)
-    lost = {key for tube in tubes for key in tube.keywords if key not in shared}
-    if needed := sorted(key for key in lost if key.lstrip("$") in ("SPILL", "SPILLOVER", "COMP", "TIMESTEP")):
-        warn(f"The tubes differ in {' and '.join(needed)}, so one file has none. A folder as the output keeps each's.")
     return shared
 
 
@@ -228,15 +195,13 @@ def _order(first: _Tube, tube: _Tube) -> list[int]:
 def _with_channels(keywords: dict[str, str], limits: dict[str, tuple[float, float]]) -> dict[str, str]:
     """The keywords with these channels added, given with their lowest and highest values."""
     keywords, n_channels = dict(keywords), int(keywords["$PAR"])
-    for number in range(1, n_channels + 1):
-        keywords[f"$P{number}E"] = keywords.get(f"$P{number}E", "").strip() or "0,0"
     taken = {keywords[f"$P{number}N"] for number in range(1, n_channels + 1)}
     added = list(filter(None, keywords.get(ADDED_CHANNELS, "").split(",")))
     for number, (wanted, (low, high)) in enumerate(limits.items(), start=n_channels + 1):
         wanted = wanted.replace(",", "_")  # the standard forbids commas
         name = next(name for n in count(1) if (name := wanted if n == 1 else f"{wanted}.{n}") not in taken)
         low, high = int(np.floor(low)), int(np.ceil(high))
-        described = {"N": name, "S": name, "E": "0,0", "R": str(max(high, -low) + 1), "D": f"Linear,{low},{high}"}
+        described = {"N": name, "S": name, "R": str(max(high, -low) + 1), "D": f"Linear,{low},{high}"}
         keywords |= {f"$P{number}{key}": value for key, value in described.items()}
         taken.add(name)
         added.append(name)
@@ -245,7 +210,7 @@ def _with_channels(keywords: dict[str, str], limits: dict[str, tuple[float, floa
 
 def _blocks(tubes: list[_Tube], options: ReadOptions, axes: list[np.ndarray]) -> Iterator[np.ndarray]:
     for tube in tubes:
-        events, order = _read(tube.part, options)[1], _order(tubes[0], tube)
+        events, order = _read(tube.part, tube.number, options)[1], _order(tubes[0], tube)
         for first in range(0, len(events), _EVENTS_AT_ONCE):
             rows = tube.part.rows[first : first + _EVENTS_AT_ONCE]
             places = [values[rows.start : rows.stop] for values in axes]

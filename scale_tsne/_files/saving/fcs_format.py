@@ -16,9 +16,10 @@ def write_fcs(
     """`keywords` describe the channels and the sample. Those that describe the file's layout are set here."""
     n_events, n_channels = shape
     keywords = {
-        **{key: value for key, value in keywords.items() if value},
+        **{key: value for key, value in keywords.items() if value and not key.endswith("DATATYPE")},
         **dict.fromkeys(("$BEGINANALYSIS", "$ENDANALYSIS", "$BEGINSTEXT", "$ENDSTEXT", "$NEXTDATA"), "0"),
         **{f"$P{number}B": str(8 * dtype.itemsize) for number in range(1, n_channels + 1)},
+        **{f"$P{number}E": "0,0" for number in range(1, n_channels + 1)},
         "$BYTEORD": "1,2,3,4",
         "$DATATYPE": "F" if dtype.itemsize == 4 else "D",
         "$MODE": "L",
@@ -32,10 +33,8 @@ def write_fcs(
     first = _HEADER_SIZE + len(text(0, 0))
     last = first + n_events * n_channels * dtype.itemsize - 1
     offsets = (_HEADER_SIZE, first - 1, *((first, last) if last <= _LARGEST_IN_HEADER else (0, 0)), 0, 0)
-    # Version 3.1 forbids a logarithmic amplifier on floats, and undoing it would change the stored values.
-    amplified = any(float(keywords[f"$P{number}E"].split(",")[0]) for number in range(1, n_channels + 1))
     with path.open("wb") as file:
-        file.write(f"{'FCS3.0' if amplified else 'FCS3.1':10}{''.join(f'{at:8}' for at in offsets)}".encode())
+        file.write(f"FCS3.1    {''.join(f'{at:8}' for at in offsets)}".encode())
         file.write(text(first, last))
         for block in blocks:
             file.write(np.ascontiguousarray(block, dtype.newbyteorder("<")).data)
@@ -46,4 +45,5 @@ def _text_segment(keywords: Mapping[str, str]) -> bytes:
     words = [word for pair in keywords.items() for word in pair]
     # Readers disagree on doubled delimiters, so one is chosen that needs none.
     delimiter = min(_DELIMITERS, key="".join(words).count)
-    return delimiter.join(["", *(word.replace(delimiter, 2 * delimiter) for word in words), ""]).encode()
+    text = delimiter.join(["", *(word.replace(delimiter, 2 * delimiter) for word in words), ""])
+    return text.encode(errors="surrogateescape")

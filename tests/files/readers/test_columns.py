@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from scale_tsne import read
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 
 N = 120
 RANDOM = np.random.default_rng(0)
@@ -64,15 +64,25 @@ def test_places_shapes_totals_and_controls_go_to_obs(saved, source):
     assert list(read(path, columns=names[1]).var_names) == [names[1]]
 
 
-def test_a_table_of_nothing_but_places_is_embedded_with_a_warning(saved):
-    with pytest.warns(TSNEWarning, match="mostly describes its cells"):
-        assert read(saved(pd.DataFrame(RANDOM.random((N, 3)), columns=list("xyz")))).n_vars == 3
+def test_a_table_that_only_describes_its_cells_is_refused_unless_it_holds_plain_points(saved):
+    places = pd.DataFrame(RANDOM.random((N, 4)), columns=["x_centroid", "y_centroid", "cell_area", "blur"])
+    for frame in (places, places.iloc[:, :2]):
+        with pytest.raises(InputError, match=r"mostly describes its cells.*`columns`"):
+            read(saved(frame))
+    assert read(saved(places), columns="*").n_vars == 4
+    assert read(saved(pd.DataFrame(RANDOM.random((N, 3)), columns=list("xyz")))).n_vars == 3
     assert read(saved(pd.DataFrame(RANDOM.random((N, 4)), columns=list("wxyz")))).n_vars == 4
 
 
-def test_cosmx_background_rows_are_named(saved):
-    with pytest.warns(TSNEWarning, match="3 rows have the cell ID 0"):
-        assert_counts(read(saved(COUNTS.assign(fov=np.arange(N) // 40, cell_ID=np.arange(N) % 40))))
+def test_cosmx_background_rows_are_left_out_and_cells_numbered_from_0_are_not(saved):
+    fov, number = np.divmod(np.arange(N), 40)
+    background = COUNTS.mul(np.where(number, 1, 30), axis=0)
+    for frame in (COUNTS.assign(fov=fov, cell_ID=number), background.assign(FOV=fov, CELL_ID=number)):
+        adata = read(saved(frame))
+        np.testing.assert_array_equal(adata.X, COUNTS[number > 0])
+        assert any("cell ID 0 are left out" in line for line in adata.uns["inputs"]["notes"])
+    assert read(saved(COUNTS.assign(fov=1, cell_ID=np.arange(N)))).n_obs == N - 1
+    assert_counts(read(saved(COUNTS.assign(fov=fov, cell_id=number))))
 
 
 def test_a_cytometers_table_loses_its_scatter_and_heights(saved):
@@ -112,11 +122,13 @@ def test_a_long_table_is_never_taken_for_cells(saved):
         with pytest.raises(InputError, match="long form, with one row for each 'cell' and"):
             read(saved(frame))
     assert read(saved(long), columns="count").shape == (len(long), 1)
-    with pytest.warns(TSNEWarning, match="long form"):
+    with pytest.raises(InputError, match="long form"):
         read(saved(pd.DataFrame({"i": long["cell"], "j": pd.factorize(long["gene"])[0], "x": long["count"]})))
+    three_markers = COUNTS.iloc[:, :3].assign(fov=np.arange(N) // 40, cell_id=1 + np.arange(N) % 40)
+    assert read(saved(three_markers)).shape == (N, 3)
 
 
-def test_only_a_row_that_proves_to_be_totals_is_dropped(tmp_path):
+def test_rows_that_sum_up_the_table_are_dropped_and_no_others(tmp_path):
     def rows_read(values, last="last"):
         pd.DataFrame(values, index=[*(f"c{at}" for at in range(len(values) - 1)), last]).to_csv(tmp_path / "a.csv")
         return read(tmp_path / "a.csv").n_obs
@@ -126,8 +138,15 @@ def test_only_a_row_that_proves_to_be_totals_is_dropped(tmp_path):
     assert rows_read(centred) == N + 1
     assert rows_read(centred, "Total") == N
     assert rows_read(np.vstack([COUNTS, COUNTS.sum()]), "Gesamt") == N
-    with pytest.warns(TSNEWarning, match="The row 'Mean'"):
-        assert rows_read(np.vstack([COUNTS, COUNTS.mean()]), "Mean") == N + 1
+    for label in ("Mean", "Mittelwert"):
+        assert rows_read(np.vstack([COUNTS, COUNTS.mean().round(2)]), label) == N
+    assert rows_read(np.vstack([COUNTS, COUNTS.mean().round()])) == N + 1
+
+
+def test_summaries_above_and_below_the_cells_are_dropped(saved):
+    cells, summary = COUNTS.add_prefix("c", axis=0), COUNTS.agg(["sum", "mean", "median", "std"])
+    for frame in (pd.concat([cells, summary]), pd.concat([summary[:1], cells])):
+        assert_counts(read(saved(frame.reset_index(names="cell"))))
 
 
 def with_value(value):
@@ -136,16 +155,16 @@ def with_value(value):
     return frame
 
 
-@pytest.mark.parametrize("mark", [3e38, -3.4028235e38, 9.96921e36, 1e30])
-def test_a_mark_near_the_largest_float_is_refused(saved, mark):
+@pytest.mark.parametrize("mark", [3e38, -3.4028235e38, 9.96921e36, 1e30, -999, -9999, 99999, -2147483648, 1e20])
+def test_a_mark_for_a_missing_value_is_refused(saved, mark):
     with pytest.raises(InputError, match=r"Column 'BID' holds .* for '7'.*missing value"):
         read(saved(with_value(mark)))
 
 
-@pytest.mark.parametrize("mark", [-999, -9999, 99999, -2147483648, 1e20])
-def test_a_smaller_mark_gets_a_warning(saved, mark):
-    with pytest.warns(TSNEWarning, match="Column 'BID' holds .* for '7'"):
-        read(saved(with_value(mark)))
+def test_a_count_that_only_looks_like_a_mark_is_read_once_the_features_are_named(saved):
+    assert read(saved(with_value(999)), columns="*").X.max() == 999
+    with pytest.raises(InputError, match="missing value"):
+        read(saved(with_value(-999)), columns="*")
 
 
 def test_values_that_are_all_large_are_no_marks(saved):
@@ -172,3 +191,53 @@ def test_visium_positions_without_a_header_are_refused(tmp_path):
     assert read(path, columns=["3", "4"]).shape == (len(spots), 2)
     spots.assign(**{"5": 1}).drop(columns=2).to_csv(path, header=False)
     assert read(path).shape == spots.shape
+
+
+BARCODES = ["".join(letters) + "-1" for letters in RANDOM.choice(list("ACGT"), (N, 16))]
+
+
+def test_genes_in_rows_are_transposed_where_the_names_show_it(saved):
+    cells, with_actb = [f"cell {at}" for at in range(N)], [*GENES[:-1], "Actb"]
+    for genes, names in ((GENES, BARCODES), (with_actb, cells), ([f"ENSG{at:011}" for at in range(13)], cells)):
+        table = pd.DataFrame(COUNTS.to_numpy().T, genes, names).assign(Length=KEYS[:13]).reset_index(names="name")
+        adata = read(saved(table))
+        np.testing.assert_array_equal(adata.X, COUNTS)
+        assert (list(adata.obs_names), list(adata.var_names), list(adata.var)) == (names, genes, ["Length"])
+        assert read(saved(table), transpose=False).n_obs == 13
+
+
+def test_a_gene_far_down_the_rows_shows_it_too(saved):
+    table = COUNTS.set_axis([*(f"g{at}" for at in range(N - 1)), "GAPDH"]).set_axis(list("abcdefghijklm"), axis=1)
+    np.testing.assert_array_equal(read(saved(table.reset_index(names="name"))).X, COUNTS.T)
+
+
+def test_rows_that_may_be_genes_are_refused_and_cells_are_never_transposed(saved):
+    loadings = pd.DataFrame(RANDOM.random((3, 4)), ["ACTB", "CD4", "LYZ"]).add_prefix("PC_").reset_index(names="name")
+    with pytest.raises(InputError, match=r"`transpose=True`.*`transpose=False`"):
+        read(saved(loadings))
+    guides = COUNTS.set_axis([barcode[:14] for barcode in BARCODES[:13]], axis=1).assign(cell=BARCODES)
+    targets = COUNTS.rename(columns={"X5": "ACTB"}).assign(name=["GAPDH", *(f"t{at}" for at in range(N - 1))])
+    assert read(saved(guides)).n_obs == read(saved(targets)).n_obs == N
+
+
+MASS_TABLES = {
+    "Helios": "89Y_CD45 191Ir_DNA1 193Ir_DNA2 195Pt_Live_Dead 140Ce_EQ_Beads 102Pd_BC1 190BCKG 131Xe 142Nd 145Nd_CD4",
+    "R": "X89Y_CD45 X191Ir_DNA.1 X198Pt_Cisplatin X104Pd beadDist Center Residual X145Nd_CD4",
+    "Cytobank": "CD3(110:114)Dd Cell_length DNA-1(Ir191)Dd Viability(Pt195)Dd BC4(Tb159)Dd CD4(Nd145)Dd",
+    "markers only": "CD45 DNA1 DNA2 Viability barcode_3 Event_length CD4",
+    "detectors only": "Y89Di Ir191Di Ir193Di Pt195Di Ce140Di Pd102Di BCKG190Di Xe131Di Nd145Di",
+}
+
+
+@pytest.mark.parametrize("source", MASS_TABLES)
+def test_a_mass_cytometers_table_keeps_only_its_markers(saved, source):
+    names = MASS_TABLES[source].split()
+    assert (
+        list(read(saved(pd.DataFrame(RANDOM.random((N, len(names))), columns=names))).var_names)
+        == names[:: len(names) - 1]
+    )
+
+
+def test_genes_named_like_technical_channels_stay(saved):
+    genes = ["DNA2", "Bc1", "Cd163", "Cd109", "Cd101", "Ly108", "Gp130", "EQTN", "LD1"]
+    assert list(read(saved(COUNTS.iloc[:, :9].set_axis(genes, axis=1))).var_names) == genes

@@ -3,25 +3,26 @@
 import numpy as np
 import pytest
 
-from scale_tsne import read
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne import read, write
+from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
-pytest.importorskip("flowio")
+flowio = pytest.importorskip("flowio")
 EVENTS = np.random.default_rng(0).uniform(1, 5000, (50, 24)).astype(np.float32)
 
 
 def fcs(channels, events=None, version="3.1", more=False, end=0, header_shift=0, **keywords):
     """The bytes of one data set. A channel is "detector" or "detector=marker"."""
     channels = [channel.partition("=") for channel in channels.split("|")]
-    data = (EVENTS[:, : len(channels)] if events is None else events).astype("<f4").tobytes()
+    events = EVENTS[:, : len(channels)] if events is None else events
+    data = (events if events.dtype.names else events.astype("<f4")).tobytes()
     first, last = 4096, 4095 + len(data) + end
     text = {"$BEGINDATA": first, "$ENDDATA": last, "$BYTEORD": "1,2,3,4", "$DATATYPE": "F", "$MODE": "L"}
-    text |= {"$NEXTDATA": more * (first + len(data)), "$PAR": len(channels), "$TOT": len(data) // 4 // len(channels)}
+    text |= {"$NEXTDATA": more * (first + len(data)), "$PAR": len(channels), "$TOT": len(events)}
     for at, (name, _, marker) in enumerate(channels, 1):
         text |= {f"$P{at}N": name, f"$P{at}B": 32, f"$P{at}E": "0,0", f"$P{at}R": 262144}
         text |= {f"$P{at}S": marker} if marker else {}
-    text = "|" + "".join(f"{key}|{value}|" for key, value in (text | keywords).items())
+    text = "|" + "".join(f"{key}|{value}|" for key, value in (text | keywords).items() if value is not None)
     header = f"FCS{version}    " + "".join(f"{at:8}" for at in (58, 57 + len(text), first, last + header_shift, 0, 0))
     return (header + text).encode().ljust(first) + data
 
@@ -86,15 +87,78 @@ def test_several_data_sets(tube):
     assert read([path], cofactor=0, data_set=1).uns["inputs"]["data_set"] == 1
     with pytest.raises(InputError, match="holds 2 data set"):
         read(path, cofactor=0, data_set=3)
-    with pytest.warns(TSNEWarning, match="Data set 1 of 2"):
-        assert read(tube(fcs("A|B", more=True) + fcs("A|B", EVENTS[:9, :2])), cofactor=0).n_obs == 50
+    plate = tube(fcs("A|B", more=True) + fcs("A|B", EVENTS[:9, :2]))
+    with pytest.raises(InputError, match="Choose one with `data_set`"):
+        read(plate, cofactor=0)
+    assert [read(plate, cofactor=0, data_set=number).n_obs for number in (1, 2)] == [50, 9]
+
+
+def test_an_lmd_file_whose_fine_events_cannot_be_compensated_gives_the_compensated_ones(tube):
+    coarse = fcs("FL1 LOG|FL2 LOG", EVENTS[:, :2] // 64, "2.0", more=True, **{"$DFC1TO2": "13.4"})
+    np.testing.assert_array_equal(read(tube(coarse + fcs("FL1|FL2", version="3.0")), cofactor=0).X, EVENTS[:, :2] // 64)
+    fine = fcs("FL1|FL2", version="3.0", **{"$SPILLOVER": "2,1,2,1,0,0,1"})
+    np.testing.assert_array_equal(read(tube(coarse + fine), cofactor=0).X, EVENTS[:, :2])
+
+
+def test_a_keyword_without_a_value_hides_no_other(tube):
+    content = fcs("A|B=CD4/CD8|C", **{"$P1E": "", "$P2R": "", "NOTE": "||a", "$P3S": "CD3||TCR"})
+    adata = read(tube(content), cofactor=0)
+    assert list(adata.var_names) == ["A", "CD4/CD8", "CD3|TCR"]
+    np.testing.assert_array_equal(adata.X, EVENTS[:, :3])
+
+
+def test_amplifiers_gains_and_time_are_scaled_as_by_flowio(tube):
+    scales = {"$P1E": "4,0", "$P1R": 8192, "$P2E": "2,0.1", "$P2R": 8192, "$P3G": 2.5, "$P4G": 9, "$TIMESTEP": 0.01}
+    adata = read(path := tube(fcs("A|B|C|Time", **scales)), cofactor=0)
+    np.testing.assert_allclose(np.column_stack([adata.X, adata.obs["Time"]]), flowio.FlowData(path).as_array(), 1e-7)
+
+
+def test_a_wrong_count_of_events_neither_loses_events_nor_adds_padding(tube):
+    padded = np.vstack([EVENTS[:, :3], np.zeros((4, 3))])
+    for content in (fcs("A|B|C", padded, **{"$TOT": 50}), *(fcs("A|B|C", **{"$TOT": count}) for count in (0, 40, 60))):
+        np.testing.assert_array_equal(read(tube(content), cofactor=0).X, EVENTS[:, :3])
+
+
+@pytest.mark.parametrize(("order", "default"), [("<", "F"), (">", "I")])
+def test_fcs_3_2_gives_each_channel_its_own_type_and_needs_no_mode(tube, tmp_path, order, default):
+    kinds = {"f4": "F", "u4": "I", "f8": "D", "u2": "I", "u8": "I"}
+    events = np.rec.fromarrays(EVENTS[:, :5].T.round(), [("", order + kind) for kind in kinds])
+    events["f3"] |= 2**15  # a flag above the range
+    keywords = {"$MODE": None, "$DATATYPE": default, "$BYTEORD": "1,2,3,4" if order == "<" else "4,3,2,1", "$P4R": 6000}
+    for at, (kind, letter) in enumerate(kinds.items(), 1):
+        keywords |= {f"$P{at}B": 8 * int(kind[1]), f"$P{at}DATATYPE": None if letter == default else letter}
+    keywords |= {"$P1ANALYTE": "CD3", "$P5TYPE": "Classification"}
+    adata = read(tube(fcs("A|B|C|D|E", events, "3.2", **keywords)), cofactor=0)
+    np.testing.assert_array_equal(np.column_stack([adata.X, adata.obs["E"]]), EVENTS[:, :5].round())
+    assert list(adata.var_names) == ["CD3", "B", "C", "D"]
+    adata.obsm["X_tsne"] = EVENTS[:, :2]
+    write(tmp_path / "out.fcs", adata)
+    np.testing.assert_array_equal(flowio.FlowData(tmp_path / "out.fcs").as_array()[:, :5], EVENTS[:, :5].round())
+    np.testing.assert_array_equal(read(tmp_path / "out.fcs", cofactor=0).X, adata.X)
+
+
+TECHNICAL = (
+    "Ir191Di=191Ir_DNA1|Ir193Di=DNA Intercalator 2|Rh103Di=103Rh_Viability|Pt195Di=195Pt_Live/Dead|Pt198Di=cisplatin"
+    "|Ce140Di=140Ce_EQ_Beads|La139Di=Bead1|Pd102Di=102Pd|Pd104Di=MCB2|Cd106Di=106Cd_CD45_barcode|BCKG190Di=190BCKG"
+    "|Xe131Di=131Xe_Environ|Ba138Di|Nd150Di=150Nd"
+)
+ON_THE_SAME_METALS = "Pt194Di=194Pt_CD8|Pd110Di=PD-1|Eu151Di=CD123_EQ2|I127Di=127I_IdU|Cd111Di=CD110|Ce142Di=DNAM-1"
+
+
+def test_a_mass_cytometers_technical_channels_go_to_obs_and_markers_on_their_metals_stay(tube):
+    adata = read(path := tube(fcs(f"{TECHNICAL}|{ON_THE_SAME_METALS}")), cofactor=5)
+    assert list(adata.var_names) == [channel.split("=")[1] for channel in ON_THE_SAME_METALS.split("|")]
+    np.testing.assert_array_equal(adata.obs["191Ir_DNA1"], EVENTS[:, 0])
+    assert read(path, cofactor=5, columns="*DNA*").n_vars == 3
+    live_cell_barcodes = fcs("Cd106Di=106Cd_CD45|Cd110Di=110Cd_CD45|Cd111Di=111Cd_CD45|Er170Di=CD3|Nd145Di=CD4")
+    assert list(read(tube(live_cell_barcodes), cofactor=5).var_names) == ["CD3", "CD4"]
 
 
 def test_a_mark_for_a_missing_value_is_named_before_arcsinh_hides_it(tube):
     events = EVENTS[:, :2].copy()
     events[4, 1] = 3e38
-    with pytest.warns(TSNEWarning, match=r"Column 'B' holds 3e\+38 for '4'"):
-        read(tube(fcs("A|B", events)), cofactor=150)
+    with pytest.raises(InputError, match=r"Column 'B' holds 3e\+38 for '4'"):
+        read(tube(fcs("A|B", events, SPILL="2,A,B,1,0.1,0.2,1")), cofactor=150)
 
 
 SPILL = np.array([[1, 0.2, 0.01], [0.05, 1, 0.3], [0, 0.1, 1]])
@@ -105,17 +169,74 @@ def spillover(matrix=SPILL, channels="FL3-A,FL1-A,FL2-A"):
     return {"$SPILLOVER": f"3,{channels}," + ",".join(map(str, matrix.ravel()))}
 
 
-def test_compensation_recovers_what_was_mixed(tube):
-    mixed = EVENTS[:, :4].astype(float)
-    mixed[:, [3, 1, 2]] = mixed[:, [3, 1, 2]] @ SPILL
-    for channels in ("FL3-A,FL1-A,FL2-A", "4,2,3"):
-        path = tube(fcs(PANEL, mixed, **spillover(channels=channels)))
-        np.testing.assert_allclose(read(path, cofactor=0, compensate=True).X, EVENTS[:, 1:4], atol=0.002)
+MIXED = EVENTS[:, :4].astype(float)
+MIXED[:, [3, 1, 2]] = MIXED[:, [3, 1, 2]] @ SPILL
+MATRIX = spillover()["$SPILLOVER"]
+STORED_AS = {
+    "the standard": spillover(),
+    "numbered channels": spillover(channels="4,2,3"),
+    "BD": {"SPILL": MATRIX},
+    "$COMP": {"$COMP": MATRIX},
+    "decimal commas": {"$SPILLOVER": MATRIX.replace(".", ",")},
+    "percent": spillover(SPILL * 100),
+    "names that R changed": spillover(channels="FL3.A,FL1.A,FL2.A"),
+    "beside one without values": {"$SPILLOVER": "2,FL1-A,FL2-A", "SPILL": MATRIX},
+}
+
+
+@pytest.mark.parametrize("form", STORED_AS)
+def test_compensation_recovers_what_was_mixed(tube, form):
+    path = tube(fcs(PANEL, MIXED, **STORED_AS[form]))
+    np.testing.assert_allclose((adata := read(path, cofactor=0)).X, EVENTS[:, 1:4], atol=0.002)
     np.testing.assert_allclose(read(path, cofactor=0, compensate=True, columns="CD4").X, EVENTS[:, [2]], atol=0.002)
-    with pytest.warns(TSNEWarning, match="`compensate=True`"):
-        np.testing.assert_allclose(read(path, cofactor=0).X, mixed[:, 1:], rtol=1e-6)
-    np.testing.assert_allclose(read(path, cofactor=0, compensate=False).X, mixed[:, 1:], rtol=1e-6)
-    read(tube(fcs(PANEL, **spillover(np.eye(3)))), cofactor=0)  # changes nothing, so there is no warning
+    np.testing.assert_allclose((declined := read(path, cofactor=0, compensate=False)).X, MIXED[:, 1:], rtol=1e-6)
+    assert "compensation" in adata.uns and "compensation" not in declined.uns
+
+
+def test_a_matrix_in_the_supplemental_text_is_applied_and_written(tube, tmp_path):
+    supplement, first = f"/$SPILLOVER/{MATRIX}/".encode(), len(fcs(PANEL))
+    where = {"$BEGINSTEXT": first, "$ENDSTEXT": first + len(supplement) - 1}
+    adata = read(tube(fcs(PANEL, MIXED, **where) + supplement), cofactor=0)
+    np.testing.assert_allclose(adata.X, EVENTS[:, 1:4], atol=0.002)
+    adata.obsm["X_tsne"] = EVENTS[:, :2]
+    write(tmp_path / "out.fcs", adata)
+    assert flowio.FlowData(tmp_path / "out.fcs").text["spillover"] == MATRIX
+    np.testing.assert_allclose(read(tube(fcs(PANEL, MIXED, **where) + b"PK\3\4\xff"), cofactor=0).X, MIXED[:, 1:], 1e-6)
+
+
+def test_a_matrix_without_names_needs_a_choice_unless_it_tells_what_was_subtracted(tube):
+    path = tube(fcs("FL3-A|FL1-A|FL2-A", MIXED[:, [3, 1, 2]], **{"$COMP": MATRIX.replace("FL3-A,FL1-A,FL2-A,", "")}))
+    with pytest.raises(InputError, match=r"`compensate=True`.*`compensate=False`"):
+        read(path, cofactor=0)
+    np.testing.assert_allclose(read(path, cofactor=0, compensate=True).X, EVENTS[:, [3, 1, 2]], atol=0.002)
+    subtracted = tube(fcs("A|B", **{"$COMP": "2,0.0,-0.1,-40.0,0.0"}))
+    np.testing.assert_array_equal(read(subtracted, cofactor=0).X, EVENTS[:, :2])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_values_are_never_compensated_twice_nor_after_a_transformation(tube, seed):
+    random = np.random.default_rng(seed)
+    true = np.eye(3)[random.integers(3, size=900)] * random.lognormal(9, 0.5, (900, 3)) + random.normal(
+        50, 60, (900, 3)
+    )
+    panel, keyword = "FL3-A|FL1-A|FL2-A", spillover()
+    for values, expected in ((true @ SPILL, true), (true, true), (np.arcsinh(true / 150), np.arcsinh(true / 150))):
+        np.testing.assert_allclose(read(tube(fcs(panel, values, **keyword)), cofactor=0).X, expected, atol=0.01)
+    forced = read(tube(fcs(panel, true, **keyword)), cofactor=0, compensate=True)
+    np.testing.assert_allclose(forced.X @ SPILL, true, atol=0.01)
+
+
+@pytest.mark.parametrize("marked", ["Comp-{}", "FJComp-{}", "<{}>"])
+@pytest.mark.parametrize("labels", [("", "", ""), ("=CD3", "=CD4", "=CD8")])
+def test_compensated_and_raw_tubes_can_be_mixed(tube, marked, labels):
+    def panel(form):
+        return "|".join(["FSC-A", *(form.format(f"FL{at}-A") + label for at, label in enumerate(labels, 1))])
+
+    paths = [tube(fcs(panel(marked), **spillover())), tube(fcs(panel("{}"), MIXED, **spillover()), "b.fcs")]
+    for compensate in (None, True):
+        adata = read(paths, cofactor=0, compensate=compensate)
+        np.testing.assert_allclose(adata.X, np.tile(EVENTS[:, 1:4], (2, 1)), atol=0.002)
+        assert "compensation" in adata.uns
 
 
 @pytest.mark.slow
@@ -132,6 +253,10 @@ def test_compensation_that_cannot_be_done_is_refused(tube):
     for message, keywords in cases.items():
         with pytest.raises(InputError, match=message):
             read(tube(fcs(PANEL, **keywords)), cofactor=5, compensate=True)
+    for keywords in (*list(cases.values())[1:], {"SPILL": MATRIX[:-8]}):
+        with pytest.raises(InputError, match="`compensate=False`"):
+            read(tube(fcs(PANEL, **keywords)), cofactor=5)
+        assert read(tube(fcs(PANEL, **keywords)), cofactor=5, compensate=False).n_vars == 3
 
 
 def test_a_cofactor_for_each_channel(tube):
@@ -146,14 +271,33 @@ def test_a_cofactor_for_each_channel(tube):
     assert ReadOptions(cofactor=("150",)).cofactor == 150
 
 
-def test_tubes_are_stacked_by_marker_with_one_warning(tube, tmp_path):
-    tube(fcs(PANEL, **spillover()), "a.fcs")
-    tube(fcs("FSC-A|FL1-A=CD8|FL2-A=CD4|FL3-A=CD3", **spillover()), "b.fcs")
-    with pytest.warns(TSNEWarning, match="The file's spillover") as caught:
-        adata = read(tmp_path / "*.fcs", cofactor=5)
-    assert len(caught) == 1
+def test_tubes_are_stacked_by_marker(tube, tmp_path):
+    tube(fcs(PANEL), "a.fcs")
+    tube(fcs("FSC-A|FL1-A=CD8|FL2-A=CD4|FL3-A=CD3"), "b.fcs")
+    with pytest.raises(InputError, match="different values in different files"):
+        read(tmp_path / "*.fcs", cofactor=[5, 50, 500])
+    adata = read(tmp_path / "*.fcs", cofactor=5)
     np.testing.assert_allclose(adata.X, np.arcsinh(np.vstack([EVENTS[:, 1:4], EVENTS[:, 3:0:-1]]) / 5), rtol=1e-6)
     assert (list(adata.obs["event"]), adata.uns["inputs"]["sample"]) == (2 * list(range(50)), ["a", "b"])
+
+
+def test_a_marker_that_tubes_spell_differently_is_matched_or_the_choice_is_named(tube):
+    first, both = tube(fcs("Er170Di=170Er_CD3|Yb174Di=HLA-DR|Nd146Di=CD8")), np.tile(EVENTS[:, :3], (2, 1))
+    adata = read([first, tube(fcs("Er170Di=cd3|Yb174Di=174Yb_HLA_DR|Nd146Di=CD 8"), "b.fcs")], cofactor=0)
+    np.testing.assert_array_equal(adata.X, both)
+    assert list(adata.var_names) == ["170Er_CD3", "HLA-DR", "CD8"]
+    paths = [first, tube(fcs("Er170Di=CD3|Yb174Di=HLA-DR|Nd146Di=CD8a"), "b.fcs")]
+    with pytest.raises(InputError, match=r"CD8 or CD8a.*`join='detector'`"):
+        read(paths, cofactor=0)
+    np.testing.assert_array_equal(read(paths, cofactor=0, join="detector").X, both)
+    np.testing.assert_array_equal(read(paths, cofactor=0, join="inner").X, both[:, :2])
+
+
+def test_a_marker_that_a_tube_lacks_is_never_filled_with_zeros(tube):
+    paths = [tube(fcs("A|B|C", EVENTS[:, :3].round())), tube(fcs("A|B"), "b.fcs")]
+    assert list(read(paths, cofactor=0).var_names) == ["A", "B"]
+    with pytest.raises(InputError, match="zeros cannot stand for"):
+        read(paths, cofactor=0, join="outer")
 
 
 def test_the_reported_files(shared_data):

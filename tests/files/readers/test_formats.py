@@ -79,10 +79,11 @@ def test_fcs_embeds_transformed_markers_only(fcs):
         read(fcs, cofactor=5)
 
 
-def test_a_missing_library_is_named(fcs, monkeypatch):
-    monkeypatch.setitem(sys.modules, "flowio", None)
-    with pytest.raises(InputError, match="pip install flowio"):
-        read(fcs, cofactor=5)
+def test_a_missing_library_is_named(tmp_path, monkeypatch):
+    pd.DataFrame(COUNTS, columns=GENES).to_parquet(tmp_path / "a.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(InputError, match="pip install pyarrow"):
+        read(tmp_path / "a.parquet")
 
 
 @pytest.mark.filterwarnings("ignore")

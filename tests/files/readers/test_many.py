@@ -2,7 +2,9 @@
 
 import gc
 import inspect
+import threading
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import anndata
@@ -13,10 +15,14 @@ import pytest
 import scipy.sparse as sp
 
 from scale_tsne import read
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
+from scale_tsne._files.readers import find_inputs, read_inputs
+from scale_tsne._files.readers.formats import read_file
 from scale_tsne._files.readers.many.paths import sample_names
 from scale_tsne._matrix.rows import as_rows
 from scale_tsne._options.reading import ReadOptions
+from scale_tsne._runtime.estimate import PROCESS
+from scale_tsne._runtime.run import Run
 
 GENES = np.array(["CD3E", "MS4A1", "NKG7", "CD4", "LYZ"])
 COUNTS = np.random.default_rng(0).poisson(1, (9000, 5)).astype(np.float32)
@@ -83,25 +89,42 @@ def test_the_working_copy_lasts_as_long_as_the_matrix(study):
     assert not list(Path().iterdir())
 
 
-def test_many_files_need_the_memory_of_few():
+@pytest.mark.parametrize("limit", [{"n_jobs": 1}, {"memory": "1MB"}])
+def test_many_files_need_the_memory_of_few(limit):
     values = np.random.default_rng(0).random((200, 400))
     for number in range(16):
         np.save(f"{number}.npy", values)
     read("[01].npy")  # the imports
     tracemalloc.start()
-    adata = read("*.npy")
+    adata = read("*.npy", **limit)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < adata.X.nbytes / 2
 
 
-def test_differences_in_the_features_are_reported_and_not_filled_in():
-    cells(COUNTS[:9]).write_h5ad("a.h5ad")
-    cells(COUNTS[9:20, 1:], GENES[1:]).write_h5ad("b.h5ad")
-    with pytest.warns(TSNEWarning, match="the 4 that all have are kept, and 1 are left out. b.h5ad lacks CD3E"):
-        np.testing.assert_array_equal(read("*.h5ad").X, COUNTS[:20, 1:])
+def test_files_are_read_at_once_unless_the_budget_is_too_small(study, monkeypatch):
+    paths, meeting, threads = find_inputs(study), threading.Barrier(4, timeout=60), set()
+
+    def reading(*arguments, **options):
+        threads.add(threading.get_ident())
+        meeting.wait()
+        return read_file(*arguments, **options)
+
+    monkeypatch.setattr("scale_tsne._files.readers.many.study.read_file", reading)
+    filters = warnings.filters[:]
+    np.testing.assert_array_equal(read_inputs(paths, ReadOptions(), run=Run(4)).adata.X.compute().toarray(), COUNTS)
+    assert (len(threads), warnings.filters) == (4, filters)
+    meeting, threads = threading.Barrier(1), set()
+    read_inputs(paths, ReadOptions(), run=Run(4, memory=int(PROCESS) + 1000))
+    assert len(threads) == 1
+
+
+def test_a_normalised_file_among_raw_ones_is_refused_and_such_a_layer_left_out():
+    cells(COUNTS[:9], layers={"data": COUNTS[:9]}).write_h5ad("a.h5ad")
+    cells(COUNTS[:9], layers={"data": np.log1p(COUNTS[:9])}).write_h5ad("b.h5ad")
+    assert "data" not in read("*.h5ad").layers
     cells(COUNTS[:9] / 3).write_h5ad("b.h5ad")
-    with pytest.warns(TSNEWarning, match="a.h5ad holds whole numbers and b.h5ad fractions"):
+    with pytest.raises(InputError, match=r"a\.h5ad holds counts and b\.h5ad does not"):
         read("*.h5ad")
 
 
@@ -177,6 +200,9 @@ SHEETS = {
     "unnamed.tsv": SHEET.set_index("sample").rename_axis(None).to_csv(sep="\t"),
     "r.txt": SHEET.set_index("sample").to_csv(sep=" ", index_label=False),
     "files.csv": SHEET.assign(sample=["s10.h5ad", "s1.h5ad", "s2.csv", "./s3.zarr/"]).iloc[:, ::-1].to_csv(index=False),
+    "title.csv": "Study 7, second run, June\n" + SHEET.to_csv(index=False).replace("\n", "\n\n"),
+    "capitals.csv": SHEET.assign(sample=SHEET["sample"].str.upper()).to_csv(index=False).replace("sample", "SAMPLE"),
+    "write.csv.csv": SHEET.set_axis(range(1, 5)).to_csv(quoting=2),
     "a.parquet": None,
 }
 
@@ -184,7 +210,10 @@ SHEETS = {
 @pytest.mark.parametrize("name", SHEETS)
 def test_a_sheets_columns_go_to_obs(study, name):
     Path(name).write_text(SHEETS[name]) if SHEETS[name] else SHEET.to_parquet(name)
-    obs, expected = read(study, samples=name).obs, SHEET.set_index("sample").loc[SAMPLES].reset_index()
+    obs, expected = (
+        read(study, samples=name).obs.drop(columns="unnamed", errors="ignore"),
+        SHEET.set_index("sample").loc[SAMPLES].reset_index(),
+    )
     assert obs.astype(object).to_dict("list") == expected.to_dict("list")
 
 
@@ -205,8 +234,52 @@ def test_labels_as_people_type_them():
     for name in ("Zoe\u0308", "b"):  # as macOS spells a file's name
         np.save(name, COUNTS[:1])
     Path("sheet.csv").write_text("sample,site,group\nZo\xeb,Orle\u0301ans,ill\nb,Orl\xe9ans\0,Ill.\n", "utf-8")
-    with pytest.warns(TSNEWarning, match="'group' has both 'Ill.' and 'ill'"):
-        assert list(read("*.npy", samples="sheet.csv").obs["site"]) == ["Orl\xe9ans"] * 2
+    with pytest.raises(InputError, match=r"'group' has 'Ill\.' and 'ill'"):
+        read("*.npy", samples="sheet.csv")
+    Path("sheet.csv").write_text("sample,site,genotype\nZo\xeb,Orle\u0301ans,AA\nb,Orl\xe9ans\0,Aa\n", "utf-8")
+    obs = read("*.npy", samples="sheet.csv").obs
+    assert (list(obs["site"]), list(obs["genotype"])) == (["Orl\xe9ans"] * 2, ["AA", "Aa"])
+
+
+def described(sheet, names="ab"):
+    for name in names:
+        np.save(name, COUNTS[:1])
+    Path("sheet.csv").write_text(sheet)
+    return read([f"{name}.npy" for name in names], samples="sheet.csv").obs
+
+
+def test_a_sheets_values_stay_as_they_were_typed():
+    obs = described("sample,animal,donor,well,dose,age\na,1.1,2.10,1E5,1,0.50\nb,1.10,2.20,2E3,1.0,0.25\n")
+    assert obs.iloc[:, 1:].to_numpy().T.tolist() == [
+        *(["1.1", "1.10"], ["2.10", "2.20"], ["1E5", "2E3"], [1, 1], [0.5, 0.25])
+    ]
+
+
+KEYS = {
+    "a column of pairs": ("paired_sample,Sample ID,kind\nb,a,tumour\na,b,normal", "ab"),
+    "pairs with gaps": ("matched,id,kind\nb,a,tumour\n,b,normal", "ab"),
+    "one control for all": ("control,id,kind\nb,a,tumour\nb,b,normal", "ab"),
+    "row numbers": (",library,kind\n1,2,normal\n2,1,tumour", "12"),
+    "numbered replicates": ("replicate,sample,kind\n1,2,normal\n2,1,tumour", "12"),
+    "two that agree": ("name,file,kind\na,a.npy,tumour\nb,b.npy,normal", "ab"),
+    "two columns under a title": ("My study\nid,kind\na,tumour\nb,normal", "ab"),
+    "R's short header": ("kind\na tumour\nb normal", "ab"),
+}
+
+
+@pytest.mark.parametrize("case", KEYS)
+def test_a_sheet_is_joined_on_the_column_that_the_files_support(case):
+    assert list(described(*KEYS[case])["kind"]) == ["tumour", "normal"]
+
+
+def test_a_sheet_in_which_two_columns_could_be_meant_is_refused():
+    for sheet in ("id,pair\na,b\nb,a", "id,pair\na,b\ntypo,a", "sample,file\na,./b.npy\nb,./a.npy"):
+        with pytest.raises(InputError, match="both name the samples"):
+            described(sheet)
+    with pytest.raises(InputError, match="'sample' has no row for b"):
+        described("sample,pair\na,b\ntypo,a")
+    with pytest.raises(InputError, match="no header"):
+        described("a,tumour\nb,normal")
 
 
 def test_a_sheet_describes_the_samples_of_a_merged_file():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._files.readers import read_input, text
 from scale_tsne._options.reading import ReadOptions
 
@@ -59,6 +59,7 @@ SAVED_AS = {
     .replace("\n", " \n  "),
     "R's write.table": table().to_csv(sep=" ", index_label=False, quoting=2),
     "all quoted": table().to_csv(quoting=1),
+    "typeset minus signs": CLEAN.replace(",-", ",\u2212"),
     "exponents": table().to_csv(float_format="%.6e"),
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
@@ -110,7 +111,7 @@ REFUSED = {
     "Row 2, column 'CD3E' holds 'inf'": with_field(0, "inf"),
     "Row 2, column 'CD3E' holds '1e\\+60'": with_field(0, "1e60"),
     "Row 122, column 'CD3E' holds '1,234'.*`decimal`": with_field(120, "1,234"),
-    "Row 2, column 'CD3E' holds '\u2212": table().assign(CD3E="\u22121.5").to_csv(),
+    "Row 2, column 'CD3E' holds '1.5-": table().assign(CD3E="1.5-").to_csv(),
     "Row 2, column 'CD3E' holds 'NA'": lines()[0] + "first,NA,NA,T,NA,NA\n" + "".join(lines()[1:]),
     "Row 2, below the header": lines()[0] + ",au,au,,au,au\n" + "".join(lines()[1:]),
     "Row 4 has more fields": "".join([*lines()[:3], "c,1,234,5,T,6,7\n", *lines()[3:]]),
@@ -145,6 +146,13 @@ def test_thousands_marks_are_never_guessed(read, thousands, decimal):
     assert_clean(read(content, decimal=thousands).adata, np.where(counts >= 1000, counts / 1000, counts))
 
 
+@pytest.mark.parametrize("marks", [",.", ".,"])
+def test_a_thousands_mark_before_the_decimal_mark_is_no_guess(read, marks):
+    values = VALUES * 1000 + 0.25
+    frame = table(values).map(lambda x: x if isinstance(x, str) else f"{x:,.2f}".translate(str.maketrans(",.", marks)))
+    assert_clean(read(frame.to_csv(sep=";")).adata, values.round(2))
+
+
 def test_a_stated_decimal_mark_does_not_turn_the_other_into_thousands(read):
     with pytest.raises(InputError, match="Row 2, column 'CD3E' holds"):
         read(table().to_csv(sep=";"), decimal=",")
@@ -167,7 +175,7 @@ def test_headers_that_are_missing_or_made_of_numbers(read):
 
 def test_genes_in_rows(read):
     assert_clean(read(table()[["type", *GENES]].T.to_csv(), transpose=True).adata)
-    with pytest.warns(TSNEWarning, match="`transpose=True`"):
+    with pytest.raises(InputError, match="`transpose=True`"):
         read(table()[GENES].T.to_csv(index_label="gene"))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import scale_tsne
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._files.readers import read_inputs
 from scale_tsne._files.readers.events import checksums
 from scale_tsne._files.saving.fcs import save_fcs
@@ -77,7 +77,7 @@ def test_a_folder_gets_each_tube_with_its_own_keywords_and_scales(tmp_path):
     paths = [tube(tmp_path / "a.fcs", values(1, "u2", 1000), **amplified), tube(tmp_path / "b.fcs", values(2))]
     whole = mapped(paths)
     adata = whole[::-1][1:].copy()
-    with pytest.raises(InputError, match=r"FL1-A, FL2-A .*Name a folder"):
+    with pytest.raises(InputError, match=r"differ in FL2-A, .*Name a folder"):
         scale_tsne.write(tmp_path / "out.fcs", adata)
     with pytest.raises(InputError, match="is an input"):
         scale_tsne.write(f"{tmp_path}/", adata)
@@ -87,7 +87,7 @@ def test_a_folder_gets_each_tube_with_its_own_keywords_and_scales(tmp_path):
     for path, part in zip(paths, np.split(places, [21]), strict=True):
         out = tmp_path / "new" / "tubes" / path.name
         np.testing.assert_array_equal(stored(out)[:, 4:6], part)
-        np.testing.assert_array_equal(flowio.FlowData(out).as_array()[:, :4], flowio.FlowData(path).as_array())
+        np.testing.assert_allclose(flowio.FlowData(out).as_array()[:, :4], flowio.FlowData(path).as_array(), 1e-7)
         text = FlowCal.io.FCSFile(str(out)).text
         assert [text[key] for key in ("TUBE NAME", "NOTE", "$CARRIERID", "$CYT")] == [
             *(path.stem, "costs $5", "plate 7", "Aurora")
@@ -102,12 +102,32 @@ def test_a_second_map_keeps_the_first(tmp_path):
     assert mapped(tmp_path / "twice.fcs").n_vars == 3
 
 
-def test_spillover_that_one_file_cannot_hold_is_reported(tmp_path):
-    other = {"$SPILLOVER": SPILL.replace("0.1", "0.3")}
+@pytest.mark.parametrize("other", [{"$SPILLOVER": SPILL.replace("0.1", "0.3")}, {"$TIMESTEP": "0.1"}])
+def test_tubes_whose_keywords_one_file_cannot_hold_need_a_folder(tmp_path, other):
     adata = mapped([tube(tmp_path / "a.fcs", values(1)), tube(tmp_path / "b.fcs", values(2), **other)])
-    with pytest.warns(TSNEWarning, match="SPILLOVER"):
+    with pytest.raises(InputError, match=rf"differ in \{min(other)}.*Name a folder"):
         scale_tsne.write(tmp_path / "out.fcs", adata)
-    assert "spillover" not in flowio.FlowData(tmp_path / "out.fcs").text
+    scale_tsne.write(f"{tmp_path}/tubes/", adata)
+    np.testing.assert_array_equal(mapped(f"{tmp_path}/tubes/*").X.compute(), adata.X.compute())
+
+
+def test_a_logarithmic_amplifier_reads_back_alike_in_two_libraries_and_in_one_that_ignores_it(tmp_path):
+    import FlowCal
+
+    events = values(1, "u2", 1000)
+    path = tube(tmp_path / "a.fcs", events, **{"$P2E": "4,0", "$P2R": 1024, "$P4E": "3,0.1", "$P4R": 1024})
+    scale_tsne.write(out := tmp_path / "out.fcs", mapped(path))
+    linear = np.column_stack([10 ** (4 * (events[:, 1] / 1024)), 0.1 * 10 ** (3 * (events[:, 3] / 1024))])
+    for found in (flowio.FlowData(out).as_array(), FlowCal.transform.to_rfi(FlowCal.io.FCSData(str(out))), stored(out)):
+        np.testing.assert_allclose(np.asarray(found)[:, [1, 3]], linear, rtol=1e-6)
+    assert flowio.FlowData(out).pnr_values[1:4:2] == [10_000, 100]
+
+
+def test_keywords_keep_their_bytes(tmp_path):
+    path = tube(tmp_path / "a.fcs", values(1), NOTE="5 ?l!! $5")
+    path.write_bytes(path.read_bytes().replace(b"5 ?l", b"5 \xb5l"))  # Latin-1
+    scale_tsne.write(tmp_path / "out.fcs", mapped(path))
+    assert b"5 \xb5l! $5" in (tmp_path / "out.fcs").read_bytes()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...._options.reading import ReadOptions
+from ...._runtime.run import Run
 from ..formats import Input, read_input
 from .paths import find_inputs
 
@@ -11,11 +12,16 @@ __all__ = ["find_inputs", "read_inputs"]
 
 
 def read_inputs(
-    paths: Sequence[Path], options: ReadOptions, obs_columns: list[str] | None = None, *, scratch: Path | None = None
+    paths: Sequence[Path],
+    options: ReadOptions,
+    obs_columns: list[str] | None = None,
+    *,
+    scratch: Path | None = None,
+    run: Run | None = None,
 ) -> Input:
-    """The cells of one file or of many. What many files need on disk goes into a hidden folder inside `scratch`."""
+    """The cells of one file or of many, which are read on the run's threads, and put into a folder inside `scratch`."""
     if len(paths) == 1 and options.samples is None:
         return read_input(paths[0], options, obs_columns)
     from .study import read_study
 
-    return read_study(paths, options, scratch)
+    return read_study(paths, options, scratch, run)

@@ -9,16 +9,18 @@ from pathlib import Path
 from ...._errors import InputError
 from ...._storage.paths import AnyPath, local_path
 from ..formats import stem
+from ..matrix_files import multi_samples
 
 # What pipelines call their own files and folders, whatever the sample.
 _STANDARD = re.compile(
     r"(^|[-_.])((sample_)?(filtered|raw)_(feature|gene|peak)_bc_matri(x|ces)(_h5)?|(cell_feature_|count_)?matrix)$"
-    r"|^(outs|count|filtered|raw|DGE_(un)?filtered|Solo\.out|Gene(Full)?)$"
+    r"|^(outs|per_sample_outs|count|filtered|raw|DGE_(un)?filtered|Solo\.out|Gene(Full)?|sample_feature_bc_matrix)$"
+    r"|^(af_quant|alevin|quants_mat|counts_(un)?filtered|cells_x_genes)$"
 )
 
 
 def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
-    """The paths in the given order, with each pattern's matches in natural order: s2 before s10."""
+    """The paths in the given order. Patterns and runs of `cellranger multi` give theirs as s1, s2, s10."""
     from natsort import natsorted
 
     given = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
@@ -27,20 +29,17 @@ def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
         if not isinstance(entry, str | os.PathLike) or not os.fspath(entry):
             raise InputError(f"{entry!r:.60} is no path. Pass a path, a pattern, or a list of them.")
         text = os.fspath(local_path(entry) if os.fspath(entry).startswith("~") else entry)
-        matches = natsorted(glob.glob(text, recursive=True)) if is_pattern(text) else [text]  # noqa: PTH207
+        is_pattern = re.search(r"[*?[]", text) and not os.path.lexists(local_path(text))
+        matches = natsorted(glob.glob(text, recursive=True)) if is_pattern else [text]  # noqa: PTH207
         if not matches:
             raise InputError(f"{text} does not exist, and matches no file as a pattern. Check the path.")
-        for match in matches:
+        for match in (each for path in map(Path, matches) for each in natsorted(multi_samples(path), str) or [path]):
             if (real := os.path.realpath(match)) in found:
                 raise InputError(f"{match} is given twice (also as {found[real]}). Name each input once.")
-            found[real] = Path(match)
+            found[real] = match
     if not found:
         raise InputError("There is no input: the list of paths is empty.")
     return tuple(found.values())
-
-
-def is_pattern(path: AnyPath) -> bool:
-    return re.search(r"[*?[]", os.fspath(path)) is not None and not os.path.lexists(local_path(path))
 
 
 def sample_names(paths: Sequence[Path]) -> list[str]:

@@ -1,64 +1,14 @@
-"""The features that many files share, and their cells' annotations as one table."""
+"""The annotations of many files' cells as one table."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 from pandas.api.types import union_categoricals
 
-from ...._errors import InputError
-from ..columns import categories, same_values
+from ..columns import categories
 from ..report import Report, listed
-
-
-def match_features(
-    tables: Sequence[pd.DataFrame], paths: Sequence[Path], report: Report
-) -> tuple[pd.DataFrame, list[np.ndarray | None]]:
-    """var of the features that every file has, and their columns in each file: None for all, as they are."""
-    keys = _keys(tables)
-    shared = keys[0]
-    for path, table, key in zip(paths, tables, keys, strict=True):
-        if 10 * (common := keys[0].isin(key).sum()) < min(len(key), len(keys[0])):
-            raise InputError(
-                f"{path} ({listed(list(table.index), 3)}) and {paths[0]} ({listed(list(tables[0].index), 3)}) share "
-                f"{common:,} features. Pass files of one species or panel that name their features alike."
-            )
-        if (shared := shared[shared.isin(key)]).empty:
-            raise InputError(f"{path} has none of the features that the files before it share. Leave it out.")
-    if any(len(key) > len(shared) for key in keys):
-        report.warnings.append(_differences(keys, len(shared), paths))
-    columns = [None if key.equals(shared) else key.get_indexer(shared) for key in keys]
-    var = tables[0] if columns[0] is None else tables[0].iloc[columns[0]]
-    for table, kept in zip(tables, columns, strict=True):  # what differs, such as a sample's own means, is not kept
-        table = table if kept is None else table.iloc[kept]
-        var = var[[name for name in var if name in table and same_values(var[name], table[name])]]
-    return var.copy(), columns
-
-
-def _keys(tables: Sequence[pd.DataFrame]) -> list[pd.Index]:
-    """Names; but two genes of one name are numbered in each file's own order, so their IDs must tell them apart."""
-    names = [table.index for table in tables]
-    if all(table is tables[0] for table in tables) or not all("gene_ids" in table for table in tables):
-        return names
-    both = [
-        pd.Index(table.index.str.replace(r"-\d+$", "", regex=True) + table["gene_ids"].astype(str)) for table in tables
-    ]
-    return both if all(key.is_unique and set(key) == set(both[0]) for key in both) else names
-
-
-def _differences(keys: Sequence[pd.Index], n_shared: int, paths: Sequence[Path]) -> str:
-    every = keys[0]
-    for key in keys:
-        every = every.append(key[~key.isin(every)])
-    poorest = sorted((at for at, key in enumerate(keys) if len(key) < len(every)), key=lambda at: len(keys[at]))
-    lacks = [f"{paths[at]} lacks {listed(list(every[~every.isin(keys[at])]), 4)}" for at in poorest[:3]]
-    lacks += [f"{len(poorest) - 3} more files lack some"] if len(poorest) > 3 else []
-    return (
-        f"The files differ in their features: the {n_shared:,} that all have are kept, and "
-        f"{len(every) - n_shared:,} are left out. {'; '.join(lacks)}."
-    )
 
 
 def stack_cells(tables: Sequence[pd.DataFrame], samples: Sequence[str], report: Report) -> pd.DataFrame:
