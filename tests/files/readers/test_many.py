@@ -148,7 +148,7 @@ def test_layers_and_annotations_are_kept_but_own_pcs_do_not_pass_for_shared_ones
     np.testing.assert_array_equal(adata.layers["counts"], np.tile(COUNTS[3:6], (2, 1)))
     np.testing.assert_array_equal(adata.raw.X, np.tile(COUNTS[6:9, :2], (2, 1)))
     assert (sorted(adata.obsm), adata.obs_names[0]) == (["X_pca_per_file", "spatial"], "AAAC0-1a")
-    assert adata.obs.iloc[[0, 3]].astype(str).to_dict("list") == {
+    assert adata.obs.iloc[[0, 3]].astype(object).map(str).to_dict("list") == {
         "type": ["T", "B"],
         "n": ["1.0", "2.5"],
         "sample": ["a", "b"],
