@@ -25,6 +25,9 @@ InPlace = Annotated[bool, option(OUTPUT, "Add the map to the input, an h5ad or z
 Small = Annotated[bool, option(OUTPUT, "Save only the map, the cell names and the map's record.", "--small")]
 Plot = Annotated[str | None, option(OUTPUT, "Draw the map as .png, .pdf or .svg, or as an .html page.", metavar="PATH")]
 Color = Annotated[list[str] | None, option(OUTPUT, "Colour the plot by columns of obs or genes.", metavar="KEY,...")]
+Report = Annotated[
+    str | None, option(OUTPUT, "Write an .html page on the run, the map's scores and the methods.", metavar="PATH")
+]
 Cells = Annotated[
     list[str] | None,
     option(READING, "Map only the cells with this value in obs. Repeat it for more values.", metavar="KEY=VALUE"),

@@ -12,7 +12,7 @@ from .._options.counts import CountsOptions
 from .._options.maps import Options
 from .._options.reading import ReadOptions
 from . import common
-from .common import OUTPUT, READING, RUNNING, chosen_cells, chosen_outputs, option
+from .common import READING, RUNNING, chosen_cells, chosen_outputs, option
 from .flags import Typed, flag, from_flags, further_steps, given, with_flags
 from .launching import Launch, launch
 from .spelling import as_flag
@@ -30,9 +30,7 @@ def embed_command(
     small: common.Small = False,
     plot: common.Plot = None,
     color: common.Color = None,
-    report: Annotated[
-        str | None, option(OUTPUT, "Write an .html page on the run, the map's scores and the methods.", metavar="PATH")
-    ] = None,
+    report: common.Report = None,
     counts: Annotated[
         bool, option(_COUNTS, "Normalise raw counts, take logs, pick genes, and embed their PCs.", "--counts")
     ] = False,

@@ -26,6 +26,7 @@ def project_command(
     small: common.Small = False,
     plot: common.Plot = None,
     color: common.Color = None,
+    report: common.Report = None,
     cells: common.Cells = None,
     threads: common.Threads = None,
     workers: common.Workers = 0,
@@ -38,7 +39,7 @@ def project_command(
 ) -> None:
     """Place new cells on a finished map, and give them its labels."""
     with exit_statuses(), speaking(as_flag_after_embed, quiet and not dry_run) as voice:
-        outputs = chosen_outputs(output, in_place, small, plot, color, report=None)
+        outputs = chosen_outputs(output, in_place, small, plot, color, report)
         job = Job(
             typed_inputs(inputs, outputs),
             outputs,

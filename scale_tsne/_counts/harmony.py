@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from .._errors import InputError
+from .._matrix.containers import Matrix
 from .collecting import pieces
 
+_SHIFT_ALLOWED = 2.5  # batches lie about twice as far from each other as from their middle
 SOFTNESS = 0.1  # of the clusters; both papers call it sigma
 
 
@@ -65,10 +68,12 @@ class Shifts(NamedTuple):
     """For each batch, the median over its cells."""
 
 
-def query_shifts(values: Any, batches: np.ndarray, clusters: Clusters) -> Shifts:
+def query_shifts(values: Matrix, batches: np.ndarray, clusters: Clusters, usual: float = np.inf) -> Shifts:
     """In each cluster, how far each batch of the query lies from the mean that it shares with the reference.
 
     This solves Symphony's ridge regression, with its penalty of 1. Each cell is in one batch, so it has a closed form.
+    Left at that, a sample of one new type would be moved onto a known one. So no shift may be much longer than the
+    reference's own batch effect, `usual`, or than one on which distant clusters agree.
     """
     n_batches = int(batches.max()) + 1
     sizes, sums = np.zeros((n_batches, len(clusters.sizes), 1)), np.zeros((n_batches, *clusters.sums.shape))
@@ -80,11 +85,18 @@ def query_shifts(values: Any, batches: np.ndarray, clusters: Clusters) -> Shifts
     weight = clusters.sizes[:, None] + (sizes / (sizes + 1)).sum(axis=0)
     means = (clusters.sums + (sums / (sizes + 1)).sum(axis=0)) / weight
     shifts = (sums - sizes * means) / (sizes + 1)
+    apart = cdist(centres := clusters.sums / clusters.sizes[:, None].clip(1e-9), centres, "sqeuclidean")
+    distant = apart > np.average(apart, weights=np.outer(clusters.sizes, clusters.sizes))
+    for own, weights in zip(shifts, sizes[:, :, 0], strict=True):
+        pairs = np.outer(weights, weights) * distant
+        agreed = np.sum(pairs * (own @ own.T)) / pairs.sum() if pairs.sum() > 0.05 * weights.sum() ** 2 else 0
+        most = _SHIFT_ALLOWED * max(usual, np.sqrt(max(agreed, 0)))
+        own *= np.minimum(most / np.linalg.norm(own, axis=1, keepdims=True).clip(1e-30), 1)
     overall = np.quantile(shifts, 0.5, axis=1, weights=np.broadcast_to(sizes, shifts.shape), method="inverted_cdf")
     return Shifts(shifts, overall.astype(np.float32))
 
 
-def correct_query(values: Any, batches: np.ndarray, clusters: Clusters, shifts: Shifts) -> Iterator[np.ndarray]:
+def correct_query(values: Matrix, batches: np.ndarray, clusters: Clusters, shifts: Shifts) -> Iterator[np.ndarray]:
     """Runs of the corrected rows."""
     for rows, piece in pieces(values):
         shares, corrected = _memberships(piece, clusters.origin, clusters.directions), piece.copy()

@@ -11,6 +11,7 @@ from .._files.readers import Input, format_of, read_inputs
 from .._files.saving.annotated import check_writable
 from .._files.saving.fcs import check_fcs_output
 from .._picture.columns import check_colors
+from .._runtime.run import Run
 from .._slots.records.kinds import RECIPE_KEY
 from .._slots.records.origins import is_ours
 from .._slots.selection import select_cells
@@ -28,9 +29,9 @@ class Opened:
     notes: Sequence[str]
 
 
-def open_job(job: Job, scratch: Path) -> Opened:
+def open_job(job: Job, scratch: Path, run: Run) -> Opened:
     reference = _open_reference(job.projection.reference) if job.projection else None
-    source = read_inputs(job.inputs, job.read, [], scratch=scratch)
+    source = read_inputs(job.inputs, job.read, [], scratch=scratch, run=run)
     _check_target(job, source)
     study, notes = study_in(source), list(source.notes)
     if job.cells is not None:

@@ -47,8 +47,6 @@ def _check_outputs(outputs: Outputs) -> None:
 
 
 def _check_steps(job: Job) -> None:
-    if job.projection and job.outputs.report:
-        raise InputError("`report` describes a map that was made, not a projection. Leave it out.")
     if job.projection and job.projection.options.labels and (job.outputs.is_csv or job.outputs.is_fcs):
         warn(f"{job.target} will hold the places, and no labels. For those, save as .h5ad, perhaps with `small=True`.")
     if job.counts is not None and job.read.cofactor:

@@ -41,7 +41,7 @@ class Plan:
 def plan_job(job: Job, site: Site, run: Run, voice: Voice) -> Plan:
     """Make every quick check, and compute nothing. What is free here is not checked: the job may run elsewhere."""
     check_request(job)
-    opened = open_job(job, _scratch_parent(job, run))
+    opened = open_job(job, _scratch_parent(job, run), run)
     estimate = _estimate(opened, site, run)
     for line in (*opened.notes, *([] if job.projection else [f"Memory: {estimate}"])):
         voice.say(line)
@@ -141,4 +141,8 @@ def _summary(key: str, record: MapRecord) -> str:
 
 
 def _plain(record: MapRecord) -> object:
-    return json.loads(record.model_dump_json(exclude={"made_from", "matrices", "wrote"}, exclude_none=True))
+    return json.loads(
+        record.model_dump_json(
+            exclude={"made_from", "matrices", "wrote", "summary", "genes_matched"}, exclude_none=True
+        )
+    )

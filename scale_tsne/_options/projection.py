@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .checks import Key, Number
-from .counts import Columns
+from .counts import Columns, Corrected
 from .maps import Options, make_options
 
 
@@ -24,10 +24,10 @@ class ProjectOptions(BaseModel):
     """The query's matrix that is already in the reference's space."""
     layer: Key | None = None
     """The query's layer to put through the reference's PCA, or "raw" for .raw."""
-    correct: Columns = ()
+    correct: Corrected = ()
     """The columns of the query's obs that name its batches. By default those that the reference was corrected for."""
-    unknown_below: Annotated[float, Field(gt=0, le=1), Number] | None = None
-    """Label a cell "unknown" if its confidence is below this, such as 0.5."""
+    unknown_below: Annotated[float, Field(ge=0, le=1), Number] | None = None
+    """Label a cell "unknown" below this confidence; 0 labels all. By default, if it is unlike the reference."""
 
     @property
     def target(self) -> Options:

@@ -1,7 +1,6 @@
 """How unlike the reference a cell is, on a scale set by a sample of the reference's own cells."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,8 @@ class Novelty:
         neighbors, squared = (side[:, 1:] for side in search(sample, k + 1))
         self._n_spacing = min(k, _SPACING_NEIGHBORS)
         self._usual_spacing = _mean_distance(squared[:, : self._n_spacing]).mean() or 1.0
-        self._whitening: Any = None
+        self.reach = float(np.quantile(_mean_distance(squared), 1 - _UNUSUAL))  # of all but the loneliest cells
+        self._whitening: np.ndarray | None = None
         if euclidean and not reference.sparse and reference.width <= _MAX_WIDTH:
             met, where = _distinct(neighbors)
             self._whitening = _whitening(self._values(sample) - self._values(reference.subset(met))[where].mean(axis=1))
@@ -67,6 +67,7 @@ class Novelty:
         return distance / neighbors.shape[1]
 
     def _whiten(self, values: np.ndarray) -> np.ndarray:
+        assert self._whitening is not None
         return np.einsum("ij,jk->ik", values, self._whitening)  # unlike BLAS, it treats a row alike in any company
 
     def _values(self, points: Points) -> np.ndarray:

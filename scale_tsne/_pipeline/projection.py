@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from operator import matmul
+from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._affinity.perplexity import conditional_weights, neighbors_needed
 from .._errors import InputError
 from .._layout.placing import place_cells
+from .._matrix.containers import Block
 from .._matrix.rows import Rows
 from .._matrix.values import not_finite
 from .._neighbors.found import Index, filled
@@ -21,20 +25,23 @@ from .._runtime.run import Run
 from .novelty import Novelty
 
 PERPLEXITY = 5.0  # low, so that a cell lands in one place rather than between two
+_HANDFUL = 5  # reference cells. A label of so few gets no vote from beyond the usual reach of neighbours
 CELLS_A_BATCH = 2**18
 
 
 class Vote(NamedTuple):
     winners: np.ndarray
-    confidence: np.ndarray
-    """The winner's share of the vote, times the cell's familiarity."""
+    shares: np.ndarray
 
 
 class Projection(NamedTuple):
     coordinates: np.ndarray
     distance: np.ndarray
     """How unlike the reference each cell is; about 1 for one of its own."""
+    familiarity: np.ndarray
     votes: list[Vote]
+    surroundings: np.ndarray | None
+    """For each group of the query's cells, the sum over them of their neighbours' mean row."""
 
 
 def check_widths(name: str, query: int, reference: int) -> None:
@@ -53,6 +60,7 @@ def project(
     run: Run,
     labels: Sequence[np.ndarray] = (),
     judged: Rows | None = None,
+    groups: np.ndarray | None = None,
 ) -> Projection:
     """Each cell's result depends on the reference and on that cell alone.
 
@@ -61,7 +69,7 @@ def project(
     check_widths(query.name, query.shape[1], reference.shape[1])
     spill_if_needed(*reference.shape, run)
     try:
-        return _project(query, reference, places, options, run, labels, judged)
+        return _project(query, reference, places, options, run, labels, judged, groups)
     finally:
         run.end_spilling()
 
@@ -74,6 +82,7 @@ def _project(
     run: Run,
     labels: Sequence[np.ndarray],
     judged: Rows | None,
+    groups: np.ndarray | None,
 ) -> Projection:
     method, dense = choose_method(options, reference.shape, reference.sparse)
     checker, executor = Executor(run, "check"), Executor(run, "neighbors")
@@ -87,7 +96,9 @@ def _project(
     k, n = neighbors_needed([PERPLEXITY], len(points) - 1), query.shape[0]
     novelty = Novelty(points, search, k, options.metric in EUCLIDEAN_METRICS, executor)
     votes = [Vote(np.empty(n, codes.dtype), np.empty(n, np.float32)) for codes in labels]
-    result = Projection(np.empty((n, places.shape[1]), np.float32), np.empty(n, np.float32), votes)
+    sums = None if groups is None else np.zeros((int(groups.max()) + 1, reference.shape[1]))
+    result = Projection(np.empty((n, places.shape[1]), np.float32), *np.empty((2, n), np.float32), votes, sums)  # type: ignore[call-arg]
+    are_few = [np.append(np.bincount(codes[codes >= 0], minlength=1) <= _HANDFUL, False) for codes in labels]
 
     def read(rows: Rows, blocks: slice) -> Points:
         return read_points(_part(rows, blocks), options.metric, executor, dense=dense, scale=points.scale)[0]
@@ -102,9 +113,14 @@ def _project(
         neighbors, squared = search(queries, k)
         weights = conditional_weights(squared, [PERPLEXITY])
         result.distance[cells] = novelty.score(queries if judged is None else read(judged, blocks), neighbors, squared)
-        for codes, vote in zip(labels, votes, strict=True):
-            vote.winners[cells], share = _vote(codes[neighbors], weights)
-            vote.confidence[cells] = share * novelty.familiarity(result.distance[cells])
+        result.familiarity[cells] = novelty.familiarity(result.distance[cells])
+        for codes, few, vote in zip(labels, are_few, votes, strict=True):
+            theirs = codes[neighbors]
+            vote.winners[cells], vote.shares[cells] = _vote(
+                theirs, weights * ~(few[theirs] & (squared > novelty.reach**2))
+            )
+        if groups is not None and sums is not None:
+            sums += _surroundings(reference, groups[cells], len(sums), neighbors, executor)
         result.coordinates[cells] = place_cells(places, neighbors, weights, options.dof, run)
     return result
 
@@ -133,6 +149,21 @@ def nearest_in(index: Index, queries: Points | None, k: int, executor: Executor)
     return neighbors, squared
 
 
+def _surroundings(
+    reference: Rows, groups: np.ndarray, count: int, neighbors: np.ndarray, executor: Executor
+) -> np.ndarray:
+    k = neighbors.shape[1]
+    met = sp.csc_array(
+        (np.full(neighbors.size, 1 / k), (np.repeat(groups, k), neighbors.ravel())), (count, reference.shape[0])
+    )
+    spans = zip(reference.blocks, reference.bounds, reference.bounds[1:], strict=False)
+    return np.add.reduce(
+        executor.compute(
+            [task("surroundings", partial(matmul, met[:, a:b]), block) for block, a, b in spans], (100, 100)
+        )
+    )
+
+
 def _part(rows: Rows, blocks: slice) -> Rows:
     bounds = rows.bounds[blocks.start : blocks.stop + 1]
     spans = zip(rows.blocks[blocks], bounds, strict=False)
@@ -141,7 +172,7 @@ def _part(rows: Rows, blocks: slice) -> Rows:
     return replace(rows, shape=shape, blocks=checked, bounds=[bound - bounds[0] for bound in bounds])
 
 
-def _finite(block: Any, name: str, first_row: int) -> Any:
+def _finite(block: Block, name: str, first_row: int) -> Block:
     """Checked here, where the row's number in the whole query is known."""
     if error := not_finite(block, name, first_row):
         raise error

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
-from .._errors import InputError, warn
+from .._errors import InputError
 from .objects import quietly
 
 _ID = re.compile(r"[A-Za-z][A-Za-z\d]*\d{5}(\.\d+)?")  # ENSG00000141510.18, FBgn0000490, AT1G01010
@@ -37,7 +37,8 @@ def match_genes(wanted: np.ndarray, var: pd.DataFrame, least: float = 0.5) -> np
     if np.mean((places := query.get_indexer(reference)) >= 0) < least:
         raise InputError(
             f"The query lacks most of the reference's {len(places)} genes, such as {wanted[places < 0][0, 0]!r}. "
-            "Give both the same kind of var_names, or a column of var with the other's symbols or Ensembl IDs."
+            "Is it another species? If not, give both the same kind of var_names, or a column of var with the other's "
+            "symbols or Ensembl IDs."
         )
     return places
 
@@ -52,11 +53,6 @@ def gene_keys(tables: Sequence[pd.DataFrame]) -> list[pd.Index]:
         is_id = is_id or all(each for _, each in best)
         choices.append((shared * (2 if is_id else 1), is_id, [keys, *(each for each, _ in best)]))  # symbols change
     return max(choices, key=lambda choice: choice[:2])[2]
-
-
-def warn_of_missing(places: np.ndarray) -> None:
-    if missing := np.count_nonzero(places < 0):
-        warn(f"The query lacks {missing} of the reference's {len(places)} genes. They count as zero.")
 
 
 def _namings(var: pd.DataFrame) -> list[tuple[pd.Index, bool]]:

@@ -9,12 +9,13 @@ from .._errors import InputError, say
 from .._matrix.containers import take_rows
 from .._matrix.rows import as_rows
 from .._options.maps import Options
+from .._pipeline.cells import check_size
 from .._pipeline.projection import project
 from .._runtime.estimate import Estimate, estimate_maps
 from .._runtime.run import Run
 from .._slots.records.origins import origin_of
 from .._slots.representation import mapped_matrix
-from .._slots.results import coming_map, map_changes, map_record
+from .._slots.results import map_changes, map_record
 from .._slots.selection import spread_rows
 from .._slots.study import COMING, Changes, Study
 from .maps import MakeMaps
@@ -36,9 +37,8 @@ class MapSample(Step):
     def check(self, study: Study) -> Changes:
         if any(options.is_of_graph for options in self.maps.maps):
             raise InputError("`downsample` needs the cells' values, and the map is made from a graph. Leave one out.")
-        self.maps.check(study.after(Changes(kept=self._sample(study))))
-        entries = [entry for options in self.maps.maps for entry in coming_map(study, options, False).items()]
-        return Changes(dict(entries) | {f"obs/{SAMPLED}": COMING})
+        check_size(len(self._sample(study)))
+        return Changes(self.maps.coming(study) | {f"obs/{SAMPLED}": COMING})
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         n_cells = min(study.n_obs, self.size * len(self.ends))

@@ -31,13 +31,16 @@ class MakeMaps(Step):
 
     def check(self, study: Study) -> Changes:
         check_size(study.n_obs)
+        return Changes(self.coming(study))
+
+    def coming(self, study: Study) -> dict[str, object]:
         entries = dict[str, object]()
         for options in self.pointed(study):
             check_source(study, options)
             if not study.is_coming(f"obsm/{options.init}"):
                 self._request(study, options)
             entries |= coming_map(study, options, self.replaces_only_maps)
-        return Changes(entries)
+        return entries
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         return estimate_maps(study.n_obs, self.width(study), self.maps, threads, workers)

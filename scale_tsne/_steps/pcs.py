@@ -120,6 +120,10 @@ class MakePCs(Step):
             genes=names[genes, 0],
             gene_names=names[genes],
             n_vars=len(names),
+            all_genes=names[plan.counts.is_gene],
+            shares=(sums.of_genes[:, plan.counts.is_gene, 1].sum(axis=0) / np.count_nonzero(of_cells[:, TOTAL])).astype(
+                "f4"
+            ),
             variance=variances(pcs),
             **result,
         )

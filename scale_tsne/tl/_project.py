@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
@@ -23,7 +23,7 @@ def project(
     key_added: str | None = None,
     use_rep: str | None = None,
     layer: str | None = None,
-    correct: str | Sequence[str] | None = None,
+    correct: str | Sequence[str] | Literal[False] | None = None,
     unknown_below: float | None = None,
     n_jobs: int | None = None,
     client: "Client | None" = None,
@@ -33,11 +33,13 @@ def project(
 ) -> None:
     """Place new cells on a finished map, which does not move.
 
-    A cell's result does not depend on the other new cells, except through a correction for its batch.
+    A cell's place does not depend on the other new cells, except through a correction for its batch. Whether it is
+    unknown is judged, where there are genes, from a dozen like cells.
 
     Args:
         query: The new cells. They need the representation that the map was made from, in the same space; or raw
-            counts, if `pp.pca_from_counts` made the reference's PCs; or its genes, if it has scanpy's `varm["PCs"]`.
+            or log-normalised counts, if `pp.pca_from_counts` made the reference's PCs;
+            or its genes, if it has scanpy's `varm["PCs"]`.
             Genes are matched by symbol or by Ensembl ID.
         reference: An object with a map and the representation that it was made from. It is not changed.
         labels: Columns of the reference's `obs` to transfer by a vote of each cell's nearest reference cells.
@@ -49,7 +51,9 @@ def project(
             the reference's counts were in, or else `X`.
         correct: On a corrected reference, the columns of the query's `obs` that name its batches. By default those
             that the reference was corrected for; without them the query is one batch.
-        unknown_below: Label a cell `"unknown"` if its confidence is below this, such as 0.5.
+            `False` corrects nothing.
+        unknown_below: Label a cell `"unknown"` if its confidence is below this; 0 labels every cell. By default the
+            cells that are unlike the reference are unknown.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.
         progress: As in `tsne`.
@@ -61,7 +65,8 @@ def project(
         which is about 1 for a cell like the reference's and higher for a type that the reference lacks; and for each
         label, `<label>_predicted` and `<label>_confidence`, which falls for a split vote and for an unusually distant
         cell. PCs computed on the way go to `obsm` under the reference's keys, such as `X_pca` and `X_pca_harmony`, with
-        `_projected` added where the query has its own; `uns["tsne_projected"]` lists them.
+        `_projected` added where the query has its own; `uns["tsne_projected"]` lists them. `uns["tsne"]["summary"]` has
+        the share of each label in each batch.
 
     Examples:
         >>> scale_tsne.tl.project(query, reference, labels="cell_type")

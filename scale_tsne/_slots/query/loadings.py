@@ -1,25 +1,23 @@
 """New cells through the PCA that scanpy, or a tool that uses its slots, left in a reference."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ..._counts.genes import normalised_blocks
-from ..._counts.pca import Axes, project
-from ..._errors import InputError, warn
-from ..._matrix.containers import Block, Matrix, load, take_rows, unwrap
+from ..._counts.pca import Axes
+from ..._errors import InputError
+from ..._matrix.containers import Matrix, load, take_rows, unwrap
 from ..._matrix.rows import as_rows
-from ..._matrix.values import not_finite
-from ..._runtime.executor import Executor, constant, task
-from ..._runtime.run import Run
 from ..count_matrix import Counts, find_counts
-from ..gene_names import gene_names, match_genes, warn_of_missing
+from ..gene_names import gene_names, match_genes
 from ..parts import layer_keys, matrix_x
 from ..representation import stored_pcs
 from ..study import Study
-from .recipe import ToPCs
+from ..values import look_at
+from .recipe import MOSTLY_THERE, ThroughPCA
 
 _SAMPLE = 200  # rows that tell how a matrix was prepared
 _OTHER_WAYS = "Or make the reference's PCs with `pp.pca_from_counts`, which takes raw counts on both sides."
@@ -37,41 +35,42 @@ def loadings_key(reference: Study, key: str) -> str | None:
     return next((each for each in keys if each in reference.varm), None)
 
 
-def through_loadings(query: Study, reference: Study, key: str, layer: str | None) -> ToPCs:
+def through_loadings(query: Study, reference: Study, key: str, layer: str | None) -> ThroughPCA:
     """The query is normalised and scaled as the reference was, where its file shows how, or else is refused."""
     var, pcs = reference.var, _first_rows(reference.obsm[key])
     loadings = np.nan_to_num(np.asarray(load(reference.varm[loadings_key(reference, key)]), np.float64))
     loadings, genes = loadings[:, : pcs.shape[1]], np.flatnonzero(loadings.any(axis=1))
     known, offset = _input_of_pca(reference, loadings, pcs[:, : loadings.shape[1]])
-    values = find_counts(query, layer, "The query")
-    columns = match_genes(gene_names(var)[genes], values.var)
-    found = np.flatnonzero(columns >= 0)
-    values, own = values.including(columns[found]), _first_rows(values.matrix)
-
-    scaling = target_sum = None
-    if own.min() < 0:
-        _check_scaled_alike(values, columns[found], known, var.iloc[genes[found]])
+    counts, loadings = find_counts(query, layer, "The query"), loadings[genes]
+    columns = match_genes(gene_names(var)[genes], counts.var)
+    counts, centre = counts.including(columns[columns >= 0]), known[:, genes].mean(axis=0)
+    centre += np.linalg.lstsq(loadings.T, offset - centre @ loadings)[0]  # scanpy does not keep the means themselves
+    axes, ceiling = Axes(centre, np.ones(len(genes)), loadings), np.inf
+    if counts.values.kind == "scaled":
+        _check_scaled_alike(counts, columns[columns >= 0], known, var.iloc[genes[columns >= 0]])
+        return ThroughPCA(counts, columns, axes, None, is_panel=True, of_logs=False)
+    if known.min() < 0:
+        known, scaling = _unscaled(known, var, genes)
+        axes, ceiling = Axes(scaling.means + centre * scaling.deviations, scaling.deviations, loadings), scaling.ceiling
+    theirs = look_at(sp.csr_array(known.clip(0) * (known > 1e-3)))
+    if theirs.total and theirs.kind == "logged" and counts.values.kind in ("counts", "normalised", "logged"):
+        shared = np.isin(np.arange(len(counts.var)), match_genes(gene_names(var), counts.var, least=0))
+        counts = replace(counts, is_gene=shared)
+        # A query that was cut to fewer genes after its normalising no longer shows its totals.
+        total = (
+            None
+            if counts.values.kind == "logged" and shared.sum() < len(var) and not counts.values.total
+            else theirs.total
+        )
+    elif (counts.values.kind == "counts") == (theirs.kind == "counts"):
+        total = None
     else:
-        if known.min() < 0:
-            known, scaling = _unscaled(known, var, genes)
-        target_sum = _total_to_give(values.name, own * values.is_gene, known)
-
-    def compute(run: Run) -> Matrix:
-        warn_of_missing(columns)
-        rows = values.rows(run)
-        if target_sum is None:
-            placing = sp.csr_array((np.ones(len(found)), (columns[found], found)), (rows.shape[1], len(genes)))
-            shared, spans = constant("genes", placing), zip(rows.blocks, rows.bounds, strict=False)
-            blocks = [task("take-genes", _placed, block, shared, name=rows.name, first_row=a) for block, a in spans]
-        else:
-            blocks = normalised_blocks(rows, values.is_gene, columns[found], found, len(genes), target_sum)
-        if scaling is not None:
-            blocks = [task("scale", _scaled, block, scaling=scaling) for block in blocks]
-        centre = np.linalg.lstsq(loadings[genes].T, offset)[0]  # it stands in for the means, which scanpy does not keep
-        axes = Axes(centre, np.ones(len(genes)), loadings[genes])
-        return project(blocks, rows.bounds, axes, Executor(run, "counts"), (0, 100))
-
-    return compute
+        raise InputError(
+            f"{counts.name} holds {counts.values}, and the reference's PCs are of {theirs}, with no one total. Prepare "
+            f"the query in the same way, or name such values with `layer`. {_OTHER_WAYS}"
+        )
+    is_panel = axes.means[columns >= 0].sum() < MOSTLY_THERE * axes.means.sum()
+    return ThroughPCA(counts, columns, axes, total, is_panel, ceiling - centre, of_logs=theirs.kind == "logged")
 
 
 def _first_rows(matrix: Matrix) -> np.ndarray:
@@ -117,39 +116,3 @@ def _unscaled(known: np.ndarray, var: pd.DataFrame, genes: np.ndarray) -> tuple[
         "The reference's PCs are of values that were centred or regressed in a way that var['mean'] and var['std'] do "
         f"not tell. Prepare the query in the same way, and name the result with `layer`. {_OTHER_WAYS}"
     )
-
-
-def _total_to_give(name: str, own: np.ndarray, known: np.ndarray) -> float | None:
-    """What the query's counts are to be normalised to; None if it is already of the reference's kind."""
-    is_raw, known_is_raw = (np.allclose(side, np.rint(side), rtol=0, atol=1e-3) for side in (own, known))
-    own_total, total = _shared_total(own), _shared_total(known)
-    if is_raw == known_is_raw:
-        if own_total and total and not 0.8 < own_total / total < 1.25:
-            warn(f"{name} was normalised to {own_total:,.0f} counts a cell, and the reference to {total:,.0f}.")
-        return None
-    if known_is_raw:
-        raise InputError(f"The reference's PCs are of raw counts, and {name} has fractions. Name counts with `layer`.")
-    if total is None:
-        raise InputError(
-            f"{name} holds raw counts, and the reference does not show how its own were normalised. Normalise the "
-            f"query in the same way, or name such values with `layer`. {_OTHER_WAYS}"
-        )
-    return total
-
-
-def _shared_total(logs: np.ndarray) -> float | None:
-    """The total of counts that all these cells had before log(1 + x) was taken, if they had one."""
-    totals = np.expm1(logs.clip(max=50)).sum(axis=1)
-    low, high = np.quantile(totals, [0.1, 0.9])
-    return float(high) if len(totals) > 1 and low > 0.99 * high else None
-
-
-def _placed(block: Block, placing: sp.csr_array, name: str, first_row: int) -> Matrix:
-    if error := not_finite(block, name, first_row):
-        raise error
-    return block @ placing
-
-
-def _scaled(block: Block, scaling: _Scaling) -> np.ndarray:
-    dense = block.toarray() if sp.issparse(block) else block
-    return np.minimum((dense - scaling.means) / scaling.deviations, scaling.ceiling)

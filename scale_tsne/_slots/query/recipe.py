@@ -1,6 +1,6 @@
-"""New counts through the recipe that pp.pca_from_counts saved in a reference."""
+"""A query's genes through a reference's PCA. Here by the recipe that pp.pca_from_counts saved."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,47 +8,124 @@ import scipy.sparse as sp
 
 from ..._counts.genes import normalised_blocks
 from ..._counts.pca import Axes, project
-from ..._errors import InputError, warn
-from ..._matrix.containers import Matrix, corner
-from ..._runtime.executor import Executor
+from ..._errors import InputError, say
+from ..._matrix.containers import Block, Matrix
+from ..._matrix.rows import Rows
+from ..._matrix.values import not_finite
+from ..._runtime.executor import Executor, constant, task
 from ..._runtime.run import Run
-from ..count_matrix import Counts, find_counts
-from ..gene_names import gene_names, match_genes, warn_of_missing
+from ..count_matrix import Counts, find_counts, raw_counts
+from ..gene_names import gene_names, match_genes
 from ..parts import layer_keys
 from ..records.kinds import Recipe
+from ..selection import raw_parts
 from ..study import Study
+from ..values import sample_of
 
-ToPCs = Callable[[Run], Matrix]
-"""Computes the query's PCs, as `collect` gives them. Every quick check is behind it."""
+MOSTLY_THERE = 0.9  # of the reference's counts. A query that lacks more is a panel, not a list of detected genes
+_LEAST_LIKENESS = 0.2  # the correlation of the genes' means; even the sorted cells of an absent type have far more
 
 
-def through_recipe(query: Study, reference: Study, recipe: Recipe, layer: str | None) -> ToPCs:
-    """A gene that the query lacks counts as zero."""
-    usual = recipe.params.get("layer")
-    in_query = usual in layer_keys(query.adata) or (
-        usual in ("raw", "raw.X") and getattr(query.adata, "raw", None) is not None
-    )
-    counts = find_counts(query, layer or (usual if in_query else None), "The query")
-    columns = match_genes(_names(reference, recipe), counts.var)
-    found = np.flatnonzero(columns >= 0)
-    counts, sample = counts.including(columns[found]), sp.csr_array(corner(counts.matrix), dtype=np.float64)
-    if (sample.data < 0).any():
-        raise InputError(f"{counts.name} has negative values, and raw counts are needed.")
+@dataclass(frozen=True)
+class ThroughPCA:
+    counts: Counts
+    columns: np.ndarray
+    """For each of the PCA's genes its column in the query, or -1."""
+    axes: Axes
+    target_sum: float | None
+    """None if the values are taken as they are."""
+    is_panel: bool = False
+    """Whether genes that the query lacks were not measured, rather than not detected."""
+    ceiling: np.ndarray | float = np.inf
+    """At which the reference's scaled values were clipped."""
+    of_logs: bool = True
+    """Whether the axes' means are those of log-normalised counts, so that cells' genes can be compared."""
 
-    def compute(run: Run) -> Matrix:
-        warn_of_missing(columns)
-        if (sample.data[np.isfinite(sample.data)] % 1).any():
-            warn(f"{counts.name} has fractions, and is normalised as if it held raw counts.")
-        if recipe.n_vars == reference.adata.n_vars and sample.shape[1] == len(counts.var) > reference.adata.n_vars:
-            _remark_on_other_genes(counts, sample, reference.var)
-        rows = counts.rows(run)
-        blocks = normalised_blocks(
-            rows, counts.is_gene, columns[found], found, len(columns), float(recipe.params["target_sum"])
-        )
-        axes = Axes(recipe.means, recipe.scales, recipe.loadings)
+    @property
+    def measured(self) -> np.ndarray:
+        return self.columns >= 0 if self.is_panel else np.ones(len(self.columns), bool)
+
+    def check(self) -> None:
+        """Refuse a query whose genes do not look like the reference's at all."""
+        (sample, whole_rows), there = sample_of(self.counts.matrix), self.columns >= 0
+        if missing := np.count_nonzero(~there):
+            fate = "so its PCs are fitted to the others" if self.is_panel else "which count as zero"
+            say(f"The query lacks {missing:,} of the reference's {len(there):,} genes, {fate}")
+        theirs = self.axes.means[there]
+        if (
+            self.of_logs
+            and whole_rows
+            and sample.shape[0] >= 20
+            and len(theirs) >= 50
+            and theirs.std() > theirs.mean() / 3
+        ):
+            sample.data = sample.data if self.counts.values.kind == "logged" else np.log1p(sample.data.clip(0))
+            likeness = pd.Series(sample.mean(axis=0)[self.columns[there]]).corr(pd.Series(theirs), "spearman")
+            if not likeness > _LEAST_LIKENESS:
+                raise InputError(
+                    f"The query's genes do not look like the reference's: their means correlate by {likeness:.2f}. "
+                    "Are their names shuffled or shifted against the columns, or is it another species or assay?"
+                )
+
+    def genes(self, run: Run) -> Rows:
+        """The query in the PCA's genes, prepared as the reference was before any scaling."""
+        rows, found, values = self.counts.rows(run), np.flatnonzero(self.columns >= 0), self.counts.values
+        width = len(self.columns)
+        if self.target_sum is None:
+            placing = sp.csr_array((np.ones(len(found), "f4"), (self.columns[found], found)), (rows.shape[1], width))
+            shared, spans = constant("genes", placing), zip(rows.blocks, rows.bounds, strict=False)
+            blocks = [task("take-genes", _placed, block, shared, name=rows.name, first_row=a) for block, a in spans]
+        else:
+            if values.kind == "logged":
+                rows = replace(
+                    rows, blocks=[task("undo-log", _unlogged, each, base=values.log_base) for each in rows.blocks]
+                )
+            blocks = normalised_blocks(rows, self.counts.is_gene, self.columns[found], found, width, self.target_sum)
+        return replace(rows, blocks=blocks, shape=(rows.shape[0], width))
+
+    def pcs(self, run: Run) -> Matrix:
+        rows, axes = self.genes(run), self.axes
+        if self.is_panel:  # least squares, with a ridge for the PCs that lie mostly in missing genes
+            there = axes.loadings * self.measured[:, None]
+            axes = replace(axes, loadings=there @ np.linalg.inv(0.9 * there.T @ there + 0.1 * np.eye(there.shape[1])))
+        blocks, limits = rows.blocks, axes.means + self.ceiling * axes.scales
+        if np.isfinite(self.ceiling).any():
+            blocks = [task("clip", _clipped, block, limits=limits) for block in blocks]
         return project(blocks, rows.bounds, axes, Executor(run, "counts"), (0, 100))
 
-    return compute
+    def expected(self, pcs: np.ndarray) -> np.ndarray:
+        """The genes of cells that have these PCs."""
+        return (self.axes.means + pcs @ self.axes.loadings[:, : pcs.shape[1]].T * self.axes.scales)[:, self.measured]
+
+
+def through_recipe(query: Study, reference: Study, recipe: Recipe, layer: str | None) -> ThroughPCA:
+    usual = recipe.params.get("layer")
+    in_query = usual in layer_keys(query.adata) or (usual in ("raw", "raw.X") and raw_parts(query.adata))
+    counts = query_counts(query, layer or (usual if in_query else None))
+    columns = match_genes(_names(reference, recipe), counts.var)
+    counts, share = counts.including(columns[columns >= 0]), 1.0
+    # A total is over the genes that the reference's were over. The first releases kept those only in var.
+    known = recipe.all_genes
+    if known is None and recipe.n_vars in (None, reference.adata.n_vars):
+        known = gene_names(reference.var)
+    if known is not None:
+        places = match_genes(known, counts.var, least=0)
+        counts = replace(counts, is_gene=counts.is_gene & np.isin(np.arange(len(counts.var)), [*places, *columns]))
+        share = 1.0 if recipe.shares is None else float(recipe.shares[places >= 0].sum())
+    is_panel = share < MOSTLY_THERE
+    target_sum = recipe.params["target_sum"] * (share if is_panel else 1)
+    return ThroughPCA(counts, columns, Axes(recipe.means, recipe.scales, recipe.loadings), target_sum, is_panel)
+
+
+def query_counts(query: Study, layer: str | None) -> Counts:
+    """Raw counts; or else logarithms of normalised ones, which give the same once the logarithm is undone."""
+    try:
+        return raw_counts(query, layer, "The query")
+    except InputError:
+        for place in [layer] if layer or not raw_parts(query.adata) else [None, "raw"]:
+            if (counts := find_counts(query, place, "The query")).values.kind == "logged":
+                return counts
+        raise
 
 
 def _names(reference: Study, recipe: Recipe) -> np.ndarray:
@@ -59,11 +136,15 @@ def _names(reference: Study, recipe: Recipe) -> np.ndarray:
     return names[places] if (places >= 0).all() else genes[:, None]
 
 
-def _remark_on_other_genes(counts: Counts, sample: sp.csr_array, known: pd.DataFrame) -> None:
-    """A reference that was cut to few genes before it was normalised has higher values for each."""
-    shared, sums = match_genes(gene_names(known), counts.var, least=0), sample.sum(axis=0) * counts.is_gene
-    if sums[shared[shared >= 0]].sum() < 0.8 * sums.sum():
-        warn(
-            "Over a fifth of the query's counts are of genes that the reference never had, so the two are normalised "
-            "by unlike totals. Cut the query to the reference's genes first."
-        )
+def _placed(block: Block, placing: sp.csr_array, name: str, first_row: int) -> Block:
+    if error := not_finite(block, name, first_row):
+        raise error
+    return block @ placing
+
+
+def _unlogged(block: Block, base: float) -> sp.csr_array:
+    return (sp.csr_array(block) * np.float32(np.log(base))).expm1()
+
+
+def _clipped(block: Block, limits: np.ndarray) -> np.ndarray:
+    return np.minimum(block.toarray() if sp.issparse(block) else block, limits)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from ..._counts.collecting import collect, gather, pieces
 from ..._counts.harmony import Clusters, correct_query, find_clusters, query_shifts
 from ..._errors import InputError, say, suggest
-from ..._matrix.containers import Block, Matrix, first_columns, take_rows, unwrap
+from ..._matrix.containers import Block, Matrix, first_columns, load, take_rows, unwrap
 from ..._matrix.rows import Rows, as_rows
 from ..._matrix.values import not_finite
 from ..._options.projection import ProjectOptions
@@ -18,13 +18,14 @@ from ..._pipeline.projection import check_widths
 from ..._runtime.executor import Executor, task
 from ..._runtime.run import Run
 from ..batches import batch_codes
+from ..gene_names import gene_names, match_genes
 from ..parts import layer_keys
 from ..records.kinds import PROJECTED_KEY, RECIPE_KEY, Record
 from ..records.origins import correction_of, in_memory, is_gone, maker_of, read_record, recipe_of
 from ..representation import PCA_KEYS, Chosen, find_matrix
 from ..study import Study
 from .loadings import loadings_key, through_loadings
-from .recipe import ToPCs, through_recipe
+from .recipe import ThroughPCA, through_recipe
 
 STAGE = "correction"
 _CLUSTERED_CELLS = 20_000
@@ -37,7 +38,7 @@ class Route:
     known: Chosen
     """The reference's matrix before any correction that the query has yet to get."""
     own: Chosen | None = None
-    to_pcs: ToPCs | None = None
+    to_pcs: ThroughPCA | None = None
     batch_columns: tuple[str, ...] | None = None
     """Of the query; None if it is not corrected."""
 
@@ -59,6 +60,7 @@ class Arrived(NamedTuple):
     cluster by itself, which lays a type that the reference lacks onto one that it has."""
     entries: dict[str, object]
     """They keep what was computed."""
+    uncorrected: Matrix
 
 
 def find_route(query: Study, reference: Study, mapped: Chosen, options: ProjectOptions) -> Route:
@@ -68,9 +70,11 @@ def find_route(query: Study, reference: Study, mapped: Chosen, options: ProjectO
         if options.correct:
             raise InputError("`correct` needs a map of corrected values, and no `use_rep`. Leave it out.")
         return _uncorrected_route(query, reference, mapped, options)
-    if not (options.correct or options.layer) and _made_together(query, reference, mapped.use_rep):
+    if options.correct == () and not options.layer and _made_together(query, reference, mapped.use_rep):
         return Route(mapped, _own_matrix(query, reference, mapped, mapped.use_rep))
     route = _uncorrected_route(query, reference, source, options)
+    if options.correct is False:
+        return route
     theirs = correction.columns if (correction := correction_of(reference, mapped.use_rep)) else ()
     columns = options.correct or tuple(key for key in theirs if key in query.columns("obs"))
     batch_codes(query, columns)
@@ -80,9 +84,10 @@ def find_route(query: Study, reference: Study, mapped: Chosen, options: ProjectO
 def follow_route(route: Route, query: Study, reference: Study, mapped: Chosen, run: Run) -> Arrived:
     computed, own, judged = {}, route.own, None
     if route.to_pcs is not None:
-        own = _computed(query, route.known.use_rep, route.to_pcs(run))
+        own = _computed(query, route.known.use_rep, route.to_pcs.pcs(run))
         computed[own.use_rep] = own.matrix
     assert own is not None
+    uncorrected = own.matrix
     if route.batch_columns is not None:
         clusters, batches = _clusters(reference, mapped, run), batch_codes(query, route.batch_columns)
         values = first_columns(unwrap(own.matrix), clusters.sums.shape[1])
@@ -90,7 +95,7 @@ def follow_route(route: Route, query: Study, reference: Study, mapped: Chosen, r
         for rows, piece in pieces(values):
             if error := not_finite(piece, f"The query's {own.name}", rows.start):
                 raise error
-        shifts = query_shifts(values, batches, clusters)
+        shifts = query_shifts(values, batches, clusters, _batch_effect(reference, route.known, mapped))
         judged = _shifted(as_rows(first_columns(values, mapped.n_features), own.name, run), batches, shifts.overall)
         own = _computed(
             query, mapped.use_rep, collect(correct_query(values, batches, clusters, shifts), values.shape, run)
@@ -106,7 +111,7 @@ def follow_route(route: Route, query: Study, reference: Study, mapped: Chosen, r
         record = record.replacing(keys=np.array(sorted(matrices), object))
         entries = record.entries(PROJECTED_KEY, {f"obsm/{key}": values for key, values in computed.items()})
     own = replace(own, matrix=first_columns(unwrap(own.matrix), mapped.n_features), n_features=mapped.n_features)
-    return Arrived(own, judged, entries)
+    return Arrived(own, judged, entries, uncorrected)
 
 
 def _shifted(rows: Rows, batches: np.ndarray, shifts: np.ndarray) -> Rows:
@@ -176,6 +181,10 @@ def _made_together(query: Study, reference: Study, key: str) -> bool:
         return getattr(correction_of(query, key), "digest", None) == correction.digest
     if key == "X_pca" and (recipe := recipe_of(reference)):
         return np.array_equal(getattr(recipe_of(query), "loadings", ()), recipe.loadings)
+    if (name := loadings_key(query, "X_pca" if key == "X_pca_harmony" else key)) and not _same_loadings(
+        query, reference, name
+    ):
+        return False
     if key in (*PCA_KEYS, "X_pca_harmony"):
         own, theirs = query.uns.get("pca", query.uns.get(RECIPE_KEY)), reference.uns.get("pca", {})
     else:
@@ -183,6 +192,26 @@ def _made_together(query: Study, reference: Study, key: str) -> bool:
     if not (isinstance(own, Mapping) and isinstance(theirs, Mapping) and "variance_ratio" in own):
         return True
     return np.array_equal(own["variance_ratio"], theirs.get("variance_ratio", ()))
+
+
+def _same_loadings(query: Study, reference: Study, key: str) -> bool:
+    if key not in reference.varm:
+        return False
+    own, theirs = (np.nan_to_num(np.asarray(load(each.varm[key]))[:, 0]) for each in (query, reference))
+    places = match_genes(gene_names(query.var), reference.var, least=0)
+    return bool((places >= 0).any()) and np.allclose(own[places >= 0], theirs[places[places >= 0]], atol=1e-5)
+
+
+def _batch_effect(reference: Study, source: Chosen, mapped: Chosen) -> float:
+    """How far the correction moved the reference's own cells."""
+    if not reference.has_matrix(source.use_rep):
+        return np.inf
+    rows = np.unique(np.linspace(0, reference.n_obs - 1, 2000).astype(int))
+    before, after = (
+        next(pieces(take_rows(first_columns(matrix, mapped.n_features), rows)))[1]
+        for matrix in (reference.matrix(source.use_rep)[0], mapped.matrix)
+    )
+    return float(np.sqrt(np.nanmean(np.square(after - before).sum(axis=1))))
 
 
 def _own_matrix(query: Study, reference: Study, known: Chosen, key: str) -> Chosen:

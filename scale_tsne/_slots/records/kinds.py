@@ -85,6 +85,9 @@ class Recipe(Record):
     variance: Array | None = None
     variance_ratio: Array
     n_vars: int | None = None
+    all_genes: Array | None = None
+    shares: Array | None = None
+    """The names of the genes that the totals were over, and each one's mean share of a cell's counts."""
     dropped: pd.DataFrame | None = None
 
     def told(self) -> Iterator[str]:
@@ -145,6 +148,10 @@ class MapRecord(Record):
     n_reference: int | None = None
     """For a query, the cells of the map that it was placed on."""
     symphony: bool | None = None
+    genes_matched: Array | None = None
+    """How many of the PCA's genes the query has, and of how many."""
+    summary: pd.DataFrame | None = None
+    """For each batch of a query: its cells, their median distance from the reference, and the share of each label."""
     seconds: dict[str, float] = Field(default_factory=dict)
     warnings: Texts | None = None
 
@@ -157,6 +164,8 @@ class MapRecord(Record):
                 f"With {program}, {self.n_cells:,} cells were placed on a fixed map{name} of {self.n_reference:,} "
                 f"reference cells, by their nearest neighbours among those{corrected}."
             )
+            if "unknown" in params:
+                yield f"Labels were a vote of those neighbours, and cells {params['unknown']} were called unknown."
             return
         start = _STARTS.get(params["init"], "a supplied start")
         start += ", untangled by stress descent on landmarks (Zheng et al., 2019)" if self.untangled else ""
@@ -179,6 +188,14 @@ class MapRecord(Record):
             how = " (nearest-neighbour descent; Dong et al., 2011)" if params["neighbors"] == "pynndescent" else ""
             recall = f"with a measured recall of {self.search_recall:.2f}"
             yield f"Nearest neighbours by {params['metric']} distance were approximate{how}, {recall}."
+
+    def summary_lines(self) -> Iterator[str]:
+        if self.genes_matched is not None:
+            yield "The query has {:,} of the reference's {:,} variable genes".format(*self.genes_matched)
+        for batch, row in () if self.summary is None else self.summary[:100].iterrows():
+            shares = row.iloc[2:].sort_values(ascending=False, kind="stable")
+            labels = "".join(f"; {name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
+            yield f"  {batch}: {row['cells']:,.0f} cells, at {row['distance']:.2f} times the usual distance{labels}"
 
     def _settings(self) -> Iterator[str]:
         params = self.params

@@ -7,15 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from anndata.utils import make_index_unique
 
 from ...._errors import InputError
-from ...._matrix.containers import corner
 from ...._matrix.rows import block_bounds
 from ...._matrix.stored import StoredMatrix
 from ...._slots.channels import marker_of
 from ...._slots.gene_names import gene_keys, name_columns
+from ...._slots.values import look_at, sample_of
 from ..channels import COMPENSATED, detector_of
 from ..report import Report, listed
 
@@ -38,8 +37,7 @@ class Listing:
 
 
 def holds_counts(matrix: StoredMatrix) -> bool:
-    values = piece.data if sp.issparse(piece := corner(matrix)) else piece
-    return not (values % 1).any()
+    return look_at(*sample_of(matrix)).kind in ("counts", "levels")
 
 
 def feature_keys(files: Sequence[Listing], join: str | None) -> list[pd.Index]:
