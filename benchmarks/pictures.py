@@ -1,7 +1,7 @@
 """pl.tsne beside scanpy's, and the saved page: python benchmarks/pictures.py [CELLS_DRAWN [CELLS_IN_THE_PAGE]]
 
 The maps are simulated: 25 round types of unequal size, and one of 50 cells in the middle of the largest.
-The page is opened in the Chromium on PATH, with software WebGL, which is slower than any graphics card.
+The page is opened in the Chromium on PATH, without a graphics card.
 """
 
 import io
@@ -53,13 +53,12 @@ def seconds_to_open(page_file: Path, chromium: str) -> float:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        software_webgl = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
-        page = playwright.chromium.launch(executable_path=chromium, args=software_webgl).new_page(offline=True)
+        page = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"]).new_page(offline=True)
         began = time.perf_counter()
         page.goto(page_file.as_uri(), timeout=0)
         page.evaluate("viewer.then(() => null)")
         print(f"  ready to draw after {time.perf_counter() - began:.1f} s")
-        while len(Image.open(io.BytesIO(page.locator("#map").screenshot(timeout=0))).getcolors(2**24)) < 1000:
+        while len(Image.open(io.BytesIO(page.locator("#map").screenshot(timeout=0))).getcolors(2**24)) < 20:
             pass
         return time.perf_counter() - began
 

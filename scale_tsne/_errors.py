@@ -55,9 +55,9 @@ def warn(message: str) -> None:
     warnings.warn(message, TSNEWarning, stacklevel=level)
 
 
-def suggest(wanted: object, known: Iterable[object]) -> str:
+def suggest(wanted: object, known: Iterable[object], most: int = 30) -> str:
     """A sentence that gives the nearest of the known names, and lists them."""
     names = [str(name) for name in known]
     nearest = difflib.get_close_matches(str(wanted), names, n=1)
-    listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
+    listed = ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
     return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Available: {listed or 'none'}."

@@ -25,8 +25,7 @@ _SETTINGS = {
 def open_browser():
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        software_webgl = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-gpu-compositing"]
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[*software_webgl, "--disable-quic"])
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
         yield browser
         browser.close()
 

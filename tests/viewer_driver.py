@@ -38,9 +38,19 @@ class Viewer:
         self.page, self.inside, self.map = page, inside, inside.locator("#map")
         self.find_landmarks()
 
+    def picture(self):
+        return np.asarray(Image.open(io.BytesIO(self.map.screenshot())).convert("RGB"))
+
     def pixels(self, rgb):
-        picture = np.asarray(Image.open(io.BytesIO(self.map.screenshot())).convert("RGB"))
-        return np.argwhere((picture == rgb).all(axis=2))[:, ::-1]
+        return np.argwhere((self.picture() == rgb).all(axis=2))[:, ::-1]
+
+    def press(self, name, **options):
+        self.inside.get_by_role("button", name=name, exact=True).click(**options)
+
+    def wait_for_theme(self, dark):
+        deadline = time.monotonic() + 60
+        while (self.picture()[2, 2].mean() < 128) != dark:
+            assert time.monotonic() < deadline
 
     def wait_for(self, rgb, test=len):
         deadline = time.monotonic() + 60
@@ -59,9 +69,8 @@ class Viewer:
         self.page.mouse.move(x, y, steps=steps)
 
     def lasso(self, corners):
-        self.inside.locator(".bk-tool-icon-lasso-select").click()
-        # The tool begins to draw only once the mouse has moved a little, so the way starts along a side.
-        self.move((corners[0] + corners[1]) / 2)
+        self.inside.get_by_label("Lasso").check()
+        self.move(corners[0])
         self.page.mouse.down()
         self.page.wait_for_timeout(500)  # as a careful hand does
         for corner in *corners[1:], corners[0]:

@@ -49,6 +49,7 @@ figure.savefig("marrow.png", dpi=90)
 print("ready")
 """
 EXPLORE = 'scale_tsne.pl.explore(adata, color="gate")'
+NAME = "monocytes"
 LASSO = [(0.5, 0.2), (0.65, 0.09), (0.9, 0.25), (0.88, 0.55), (0.62, 0.5), (0.5, 0.38)]  # as shares of the viewer
 
 
@@ -70,14 +71,17 @@ def explorer(path):
         viewer = notebook.output(1).frame_locator("iframe")
         expect(viewer.locator("#title")).to_have_text("gate")
         viewer.locator("#map").scroll_into_view_if_needed()
-        viewer.locator(".bk-tool-icon-lasso-select").click()
+        viewer.get_by_label("Lasso").check()
         box = viewer.locator("#map").bounding_box()
         for number, (x, y) in enumerate(LASSO):
             page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
             if number == 0:
                 page.mouse.down()
         page.mouse.up()
-        expect(notebook.output(1)).to_contain_text("gate: ")
+        expect(viewer.locator("#genes button").first).to_be_visible()
+        viewer.get_by_label("Name").fill(NAME)
+        viewer.get_by_role("button", name="Name cells").click()
+        expect(viewer.get_by_role("status")).to_contain_text(NAME)
         page.mouse.move(0, 0)
         page.add_style_tag(content=".jp-cell-toolbar { display: none }")
         page.wait_for_timeout(2000)

@@ -1,9 +1,10 @@
-"""A colouring of all cells, by categories or by amounts. The object that it comes from is never changed."""
+"""A colouring of all cells, by categories or by amounts. Only `note_colors` changes the object."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from matplotlib.colors import Colormap
 from natsort import natsorted
 
 from .._errors import InputError, suggest
+from .._slots.private import viewed
 from .blocks import blocks
 from .columns import Column, GeneSource, find_column, for_all_cells, read_obs_column
 from .genes import read_genes
@@ -113,18 +115,57 @@ def read_colors(
     source, shading = source or GeneSource(), shading or Shading()
     columns = {name: find_column(adata, name, source) for name in names}
     found: dict[str, Colors] = {}
-    by_matrix: dict[tuple[str | None, str], list[str]] = {}
-    for name, column in columns.items():
-        if column.slot == "obs":
-            found[name] = _from_obs(adata, name, column, shading)
-        else:
-            by_matrix.setdefault((column.modality, column.slot), []).append(name)
-    for genes in by_matrix.values():
-        table, were_counts = read_genes([columns[name] for name in genes], source.layer)
-        for name, values in zip(genes, table, strict=True):
-            values = for_all_cells(adata, columns[name], pd.Series(values, copy=False)).to_numpy()
-            found[name] = _by_counts(name, values, shading) if were_counts else _by_amount(name, values, shading)
+    in_panels: dict[str, str] = {}
+    for name in sorted(columns, key=lambda name: f"{name}_colors" not in adata.uns):  # stored colours lead
+        if columns[name].slot == "obs":
+            known = (_known_colors(adata, name) if shading.palette is None else {}) | in_panels
+            found[name] = colors = _from_obs(adata, name, columns[name], shading, known)
+            in_panels = colors_by_name(colors) | in_panels
+    genes = {name: column for name, column in columns.items() if column.slot != "obs"}
+    for name, values, were_counts in gene_values(adata, genes, source.layer):
+        found[name] = _by_counts(name, values, shading) if were_counts else _by_amount(name, values, shading)
     return [found[name] for name in names]
+
+
+def gene_values(adata: AnnData, genes: dict[str, Column], layer: str | None) -> Iterator[tuple[str, np.ndarray, bool]]:
+    """Each gene's name, its value in every cell, and whether it was raw counts. It takes one pass over each matrix."""
+    for matrix in dict.fromkeys((column.modality, column.slot) for column in genes.values()):
+        names = [name for name, column in genes.items() if (column.modality, column.slot) == matrix]
+        table, were_counts = read_genes([genes[name] for name in names], layer)
+        for name, values in zip(names, table, strict=True):
+            yield name, for_all_cells(adata, genes[name], pd.Series(values, copy=False)).to_numpy(), were_counts
+
+
+def note_colors(adata: AnnData, colorings: Sequence[Colors], shading: Shading) -> None:
+    """Note the categories' colours in uns, which subsets inherit. anndata fits scanpy's list only to categoricals."""
+    for each in colorings if shading.palette is None and not adata.is_view else ():
+        key, colors = f"{each.title}_colors", colors_by_name(each)
+        if "/" in key or len(colors) <= len(adata.uns.get(key, ())):  # a key with a slash could not be saved
+            continue
+        if key not in adata.uns and isinstance(adata, AnnData) and adata.obs[each.title].dtype == "category":
+            adata.uns[key] = list(colors.values())
+        else:  # by checksum, so that names do not outlive their column in a file that is shared
+            adata.uns[f"{key}_by_name"] = np.array([(_checksum(label), shade) for label, shade in colors.items()])
+
+
+def _known_colors(adata: AnnData, name: str) -> dict[str, str]:
+    """A view has the whole object's colours. A name, unlike a cluster's number, has those stored for other columns."""
+    if isinstance(adata, AnnData) and adata.is_view:
+        return colors_by_name(read_colors(viewed(adata)[0], [name])[0])
+    others = [each for each in adata.obs.columns if each != name and f"{each}_colors" in adata.uns]
+    stored = (colors_by_name(_from_obs(adata, each, Column(adata, each), Shading(), {})) for each in others)
+    return {label: shade for colors in stored for label, shade in colors.items() if not label.isdecimal()}
+
+
+def colors_by_name(colors: Colors) -> dict[str, str]:
+    """Each category's "#rrggbb", unless there are so many that colours tell nothing."""
+    if isinstance(colors, Amounts) or len(colors.labels) > _MOST_CLUSTERS:
+        return {}
+    return dict(zip(colors.labels[:-1], map(to_hex, colors.palette), strict=False))
+
+
+def _checksum(label: str) -> str:
+    return f"{crc32(label.encode()):08x}"
 
 
 def read_categories(adata: AnnData, name: str, option: str) -> Categories:
@@ -137,7 +178,7 @@ def read_categories(adata: AnnData, name: str, option: str) -> Categories:
     return colors
 
 
-def _from_obs(adata: AnnData, title: str, column: Column, shading: Shading) -> Colors:
+def _from_obs(adata: AnnData, title: str, column: Column, shading: Shading, known: dict[str, str]) -> Colors:
     series = for_all_cells(adata, column, read_obs_column(column))
     palette = adata.uns.get(f"{title}_colors", column.owner.uns.get(f"{column.name}_colors", ()))
     stored = np.array(palette, dtype=object, ndmin=1).tolist()  # read_lazy makes a Dask array even of this
@@ -153,11 +194,13 @@ def _from_obs(adata: AnnData, title: str, column: Column, shading: Shading) -> C
             codes, labels = numbered
         else:
             as_text = pd.Categorical(series.astype(object).map(str, na_action="ignore"))
-            labels = natsorted(as_text.categories)
-            codes = as_text.reorder_categories(labels).codes
+            labels = ["False", "True"] if series.dtype.kind == "b" else natsorted(as_text.categories)
+            codes = as_text.set_categories(labels).codes
         if len(stored) != len(labels):  # then nothing says which colour is whose
             stored = []
-    shades = np.vstack([category_palette(labels, stored, shading.palette), to_rgb([MISSING])])
+    if shading.palette is None and (noted := dict(np.array(adata.uns.get(f"{title}_colors_by_name", ())).tolist())):
+        known = {label: noted[_checksum(label)] for label in labels if _checksum(label) in noted} | known
+    shades = np.vstack([category_palette(labels, known, stored, shading.palette), to_rgb([MISSING])])
     return Categories(title, codes, [*labels, "missing" if "NA" in labels else "NA"], shades)
 
 

@@ -18,6 +18,8 @@ class GeneSource:
     layer: str | None = None
     use_raw: bool | None = None
     gene_symbols: str | None = None
+    only_genes: bool = False
+    """Whether to pass over columns of obs, which otherwise come first."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,12 @@ def find_column(adata: AnnData, color: str, source: GeneSource, also_known: Sequ
     for modality, part in modalities.items():
         if color in part.var_names and (column := _find_in(part, color, source)):
             return replace(column, modality=modality)
-    known = dict.fromkeys([*also_known, *column_names_of(adata), *gene_names_of(adata, source)])
+    columns = {} if source.only_genes else dict.fromkeys([*also_known, *column_names_of(adata)])
+    known = columns | dict.fromkeys(gene_names_of(adata, source))
     # Genes are often typed in another species' case, which is no near miss for difflib.
     meant = next((name for name in known if name.casefold() == color.casefold()), color)
-    raise InputError(f"`color={color!r}` is neither a column of obs nor a gene. {suggest(meant, known)}")
+    fault = f"{color!r} is no gene" if source.only_genes else f"`color={color!r}` is neither a column of obs nor a gene"
+    raise InputError(f"{fault}. {suggest(meant, known, len(columns) + 30)}")
 
 
 def column_names_of(adata: AnnData) -> list[str]:
@@ -76,6 +80,14 @@ def column_names_of(adata: AnnData) -> list[str]:
 def gene_names_of(adata: AnnData, source: GeneSource) -> list[str]:
     parts = getattr(adata, "mod", {"": adata}).values()
     return list(dict.fromkeys(str(name) for part in parts for _, names in _gene_lists(part, source) for name in names))
+
+
+def symbols_of(adata: AnnData, genes: Iterable[str], source: GeneSource) -> list[str]:
+    """What the genes with these `var_names` are called under `gene_symbols`."""
+    symbols: dict[str, str] = {}
+    for slot, names in _gene_lists(adata, source):
+        symbols = dict(zip((adata.raw if slot == "raw" else adata).var_names, names, strict=True)) | symbols
+    return [str(symbols.get(gene, gene)) for gene in genes]
 
 
 def read_obs_column(column: Column) -> pd.Series:
@@ -92,7 +104,7 @@ def for_all_cells(adata: AnnData, column: Column, values: pd.Series) -> pd.Serie
 
 
 def _find_in(owner: AnnData, name: str, source: GeneSource) -> Column | None:
-    if name in owner.obs.columns:
+    if name in owner.obs.columns and not source.only_genes:
         return Column(owner, name)
     for slot, names in _gene_lists(owner, source):
         if len(positions := np.flatnonzero(names == name)):

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 from .._errors import InputError, suggest
 from . import keys
 from .colors import Categories, Colors
+from .lettering import set_fonts
 from .links import add_links
 from .places import Places
 from .raster import SIZE, Canvas, Frame, dot_radius
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 BACKDROP = "#e4e4e4"
 _MOST_SPLITS = 100
 _GAP_INCHES = 0.12
-_NOTE_STYLE: dict[str, Any] = {"ha": "right", "va": "top", "size": "x-small", "color": "gray"}
 
 
 @dataclass(frozen=True)
@@ -111,23 +110,26 @@ def draw_panel(axes: Axes, panel: Panel, look: Look, with_key: bool = True) -> N
         canvas.paint_plain(places, BACKDROP, radius)
     canvas.paint(places, colors, radius, subset, highest=look.sort_order)
 
-    with matplotlib.rc_context({"text.parse_math": False}):  # in the user's text, "$" must not start a formula
-        axes.imshow(canvas.pixels, extent=frame.extent, origin="lower", aspect="equal", interpolation="antialiased")
-        axes.set(xticks=[], yticks=[], frame_on=look.frameon)
-        axes.set_title(keys.wrapped(panel.title), parse_math=False)
-        if look.frameon:
-            axes.set_xlabel(places.axis_names[0], parse_math=False)
-            axes.set_ylabel(places.axis_names[1], parse_math=False)
-        note = f"{n_drawn:,} cells" + f"\n{n_cells - n_drawn:,} without a place" * (n_drawn < n_cells)
-        axes.annotate(note, (1, 0), (0, -4), "axes fraction", "offset points", **_NOTE_STYLE)
-        if panel.links is not None:
-            add_links(axes, places, panel.links)
-        if look.legend_loc == "on data" and isinstance(colors, Categories):
-            keys.add_labels(axes, places, colors, look.legend_fontsize)
-        elif with_key and not isinstance(colors, Categories):
-            keys.add_color_bar(axes, colors)
-        elif with_key and isinstance(colors, Categories) and look.legend_loc != "none":
-            keys.add_legend(axes, colors, look.legend_loc, look.legend_fontsize)
+    axes.imshow(canvas.pixels, extent=frame.extent, origin="lower", aspect="equal", interpolation="antialiased")
+    axes.set(xticks=[], yticks=[], frame_on=look.frameon, title=keys.wrapped(panel.title))
+    if look.frameon:
+        axes.set(xlabel=places.axis_names[0], ylabel=places.axis_names[1])
+    note = f"{n_drawn:,} cells" + f"\n{n_cells - n_drawn:,} without a place" * (n_drawn < n_cells)
+    axes.annotate(
+        note, (1, 0), (0, -4), "axes fraction", "offset points", ha="right", va="top", size="x-small", c="gray"
+    )
+    if panel.links is not None:
+        add_links(axes, places, panel.links)
+    labels = []
+    if look.legend_loc == "on data" and isinstance(colors, Categories):
+        labels = keys.add_labels(axes, places, colors, look.legend_fontsize)
+    elif with_key and not isinstance(colors, Categories):
+        keys.add_color_bar(axes, colors)
+    elif with_key and isinstance(colors, Categories) and look.legend_loc != "none":
+        keys.add_legend(axes, colors, look.legend_loc, look.legend_fontsize)
+    set_fonts(axes)
+    if labels:
+        keys.part_labels(axes, labels)
 
 
 def _grid(groups: list[list[Panel]], ncols: int | None) -> Iterator[tuple[tuple[int, int], Panel, bool]]:

@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 from .colors import Amounts, Categories, Colors, on_ramp
 from .palettes import MISSING, ramp, to_rgb
 from .places import Places
+from .sampling import own_stream
 
 SIZE = 1000
 MARGIN = 25  # pixels around the cells, which is also the largest radius of a dot
@@ -71,7 +72,7 @@ class Canvas:
         fixed_bits = (colors.palette.astype(np.int64) << [16, 8, 0]).sum(axis=1) + (2 << 56)
         fixed_bits[-1] -= 1 << 56
         layer_start = colors.rare * SIZE**2
-        rng, layers = np.random.default_rng(0), np.zeros(2 * SIZE**2, np.int64)
+        rng, layers = own_stream("cells on top"), np.zeros(2 * SIZE**2, np.int64)
         for rows, drawn, pixel in self._pixels(places, subset):
             codes = colors.codes[rows][drawn].astype(np.intp)
             lots = fixed_bits[codes] | rng.integers(2**32, size=len(codes)) << 24

@@ -10,6 +10,11 @@ from .colors import Categories, Colors
 _KEPT_OF_EACH = 200
 
 
+def own_stream(purpose: str) -> np.random.Generator:
+    """The same numbers each time, but not those of any small seed, which may have made the very data."""
+    return np.random.default_rng(list(f"scale_tsne: {purpose}".encode()))
+
+
 def sample_rows(
     n_cells: int, limit: int, colorings: Iterable[Colors] = (), among: np.ndarray | None = None
 ) -> np.ndarray:
@@ -17,7 +22,7 @@ def sample_rows(
 
     They are shuffled, so that no category is drawn over another, except that rare ones come last.
     """
-    rng, categorical = np.random.default_rng(0), [each for each in colorings if isinstance(each, Categories)]
+    rng, categorical = own_stream("cells to draw"), [each for each in colorings if isinstance(each, Categories)]
     if not categorical and among is None:
         return rng.choice(n_cells, min(n_cells, limit), replace=False)
     # Half of the sample at most is set aside for small categories.

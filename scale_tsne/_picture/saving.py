@@ -1,11 +1,10 @@
-"""A picture or a page of stored maps, as a file. matplotlib and Bokeh are imported only when one is drawn."""
+"""A picture or a page of stored maps, as a file. matplotlib is imported only when one is drawn."""
 
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from .._errors import InputError
 from .._storage.replacing import replacing
@@ -13,6 +12,7 @@ from .._storage.replacing import replacing
 if TYPE_CHECKING:
     import numpy as np
     from anndata import AnnData
+    from matplotlib.figure import Figure
 
     from .._slots.islands import Islands
     from .colors import Colors
@@ -25,13 +25,6 @@ _PANEL_INCHES, _DPI = 5, 200
 def check_picture(target: Path) -> None:
     if target.suffix.lower() not in ENDINGS:
         raise InputError(f"Cannot draw {target}. End its name with .png, .pdf or .svg, or with .html for a page.")
-    if target.suffix.lower() == ".html":
-        require_extra("bokeh", "A page")
-
-
-def require_extra(module: str, purpose: str) -> None:
-    if find_spec(module) is None:
-        raise InputError(f"{purpose} needs {module}. Install it, or scale-tsne with its extra 'explore'.")
 
 
 def save_picture(
@@ -57,14 +50,22 @@ def save_picture(
     ending = target.suffix.lower()
     maps = [Places(adata, key, dimensions) for key in (keys[:1] if ending == ".html" else keys)]
     colorings = read_colors(adata, colors, GeneSource(layer))
-    with replacing(target) as staged, staged.open("wb") as file:
-        if ending == ".html":
-            from .viewer.page import Scene
+    if ending == ".html":
+        from .viewer.page import Scene
 
-            scene = Scene(maps[0], colorings, names or (lambda rows: adata.obs_names[rows]))
-            file.write(scene.page(colorings).encode())
-        else:
-            _write_figure(file, ending[1:], adata, maps, colorings, links)
+        scene = Scene(maps[0], colorings, names or (lambda rows: adata.obs_names[rows]))
+        with replacing(target) as staged:
+            staged.write_bytes(scene.page(colorings).encode())
+    else:
+        save_figure(_figure(adata, maps, colorings, links), target)
+
+
+def save_figure(figure: "Figure", target: Path, bbox_inches: str | None = None) -> None:
+    import matplotlib
+
+    editable_text = matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"})
+    with editable_text, replacing(target) as staged:
+        figure.savefig(staged, format=target.suffix[1:].lower(), dpi=_DPI, facecolor="white", bbox_inches=bbox_inches)
 
 
 def picture_png(adata: "AnnData", key: str, colors: Sequence[str] = (), links: "bool | Islands" = False) -> bytes:
@@ -73,19 +74,12 @@ def picture_png(adata: "AnnData", key: str, colors: Sequence[str] = (), links: "
     from .places import Places
 
     file = io.BytesIO()
-    _write_figure(file, "png", adata, [Places(adata, key)], read_colors(adata, colors), links)
+    figure = _figure(adata, [Places(adata, key)], read_colors(adata, colors), links)
+    figure.savefig(file, format="png", dpi=_DPI, facecolor="white")
     return file.getvalue()
 
 
-def _write_figure(
-    file: BinaryIO,
-    form: str,
-    adata: "AnnData",
-    maps: "list[Places]",
-    colorings: "list[Colors]",
-    links: "bool | Islands",
-) -> None:
-    import matplotlib
+def _figure(adata: "AnnData", maps: "list[Places]", colorings: "list[Colors]", links: "bool | Islands") -> "Figure":
     from matplotlib.figure import Figure
 
     from .figure import Look, draw_figure, plan_panels
@@ -97,5 +91,4 @@ def _write_figure(
         groups = [[replace(each, links=found[each.places]) for each in group] for group in groups]
     figure = Figure(dpi=_DPI)
     draw_figure(groups, Look(), lambda: figure, _PANEL_INCHES)
-    with matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):  # so that text stays editable
-        figure.savefig(file, format=form, dpi=_DPI, facecolor="white")
+    return figure

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Iterable, Sequence
+from time import monotonic
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from .stages import Stage
 _ACCENT, _FAILURE, _TRACK = "#2196f3", "#e5484d", "rgba(128,128,128,0.3)"
 
 
-def bars(stages: Iterable[Stage], running: bool = True) -> str:
-    return "".join(_bar(stage, running) for stage in stages)
+def bars(stages: Iterable[Stage], running: bool = True, busy: Stage | None = None) -> str:
+    return "".join(_bar(stage, running, stage is busy) for stage in stages)
 
 
 def cluster(event: Event) -> str:
@@ -60,7 +61,7 @@ def line(text: str, escape: bool = True) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{_text(text) if escape else text}</div>'
 
 
-def _bar(stage: Stage, running: bool) -> str:
+def _bar(stage: Stage, running: bool, busy: bool) -> str:
     shade = _ACCENT if running or stage.finished else _FAILURE
     detail = stage.timing if stage.finished else stage.detail if running else f"stopped at {stage.percent}%"
     title = _text(stage.title)
@@ -69,8 +70,18 @@ def _bar(stage: Stage, running: bool) -> str:
         f'<span role="progressbar" aria-label="{title}" aria-valuenow="{stage.percent}" '
         f'style="display:inline-block;width:200px;height:8px;margin-right:10px;background-color:{_TRACK}">'
         f'<span style="display:block;width:{stage.percent}%;height:8px;background-color:{shade}"></span></span>'
-        f"{_text(detail)}",
+        f"{_spinner() if busy and not stage.finished else ''}{_text(detail)}",
         escape=False,
+    )
+
+
+def _spinner() -> str:
+    """The browser turns it, so it moves without events too, as while kernels compile. Each goes on from the last."""
+    turn = f'type="rotate" from="0" to="360" dur="1s" begin="-{monotonic() % 1:.2f}s" repeatCount="indefinite"'
+    return (
+        '<svg role="img" aria-label="working" width="12" height="12" viewBox="-6 -6 12 12" style="margin-right:6px">'
+        f'<path d="M5 0A5 5 0 1 1 0-5" fill="none" stroke="{_ACCENT}" stroke-width="2">'
+        f'<animateTransform attributeName="transform" {turn}/></path></svg>'
     )
 
 

@@ -27,7 +27,7 @@ PICTURE_WIDTH = 400  # on the page; the picture has more pixels, for sharp scree
 
 
 class NotebookDisplay(Display):
-    """Without ipywidgets it shows a text bar until the final picture."""
+    """Without ipywidgets it shows only the bars until the final picture."""
 
     def __init__(self, adata: AnnData | None, color: str | None, checkpoint: Checkpoint | None) -> None:
         self._stages, self._checkpoint = Stages(), checkpoint
@@ -76,16 +76,15 @@ class NotebookDisplay(Display):
         else:
             text = _explain(error, self._checkpoint)
             page = markup.bars(self._stages.by_name.values(), running=False) + markup.failure(text)
-        outcome, show = page, display if self._output is None else self._output.update
+        outputs = [_output({"text/html": self._key * bool(self._png) + page, "text/plain": text})]
         if self._png:
-            picture = {"image/png": base64.b64encode(self._png).decode(), "text/plain": "<t-SNE map>"}
-            show(picture, raw=True, metadata={"image/png": {"width": PICTURE_WIDTH, "height": PICTURE_WIDTH}})
-            show, page = display, self._key + page
-        show({"text/html": page, "text/plain": text}, raw=True)
+            outputs.insert(0, _output({"image/png": base64.b64encode(self._png).decode(), "text/plain": "<t-SNE map>"}))
+        for show, output in zip((self._output.update if self._output else display, display), outputs, strict=False):
+            show(output["data"], raw=True, metadata=output["metadata"])
         if self._widget:
             if self._png:
                 self._show_picture(self._widget)
-            self._widget.end(outcome)
+            self._widget.end(page, outputs)
 
     def _open(self) -> None:
         if find_spec("ipywidgets"):
@@ -95,14 +94,15 @@ class NotebookDisplay(Display):
         self._output = display(self._widget.bundle() if self._widget else {"text/plain": ""}, raw=True, display_id=True)
 
     def _show_bars(self, event: Event) -> None:
+        bars = markup.bars(self._stages.by_name.values(), busy=self._stages.current)
         if self._widget:
-            self._widget.bars.value = markup.bars(self._stages.by_name.values())
+            self._widget.bars.value = bars
             # Stages on the driver report no workers, and the link should outlast them.
             self._widget.cluster.value = markup.cluster(event) or self._widget.cluster.value
             if event.kl is not None:
                 self._widget.curve.value = markup.kl_curve(self._kl, event.total)
         elif self._output:
-            self._output.update({"text/plain": self._text_bars()}, raw=True)
+            self._output.update({"text/html": bars, "text/plain": self._text_bars()}, raw=True)
 
     def _text_bars(self) -> str:
         return "\n".join(
@@ -127,6 +127,10 @@ class NotebookDisplay(Display):
         widget.legend.value = self._key
 
 
+def _output(data: dict[str, str]) -> dict[str, object]:
+    return {"output_type": "display_data", "data": data, "metadata": {"image/png": {"width": PICTURE_WIDTH}}}
+
+
 def _explain(error: BaseException, checkpoint: Checkpoint | None) -> str:
     if not isinstance(error, KeyboardInterrupt):
         return f"{type(error).__name__}: {error}"
@@ -136,6 +140,8 @@ def _explain(error: BaseException, checkpoint: Checkpoint | None) -> str:
         kept = "Nothing was kept, because the run had no `checkpoint` folder."
     elif not checkpoint.kept:
         kept = f"Nothing was saved in {checkpoint.folder} yet, so running the cell again starts anew."
+    elif not checkpoint.used:
+        kept = f"This run had not yet saved or read anything in {checkpoint.folder}, and what was there is unchanged."
     else:
         kept = f"Kept in {checkpoint.folder}: {checkpoint.kept}. Running the cell again continues from there."
     return f"Interrupted. The object is unchanged. {kept}"

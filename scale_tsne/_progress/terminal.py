@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgressColumn, TextColumn
 from rich.table import Column
 
 from .._runtime.events import Event
@@ -19,6 +19,7 @@ class TerminalDisplay(Display):
         self._tasks: dict[str, TaskID] = {}
         self._summary = ""
         self._bars = Progress(
+            SpinnerColumn("line"),  # it turns without events too, as while kernels compile
             TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, min_width=13)),
             BarColumn(bar_width=20),
             TaskProgressColumn(),

@@ -1,7 +1,8 @@
 """The live view of a run, made of stock widgets that ipywidgets 7 and 8 both have."""
 
+import os
 from collections import deque
-from typing import Any
+from importlib.util import find_spec
 
 import ipywidgets
 
@@ -28,7 +29,7 @@ class Widget:
         self._parts = [self.root, lower, side, self.picture, self.bars, self.cluster, self.curve, self.legend]
         self._parts += [plain, style, frame, column, row]
 
-    def bundle(self) -> dict[str, Any]:
+    def bundle(self) -> dict[str, object]:
         """What to display. The text stands in where widgets cannot be shown."""
         view = {"version_major": 2, "version_minor": 0, "model_id": self.root.model_id}
         return {"application/vnd.jupyter.widget-view+json": view, "text/plain": "t-SNE is running"}
@@ -37,9 +38,13 @@ class Widget:
         self.picture.value = png
         self.picture.layout.display = "block"
 
-    def end(self, outcome: str) -> None:
+    def end(self, outcome: str, outputs: list[dict[str, object]]) -> None:
         """Show how the run ended, and stay open: a page that was reloaded meanwhile hears only from the widget."""
         self.bars.value, self.cluster.value, self.curve.value = outcome, "", ""
+        if "JPY_SESSION_NAME" in os.environ and find_spec("anywidget"):  # the kernel is a Jupyter server's
+            from .keeper import Keeper
+
+            self._parts += [keeper := Keeper(stands_for=self.root.model_id, outputs=outputs), keeper.layout]
         _ended.append(self)
         while len(_ended) > _KEPT:
             for part in _ended.popleft()._parts:

@@ -45,6 +45,7 @@ class Checkpoint:
     def __init__(self, folder: str | os.PathLike[str] | None = None, interval: float = 60.0) -> None:
         self.folder = None if folder is None else local_path(folder).absolute()
         self.interval = interval  # least seconds between two saves of the descent
+        self.used: set[str] = set()  # what this run saved or loaded; other runs may share the folder
         if self.folder is not None:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +58,7 @@ class Checkpoint:
     @property
     def kept(self) -> str:
         """The furthest work that is saved, in a few words; empty if there is none."""
-        stages = {path.stem.partition("-")[0] for path in self._files()}
+        stages = {path.stem.partition("-")[0] for path in self._files() if not self.used or path.stem in self.used}
         return next((words for stage, words in _CONTENTS.items() if stage in stages), "")
 
     def discard(self, stage: str) -> None:
@@ -96,6 +97,7 @@ class Checkpoint:
                 then, now = json.loads(str(saved["origin"])), json.loads(json.dumps(origin))
                 if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
                     raise InputError(f"{path} comes from a run with other {', '.join(changed)}. {remedy}")
+                self.used.add(name)
                 return {key: saved[key] for key in saved.files if key not in ("format_version", "origin")}
         except InputError:
             raise
@@ -108,5 +110,6 @@ class Checkpoint:
         try:
             with replacing(self.folder / f"{name}.npz") as staged, staged.open("wb") as file:
                 write_arrays(file, {"format_version": FORMAT_VERSION, "origin": json.dumps(origin), **arrays})
+            self.used.add(name)
         except OSError as error:  # a full disk must not cost the work that is still in memory
             warn(f"Could not save a checkpoint in {self.folder} ({error.strerror}). The run goes on without it.")

@@ -1,4 +1,4 @@
-"""Pictures of a map in scanpy's style. None of them changes the object unless it is asked to."""
+"""Pictures of a map in scanpy's style. Like scanpy's, they note the categories' colours in uns."""
 
 import lazy_loader
 

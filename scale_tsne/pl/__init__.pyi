@@ -1,2 +1,3 @@
+from ._dotplot import dotplot as dotplot
 from ._explore import explore as explore
 from ._tsne import tsne as tsne

@@ -1,20 +1,26 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.colors import Colormap
 
 from .._errors import InputError
+from .._options.analysis import MarkerOptions
+from .._options.checks import validated
 from .._picture.colors import Shading
-from .._picture.columns import GeneSource
+from .._picture.columns import GeneSource, symbols_of
 from .._picture.palettes import Palette
 from .._picture.places import Places
-from .._picture.saving import require_extra
+from .._picture.viewer.explorer import Explorer
+from .._runtime.run import start_run
+from .._slots.markers import find_markers
 from .._slots.objects import check_annotated
+from .._slots.parts import matrix_x
+from .._slots.selection import raw_parts
 from ._tsne import as_list
-
-if TYPE_CHECKING:
-    from .._picture.viewer.explorer import Explorer
 
 
 def explore(
@@ -29,31 +35,52 @@ def explore(
     palette: Palette | None = None,
     cmap: str | Colormap | None = None,
     max_cells: int = 1_000_000,
-) -> "Explorer":
-    """Pan, zoom, recolour and select in a notebook, or save the map as a page. It needs the extra `explore`.
+) -> Explorer:
+    """Select cells in a notebook, see their top genes and name them; or save the map as a page.
 
     Args:
         adata: An AnnData or a MuData with a map: in memory, backed, or lazy.
         color: Columns of `obs` or genes. The first is shown, and a saved page holds these and no others.
         key: The map's key in `obsm`. By default `"X_tsne"`.
         dimensions: The two axes to draw of a 3-D map, counted from 0.
-        layer: As in `pl.tsne`.
-        use_raw: As in `pl.tsne`.
-        gene_symbols: As in `pl.tsne`.
-        palette: As in `pl.tsne`.
-        cmap: As in `pl.tsne`.
+        layer: As in `pl.tsne`, as are `use_raw`, `gene_symbols`, `palette` and `cmap`.
         max_cells: Above this many cells a sample is drawn, which keeps the rare categories.
 
     Returns:
-        A widget. Its `selection` is a boolean mask over all cells, and `color` is the name of what is shown; both can
-        be assigned. `store(name)` writes the selection to `obs[name]`, and nothing else changes the object.
-        `save("map.html")` writes one page that works offline.
+        A widget, which needs the extra `explore`. Its `selection`, a boolean mask over all cells, and its `color` can
+        be assigned. `top_genes(n_genes=15)` gives the selection's genes as a table. `name(name, column="annotation")`
+        names its cells in a categorical column of `obs`, and `store(name)` writes it as True and False; to overwrite,
+        both need `replace=True`. `save("map.html")` writes one page that works offline.
+
+    Examples:
+        >>> explorer = scale_tsne.pl.explore(adata, color="leiden")
+        >>> explorer.selection = adata.obs["leiden"] == "3"
+        >>> explorer.name("B cells")
     """
     check_annotated(adata)
     if not isinstance(max_cells, int) or max_cells < 100:
         raise InputError(f"`max_cells={max_cells!r}` should be a whole number of at least 100.")
-    require_extra("bokeh", "The explorer")
-    from .._picture.viewer.explorer import Explorer
-
     source, shading = GeneSource(layer, use_raw, gene_symbols), Shading(palette, cmap)
-    return Explorer(adata, Places(adata, key, dimensions), as_list(color), source, shading, max_cells)
+    places = Places(adata, key, dimensions)
+    return Explorer(adata, places, as_list(color), source, shading, max_cells, partial(_top_genes, adata, source))
+
+
+def _top_genes(adata: AnnData, source: GeneSource, selected: np.ndarray, n_genes: int) -> pd.DataFrame:
+    """The test runs on a stand-in that shares the matrices, so nothing is copied, and nothing written to `adata`."""
+    prefix = ""
+    if modalities := getattr(adata, "mod", None):
+        name = next((name for name in modalities if name.lower() in ("rna", "gex")), next(iter(modalities)))
+        rows, adata, prefix = np.ravel(adata.obsmap[name]), modalities[name], f"{name}:"
+        selected = np.isin(np.arange(adata.n_obs) + 1, rows[selected])
+    obs, raw = pd.DataFrame({"selected": pd.Categorical.from_codes(selected * 1, ["no", "yes"])}), raw_parts(adata)
+    matrices = {"X": matrix_x(adata), "layers": adata.layers, "raw": raw and SimpleNamespace(**raw), "var": adata.var}
+    cells = SimpleNamespace(**matrices, obs=obs, n_obs=len(obs), uns=dict(adata.uns), isbacked=False, is_view=False)
+    given = {"groupby": "selected", "groups": ["yes"], "layer": source.layer, "use_raw": source.use_raw}
+    find_markers(cells, validated(MarkerOptions, given | {"n_genes": n_genes, "pts": True}), start_run(None, None))
+    found = cells.uns["rank_genes_groups"]
+    table = pd.DataFrame({key: found[key]["yes"] for key in ("names", "scores", "logfoldchanges", "pvals_adj")})
+    for key in "pts", "pts_rest":
+        table[key] = table["names"].map(found[key]["yes"].groupby(level=0).max())
+    return table.assign(names=[prefix + gene for gene in symbols_of(adata, table["names"], source)])[
+        table["scores"] > 0
+    ]

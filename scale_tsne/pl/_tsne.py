@@ -1,22 +1,27 @@
+import logging
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
 from .._errors import InputError, suggest
-from .._picture.colors import Categories, Colors, Shading, read_categories, read_colors
+from .._picture.colors import Categories, Colors, Shading, note_colors, read_categories, read_colors
 from .._picture.columns import GeneSource
 from .._picture.figure import Look, draw_figure, draw_panel, plan_panels
 from .._picture.links import read_links
 from .._picture.palettes import Palette
 from .._picture.places import Places
+from .._picture.saving import save_figure
 from .._slots.objects import check_annotated
 
+Save = bool | str | Path | None
 _PANEL_INCHES = 4
 
 
@@ -49,11 +54,12 @@ def tsne(
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
+    save: Save = None,
 ) -> Axes | list[Axes] | Figure | None:
     """Draw every cell of a map, in scanpy's colours. No category hides another, and rare ones are drawn on top.
 
     Args:
-        adata: An AnnData or a MuData with a map: in memory, backed, or lazy. It is not changed.
+        adata: An AnnData or a MuData with a map: in memory, backed, or lazy. Colours are noted in its `uns`.
         color: Columns of `obs` or genes, with a panel for each. By default the density of cells. Raw counts are drawn
             normalised and on a log scale.
         key: The map's key in `obsm`. By default `"X_tsne"`.
@@ -81,12 +87,17 @@ def tsne(
         ax: Draw the only panel here.
         show: Show the figure. By default it is shown unless `ax` or `return_fig` is given.
         return_fig: Return the figure.
+        save: A file for the figure. `True`, or an ending such as `"_types.png"`, goes to scanpy's folder of figures.
 
     Returns:
         The axes, or a list of them if there are several panels; `None` with `show=True`. They are in the map's own
         coordinates.
+
+    Examples:
+        >>> scale_tsne.pl.tsne(adata, color=["cell_type", "MS4A1"], legend_loc="on data", save="map.png")
     """
     check_annotated(adata)
+    target = file_to_save(save, "tsne")
     look = Look(legend_loc or "none", legend_fontsize, size, sort_order, frameon, ncols)
     axes_drawn = _dimensions(dimensions, components)
     places, beneath = Places(adata, key, axes_drawn), None
@@ -97,13 +108,12 @@ def tsne(
     parts = None if split is None else read_categories(adata, split, "split")
     shading = Shading(palette, color_map if cmap is None else cmap, vmin, vmax)
     colorings = read_colors(adata, as_list(color), GeneSource(layer, use_raw, gene_symbols), shading)
-    if groups is not None:
-        colorings = _only(colorings, list(map(str, as_list(groups))))
+    shown = colorings if groups is None else _only(colorings, list(map(str, as_list(groups))))
 
     titles = iter(as_list(title))
     panels = [
         [replace(each, title=next(titles, each.title), reference=beneath, links=joins) for each in group]
-        for group in plan_panels([places], colorings, parts)
+        for group in plan_panels([places], shown, parts)
     ]
     if ax is None:
         drawn = draw_figure(panels, look, plt.figure, _PANEL_INCHES)
@@ -112,17 +122,35 @@ def tsne(
         drawn = [ax]
     else:
         raise InputError("`ax` holds one panel. Name one `color` and no `split`, or leave `ax` out.")
-    if show or (show is None and ax is None and not return_fig):
+    note_colors(adata, colorings, shading)
+    return finish(drawn, ax is None, target, show, return_fig)
+
+
+def file_to_save(save: Save, plot: str) -> Path | None:
+    """True, or only the end of a name such as "_types.png" or ".pdf", means scanpy's folder and name."""
+    if save is True or re.fullmatch(r"[_.][^/\\]*", str(save)):
+        from scanpy import settings
+
+        save = Path(settings.figdir, f"{plot}.{settings.file_format_figs}" if save is True else f"{plot}{save}")
+    if save and Path(save).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"Cannot draw {save}. End the name in `save` with .png, .pdf or .svg.")
+    return Path(save).expanduser() if save else None
+
+
+def finish(
+    drawn: list[Axes], own_figure: bool, target: Path | None, show: bool | None, return_fig: bool
+) -> Axes | list[Axes] | Figure | None:
+    if target is not None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        save_figure(drawn[0].figure.figure, target, bbox_inches="tight")
+        logging.getLogger("scale_tsne").info("Saved the picture as %s", target)
+    if show or (show is None and own_figure and not return_fig):
         plt.show()
-    if return_fig:
-        return drawn[0].figure.figure
-    return None if show else drawn[0] if len(drawn) == 1 else drawn
+    return drawn[0].figure.figure if return_fig else None if show else drawn[0] if len(drawn) == 1 else drawn
 
 
-def as_list(given: Any) -> list[Any]:
-    return (
-        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    )
+def as_list(given: str | Iterable[str] | None) -> list[str]:
+    return [] if given is None else [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
 
 
 def _dimensions(dimensions: Sequence[int] | None, components: str | None) -> Sequence[int]:

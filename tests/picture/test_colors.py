@@ -202,3 +202,10 @@ def test_the_sample_keeps_rare_categories_on_top_and_the_others_in_proportion():
     rows = sample_rows(len(codes), 4000, [colors_of(with_column(codes))])
     assert len(set(rows)) == 4000 and sorted(rows[-50:]) == list(range(50))
     assert (codes[rows[:2000]] == 1).mean() == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 42])
+def test_the_sample_owes_nothing_to_the_seed_of_the_data(seed):
+    codes = np.random.default_rng(seed).choice(4, 100_000, p=[0.4, 0.3, 0.2, 0.1])  # as simulated_counts draws types
+    rows = sample_rows(len(codes), 10_000, [colors_of(with_column(codes))])
+    np.testing.assert_allclose(np.bincount(codes[rows]) / len(rows), [0.4, 0.3, 0.2, 0.1], atol=0.02)

@@ -1,9 +1,11 @@
 """The saved page in Chromium, with the network off. Screenshots stay in pytest's tmp_path."""
 
+import numpy as np
+import pandas as pd
 import pytest
 from jupyterlab_driver import CHROMIUM, open_browser, watch
 from playwright.sync_api import expect
-from viewer_driver import BLUE, LABELS, RED, TRIANGLE, YELLOW, Viewer, assert_is_the_triangle, square_of_cells
+from viewer_driver import BLUE, LABELS, MAGENTA, RED, TRIANGLE, YELLOW, Viewer, assert_is_the_triangle, square_of_cells
 
 from scale_tsne import pl
 
@@ -26,11 +28,15 @@ def test_hover_lasso_download_zoom_and_recolour(tmp_path):
             return download.value.path().read_text().splitlines()
 
         viewer.move((0, 0))
-        expect(page.locator(".bk-tooltip-content")).to_contain_text("=1+1 <b>first</b>kind: south-westUPPER: 0.5")
+        expect(page.get_by_role("tooltip")).to_contain_text("=1+1 <b>first</b>kind: south-westUPPER: 0.5")
+        legend = page.locator("#key").bounding_box()
         viewer.lasso(TRIANGLE)
         assert_is_the_triangle(adata.obs_names.isin(downloaded()), adata.obsm["X_tsne"])
         expect(page.get_by_role("status")).to_contain_text(LABELS[0])
         page.screenshot(path=tmp_path / "light.png")
+        assert page.locator("#key").bounding_box() == legend
+        viewer.press("Reset view")
+        assert_is_the_triangle(adata.obs_names.isin(downloaded()), adata.obsm["X_tsne"])
 
         page.get_by_role("button", name=LABELS[1]).click()
         viewer.wait_for(RED, lambda found: not len(found))
@@ -40,15 +46,60 @@ def test_hover_lasso_download_zoom_and_recolour(tmp_path):
         expect(page.get_by_role("status")).to_have_text("0 cells selected")
 
         page.emulate_media(color_scheme="dark")
+        viewer.wait_for_theme(dark=True)
         page.get_by_label("Colour").select_option("UPPER")
         assert viewer.wait_for(YELLOW)[:, 1].mean() < 250 and not len(viewer.pixels(BLUE))
         page.screenshot(path=tmp_path / "dark.png")
         page.get_by_label("Colour").select_option("kind")
         viewer.zoom_in()
 
-        page.locator(".bk-tool-icon-reset").click()
+        viewer.press("Reset view")
         page.set_viewport_size({"width": 380, "height": 700})
         viewer.find_landmarks()
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
         page.screenshot(path=tmp_path / "narrow.png")
     assert problems == []
+
+
+@pytest.mark.parametrize("sharpness", [1, 2])
+def test_the_hover_names_the_cell_that_is_seen(tmp_path, sharpness):
+    adata = square_of_cells(100_000)
+    mixed = np.append([2, 3], np.random.default_rng(1).integers(2, size=adata.n_obs - 2))
+    adata.obs["kind"] = pd.Categorical.from_codes(mixed, ["red", "blue", "one corner", "the other"])
+    pl.explore(adata, "kind").save(tmp_path / "map.html")
+    with open_browser() as browser:
+        page = browser.new_page(viewport={"width": 900, "height": 620}, device_scale_factor=sharpness)
+        page.goto((tmp_path / "map.html").as_uri())
+        viewer = Viewer(page, page)
+        picture, box, seen = viewer.picture(), viewer.map.bounding_box(), []
+        for x, y in np.random.default_rng(2).integers(200, 400, (60, 2)).tolist():
+            page.mouse.move(box["x"] + x, box["y"] + y)
+            if kind := {RED: "red", BLUE: "blue"}.get(tuple(picture[sharpness * y, sharpness * x])):
+                name, fact = page.get_by_role("tooltip").inner_text().splitlines()
+                assert fact == f"kind: {kind}" and adata.obs["kind"][name] == kind
+                seen.append(kind)
+    assert min(seen.count("red"), seen.count("blue")) > 15
+
+
+def test_pan_click_and_zoom_need_no_graphics_card(tmp_path):
+    pl.explore(adata := square_of_cells(), "kind").save(tmp_path / "map.html")
+    with open_browser() as browser:
+        page = browser.new_page(viewport={"width": 900, "height": 620})
+        page.goto((tmp_path / "map.html").as_uri())
+        viewer = Viewer(page, page)
+        assert page.evaluate("document.getElementById('map').getContext('2d') !== null")
+        before = viewer.pixels(MAGENTA).mean(axis=0)
+        page.mouse.move(300, 300)
+        page.mouse.down()
+        page.mouse.move(340, 290, steps=3)
+        page.mouse.up()
+        viewer.wait_for(MAGENTA, lambda found: np.abs(found.mean(axis=0) - before - (40, -10)).max() < 1.5)
+        viewer.press("Reset view")
+        viewer.wait_for(MAGENTA, lambda found: np.abs(found.mean(axis=0) - before).max() < 1)
+        viewer.move(adata.obsm["X_tsne"][adata.obsm["X_tsne"][:, 0] < 3][1])
+        page.mouse.down()
+        page.mouse.up()
+        expect(page.get_by_role("status")).to_contain_text(f"{(adata.obs['kind'] == LABELS[0]).sum():,} cells selected")
+        width = np.ptp(viewer.pixels(RED)[:, 0])
+        viewer.press("Zoom out")
+        viewer.wait_for(RED, lambda found: np.ptp(found[:, 0]) < 0.7 * width)

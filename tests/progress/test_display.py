@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import anndata as ad
@@ -15,9 +16,11 @@ import pytest
 from PIL import Image
 
 from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._jit.compiling import COMPILING
 from scale_tsne._progress import markup, notebook, stages, widget
 from scale_tsne._progress.display import open_display
 from scale_tsne._progress.log import LogListener
+from scale_tsne._progress.terminal import TerminalDisplay
 from scale_tsne._runtime.events import Event
 from scale_tsne._storage.checkpoint import Checkpoint
 
@@ -160,6 +163,21 @@ with open_display(None) as display:
     assert (b"KeyboardInterrupt" if "raise" in ending else b"t-SNE of 5 cells") in screen
 
 
+def test_the_terminal_moves_without_events(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+    display, deadline = TerminalDisplay(), time.monotonic() + 60
+    display(Event("layout", 0, 9, note=COMPILING))
+    try:
+        while len(set(re.findall(rf"\r\x1b\[2K([^\r]*{COMPILING})", screen.getvalue()))) < 3:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    finally:
+        display.close(None)
+
+
 def test_the_widget_is_updated_at_a_limited_rate_whatever_the_cells(outputs, clock, monkeypatch):
     import ipywidgets
 
@@ -247,6 +265,13 @@ def test_an_interrupt_says_what_was_kept(outputs, tmp_path):
     checkpoint.save("descent-0123abcd", {}, {"places": np.eye(2)})
     assert checkpoint.kept and said(checkpoint).startswith(f"Kept in {tmp_path}: {checkpoint.kept}. Running")
 
+    other = Checkpoint(tmp_path)  # a second run in the same folder
+    assert "continues" not in said(other) and "anew" not in said(other)
+    other.save("search-4567abcd", {}, {"rows": np.eye(2)})
+    assert said(other).startswith(f"Kept in {tmp_path}: part of the search. Running")
+    (resumed := Checkpoint(tmp_path)).load("descent-0123abcd", {})
+    assert said(resumed).startswith(f"Kept in {tmp_path}: the map so far. Running")
+
 
 @pytest.mark.parametrize("method", ["__init__", "__call__", "finish", "close"])
 def test_a_display_that_fails_costs_only_a_warning(outputs, monkeypatch, method):
@@ -287,7 +312,9 @@ def test_without_ipywidgets_there_is_a_text_bar_and_then_the_picture(outputs, mo
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     with open_display(None) as display:
         display(Event("neighbors", 50, 100, note="searching"))
-        assert outputs == [{"text/plain": "Neighbours    [##########          ]  50%  searching"}]
+        (bars,) = outputs
+        assert bars["text/plain"] == "Neighbours    [##########          ]  50%  searching"
+        assert 'aria-valuenow="50"' in bars["text/html"] and 'aria-label="working"' in bars["text/html"]
         display.finish(np.eye(2), RECORD)
     assert "image/png" in outputs[0]
 

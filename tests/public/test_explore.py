@@ -5,16 +5,20 @@ import gzip
 import json
 import re
 import sys
+from types import SimpleNamespace
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse as sp
+from scipy.stats import ttest_ind
 from viewer_driver import LABELS, square_of_cells
 
-from scale_tsne import pl
+from scale_tsne import datasets, pl, pp, read, tl, write
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily, read_cell_names
-from scale_tsne._picture.saving import check_picture, save_picture
+from scale_tsne._picture.saving import save_picture
 
 
 def contents(path):
@@ -60,16 +64,167 @@ def test_a_selection_is_stored_without_replacing_the_users_columns():
         explorer.store("mine")
     with pytest.raises(InputError, match="True or False for each of the 50 cells"):
         explorer.selection = np.arange(50)
-    for label in LABELS[:2]:
-        explorer.selection = adata.obs["kind"] == label
-        explorer.store("mine")
-        assert adata.obs["mine"].tolist() == (adata.obs["kind"] == label).tolist()
-    with pytest.raises(InputError, match="already has a column 'donor'"):
-        explorer.store("donor")
+    explorer.selection = (first := adata.obs["kind"] == LABELS[0])
+    explorer.store("mine")
+    explorer.store("mine")  # the same again replaces nothing
+    explorer.selection = ~first
+    for column in "mine", "donor":
+        with pytest.raises(InputError, match=f"already has a column '{column}'. Pass `replace=True`"):
+            explorer.store(column)
+    assert adata.obs["mine"].tolist() == first.tolist()
+    explorer.store("mine", replace=True)
+    assert adata.obs["mine"].tolist() == (~first).tolist()
+    for write_it in lambda: explorer.store("UPPER"), lambda: explorer.name("a name", "UPPER"):
+        with pytest.raises(InputError, match="would hide the gene"):
+            write_it()
+    assert list(adata.obs) == ["kind", "donor", "mine"]
 
 
-def test_a_missing_extra_is_named(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "bokeh", None)
-    for call in lambda: pl.explore(square_of_cells(50)), lambda: check_picture(tmp_path / "map.html"):
-        with pytest.raises(InputError, match=r"needs bokeh.*'explore'"):
+def test_a_series_selects_by_its_index():
+    explorer = pl.explore(adata := square_of_cells(50))
+    left = adata.obs["kind"] == LABELS[0]
+    gaps = left.astype("boolean").where(left)
+    for series in left.sample(frac=1, random_state=0), left[left][::-1], gaps, left.reset_index(drop=True):
+        explorer.selection = series
+        assert explorer.selection.tolist() == left.tolist()
+    for series in left.add_prefix("other "), pd.concat([left[:25]] * 2), left.reset_index(drop=True)[::-1]:
+        with pytest.raises(InputError, match="selects by its index"):
+            explorer.selection = series
+    with pytest.raises(InputError, match="True or False"):
+        explorer.selection = left.astype(int)
+
+
+@pytest.mark.parametrize("change", ["filter", "reorder"])
+def test_an_object_whose_cells_changed_is_refused(change):
+    import scanpy as sc
+
+    explorer = pl.explore(adata := square_of_cells(50))
+    explorer.selection = adata.obs["kind"] == LABELS[0]
+    sc.pp.sample(adata, n=20 if change == "filter" else 50, rng=0)
+    calls = [explorer.top_genes, lambda: explorer.store("a"), lambda: explorer.name("a"), lambda: explorer.selection]
+    for call in *calls, lambda: setattr(explorer, "color", "kind"):
+        with pytest.raises(InputError, match=r"Call `pl\.explore` again"):
             call()
+    assert list(adata.obs) == ["kind", "donor"]
+
+
+def test_a_wrong_name_lists_every_column():
+    adata = square_of_cells(50)
+    adata.obs[[f"column {number}" for number in range(60)]] = 0.5
+    with pytest.raises(InputError, match="'column 59', 'UPPER'"):
+        pl.explore(adata).color = "nothing"
+
+
+@pytest.fixture(scope="module")
+def counts():
+    adata = datasets.simulated_counts(400, 60)
+    adata.obsm["X_tsne"] = np.random.default_rng(0).normal(size=(400, 2))
+    adata.var["symbol"] = adata.var_names.str.upper()
+    return adata
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+@pytest.mark.parametrize("form", ["memory", "backed", "backed view", "lazy", "read_lazy", "layer", "raw", "mudata"])
+def test_top_genes_are_welchs_and_leave_no_trace(counts, form, tmp_path, request):
+    chosen = (counts.obs["cell_type"] == counts.obs["cell_type"].mode()[0]).to_numpy()
+    logs = np.log1p(1e4 * counts.X.toarray() / counts.X.toarray().sum(axis=1, keepdims=True))
+    scores = ttest_ind(logs[chosen], logs[~chosen], equal_var=False).statistic
+    best = np.argsort(-scores)[:5]
+
+    counts.write_h5ad(path := tmp_path / "a.h5ad")
+    blank = {"X": sp.csr_matrix(counts.shape), "obs": counts.obs, "var": counts.var, "obsm": counts.obsm}
+    adata = {
+        "memory": counts.copy,
+        "backed": lambda: ad.read_h5ad(path, backed="r"),
+        "backed view": lambda: ad.read_h5ad(path, backed="r")[np.arange(400)],
+        "lazy": lambda: open_lazily(path),
+        "read_lazy": lambda: ad.experimental.read_lazy(path),
+        "layer": lambda: ad.AnnData(**blank, layers={"counts": counts.X}),
+        "raw": lambda: ad.AnnData(**blank, raw={"X": counts.X, "var": counts.var}),
+        "mudata": lambda: request.getfixturevalue("mudata").MuData(
+            {"protein": ad.AnnData(np.ones((400, 1)), counts.obs[[]]), "rna": counts[::-1].copy()}
+        ),
+    }[form]()
+    if form == "mudata":
+        adata.obsm["X_tsne"] = counts.obsm["X_tsne"]
+    explorer = pl.explore(adata, layer="counts" if form == "layer" else None)
+    explorer.selection, columns = chosen, list(adata.obs.columns)
+    found = explorer.top_genes(5)
+    assert found["names"].tolist() == ("rna:" * (form == "mudata") + counts.var_names[best]).tolist()
+    np.testing.assert_allclose(found["scores"], scores[best], rtol=1e-4)
+    for column, cells in ("pts", chosen), ("pts_rest", ~chosen):
+        np.testing.assert_allclose(found[column], (logs[cells][:, best] > 0).mean(axis=0))
+    assert not adata.uns and list(adata.obs.columns) == columns
+    explorer.name("many")
+    explorer.color = "annotation"
+    assert (np.asarray(adata.obs["annotation"]) == "many").tolist() == chosen.tolist()
+
+
+def test_top_genes_go_by_their_symbols_and_need_two_sides(counts):
+    plain, by_symbol = pl.explore(counts), pl.explore(counts, gene_symbols="symbol")
+    plain.selection = by_symbol.selection = np.arange(400) < 100
+    assert by_symbol.top_genes()["names"].tolist() == plain.top_genes()["names"].str.upper().tolist()
+    plain.selection = np.ones(400, bool)
+    with pytest.raises(InputError, match="leave out at least two"):
+        plain.top_genes()
+
+
+def test_names_collect_in_one_column_and_keep_their_colours():
+    explorer, rows = pl.explore(adata := square_of_cells(50)), np.arange(50)
+
+    def give(cells, name, **options):
+        explorer.selection = cells
+        explorer.name(name, **options)
+        return dict(zip(adata.obs["annotation"].cat.categories, adata.uns["annotation_colors"], strict=True))
+
+    give(rows < 10, "tpyo")
+    first = give((rows >= 10) & (rows < 20), "UPPER")
+    with pytest.raises(InputError, match="10 of these cells have another name there, such as 'tpyo'"):
+        give(rows < 10, "T")
+    assert give(rows < 10, "T", replace=True).keys() == {"UPPER", "T"}
+    for row in range(20, 40):
+        last = give(rows == row, f"type {row}")
+    assert last["UPPER"] == first["UPPER"] and len(set(last.values())) == 22
+    assert adata.obs["annotation"][:21].tolist() == ["T"] * 10 + ["UPPER"] * 10 + ["type 20"]
+    assert adata.obs["annotation"].isna().sum() == 10
+
+    adata.obs["depth"] = 1.5
+    for name, column, message in ("a", "depth", "holds only names"), ("", "b", "a name"), ("a", "donor", "another"):
+        with pytest.raises(InputError, match=message):
+            explorer.name(name, column)
+    assert (adata.obs["depth"] == 1.5).all() and adata.obs["donor"].nunique() == 2
+
+
+@pytest.mark.slow
+def test_names_are_saved_plotted_and_projected(tmp_path):
+    cells = datasets.simulated_counts(1500, 300)
+    cells[:1200].copy().write_h5ad(tmp_path / "counts.h5ad")
+    pp.pca_from_counts(atlas := read(tmp_path / "counts.h5ad"))
+    tl.tsne(atlas)
+    explorer, kinds = pl.explore(atlas), atlas.obs["cell_type"].value_counts().index[:3]
+    for kind in kinds:
+        explorer.selection = atlas.obs["cell_type"] == kind
+        explorer.name(f"my {kind}")
+    write(tmp_path / "named.h5ad", atlas)
+    legend = pl.tsne(atlas := read(tmp_path / "named.h5ad"), "annotation", show=False).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == [*(f"my {kind}" for kind in kinds), "NA"]
+    tl.project(query := cells[1200:].copy(), atlas, labels="annotation")
+    obs = query.obs[query.obs["cell_type"].isin(kinds)]
+    assert (obs["annotation_predicted"].astype(str) == "my " + obs["cell_type"].astype(str)).mean() > 0.9
+
+
+def test_colab_is_told_to_load_its_manager_for_custom_widgets(monkeypatch):
+    colab = SimpleNamespace(enable_custom_widget_manager=lambda: None, _widgets=SimpleNamespace(_installed_url="its"))
+    monkeypatch.setitem(sys.modules, "google.colab.output", colab)
+    data, metadata = pl.explore(square_of_cells(50))._repr_mimebundle_()
+    view = "application/vnd.jupyter.widget-view+json"
+    assert view in data and metadata[view] == {"colab": {"custom_widget_manager": {"url": "its"}}}
+
+
+def test_only_the_widget_needs_an_extra(monkeypatch, tmp_path):
+    for module in "bokeh", "anywidget":
+        monkeypatch.setitem(sys.modules, module, None)
+    (explorer := pl.explore(square_of_cells(50))).save(tmp_path / "map.html")
+    assert len(contents(tmp_path / "map.html")[0]) == 50
+    with pytest.raises(InputError, match=r"needs anywidget.*'explore'"):
+        explorer._repr_mimebundle_()

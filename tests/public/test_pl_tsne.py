@@ -1,16 +1,19 @@
 """pl.tsne, judged by the pixels that it puts at known places."""
 
 import tracemalloc
+from itertools import combinations
 
 import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import font_manager
+from matplotlib.colors import to_hex
 from PIL import Image
 
 from scale_tsne import pl, tl
-from scale_tsne._errors import InputError
+from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._picture import blocks
 from scale_tsne._picture.saving import save_picture
@@ -122,6 +125,7 @@ def test_a_legend_of_long_names_is_whole_and_inside_the_figure():
         ({"color": "kind", "palette": ["rde"]}, "is no colour"),
         ({"dimensions": (0, 3)}, "has 3 axes"),
         ({"size": [1, 2, 3]}, "one number"),
+        ({"save": "map.xyz"}, "End the name"),
         ({"links": True, "key": "flat"}, "tl.islands"),
     ],
 )
@@ -130,6 +134,116 @@ def test_bad_arguments_are_refused_before_a_figure_opens(three, options, message
     with pytest.raises(InputError, match=message):
         pl.tsne(three, **options)
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize(("n_labels", "own_axes"), [(12, True), (90, False)])
+def test_labels_on_the_data_never_overlap(n_labels, own_axes):
+    labels, codes = [f"memory T cell {number}" for number in range(n_labels)], np.arange(2000) % n_labels
+    adata = mapped(np.random.default_rng(0).normal(size=(2000, 2)), codes, labels)
+    axes = pl.tsne(adata, "kind", legend_loc="on data", show=False, ax=plt.subplots()[1] if own_axes else None)
+    axes.figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in axes.texts if text.get_text() in labels]
+    assert len(boxes) == n_labels and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert all(axes.figure.bbox.contains(*corner) for box in boxes for corner in box.get_points())
+    ends = {tuple(line.get_xydata()[1]): line.get_xydata()[0] for line in axes.lines}
+    for text in axes.texts:  # each lies on one of its cells, or has a line to one
+        if text.get_text() in labels:
+            own = adata.obsm["X_tsne"][codes == labels.index(text.get_text())]
+            assert (own == ends.get(tuple(text.get_position()), text.get_position())).all(axis=1).any()
+
+
+def legend_colors(axes):
+    return dict(zip(texts(axes), (to_hex(dot.get_color()) for dot in axes.get_legend().legend_handles), strict=True))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [pd.Categorical([f"type/{code}" for code in range(12)]), list("abcdefghijkl"), range(12), np.arange(12) > 5],
+    ids=["categorical", "text", "numbers", "booleans"],
+)
+def test_a_category_keeps_its_colour_in_subsets(values, tmp_path):
+    adata = ad.AnnData(obs={"c": values}, obsm={"X_tsne": np.random.default_rng(0).normal(size=(12, 2))})
+    of_view = legend_colors(pl.tsne(adata[8:], "c", show=False))
+    whole = legend_colors(pl.tsne(adata, "c", show=False))
+    adata[8:].copy().write_h5ad(tmp_path / "part.h5ad")
+    assert of_view.items() < whole.items() and len(set(whole.values())) == len(whole)
+    for part in adata[8:].copy(), ad.experimental.read_lazy(tmp_path / "part.h5ad"):
+        assert legend_colors(pl.tsne(part, "c", show=False)) == of_view
+    assert not set(np.concatenate([np.ravel(each) for each in adata.uns.values()])) & set(whole)
+
+
+def test_true_has_one_colour_where_nothing_is_false():
+    obs = {"mixed": [False, True], "plain": [True, True], "categorical": pd.Categorical([True, True])}
+    found = [pl.tsne(ad.AnnData(obs=obs, obsm={"X_tsne": np.eye(2)}), column, show=False) for column in obs]
+    assert {legend_colors(axes)["True"] for axes in found} == {"#ff7f0e"}
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_category_has_one_colour_in_all_columns(together):
+    obs = {"truth": pd.Categorical(["B", "NK", "T"]), "guess": pd.Categorical(["NK", "T", "Unknown"])}
+    adata = ad.AnnData(obs=obs, obsm={"X_tsne": np.eye(3)})
+    panels = pl.tsne(adata, list(obs), show=False) if together else [pl.tsne(adata, each, show=False) for each in obs]
+    truth, guess = map(legend_colors, panels)
+    assert (guess["NK"], guess["T"]) == (truth["NK"], truth["T"]) and len(set(guess.values())) == 3
+
+
+def write_font(path, letters):
+    """Each letter is a black square."""
+    from fontTools.fontBuilder import FontBuilder
+    from fontTools.pens.ttGlyphPen import TTGlyphPen
+
+    pen, font = TTGlyphPen(None), FontBuilder(1000, isTTF=True)
+    pen.moveTo((0, 0))
+    for corner in (0, 900), (900, 900), (900, 0):
+        pen.lineTo(corner)
+    pen.closePath()
+    font.setupGlyphOrder([".notdef", "square"])
+    font.setupCharacterMap(dict.fromkeys(map(ord, letters), "square"))
+    font.setupGlyf(dict.fromkeys([".notdef", "square"], pen.glyph()))
+    font.setupHorizontalMetrics(dict.fromkeys([".notdef", "square"], (1000, 0)))
+    font.setupHorizontalHeader(ascent=900, descent=-100)
+    font.setupNameTable({"familyName": "Squares", "styleName": "Regular"})
+    font.setupOS2()
+    font.setupPost()
+    font.save(path)
+    return str(path)
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_japanese_names_get_an_installed_font(tmp_path, monkeypatch):
+    (broken := tmp_path / "a.ttf").write_text("no font")
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(broken), write_font(tmp_path / "b.ttf", "細胞")])
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", list(font_manager.fontManager.ttflist))
+    axes = pl.tsne(mapped(np.eye(2), [0, 1], ["T細胞", "B"]), "kind", title="細胞", show=False, save=tmp_path / "a.png")
+    axes.figure.canvas.draw()
+    left, bottom, right, top = axes.title.get_window_extent().extents.astype(int)
+    assert (np.asarray(axes.figure.canvas.buffer_rgba())[::-1][bottom:top, left:right, 0] == 0).mean() > 0.5
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_without_a_font_every_picture_says_so(monkeypatch):
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    with pytest.warns(TSNEWarning, match="Noto Sans CJK"):
+        axes = pl.tsne(mapped(np.eye(2), [0, 1], ["T細胞", "B"]), "kind", show=False)
+    axes.figure.canvas.draw()
+    (note,) = (text for text in axes.texts if "Noto Sans CJK" in text.get_text())
+    assert all(axes.figure.bbox.contains(*corner) for corner in note.get_window_extent().get_points())
+
+
+def test_save_takes_a_path_or_one_of_scanpys_endings(three, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for save in "new/map.png", "_kinds.svg", True:
+        pl.tsne(three, "kind", save=save, show=False)
+    written = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*"))
+    assert written == ["figures/tsne.pdf", "figures/tsne_kinds.svg", "new/map.png"]
+    assert {RED, GREEN, BLUE} < {shade for _, shade in Image.open("new/map.png").convert("RGB").getcolors(2**16)}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_cell_on_top_owes_nothing_to_the_seed_of_the_data(seed):
+    codes = np.random.default_rng(seed).integers(2**32, size=60_000) >> 31
+    axes = pl.tsne(mapped(np.random.default_rng(9).uniform(size=(60_000, 2)), codes), "kind", size=9, show=False)
+    assert area(axes, RED) / area(axes, GREEN) == pytest.approx(1, rel=0.1)
 
 
 def test_links_join_the_halves_of_a_cut_continuum():

@@ -1,1 +1,1 @@
-"""The map to explore: one Bokeh page, which is saved as a file or framed in a notebook widget."""
+"""The map to explore: one page, which is saved as a file or framed in a notebook widget."""

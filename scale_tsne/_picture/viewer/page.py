@@ -1,24 +1,19 @@
-"""Builds the page. Bokeh's script comes from the installed package, so the page needs no network."""
+"""Builds the page, which holds its data and its script, and so needs no network."""
 
 import base64
 import gzip
 import json
 from collections.abc import Callable, Sequence
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 import numpy as np
-from bokeh import models
-from bokeh.core.property.vectorization import Field
-from bokeh.embed import json_item
-from bokeh.resources import Resources
 
 from ..colors import Categories, Colors, on_ramp
 from ..html_key import html_key
-from ..palettes import ramp, to_hex
+from ..palettes import ramp
 from ..places import Places
-from ..preview import density
+from ..preview import density, to_png
 from ..sampling import is_rare, sample_rows
 
 MAX_CELLS = 1_000_000
@@ -44,29 +39,28 @@ class Scene:
         """From the viewer's coordinates to the map's, with a row for each point."""
         return self._places.low + points * self._step
 
-    def page(self, colorings: Sequence[Colors], hover: Sequence[Colors] = (), framed: bool = False) -> str:
-        """It holds these columns and no others. A framed page leaves its controls to the notebook."""
+    def page(self, colorings: Sequence[Colors], hover: Sequence[Colors] = (), **controls: object) -> str:
+        """It holds these columns and no others. `controls` fills those that only a page in a notebook has."""
         here, rare = files(__package__), is_rare(self.rows, colorings)
-        least_sizes = np.where(rare & (rare.sum() < 2000), 6, 3).astype(np.uint8)
-        shown: Sequence[Colors | None] = colorings
+        least_sizes = np.where(rare & (rare.sum() < 2000), 6, 2).astype(np.uint8)
+        shown: Sequence[Colors | None] = colorings or [None]
         data = {
-            "plot": json_item(self._plot()),
+            "framed": bool(controls),
             "cells": [_pack_array(column) for column in (*self._points, least_sizes)],
             "names": self._names,
-            "colorings": [self.describe(each) for each in [*(shown or [None]), *hover]],
+            "colorings": [self.describe(each) for each in [*shown, *hover]],
         }
-        templates = jinja2.Environment(autoescape=True)
-        templates.policies["json.dumps_kwargs"] = {}  # no sorting of keys: Bokeh defines a model where it first occurs
-        return templates.from_string((here / "page.html").read_text("utf-8")).render(
+        still = b"" if controls else to_png(self._points.T, shown[0].rgb(self.rows) if shown[0] else None)
+        return jinja2.Template((here / "page.html").read_text("utf-8"), autoescape=True).render(
             title=self._places.axis_names[0].rsplit(" ", 1)[0],
             note=self._note(colorings),
-            framed=framed,
             data=data,
-            bokeh=Resources(mode="inline", components=["bokeh", "bokeh-gl"], log_level="warn").render_js(),
-            script=(here / "page.js").read_text("utf-8"),
+            still=base64.b64encode(still).decode(),  # for where scripts may not run
+            script="".join((here / name).read_text("utf-8") for name in ("canvas.js", "page.js")),
+            **controls,
         )
 
-    def describe(self, colors: Colors | None) -> dict[str, Any]:
+    def describe(self, colors: Colors | None) -> dict[str, object]:
         """A colouring of the drawn cells, as a code for each cell, and a label and a colour for each code."""
         if colors is None:
             levels, codes = np.unique(density(*self._points / _GRID), return_inverse=True)
@@ -86,28 +80,9 @@ class Scene:
             "key": html_key(colors, clickable=True),
             "categories": levels.tolist() if isinstance(colors, Categories) else None,
             "labels": labels,
-            "palette": [to_hex(shade) for shade in palette],
+            "palette": _pack_array(np.insert(palette, 3, 255, axis=1).view(np.uint32)),  # as a canvas holds a pixel
             "codes": _pack_array(codes.astype(np.min_scalar_type(len(levels)))),
         }
-
-    def _plot(self) -> models.Plot:
-        """It has no cells yet: the page's script hands it those that are in sight."""
-        plot = models.Plot(name="plot", sizing_mode="stretch_both", match_aspect=True, output_backend="webgl")
-        plot.update(toolbar_location="right", min_border=0, outline_line_color=None, lod_threshold=None)
-        shade = Field("code", models.LinearColorMapper(palette=["white"], low=-0.5, high=0.5))
-        dots = models.Scatter(x="x", y="y", size="size", fill_color=shade, line_color=None)
-        cells = plot.add_glyph(models.ColumnDataSource({"x": [], "y": [], "size": [], "code": []}), dots, name="cells")
-        right, top = self._points.max(axis=1).tolist()
-        unseen = models.Scatter(x="x", y="y", fill_color=None, line_color=None)
-        corners = plot.add_glyph(models.ColumnDataSource({"x": [0, right], "y": [0, top]}), unseen)
-        plot.update(x_range=models.DataRange1d(renderers=[corners]), y_range=models.DataRange1d(renderers=[corners]))
-        pan, zoom = models.PanTool(), models.WheelZoomTool()
-        lasso = models.LassoSelectTool(continuous=False, renderers=[corners])  # only its outline is used
-        hover = models.HoverTool(name="hover", renderers=[cells], limit=1, visible=False)
-        buttons = models.ZoomInTool(factor=0.4), models.ZoomOutTool(factor=0.4), models.ResetTool()
-        plot.add_tools(pan, lasso, zoom, *buttons, hover)
-        plot.toolbar.update(logo=None, active_drag=pan, active_scroll=zoom)
-        return plot
 
     def _note(self, colorings: Sequence[Colors]) -> str:
         drawn, placed, n_cells = len(self.rows), self._places.n_placed, self._places.n_cells

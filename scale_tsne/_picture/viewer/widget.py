@@ -1,83 +1,71 @@
-"""The page in a notebook, with the controls that need Python."""
+"""The page in a notebook. It answers what the page's controls ask of Python."""
 
 import base64
-from collections.abc import Callable
-from html import escape
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 import anywidget
-import ipywidgets
 import numpy as np
 import traitlets
 
 from ..._errors import InputError
+from ..columns import column_names_of
+from .naming import WouldReplace
 
 if TYPE_CHECKING:
     from .explorer import Explorer
+
+_RANKED_UNASKED = 200_000  # cells; with more, a pass over the counts for every gesture would keep the kernel busy
+_HINT = "Score {0.scores:.1f}, log2 fold change {0.logfoldchanges:.1f}, in {0.pts:.0%} against {0.pts_rest:.0%}"
 
 
 class Frame(anywidget.AnyWidget):
     _esm = (files(__package__) / "frame.js").read_text("utf-8")
     page = traitlets.Unicode().tag(sync=True)
-    coloring: Any = traitlets.Dict().tag(sync=True)
+    colorings: Any = traitlets.List().tag(sync=True)
+    """The one to show, and those of the columns that were written since the page was made."""
     selected: Any = traitlets.Dict({"bits": "", "serial": 0}).tag(sync=True)
     """A bit for each drawn cell, in base 64. The serial number has every answer sent, even an unchanged one."""
+    panel: Any = traitlets.Dict().tag(sync=True)
 
+    def __init__(self, explorer: "Explorer", page: str) -> None:
+        super().__init__(page=page)
+        self._explorer = explorer
+        self.on_msg(lambda _, request, __: self._answer(**request))
+        self.show_colorings()
+        self.show_selection()
 
-class Controls:
-    def __init__(self, explorer: "Explorer", page: str, columns: list[str], genes: list[str]) -> None:
-        self._explorer, self._frame = explorer, Frame(page=page)
-        small = {"layout": ipywidgets.Layout(width="230px"), "style": {"description_width": "initial"}}
-        self._menu = ipywidgets.Dropdown(description="Colour", options=columns, value=explorer.color, **small)
-        gene = ipywidgets.Combobox(description="Gene", options=genes, continuous_update=False, **small)
-        name = ipywidgets.Text(description="Name", placeholder="a new column of obs", **small)
-        store = ipywidgets.Button(description="Store selection")
-        self._summary, self._notice = ipywidgets.HTML(), ipywidgets.HTML()
+    def show_colorings(self) -> None:
+        self.colorings = list(map(self._explorer._scene.describe, [self._explorer._shown, *self._explorer._written]))
+        self._show_panel()
 
-        self._frame.on_msg(lambda _, gesture, __: self._attempt(explorer._select_by, **gesture))
-        self._menu.observe(self._on_menu, "value")
-        gene.observe(lambda change: self._attempt(self._recolor, change.new.strip()), "value")
-        store.on_click(lambda _: self._attempt(self._store, name.value.strip()))
-        row = ipywidgets.Layout(flex_flow="row wrap")
-        above, below = ipywidgets.Box([self._menu, gene], layout=row), ipywidgets.Box([name, store], layout=row)
-        self.root = ipywidgets.VBox([above, self._frame, below, self._notice, self._summary])
+    def show_selection(self) -> None:
+        bits = base64.b64encode(np.packbits(self._explorer._selection[self._explorer._scene.rows]).tobytes()).decode()
+        self.selected = {"bits": bits, "serial": self.selected["serial"] + 1}
+        self._show_panel(genes=[])
 
-    def show_coloring(self, coloring: dict[str, Any], name: str | None) -> None:
-        self._frame.coloring = coloring
-        self._menu.unobserve(self._on_menu, "value")  # new options would reset its value, as if the user had
-        self._menu.options = list(dict.fromkeys(filter(None, [*self._menu.options, name])))
-        self._menu.value = name
-        self._menu.observe(self._on_menu, "value")
+    def _show_panel(self, **news: object) -> None:
+        explorer = self._explorer
+        state = {"columns": explorer._named + column_names_of(explorer._adata), "color": explorer.color}
+        self.panel = self.panel | state | {"summary": explorer._summary(), "notice": "", "asks": False} | news
 
-    def show_selection(self, drawn: np.ndarray) -> None:
-        bits = base64.b64encode(np.packbits(drawn).tobytes()).decode()
-        self._frame.selected = {"bits": bits, "serial": self._frame.selected["serial"] + 1}
-
-    def show_summary(self, lines: list[str]) -> None:
-        self._summary.value = _as_html(lines)
-
-    def _on_menu(self, change: traitlets.Bunch) -> None:
-        self._attempt(self._recolor, change.new)
-
-    def _recolor(self, name: str | None) -> None:
-        if name and name != self._explorer.color:
-            self._explorer.color = name
-
-    def _store(self, name: str) -> None:
-        self._explorer.store(name)
-        self._notice.value = _as_html([f"Stored as obs[{name!r}]."])
-
-    def _attempt(self, action: Callable[..., None], *arguments: Any, **options: Any) -> None:
+    def _answer(self, action: str, **request: Any) -> None:
         """Jupyter shows nothing of an error in a widget's callback, so it is written under the map."""
-        self._notice.value = ""
+        explorer = self._explorer
         try:
-            action(*arguments, **options)
-        except Exception as error:
-            self._notice.value = _as_html([str(error) if isinstance(error, InputError) else repr(error)])
-
-
-def _as_html(lines: list[str]) -> str:
-    # The classes keep MathJax from typesetting what stands between two dollar signs.
-    style = "line-height:1.6;overflow-wrap:anywhere"
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"<br>".join(map(escape, lines))}</div>'
+            if action == "select":
+                explorer._select_by(**request)
+            elif action == "color":
+                explorer._recolor(**request)
+            elif action in ("name", "store"):
+                getattr(explorer, action)(**request)
+                self._show_panel(notice=f"Stored as obs[{request.get('column', request['name'])!r}].")
+            unasked = action == "select" and explorer._selection.any() and len(explorer._cells) <= _RANKED_UNASKED
+            if action == "rank" or unasked:
+                self._show_panel(notice="Reading the counts…")
+                genes = [[gene.names, _HINT.format(gene)] for gene in explorer.top_genes().itertuples()]
+                self._show_panel(genes=genes, notice="" if genes else "No gene is raised in these cells.")
+        except WouldReplace as error:
+            self._show_panel(notice=error.question, asks=True)
+        except (Exception, KeyboardInterrupt) as error:
+            self._show_panel(notice=str(error) if isinstance(error, InputError) else repr(error))

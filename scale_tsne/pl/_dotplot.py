@@ -1,0 +1,63 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._errors import InputError
+from .._picture.colors import read_categories
+from .._picture.columns import GeneSource, symbols_of
+from .._picture.dots import draw_dots
+from .._slots.objects import check_annotated
+from .._slots.results import read_record
+from ._tsne import Save, as_list, file_to_save, finish
+
+
+def dotplot(
+    adata: AnnData,
+    var_names: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
+    groupby: str | None = None,
+    *,
+    n_genes: int = 3,
+    key: str = "rank_genes_groups",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    standard_scale: Literal["var", "group"] | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    save: Save = None,
+    return_fig: bool = False,
+) -> Axes | list[Axes] | Figure | None:
+    """Draw scanpy's dot plot, also of raw counts on disk. The arguments not listed are those of `pl.tsne`.
+
+    Args:
+        var_names: Genes, or a dictionary of named sets of them. By default each group's top genes from `tl.markers`.
+        groupby: A column of `obs` with categories, text, or True and False. By default that of `tl.markers`.
+        n_genes: How many top genes of each group.
+        key: The key of the markers in `uns`.
+        standard_scale: Scale the means of each gene, or of each group, to run from 0 to 1.
+
+    Examples:
+        >>> scale_tsne.pl.dotplot(adata, ["MS4A1", "CD3D"], "cell_type", save="markers.pdf")
+    """
+    check_annotated(adata)
+    target, source = file_to_save(save, "dotplot_"), GeneSource(layer, use_raw, gene_symbols, only_genes=True)
+    params = read_record(adata, key).get("params", {})
+    if not isinstance(groupby := groupby or params.get("groupby"), str):
+        raise InputError("Name one column of obs as `groupby`, or run `tl.markers` first.")
+    if standard_scale not in (None, "var", "group") or not isinstance(n_genes, int) or n_genes < 1:
+        raise InputError("`standard_scale` should be 'var', 'group' or None, and `n_genes` a whole number above 0.")
+    if var_names is None:
+        if params.get("groupby") != groupby:
+            raise InputError(f"uns[{key!r}] has no markers of {groupby!r}. Run `tl.markers`, or give `var_names`.")
+        if layer is None and use_raw is None:  # read them where they were tested
+            source = replace(source, layer=params.get("layer"), use_raw=bool(params.get("use_raw")))
+        ranked = read_record(adata, key)["names"][:n_genes]
+        var_names = {group: symbols_of(adata, ranked[group], source) for group in ranked.dtype.names}
+    sets = var_names if isinstance(var_names, Mapping) else {"": var_names}
+    genes = {str(name): as_list(some) for name, some in sets.items() if len(some)}
+    drawn = draw_dots(adata, genes, read_categories(adata, groupby, "groupby"), source, standard_scale, ax)
+    return finish([drawn], ax is None, target, show, return_fig)
