@@ -49,8 +49,8 @@ figure.savefig("marrow.png", dpi=90)
 print("ready")
 """
 EXPLORE = 'scale_tsne.pl.explore(adata, color="gate")'
-NAME = "monocytes"
-LASSO = [(0.5, 0.2), (0.65, 0.09), (0.9, 0.25), (0.88, 0.55), (0.62, 0.5), (0.5, 0.38)]  # as shares of the viewer
+NAME = "CD4 T cells"
+LASSO = [(0.52, 0.2), (0.65, 0.09), (0.88, 0.25), (0.86, 0.52), (0.66, 0.52), (0.53, 0.33)]  # as shares of the viewer
 
 
 def save(png, name):

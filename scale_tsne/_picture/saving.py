@@ -62,9 +62,12 @@ def save_picture(
 
 def save_figure(figure: "Figure", target: Path, bbox_inches: str | None = None) -> None:
     import matplotlib
+    from matplotlib.text import Text
 
-    editable_text = matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"})
-    with editable_text, replacing(target) as staged:
+    # Text stays editable. But a PDF shows nothing of most CJK fonts that way, so it gets their outlines.
+    own_fonts = all(text.get_fontfamily() == matplotlib.rcParams["font.family"] for text in figure.findobj(Text))
+    fonts = matplotlib.rc_context({"pdf.fonttype": 42 if own_fonts else 3, "svg.fonttype": "none"})
+    with fonts, replacing(target) as staged:
         figure.savefig(staged, format=target.suffix[1:].lower(), dpi=_DPI, facecolor="white", bbox_inches=bbox_inches)
 
 

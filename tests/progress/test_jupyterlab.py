@@ -147,6 +147,7 @@ def test_explore_a_sample_and_select_among_all_cells(notebook):
     viewer = Viewer(page, output.frame_locator("iframe"))
     inside = viewer.inside
     summary, notice = inside.get_by_role("status"), inside.get_by_role("alert")
+    expect(inside.locator("datalist")).to_be_hidden()
     viewer.move((0, 0))
     expect(inside.get_by_role("tooltip")).to_contain_text("kind: south-westdonor: private one")
     assert inside.get_by_label("Colour").locator("option").all_inner_texts() == [

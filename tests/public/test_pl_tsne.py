@@ -214,10 +214,12 @@ def test_japanese_names_get_an_installed_font(tmp_path, monkeypatch):
     (broken := tmp_path / "a.ttf").write_text("no font")
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(broken), write_font(tmp_path / "b.ttf", "細胞")])
     monkeypatch.setattr(font_manager.fontManager, "ttflist", list(font_manager.fontManager.ttflist))
-    axes = pl.tsne(mapped(np.eye(2), [0, 1], ["T細胞", "B"]), "kind", title="細胞", show=False, save=tmp_path / "a.png")
+    axes = pl.tsne(mapped(np.eye(2), [0, 1], ["T細胞", "B"]), "kind", title="細胞", show=False, save=tmp_path / "a.pdf")
     axes.figure.canvas.draw()
     left, bottom, right, top = axes.title.get_window_extent().extents.astype(int)
     assert (np.asarray(axes.figure.canvas.buffer_rgba())[::-1][bottom:top, left:right, 0] == 0).mean() > 0.5
+    pl.tsne(mapped(np.eye(2), [0, 1]), "kind", show=False, save=tmp_path / "plain.pdf")
+    assert [b"/Type3" in (tmp_path / name).read_bytes() for name in ("a.pdf", "plain.pdf")] == [True, False]
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
