@@ -5,7 +5,18 @@ import pandas as pd
 import pytest
 from jupyterlab_driver import CHROMIUM, open_browser, watch
 from playwright.sync_api import expect
-from viewer_driver import BLUE, LABELS, MAGENTA, RED, TRIANGLE, YELLOW, Viewer, assert_is_the_triangle, square_of_cells
+from viewer_driver import (
+    BLUE,
+    CYAN,
+    LABELS,
+    MAGENTA,
+    RED,
+    TRIANGLE,
+    YELLOW,
+    Viewer,
+    assert_is_the_triangle,
+    square_of_cells,
+)
 
 from scale_tsne import pl
 
@@ -103,3 +114,14 @@ def test_pan_click_and_zoom_need_no_graphics_card(tmp_path):
         width = np.ptp(viewer.pixels(RED)[:, 0])
         viewer.press("Zoom out")
         viewer.wait_for(RED, lambda found: np.ptp(found[:, 0]) < 0.7 * width)
+
+        viewer.press("Clear selection")
+        viewer.press("Reset view")
+        viewer.wait_for(MAGENTA, lambda found: len(found) and np.abs(found.mean(axis=0) - before).max() < 1)
+        x, y = before + 0.5 + (0, viewer.map.bounding_box()["y"])
+        viewer.map.evaluate(  # a quick hand turns the wheel several times between two paintings
+            "(map, turn) => [1, 2, 3].forEach(() => map.dispatchEvent(new WheelEvent('wheel', turn)))",
+            {"clientX": x, "clientY": y, "deltaY": -200},
+        )
+        viewer.wait_for(CYAN, lambda found: not len(found))
+        assert np.abs(viewer.wait_for(MAGENTA).mean(axis=0) - before).max() < 4

@@ -40,9 +40,9 @@ function cellCanvas(canvas, x, y, leastSize, on) {
     return [0, ...disc(5)].map((offset) => owners?.[spot + offset] % n).find((cell) => cell >= 0);
   };
   const zoomBy = (factor, fixed = centre) => {
-    const before = zoom;
-    zoom = Math.min(Math.max(zoom * factor, 0.5), 2000);
-    centre = centre.map((at, axis) => fixed[axis] + ((at - fixed[axis]) * before) / zoom);
+    const step = Math.min(Math.max(zoom * factor, 0.5), 2000) / zoom;
+    [zoom, scale] = [zoom * step, scale * step]; // the next turn of the wheel may come before the next painting
+    centre = centre.map((at, axis) => fixed[axis] + (at - fixed[axis]) / step);
     repaint();
   };
   const outline = () => new Path2D(`M${path.join("L")}Z`);
