@@ -81,6 +81,6 @@ class Viewer:
         """Towards the lower left landmark, until the other is out of sight."""
         self.move((0, 0))
         for _ in range(3):
-            self.page.mouse.wheel(0, -200)
+            self.page.mouse.wheel(0, -100)  # a deeper zoom would magnify the pixel by which the mouse misses
         self.wait_for(CYAN, lambda found: not len(found))
         assert np.abs(self.wait_for(MAGENTA).mean(axis=0) - self._origin).max() < 4
