@@ -26,6 +26,6 @@ def explaining_stops(run: Run, signals: list[int]) -> Iterator[None]:
 
 
 def _what_was_kept(run: Run) -> str:
-    if kept := run.checkpoint.kept:
+    if run.checkpoint.used and (kept := run.checkpoint.kept):
         return f"Run it again to continue. The checkpoint holds {kept}."
     return f"{'Nothing was saved yet' if run.checkpoint.folder else 'Checkpoints are off'}, so it would start anew."

@@ -16,7 +16,7 @@ def batch_codes(study: Study, columns: Sequence[str], among: np.ndarray | None =
         codes, levels = study.column("obs", key).factorize()
         if missing := np.count_nonzero(codes < 0 if among is None else codes[among] < 0):
             raise InputError(f"{missing} cells have no batch in obs[{key!r}]. Fill it in, or drop those cells.")
-        if 2 * len(levels) > len(codes):
+        if 2 * len(levels) > max(len(codes), 2):
             raise InputError(f"obs[{key!r}] has {len(levels)} values, too many for batches. Name a coarser column.")
         batches = pd.factorize(batches.astype(np.int64) * len(levels) + codes.clip(0))[0].astype(np.int32)
     return batches

@@ -11,7 +11,7 @@ from .._picture.colors import read_categories
 from .._picture.columns import GeneSource, symbols_of
 from .._picture.dots import draw_dots
 from .._slots.objects import check_annotated
-from .._slots.results import read_record
+from .._slots.records.origins import in_memory
 from ._tsne import Save, as_list, file_to_save, finish
 
 
@@ -45,7 +45,7 @@ def dotplot(
     """
     check_annotated(adata)
     target, source = file_to_save(save, "dotplot_"), GeneSource(layer, use_raw, gene_symbols, only_genes=True)
-    params = read_record(adata, key).get("params", {})
+    params = in_memory(adata.uns.get(key, {})).get("params", {})
     if not isinstance(groupby := groupby or params.get("groupby"), str):
         raise InputError("Name one column of obs as `groupby`, or run `tl.markers` first.")
     if standard_scale not in (None, "var", "group") or not isinstance(n_genes, int) or n_genes < 1:
@@ -55,7 +55,7 @@ def dotplot(
             raise InputError(f"uns[{key!r}] has no markers of {groupby!r}. Run `tl.markers`, or give `var_names`.")
         if layer is None and use_raw is None:  # read them where they were tested
             source = replace(source, layer=params.get("layer"), use_raw=bool(params.get("use_raw")))
-        ranked = read_record(adata, key)["names"][:n_genes]
+        ranked = in_memory(adata.uns.get(key, {}))["names"][:n_genes]
         var_names = {group: symbols_of(adata, ranked[group], source) for group in ranked.dtype.names}
     sets = var_names if isinstance(var_names, Mapping) else {"": var_names}
     genes = {str(name): as_list(some) for name, some in sets.items() if len(some)}

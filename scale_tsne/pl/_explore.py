@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,11 +14,10 @@ from .._picture.columns import GeneSource, symbols_of
 from .._picture.palettes import Palette
 from .._picture.places import Places
 from .._picture.viewer.explorer import Explorer
-from .._runtime.run import start_run
-from .._slots.markers import find_markers
 from .._slots.objects import check_annotated
-from .._slots.parts import matrix_x
-from .._slots.selection import raw_parts
+from .._slots.study import Changes, Study
+from .._steps.calling import call
+from .._steps.markers import FindMarkers
 from ._tsne import as_list
 
 
@@ -66,18 +64,15 @@ def explore(
 
 
 def _top_genes(adata: AnnData, source: GeneSource, selected: np.ndarray, n_genes: int) -> pd.DataFrame:
-    """The test runs on a stand-in that shares the matrices, so nothing is copied, and nothing written to `adata`."""
     prefix = ""
     if modalities := getattr(adata, "mod", None):
         name = next((name for name in modalities if name.lower() in ("rna", "gex")), next(iter(modalities)))
         rows, adata, prefix = np.ravel(adata.obsmap[name]), modalities[name], f"{name}:"
         selected = np.isin(np.arange(adata.n_obs) + 1, rows[selected])
-    obs, raw = pd.DataFrame({"selected": pd.Categorical.from_codes(selected * 1, ["no", "yes"])}), raw_parts(adata)
-    matrices = {"X": matrix_x(adata), "layers": adata.layers, "raw": raw and SimpleNamespace(**raw), "var": adata.var}
-    cells = SimpleNamespace(**matrices, obs=obs, n_obs=len(obs), uns=dict(adata.uns), isbacked=False, is_view=False)
+    study = Study(adata).after(Changes({"obs/selected": pd.Categorical.from_codes(selected * 1, ["no", "yes"])}))
     given = {"groupby": "selected", "groups": ["yes"], "layer": source.layer, "use_raw": source.use_raw}
-    find_markers(cells, validated(MarkerOptions, given | {"n_genes": n_genes, "pts": True}), start_run(None, None))
-    found = cells.uns["rank_genes_groups"]
+    options = validated(MarkerOptions, given | {"n_genes": n_genes, "pts": True, "key_added": "of the selection"})
+    found = call(study, [FindMarkers(options)], None, None, False, write=False).uns[options.key_added]
     table = pd.DataFrame({key: found[key]["yes"] for key in ("names", "scores", "logfoldchanges", "pvals_adj")})
     for key in "pts", "pts_rest":
         table[key] = table["names"].map(found[key]["yes"].groupby(level=0).max())

@@ -12,7 +12,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._errors import InputError
-from ..._slots.results import open_for_results
+from ..._slots.selection import detach_backed_view
 from ..._storage.replacing import replacing
 from ..colors import Categories, Colors, Shading, colors_by_name, note_colors, read_colors
 from ..columns import GeneSource, gene_names_of
@@ -137,7 +137,7 @@ class Explorer:
             self._frame.show_colorings()
 
     def _write(self, column: str, values: np.ndarray | pd.Categorical, shades: Sequence[str] = ()) -> None:
-        open_for_results(self._adata)
+        detach_backed_view(self._adata)
         self._adata.obs[column] = values
         self._adata.uns.update({f"{column}_colors": shades} if shades else {})
         (self._colorings[column],) = self._read([column], self._source)

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._errors import InputError
-from ..._slots.parts import table_column
+from ..._slots.study import Study
 from ..columns import GeneSource, gene_names_of
 
 
@@ -25,7 +25,7 @@ def column_to_write(adata: AnnData, column: str, mask: np.ndarray, source: GeneS
         raise InputError("No cell is selected. Use the lasso, or click a category.")
     if column not in adata.obs.columns and column in gene_names_of(adata, source) + gene_names_of(adata, GeneSource()):
         raise InputError(f"A column {column!r} would hide the gene of that name in plots. Try '{column} cells'.")
-    return table_column(adata, "obs", column) if column in adata.obs.columns else None
+    return Study(adata).column("obs", column) if column in adata.obs.columns else None
 
 
 def with_name(old: pd.Series | None, mask: np.ndarray, name: str, replace: bool) -> pd.Categorical:

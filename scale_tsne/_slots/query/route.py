@@ -249,5 +249,5 @@ def _clusters(reference: Study, mapped: Chosen, run: Run) -> Clusters:
         "the query is corrected against clusters found in it anew"
     )
     n_cells = reference.n_obs
-    rows = np.sort(np.random.default_rng(0).choice(n_cells, min(n_cells, _CLUSTERED_CELLS), replace=False))
+    rows = np.sort(np.random.default_rng([0, 1, 2]).choice(n_cells, min(n_cells, _CLUSTERED_CELLS), replace=False))
     return find_clusters(gather(as_rows(take_rows(mapped.matrix, rows), mapped.name), Executor(run, STAGE)), n_cells)
