@@ -1,5 +1,10 @@
 """Runs steps on a given Run, which the public functions make for themselves."""
 
+import re
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+
+from scale_tsne._errors import log
 from scale_tsne._options.maps import Options
 from scale_tsne._slots import representation
 from scale_tsne._slots.study import Study
@@ -14,6 +19,8 @@ def run_steps(adata, steps, run):
     plan, lines = check_steps(Study(adata), steps), []
     *_, study = plan.run(run, lines.append)
     study.commit(adata)
+    for line in (*plan.notes, *lines):
+        log.info(line)
     return study, [*plan.notes, *lines]
 
 
@@ -33,11 +40,25 @@ def find_matrix(adata, use_rep, n_pcs):
 def choose_matrix(adata, use_rep, n_pcs, run):
     """What a map would be made from, once the steps before it have run. The object is not changed."""
     steps, maps = before_a_search(Study(adata), [Options(use_rep=use_rep, n_pcs=n_pcs)], ())
-    check_steps(Study(adata), [*steps, MakeMaps(maps)])
-    study = Study(adata).after(steps[0].run(Study(adata), run))
+    for line in check_steps(Study(adata), [*steps, MakeMaps(maps)]).notes:
+        log.info(line)
+    *_, study = check_steps(Study(adata), steps).run(run, log.info)
     return representation.find_matrix(study, use_rep, n_pcs)
 
 
 def correct_batches(adata, columns, run):
     columns = (columns,) if isinstance(columns, str) else tuple(columns)
     return run_steps(adata, before_a_search(Study(adata), [Options()], columns)[0], run)[0]
+
+
+@contextmanager
+def says(match):
+    """As pytest.warns, for the lines that the library logs."""
+    handler = BufferingHandler(10**6)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+    lines = [record.getMessage() for record in handler.buffer]
+    assert any(re.search(match, line) for line in lines), lines

@@ -89,3 +89,12 @@ def test_the_pickled_estimator_places_rows_and_fits_again():
 def test_the_result_can_be_continued(stored):
     scale_tsne.tl.tsne(stored, init="X_tsne", perplexity=5, max_iter=50, key_added="further")
     assert shared_neighbors(stored.obsm["further"], stored.obsm["X_tsne"]) > 0.7
+
+
+def test_a_checkpoint_keeps_the_total_that_was_its_default(tmp_path, stored):
+    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result.h5ad"))
+    (file := tmp_path / "workflow.yaml").write_text(file.read_text().replace(", target_sum: 1e4", ""))
+    command("run", file)
+    result = anndata.read_h5ad(tmp_path / "result.h5ad")
+    np.testing.assert_array_equal(result.obsm["X_pca"], stored.obsm["X_pca"])
+    assert result.uns["tsne_counts"]["params"]["target_sum"] == 10_000

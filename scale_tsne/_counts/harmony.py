@@ -73,7 +73,7 @@ def query_shifts(values: Matrix, batches: np.ndarray, clusters: Clusters, usual:
 
     This solves Symphony's ridge regression, with its penalty of 1. Each cell is in one batch, so it has a closed form.
     Left at that, a sample of one new type would be moved onto a known one. So no shift may be much longer than the
-    reference's own batch effect, `usual`, or than one on which distant clusters agree.
+    reference's own batch effect, `usual`, or than one on which distant parts of the batch agree.
     """
     n_batches = int(batches.max()) + 1
     sizes, sums = np.zeros((n_batches, len(clusters.sizes), 1)), np.zeros((n_batches, *clusters.sums.shape))
@@ -85,15 +85,18 @@ def query_shifts(values: Matrix, batches: np.ndarray, clusters: Clusters, usual:
     weight = clusters.sizes[:, None] + (sizes / (sizes + 1)).sum(axis=0)
     means = (clusters.sums + (sums / (sizes + 1)).sum(axis=0)) / weight
     shifts = (sums - sizes * means) / (sizes + 1)
-    apart = cdist(centres := clusters.sums / clusters.sizes[:, None].clip(1e-9), centres, "sqeuclidean")
-    distant = apart > np.average(apart, weights=np.outer(clusters.sizes, clusters.sizes))
-    for own, weights in zip(shifts, sizes[:, :, 0], strict=True):
-        pairs = np.outer(weights, weights) * distant
+    far = np.average(_apart(clusters.sums, clusters.sizes), weights=np.outer(clusters.sizes, clusters.sizes)) / 2
+    for own, weights, totals in zip(shifts, sizes[:, :, 0], sums, strict=True):
+        pairs = np.outer(weights, weights) * (_apart(totals, weights) > far)
         agreed = np.sum(pairs * (own @ own.T)) / pairs.sum() if pairs.sum() > 0.05 * weights.sum() ** 2 else 0
         most = _SHIFT_ALLOWED * max(usual, np.sqrt(max(agreed, 0)))
         own *= np.minimum(most / np.linalg.norm(own, axis=1, keepdims=True).clip(1e-30), 1)
     overall = np.quantile(shifts, 0.5, axis=1, weights=np.broadcast_to(sizes, shifts.shape), method="inverted_cdf")
     return Shifts(shifts, overall.astype(np.float32))
+
+
+def _apart(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return cdist(centres := sums / sizes[:, None].clip(1e-30), centres, "sqeuclidean")
 
 
 def correct_query(values: Matrix, batches: np.ndarray, clusters: Clusters, shifts: Shifts) -> Iterator[np.ndarray]:

@@ -115,7 +115,7 @@ def load(matrix: Any) -> Any:
     return matrix.compute() if is_dask(matrix) else matrix
 
 
-def corner(matrix: Any) -> Any:
+def corner(matrix: Any, most: int = 200) -> Any:
     """A small piece of an unwrapped matrix, loaded: its first rows, or its first columns if it is stored by columns."""
     n_rows, n_columns = matrix.shape
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
@@ -124,7 +124,7 @@ def corner(matrix: Any) -> Any:
             return read_compressed(element, 0, min(max(2**22 // max(height, 1), 1), width), height, matrix.dtype).T
     if is_dask(matrix) and matrix.numblocks[1] > 1:
         matrix = matrix[:, : next((size for size in matrix.chunks[1] if size), 0)]
-    return load(take_rows(matrix, slice(min(max(2**22 // max(n_columns, 1), 1), 200, n_rows))))
+    return load(take_rows(matrix, slice(min(max(2**22 // max(n_columns, 1), 1), most, n_rows))))
 
 
 def as_dask(matrix: StoredMatrix) -> Any:

@@ -98,7 +98,10 @@ def _project(
     votes = [Vote(np.empty(n, codes.dtype), np.empty(n, np.float32)) for codes in labels]
     sums = None if groups is None else np.zeros((int(groups.max()) + 1, reference.shape[1]))
     result = Projection(np.empty((n, places.shape[1]), np.float32), *np.empty((2, n), np.float32), votes, sums)  # type: ignore[call-arg]
-    are_few = [np.append(np.bincount(codes[codes >= 0], minlength=1) <= _HANDFUL, False) for codes in labels]
+    are_few = [
+        np.append(np.bincount(codes[codes >= 0], minlength=1) <= min(_HANDFUL, len(codes) / 20), False)
+        for codes in labels
+    ]
 
     def read(rows: Rows, blocks: slice) -> Points:
         return read_points(_part(rows, blocks), options.metric, executor, dense=dense, scale=points.scale)[0]

@@ -109,7 +109,7 @@ def raw_counts(study: Study, layer: str | None, owner: str = "") -> Counts:
     """The matrix that is to be normalised. Where X is no counts and just one other matrix is, it is that one."""
     counts = find_counts(study, layer, owner)
     counts.refuse_peaks()
-    if counts.values.kind not in ("logged", "scaled", "intensities"):
+    if counts.values.kind not in ("logged", "scaled", "intensities", "mixed"):
         return counts
     others = []
     for place in _places(study):

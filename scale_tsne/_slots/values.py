@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from .._matrix.containers import Matrix, corner, load, take_rows
 
-Kind = Literal["counts", "normalised", "logged", "scaled", "intensities", "levels", "other"]
+Kind = Literal["counts", "normalised", "logged", "scaled", "intensities", "levels", "mixed", "other"]
 
 _IN_WORDS = {
     "counts": "raw counts",
@@ -20,6 +20,7 @@ _IN_WORDS = {
     "scaled": "scaled or other negative values",
     "intensities": "a cytometer's intensities",
     "levels": "levels up to a ceiling, as pixels are",
+    "mixed": "raw counts for some cells and normalised values for others",
     "other": "values of no known kind",
 }
 _LARGEST_LOG = 30
@@ -41,9 +42,9 @@ class Values:
         return _IN_WORDS[self.kind] + " with fractions" * (self.kind == "counts" and self.has_fractions)
 
 
-def sample_of(matrix: Matrix) -> tuple[sp.csr_array, bool]:
+def sample_of(matrix: Matrix, most: int = 200) -> tuple[sp.csr_array, bool]:
     """Some rows from the top, the middle and the end; or, where only columns can be read, some of those."""
-    top, n_rows = corner(matrix), matrix.shape[0]
+    top, n_rows = corner(matrix, most), matrix.shape[0]
     whole_rows, height = top.shape[1] == matrix.shape[1], top.shape[0]
     firsts = (n_rows // 2, n_rows - height // 4) if whole_rows and n_rows > 2 * height else ()
     parts = [top, *(load(take_rows(matrix, slice(first, first + height // 4))) for first in firsts)]
@@ -60,14 +61,20 @@ def look_at(sample: sp.csr_array, whole_rows: bool = True, log_base: float | Non
 def _look_at(sample: sp.csr_array, whole_rows: bool, log_base: float | None) -> Values:
     """`log_base` is given if the object records that a logarithm was taken, which whole or large numbers contradict."""
     values, (height, width) = sample.data, sample.shape
-    if not values.size or values.min() < 0:
+    if not values.size or (values.min() < 0 and not (np.mean(values < 0) < 0.01 and _is_whole(abs(values)).all())):
         return Values("scaled" if values.size else "other")
-    top, is_whole, is_sparse = values.max(), _is_whole(values), values.size < 0.9 * height * width
+    top, is_whole, is_sparse = values.max(), _is_whole(abs(values)), values.size < 0.9 * height * width
     is_wide = width > _NARROW or not whole_rows
     if is_whole.all():
         # Counts thin out towards their largest value. Pixels crowd there, and many rows reach it.
         at_the_top = np.mean(sample.max(axis=1).toarray() == top) > 0.2 and np.mean(values > top / 2) > 0.15
         return Values("levels" if top == 1 or at_the_top else "counts", is_wide or is_sparse, False)
+    if whole_rows and not log_base and (total := _shared_total(sample)):
+        return Values("normalised", total=total)
+    lengths = np.diff(sample.indptr)
+    in_rows = np.diff(np.append(0, np.cumsum(is_whole))[sample.indptr])[lengths > 9] / lengths[lengths > 9]
+    if np.count_nonzero(in_rows == 1) > 9 and np.count_nonzero(in_rows < 0.05) > 9:
+        return Values("mixed")
     for base in (log_base,) if log_base else (np.e, 2) if top < _LARGEST_LOG else ():
         plain = sp.csr_array(
             (np.expm1(values.clip(max=99) * np.log(base)), sample.indices, sample.indptr), sample.shape
@@ -75,8 +82,6 @@ def _look_at(sample: sp.csr_array, whole_rows: bool, log_base: float | None) -> 
         total = _shared_total(plain) if whole_rows else None
         if top < _LARGEST_LOG and (log_base or (total and total > 10) or (whole_rows and _are_multiples(plain))):
             return Values("logged", total=total, log_base=base)
-    if whole_rows and (total := _shared_total(sample)):
-        return Values("normalised", total=total)
     if is_whole.mean() > 0.3 or (whole_rows and is_sparse and _are_multiples(sample)):
         return Values("counts", is_wide)
     return Values("counts", is_wide) if is_sparse and top > _LARGEST_LOG else Values("other")

@@ -105,6 +105,8 @@ class FindMarkers(Step):
     def _is_normalised(self, counts: Counts) -> bool:
         """Whether the values are counts, to be normalised and logged."""
         normalize, values = self.options.normalize, counts.values
+        if normalize is None and values.kind == "mixed":
+            raise InputError(f"{counts.name} holds {values}. Make them alike, or say which with `normalize`.")
         if normalize is None:
             normalize = values.kind == "counts" or (values.kind == "normalised" and (values.total or 0) > 10)
             if normalize and values.has_fractions:

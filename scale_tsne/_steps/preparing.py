@@ -56,7 +56,7 @@ def _recipe_for_counts(study: Study, searches: Sequence[Options], correct: Corre
     if not (chosen.needs_pca or chosen.use_rep == "X"):
         return None
     (counts := find_counts(study, None)).refuse_peaks()
-    if counts.values.kind != "counts" or not counts.values.is_clear:
+    if counts.values.kind not in ("counts", "mixed") or not counts.values.is_clear:
         return None
     if not chosen.needs_pca or study.has("varm/PCs"):
         raise InputError(

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._counts.sums import Summing, sum_counts
-from .._errors import InputError, say
+from .._errors import InputError, say, warn
 from .._matrix.rows import as_rows
 from .._options.maps import Options
 from .._options.projection import ProjectOptions
@@ -63,6 +63,8 @@ class Project(Step):
         pca = route.to_pcs if route.to_pcs and route.to_pcs.of_logs and labels else None
         groups, batch_of = like_groups(uncorrected, batches) if pca else (None, None)
         result = project(*rows, places, search, run, [column.codes for column in labels.values()], judged, groups)
+        if np.median(result.distance) > 3 and not labels:
+            warn("Most query cells lie far from every reference cell. Check that both are in the same space.")
         familiarity = result.familiarity
         if pca and groups is not None and batch_of is not None:
             familiarity = _by_genes(pca, groups, batch_of, result, run)

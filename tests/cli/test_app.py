@@ -111,10 +111,10 @@ def test_a_map_of_some_cells_never_replaces_the_whole_one_in_place(cli, blobs):
     assert set(anndata.read_h5ad("in.h5ad").obsm) == {"X_tsne", "B"}
 
 
-def test_raw_counts_are_warned_about_and_left_unchanged(cli):
+def test_raw_counts_are_normalised_and_left_unchanged(cli):
     counts = simulated_counts(400, 200)
     counts.write_h5ad("in.h5ad")
-    assert re.fullmatch(r"Warning: .*raw counts.*--counts.*\n", cli("embed in.h5ad -o out.h5ad --dry-run").err)
+    assert re.search(r"raw counts.*--counts", cli("embed in.h5ad -o out.h5ad --dry-run").out)
     assert "Warning" not in cli("embed in.h5ad -o out.h5ad --counts --n-comps 12 --n-top-genes 150").err
     saved = anndata.read_h5ad("out.h5ad")
     assert saved.obsm["X_pca"].shape == (400, 12)
@@ -175,7 +175,7 @@ REFUSED = {
     "-o s3://bucket/out.h5ad": "not on a file system",
     f"-o {'x' * 300}.h5ad": "too long",
     "-o out.h5ad --recipe atlas --init random": "--recipe atlas makes its own start; leave --init out",
-    "-o out.h5ad --counts --key-added X_pca": "another --key-added",
+    "-o out.h5ad --correct kind --key-added X_harmony": "another --key-added",
 }
 
 

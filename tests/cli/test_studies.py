@@ -106,7 +106,7 @@ def test_counts_in_raw_and_a_choice_of_cells(cli, study):
     study.raw, study.X = study.copy(), study.X.log1p()
     study.write_h5ad("in.h5ad")
     choice = ["--cells", "batch=batch 1"]
-    assert "--layer raw" in cli(f"embed in.h5ad {COUNTS} -o out.csv --max-iter 9").err
+    assert "those in raw.X are used" in cli(f"embed in.h5ad {COUNTS} -o out.csv --max-iter 9").out
     cli(f"embed in.h5ad {COUNTS} --layer raw -o raw.h5ad --max-iter 9", choice)
     cli(f"embed counts.h5ad {COUNTS} -o x.h5ad --max-iter 9", choice)
     saved, chosen = read("raw.h5ad"), (study.obs["batch"] == "batch 1").to_numpy()
@@ -192,7 +192,9 @@ def test_a_stored_map_is_drawn(cli, study):
 def test_the_report_holds_what_the_run_said(cli, study):
     said = cli("embed runs/a.h5ad -o out.h5ad --report report.html --color cell_type --downsample 80 -q", QUICK).err
     page = Path("report.html").read_text()
-    assert "--counts" in said and "--counts" in page and "Read runs/a.h5ad" in page
+    assert (
+        "Perplexity 30" in said and "Perplexity 30" in page and "as by --counts" in page and "Read runs/a.h5ad" in page
+    )
 
 
 def test_a_dry_run_reads_no_cell_name(cli, study):

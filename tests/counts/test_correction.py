@@ -5,12 +5,12 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pytest
-from step_tools import correct_batches
+from step_tools import correct_batches, says
 from truth import clusters, true_neighbors
 
 import scale_tsne
 from scale_tsne._counts import harmony
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._runtime.run import Run
 from scale_tsne._slots.objects import quietly
@@ -68,7 +68,7 @@ def test_a_correction_is_current_until_it_or_its_source_is_replaced():
 
 
 def test_what_cannot_be_corrected(markers, monkeypatch):
-    with pytest.warns(TSNEWarning, match="nothing to correct"):
+    with says("nothing to correct"):
         correct_batches(one := markers[::3].copy(), "tube", Run())
     np.testing.assert_allclose(one.obsm["X_harmony"], one.X, atol=1e-3)
     markers.X[7, 2] = np.nan
@@ -120,7 +120,7 @@ def test_three_chemistries_mix_as_well_as_by_hand(blood):
 
     hand = ad.AnnData(blood.X.toarray(), obs=blood.obs)
     with quietly():
-        sc.pp.normalize_total(hand, target_sum=1e4)
+        sc.pp.normalize_total(hand)
         sc.pp.log1p(hand)
         sc.pp.highly_variable_genes(hand, n_top_genes=1000, batch_key="chemistry")
         sc.pp.pca(hand, n_comps=30)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.linalg import subspace_angles
-from step_tools import counts_to_pcs
+from step_tools import counts_to_pcs, says
 
 import scale_tsne
 from scale_tsne._counts import pca
-from scale_tsne._errors import InputError, Stopped, TSNEWarning
+from scale_tsne._errors import InputError, Stopped
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._matrix import by_columns, rows
 from scale_tsne._options.counts import CountsOptions
@@ -42,10 +42,11 @@ def pcs_of(adata, run=None, **options):
 
 
 def project_counts(query, reference, run):
-    return through_recipe(Study(query), Study(reference), recipe_of(Study(reference)), None)(run)
+    (route := through_recipe(Study(query), Study(reference), recipe_of(Study(reference)), None)).check()
+    return route.pcs(run)
 
 
-def by_scanpy(adata, n_top_genes, n_comps, target_sum=1e4, batch_key=None, scale=False):
+def by_scanpy(adata, n_top_genes, n_comps, target_sum=None, batch_key=None, scale=False):
     import scanpy as sc
 
     adata = adata.copy()
@@ -134,9 +135,9 @@ def test_bad_options_and_doubtful_counts(adata):
             pcs_of(adata, **options)
     with pytest.raises(InputError, match="only zeros"):
         pcs_of(ad.AnnData(np.zeros((9, 9))))
-    with pytest.warns(TSNEWarning, match="fractions"):
+    with pytest.raises(InputError, match="holds logarithms"):
         pcs_of(ad.AnnData(adata.X.log1p()))
-    with pytest.warns(TSNEWarning, match="70 cells have no counts"):
+    with says("70 cells have no counts"):
         assert np.isfinite(pcs_of(ad.AnnData(np.vstack([np.zeros((70, 200)), adata.X.toarray()])))).all()
 
 
@@ -201,7 +202,7 @@ def test_queries_and_references_that_do_not_match(adata):
     pcs_of(adata)
     absent = adata.var_names.isin(adata.uns[RECIPE_KEY]["genes"][:4])
     zeroed = ad.AnnData(adata.X.toarray() * ~absent, var=adata.var)
-    with pytest.warns(TSNEWarning, match="lacks 4 of"):
+    with says("lacks 4 of"):
         projected = project_counts(adata[:, ~absent], adata, Run())
     np.testing.assert_array_equal(projected, project_counts(zeroed, adata, Run()))
     with pytest.raises(InputError, match="same kind of var_names"):

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from step_tools import counts_to_pcs
+from step_tools import counts_to_pcs, says
 
 import scale_tsne
 from scale_tsne._counts import collecting
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._matrix import rows
 from scale_tsne._matrix.containers import is_dask, load
@@ -50,7 +50,7 @@ def test_the_slots_are_scanpys(adata):
     truth = ad.AnnData(adata.X.toarray(), var=adata.var.assign(mt=np.arange(200) < 15))
     with quietly():
         sc.pp.calculate_qc_metrics(truth, qc_vars=["mt"], percent_top=None, inplace=True)
-        sc.pp.normalize_total(truth, target_sum=1e4)
+        sc.pp.normalize_total(truth)
         sc.pp.log1p(truth)
         sc.pp.highly_variable_genes(truth, n_top_genes=60)
         sc.pp.pca(truth, n_comps=8)
@@ -106,7 +106,7 @@ def test_the_changes_name_what_was_written_and_who_stays(adata, tmp_path):
     adata.obs.loc[~adata.obs["singlet"], "batch"] = np.nan
     changes, _ = counts_to_pcs(adata, CountsOptions(mask_obs="singlet", batch_key="batch", **SMALL), Run())
     np.testing.assert_array_equal(changes.rows, np.arange(20, 500))
-    slots = {"obsm/X_pca", "varm/PCs", "uns/pca", "uns/tsne_counts", "var/highly_variable"}
+    slots = {"obsm/X_pca", "varm/PCs", "uns/pca", "uns/hvg", "uns/tsne_counts", "var/highly_variable"}
     assert set(changes.entries) == slots | {f"obs/{name}" for name in QUALITY_COLUMNS}
     adata.write_h5ad(tmp_path / "saved.h5ad")
 
@@ -185,5 +185,5 @@ def test_counts_in_raw(adata, tmp_path):
     for each in (processed, backed, open_lazily(tmp_path / "raw.h5ad")):
         np.testing.assert_array_equal(pcs_of(each, layer="raw"), truth)
     np.testing.assert_array_equal(processed.varm["PCs"], adata.varm["PCs"][150:20:-1])
-    with pytest.warns(TSNEWarning, match="fractions.*`layer='raw'`"):
-        pcs_of(processed)
+    with says("those in raw.X are used"):
+        np.testing.assert_array_equal(pcs_of(processed), truth)

@@ -14,9 +14,9 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from step_tools import choose_matrix, find_matrix
+from step_tools import choose_matrix, find_matrix, says
 
-from scale_tsne._errors import InputError, Stopped, TSNEWarning, WorkerError
+from scale_tsne._errors import InputError, Stopped, WorkerError
 from scale_tsne._files.lazy import open_lazily, read_cell_names
 from scale_tsne._matrix import by_columns, rows, stored
 from scale_tsne._matrix.containers import first_columns, load
@@ -297,7 +297,7 @@ def test_use_rep_and_n_pcs(annotated, tmp_path):
     lazy = ad.experimental.read_lazy(write(annotated, tmp_path / "in.zarr"))
     for adata in (annotated, annotated[:], lazy):
         for use_rep, n_pcs, truth in [
-            (None, None, VALUES),
+            ("X", None, VALUES),
             (None, 0, VALUES),
             ("X", 3, VALUES),
             ("counts", 2, VALUES + 1),
@@ -341,7 +341,7 @@ def test_the_fallback_pca_is_scanpys(tmp_path, monkeypatch):
     adata.X.data = np.log1p(adata.X.data)
     adata.var["highly_variable"] = np.arange(90) % 4 > 0
     truth = scanpy.pp.pca(adata.X[:, adata.var["highly_variable"].to_numpy()], n_comps=5)
-    with pytest.warns(TSNEWarning, match="PCA is computed first"):
+    with says("PCA is computed first"):
         np.testing.assert_allclose(choose_matrix(adata, None, 5, Run()).matrix, truth, atol=1e-3)
         monkeypatch.setattr(pca, "MAX_LOADED", 100)
         monkeypatch.setattr(scanpy.pp, "pca", None)

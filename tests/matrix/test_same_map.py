@@ -29,7 +29,7 @@ def several_blocks():
 
 def map_of(adata, **options):
     with quietly():  # anndata remarks on views that become objects of their own
-        tl.tsne(adata, max_iter=30, progress=False, **options)
+        tl.tsne(adata, max_iter=30, progress=False, **{"use_rep": "X"} | options)
     assert "kl_divergence" in adata.uns["tsne"]
     return np.asarray(adata.obsm["X_tsne"])
 

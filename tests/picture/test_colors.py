@@ -131,7 +131,11 @@ def counts():
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csc_matrix])
 def test_genes_are_read_from_any_container(counts, form, raw, tmp_path, monkeypatch):
     monkeypatch.setattr("scale_tsne._matrix.tiles._ENTRIES_PER_READ", 300)
-    normalised = np.log1p(1e4 * counts.X / np.maximum(counts.X.sum(axis=1, keepdims=True), 1))
+    normalised = np.log1p(
+        np.median(np.delete(counts.X, 5, axis=0).sum(axis=1))
+        * counts.X
+        / np.maximum(counts.X.sum(axis=1, keepdims=True), 1)
+    )
     dense = counts.X if raw else normalised
     counts.X = form(dense)
     counts.write_h5ad(path := tmp_path / "a.h5ad")
@@ -143,7 +147,7 @@ def test_genes_are_read_from_any_container(counts, form, raw, tmp_path, monkeypa
         np.testing.assert_allclose([each.values for each in found], expected, rtol=1e-5)
         top = np.quantile(expected[0][expected[0] > 0], 0.99) if raw else expected[0].max()
         assert found[0].limits == pytest.approx((0, top), rel=1e-5)
-        assert ("counts per 10,000), clipped" in found[0].unit) == raw
+        assert ("normalised counts), clipped" in found[0].unit) == raw
 
 
 def test_genes_are_looked_for_where_scanpy_looks(counts):

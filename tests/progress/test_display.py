@@ -248,7 +248,7 @@ def test_a_gene_colours_the_live_picture(outputs):
         display.finish(np.eye(3)[:, :2], RECORD)
     image = Image.open(io.BytesIO(base64.b64decode(outputs[0]["image/png"]))).convert("RGB")
     assert {shade for _, shade in image.getcolors()} == {(255, 255, 255), (68, 1, 84), (253, 231, 37)}
-    assert "counts per 10,000" in outputs[1]["text/html"]
+    assert "normalised counts" in outputs[1]["text/html"]
 
 
 def test_an_interrupt_says_what_was_kept(outputs, tmp_path):

@@ -32,7 +32,11 @@ def counts():
 
 def normalised(counts):
     values = counts.X.toarray()
-    return ad.AnnData(np.log1p(1e4 * values / values.sum(axis=1, keepdims=True)), counts.obs.copy(), counts.var)
+    return ad.AnnData(
+        np.log1p(np.median(values.sum(axis=1)) * values / values.sum(axis=1, keepdims=True)),
+        counts.obs.copy(),
+        counts.var,
+    )
 
 
 def assert_same_dots(ours, theirs):

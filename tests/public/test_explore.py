@@ -127,7 +127,9 @@ def counts():
 @pytest.mark.parametrize("form", ["memory", "backed", "backed view", "lazy", "read_lazy", "layer", "raw", "mudata"])
 def test_top_genes_are_welchs_and_leave_no_trace(counts, form, tmp_path, request):
     chosen = (counts.obs["cell_type"] == counts.obs["cell_type"].mode()[0]).to_numpy()
-    logs = np.log1p(1e4 * counts.X.toarray() / counts.X.toarray().sum(axis=1, keepdims=True))
+    logs = np.log1p(
+        np.median(counts.X.toarray().sum(axis=1)) * counts.X.toarray() / counts.X.toarray().sum(axis=1, keepdims=True)
+    )
     scores = ttest_ind(logs[chosen], logs[~chosen], equal_var=False).statistic
     best = np.argsort(-scores)[:5]
 

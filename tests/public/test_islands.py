@@ -4,7 +4,7 @@ import pytest
 from truth import clusters, embedded
 
 import scale_tsne
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._slots.islands import stored_islands
 from scale_tsne._slots.study import Study
 from scale_tsne._trust import links
@@ -79,10 +79,10 @@ def test_links_are_saved_and_go_stale_with_their_map(shift, tmp_path):
     assert stored_islands(Study(read), None) is None
 
 
-def test_any_flat_map_is_taken_and_a_guess_at_its_matrix_is_said():
+def test_any_flat_map_is_taken_and_a_guess_at_its_matrix_is_refused():
     adata, _ = ribbon(1000)
     adata.obsm = {"X_umap": adata.obsm["X_tsne"], "X_scVI": adata.X, "solid": adata.X[:, :3]}
-    with pytest.warns(TSNEWarning, match="compared with X.*'X_scVI'"):
+    with pytest.raises(InputError, match=r"No record says.*'X_scVI'"):
         scale_tsne.tl.islands(adata, "X_umap")
     adata.uns["neighbors"] = {"params": {"use_rep": "X_scVI"}}
     assert len(scale_tsne.tl.islands(adata, "umap")) == 1

@@ -4,16 +4,17 @@ import pandas as pd
 import pytest
 import scanpy as sc
 import scipy.sparse as sp
+from step_tools import says
 
 import scale_tsne
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._matrix import rows
 
 RNG = np.random.default_rng(0)
 CODES = RNG.integers(3, size=300)
 COUNTS = RNG.poisson(RNG.gamma(0.5, 2, (3, 40))[CODES]).astype(np.float32)
 COUNTS[:, 7] = 0
-LOGS = np.log1p(1e4 * COUNTS.astype(float) / COUNTS.sum(axis=1, keepdims=True))
+LOGS = np.log1p(np.median(COUNTS.sum(axis=1)) * COUNTS.astype(float) / COUNTS.sum(axis=1, keepdims=True))
 
 
 def annotated(matrix, **slots):
@@ -73,16 +74,17 @@ def test_nothing_is_normalised_twice(truth):
     assert_same(ours(annotated(-LOGS, layers={"counts": COUNTS}), layer="counts"), truth)
     assert_same(ours(annotated(-LOGS, raw=annotated(LOGS))), truth)
     assert_same(ours(annotated(LOGS, raw=annotated(-LOGS)), use_raw=False), truth)
-    assert_same(ours(annotated(COUNTS * 1.5), normalize=True), truth)
+    assert_same(ours(annotated(COUNTS * 1.5), normalize=True, target_sum=np.median(COUNTS.sum(axis=1))), truth)
     assert_same(ours(annotated(LOGS / np.log(2), uns={"log1p": {"base": 2}})), truth)
-    with pytest.warns(TSNEWarning, match="too large for logarithms"):
-        ours(annotated(np.expm1(LOGS) / 30))
+    assert_same(ours(annotated(np.expm1(LOGS))), truth)
+    with pytest.raises(InputError, match="counts for some cells and normalised values for others"):
+        ours(annotated(np.vstack([COUNTS[:150], LOGS[150:]])))
 
 
 def test_the_counts_and_the_total_of_the_pcs_are_used():
     adata = annotated(-LOGS, layers={"counts": COUNTS})
     scale_tsne.pp.pca_from_counts(adata, layer="counts", target_sum=100, progress=False)
-    assert_same(ours(adata), scanpys(np.log1p(np.expm1(LOGS) / 100)))
+    assert_same(ours(adata), scanpys(np.log1p(100 * COUNTS / COUNTS.sum(axis=1, keepdims=True))))
 
 
 def test_antibodies_are_no_genes(truth):
@@ -93,7 +95,7 @@ def test_antibodies_are_no_genes(truth):
 
 
 def test_bad_input_is_named_and_changes_nothing():
-    for value, cause in [(np.nan, "NaN at row 250"), (-1, "never negative"), (0.5, "`normalize=True`")]:
+    for value, cause in [(np.nan, "NaN at row 250"), (-1, "never negative")]:
         adata = annotated(COUNTS.copy())
         adata.X[250, 3] = value
         with pytest.raises(InputError, match=cause):
@@ -101,7 +103,7 @@ def test_bad_input_is_named_and_changes_nothing():
         assert not adata.uns
     for options, cause in [
         ({"groups": ["NKT"]}, "mean 'NK'"),
-        ({"method": "wilcoxon"}, "t-test"),
+        ({"method": "logreg"}, "t-test"),
         ({"use_raw": True}, ".raw"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -111,7 +113,7 @@ def test_bad_input_is_named_and_changes_nothing():
 def test_a_group_of_one_cell_is_left_out_and_numbers_are_groups():
     adata = annotated(COUNTS)
     adata.obs["type"] = np.r_[7, CODES[1:] * 5]
-    with pytest.warns(TSNEWarning, match="left out: '7'"):
+    with says("left out: '7'"):
         assert list(ours(adata)["group"].cat.categories) == ["0", "5", "10"]
 
 
@@ -125,3 +127,19 @@ def test_on_workers_and_in_scanpys_plots(truth, worker_client, tmp_path):
     adata = adata[:, truth.groupby("group", observed=True).head(2)["names"].unique()].to_memory()
     dots = sc.pl.rank_genes_groups_dotplot(adata, n_genes=2, values_to_plot="scores", dendrogram=False, return_fig=True)
     assert dots.dot_color_df.loc["T"].max() == pytest.approx(truth["scores"][0])
+
+
+@pytest.mark.parametrize("options", [{}, {"reference": "B"}])
+@pytest.mark.parametrize("values", [COUNTS, LOGS.round(1) - 4 * (LOGS > 5)])
+def test_wilcoxons_scores_are_scanpys(values, options, monkeypatch):
+    monkeypatch.setattr(rows, "block_bounds", lambda n, _: [*range(0, n, 70), n])
+    monkeypatch.setattr("scale_tsne._counts.ranks._ENTRIES_A_STRIP", 2000)
+    theirs = annotated(LOGS if values is COUNTS else values)
+    sc.tl.rank_genes_groups(theirs, "type", method="wilcoxon", **options)
+    found, truth = (
+        each.set_index(["group", "names"]).sort_index()
+        for each in (ours(annotated(values), method="wilcoxon", **options), table(theirs))
+    )
+    pd.testing.assert_frame_equal(
+        *(each.drop(columns="logfoldchanges") for each in (found, truth)), rtol=1e-3, atol=1e-5
+    )

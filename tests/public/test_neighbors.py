@@ -14,7 +14,7 @@ from truth import annotated, clusters, label_agreement, true_neighbors
 
 import scale_tsne
 from scale_tsne._affinity import connectivities
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 
 X, LABELS = clusters(400)
 WITH_COPIES = np.vstack([X, X[:20], X[[20] * 6], X[[21] * 30]])
@@ -107,7 +107,7 @@ def test_bad_options_change_nothing():
         with pytest.raises(InputError, match=cause):
             scale_tsne.pp.neighbors(adata, use_rep="rep", **options)
     assert not adata.obsp and not adata.uns
-    with pytest.warns(TSNEWarning, match="so 6 is used"):
+    with says("so 6 is used"):
         assert graph_of(X[:10]).obsp["distances"].nnz == 50
 
 

@@ -33,7 +33,11 @@ def test_cells_land_on_their_type_and_an_absent_type_is_flagged(reference):
     known = labels != 5
     landed_on = LABELS[KNOWN][KDTree(before).query(query.obsm["X_tsne"])[1]]
     assert (landed_on == labels)[known].mean() > 0.99
-    assert (query.obs["type_predicted"].astype(int) == labels)[known].mean() > 0.99
+    unknown = query.obs["type_predicted"] == "unknown"
+    assert unknown[~known].all() and unknown[known].mean() < 0.06
+    assert (projected(X[14_000:], reference, unknown_below=0).obs["type_predicted"].astype(int) == labels)[
+        known
+    ].mean() > 0.99
     assert query.obs["type_confidence"][known].between(0.5, 1).mean() > 0.92
     assert query.obs["type_confidence"][~known].max() < 0.05
     assert query.obs["tsne_distance"][known].median() == pytest.approx(1, abs=0.05)
@@ -55,7 +59,7 @@ def test_representations_that_do_not_match_are_refused(reference):
     with pytest.raises(ValueError, match="The query has no 'rep'"):
         scale_tsne.tl.project(anndata.AnnData(X[:50]), reference)
     with pytest.warns(TSNEWarning, match="same space"):
-        projected(X[:50] * 10, reference)
+        scale_tsne.tl.project(annotated(X[:50] * 10), reference)
 
 
 def test_other_variables_and_separate_pcas_are_refused():
@@ -102,10 +106,10 @@ def test_a_map_without_a_record_compares_what_is_named_on_both_sides(reference):
     foreign = reference[:500].copy()
     del foreign.uns["tsne"]
     foreign.obsm["X_pca"] = foreign.obsm["rep"][:, ::-1].copy()
-    query = projected(X[KNOWN[-200:]], foreign, use_rep="rep")
+    query = projected(X[KNOWN[-200:]], foreign, use_rep="rep", unknown_below=0)
     assert (query.obs["type_predicted"].astype(int) == LABELS[KNOWN[-200:]]).all()
     query.obsm["X_pca"] = query.obsm["rep"][:, ::-1].copy()
-    with pytest.warns(TSNEWarning, match="no record of what its map was made from.*'rep'"):
+    with pytest.raises(ValueError, match=r"No record says what the map was made from.*'rep'"):
         scale_tsne.tl.project(query, foreign)
 
 

@@ -49,7 +49,7 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
     seen = []
     monkeypatch.setattr("scale_tsne.tl._tsne.call", lambda _, steps, *__, **___: seen.extend(steps[-1].maps))
     for call in calls:
-        scale_tsne.tl.tsne(annotated(X), **call)
+        scale_tsne.tl.tsne(anndata.AnnData(X), **call)
     assert [options.model_dump(exclude_defaults=True) for options in seen] == calls
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import scale_tsne
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._options.maps import Options
 from scale_tsne._slots.results import coming_map, map_key, map_record
 from scale_tsne._slots.study import Study
@@ -42,9 +42,9 @@ def test_a_map_under_tsne_keeps_its_own_record():
     assert [params_of(adata, key)["use_rep"] for key in ("tsne", "X_tsne")] == ["first", "second"]
 
 
-def test_two_records_that_other_tools_left_for_one_map_get_a_warning():
+def test_two_records_that_other_tools_left_for_one_map_are_refused():
     uns = {"tsne": {"params": {"use_rep": "a"}}, "X_tsne": {"params": {"use_rep": "b"}}}
-    with pytest.warns(TSNEWarning, match="different matrices"):
+    with pytest.raises(InputError, match="different matrices"):
         params_of(anndata.AnnData(obsm={"X_tsne": PLACES}, uns=uns), None)
 
 

@@ -7,10 +7,10 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 from sklearn.neighbors import kneighbors_graph
+from step_tools import says
 from truth import annotated, clusters, distance_correlation, embedded, label_agreement, map_of, neighbors_kept
 
 import scale_tsne
-from scale_tsne._errors import TSNEWarning
 
 X, LABELS = clusters(600)
 
@@ -67,13 +67,13 @@ def test_in_a_graph_of_similarities_the_more_similar_weigh_more(diagonal, method
     similar = shared_neighbors(diagonal)
     adata, edges = with_graph(similar), shared_neighbors(0) > 0
     adata.uns["neighbors"] = {"params": {"method": np.array([method], object)}}
-    with pytest.warns(TSNEWarning, match="holds similarities"):
+    with says("holds similarities"):
         scale_tsne.pp.affinities(adata, neighbors_key="neighbors")
     assert spearmanr(adata.obsp["affinities"].toarray()[edges], similar[edges])[0] > 0.8
 
 
-def test_similarities_with_no_mark_get_a_warning_or_a_refusal():
-    with pytest.warns(TSNEWarning, match="seems to hold similarities"):
+def test_similarities_with_no_mark_are_known_by_their_overlap_or_refused():
+    with says("holds similarities"):
         p_of_graph(shared_neighbors(0))
     with pytest.raises(ValueError, match="holds similarities"):
         map_of(np.corrcoef(X), metric="precomputed")

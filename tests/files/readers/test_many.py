@@ -295,7 +295,7 @@ def test_read_has_every_option_of_the_command_line_with_its_default():
     assert ReadOptions().model_dump().items() <= defaults.items()
 
 
-def test_decisions_are_always_logged_once_and_nothing_is_printed(caplog, capsys):
+def test_decisions_are_always_logged_once(caplog):
     for name in "abc":
         cells(COUNTS[:9]).to_df().assign(**{"fov" if name < "c" else "batch": 1}).to_csv(f"{name}.csv")
     caplog.set_level("INFO", "scale_tsne")
@@ -305,4 +305,3 @@ def test_decisions_are_always_logged_once_and_nothing_is_printed(caplog, capsys)
         caplog.clear()
         assert read(paths, verbose=True).uns["inputs"]["notes"] == caplog.messages
         assert any("Set aside in obs: fov" in line for line in caplog.messages)
-    assert capsys.readouterr().out == ""

@@ -37,7 +37,7 @@ class Listing:
 
 
 def holds_counts(matrix: StoredMatrix) -> bool:
-    return look_at(*sample_of(matrix)).kind in ("counts", "levels")
+    return look_at(*sample_of(matrix, 32)).kind in ("counts", "levels")
 
 
 def feature_keys(files: Sequence[Listing], join: str | None) -> list[pd.Index]:
