@@ -1,7 +1,8 @@
 import anndata
 import numpy as np
 import pytest
-from truth import clusters, embedded
+from scipy.cluster.hierarchy import fcluster, linkage
+from truth import branching, clusters, embedded
 
 import scale_tsne
 from scale_tsne._errors import InputError, TSNEWarning
@@ -48,11 +49,96 @@ def test_separate_blobs_are_not_linked_even_by_misplaced_cells():
     assert scale_tsne.tl.islands(adata).empty
 
 
-@pytest.mark.parametrize("width", [3, 10, 40])
-def test_noise_is_one_island(width):
-    adata = embedded(np.random.default_rng(1).normal(size=(1500, width)))
-    assert scale_tsne.tl.islands(adata).empty
-    assert list(adata.obs["tsne_island"].cat.categories) == ["0"]
+def islands_of(adata):
+    scale_tsne.tl.islands(adata)
+    return adata.obs["tsne_island"].to_numpy(int)
+
+
+def islands_in_noise(n, width, draws, **options):
+    noises = (np.random.default_rng([n, width, draw]).normal(size=(n, width)) for draw in range(draws))
+    return [islands_of(embedded(noise, **options)).max() + 1 for noise in noises]
+
+
+@pytest.mark.parametrize("width, draws", [(2, 8), (3, 8), (10, 2), (40, 2)])
+def test_noise_is_one_island(width, draws):
+    assert islands_in_noise(1500, width, draws) == [1] * draws
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The search finds")
+def test_noise_of_any_size_is_one_island_99_times_in_100():
+    sizes = {300: 8, 800: 12, 2500: 8, 6000: 4, 20_000: 2, 60_000: 1}
+    counts = {(n, width): islands_in_noise(n, width, draws) for n, draws in sizes.items() for width in (2, 3, 4, 7, 30)}
+    for name, value in {"schedule": "classic", "init": "random", "perplexity": 10, "max_iter": 150}.items():
+        counts |= {(name, width): islands_in_noise(2000, width, 4, **{name: value}) for width in (3, 10)}
+    assert np.mean(np.concatenate(list(counts.values())) > 1) <= 0.01, counts
+
+
+@pytest.mark.parametrize(
+    "sizes, width",
+    [
+        ([1200, 400, 60, 25, 12], 3),
+        ([1200, 400, 60, 25, 12], 10),
+        ([30] * 12, 12),
+        pytest.param([6000, 2500, 500, 100, 40], 30, marks=pytest.mark.slow),
+    ],
+)
+def test_each_type_is_an_island_whatever_its_size(sizes, width):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    centres = 15 * np.vstack([np.eye(width), -np.eye(width)])[labels]
+    found = []
+    for draw in range(3):
+        islands = islands_of(embedded(centres + np.random.default_rng(draw).normal(size=centres.shape)))
+        homes = np.array([np.bincount(islands[labels == label]).argmax() for label in range(len(sizes))])
+        found.append((len(set(homes)), islands.max() + 1, np.mean(homes[labels] == islands) > 0.99))
+    assert found == [(len(sizes), len(sizes), True)] * 3
+
+
+def disc(rng, n, centre, density=1):
+    return centre + np.sqrt(rng.uniform(0, n / density / np.pi, n)) * np.exp(2j * np.pi * rng.random(n))
+
+
+@pytest.mark.parametrize("n, density, apart", [(40, 1, False), (40, 6, True), (500, 1, False), (2000, 1, True)])
+def test_a_narrow_gap_parts_only_a_dense_or_a_large_piece(n, density, apart):
+    """A far island is there too, which must not get the cells of a piece that is not apart."""
+    rng, radius = np.random.default_rng(0), np.sqrt(n / density / np.pi)
+    pieces = disc(rng, 3000, -31), disc(rng, n, 3.1 + radius, density), disc(rng, 100, 2 * radius + 20)
+    places = np.concatenate(pieces).view(float).reshape(-1, 2)
+    islands = np.split(islands_of(anndata.AnnData(places, obsm={"X_tsne": places})), [3000, 3000 + n])
+    first, second, far = (set(part) for part in islands)
+    assert len(first) == len(second) == len(far) == 1 and (first != second) == apart and not far & (first | second)
+
+
+@pytest.mark.parametrize("n, gap", [(1000, 0.1), pytest.param(5000, 0.06, marks=pytest.mark.slow)])
+def test_the_tears_of_a_tree_part_islands(n, gap):
+    tears = 0
+    for seed in range(3):
+        adata = embedded(branching(n, seed), init="random", max_iter=200)
+        places, islands = adata.obsm["X_tsne"], islands_of(adata)
+        piece = fcluster(linkage(places, "single"), gap * np.ptp(places, axis=0).max(), "distance")
+        homes = [np.bincount(islands[piece == each]).argmax() for each in np.flatnonzero(np.bincount(piece) > 20)]
+        assert len(set(homes)) == len(homes)
+        tears += len(homes) - 1
+    assert tears
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_real_types_keep_their_islands(shared_data, seed):
+    def homes(adata, *kinds):
+        scale_tsne.tl.tsne(adata, random_state=seed)
+        islands = islands_of(adata)
+        return islands, [np.bincount(islands[np.asarray(kind)]).argmax() for kind in kinds]
+
+    blood, marrow, gated = (anndata.read_h5ad(shared_data / f"{n}.h5ad") for n in ("pbmc3k", "paul15", "bendall20k"))
+    marked = [blood[:, gene].to_df()[gene] > 2 for gene in ("CD3D", "LYZ", "CD79A", "PPBP")]
+    for counts in blood, marrow:
+        scale_tsne.pp.pca_from_counts(counts)
+    islands, found = homes(blood, *marked)
+    assert len(set(found)) == 4 and islands.max() < 6 and np.sum(islands == found[-1]) < 20
+    islands, found = homes(marrow, *(marrow.obs["label"] == name for name in ("2Ery", "14Mo", "19Lymph", "11DC")))
+    assert found[:2] == [0, 0] and len(set(found)) == islands.max() + 1 == 3
+    assert len(set(homes(gated, *(gated.obs["label"].astype(int) == gate for gate in (4, 19, 3, 8)))[1])) == 4
 
 
 def test_a_gap_of_a_hundredth_counts_and_stray_cells_close_none():
