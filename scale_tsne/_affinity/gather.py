@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
@@ -49,7 +49,7 @@ def gather(
     k: int,
     rules: Sequence[RowRule],
     executor: Executor,
-    origin: Mapping[str, Any] | None = None,
+    origin: Mapping[str, object] | None = None,
     name: str = "search",
 ) -> list[Conditional]:
     """One conditional P for each rule. With an `origin`, each leg is checkpointed when its last part has arrived."""
@@ -99,7 +99,7 @@ def gather(
     ]
 
 
-def _leg_name(name: str, origin: Mapping[str, Any], leg: tuple[int, int]) -> str:
+def _leg_name(name: str, origin: Mapping[str, object], leg: tuple[int, int]) -> str:
     """A leg that was searched for other maps has another name, and is passed over."""
     return f"{name}-{zlib.crc32(repr((origin, leg)).encode()):08x}"
 

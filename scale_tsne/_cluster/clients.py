@@ -5,13 +5,16 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._errors import InputError, WorkerError
 
+if TYPE_CHECKING:
+    from distributed import Client, Security
+
 
 @contextmanager
-def local_client(workers: int, threads: int) -> Iterator[Any]:
+def local_client(workers: int, threads: int) -> Iterator["Client"]:
     """Worker processes that share the threads. All of it listens on loopback only."""
     import dask
     from distributed import Client, LocalCluster
@@ -64,7 +67,7 @@ def _children_deaf_to_interrupts() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def connect(address: str, security: Any = None) -> Any:
+def connect(address: str, security: "Security | None" = None) -> "Client":
     """A client to use in a `with` block. Closing it leaves the scheduler and its workers running."""
     from distributed import Client
 

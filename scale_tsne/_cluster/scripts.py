@@ -9,13 +9,16 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._runtime.memory import Estimate
 from . import directives as header_lines
 from .jobqueue import jobqueue
 from .site import Site
 from .spec import Batch, Sge, Slurm, WorkerJobs
+
+if TYPE_CHECKING:
+    from dask_jobqueue.core import Job
 
 HEADROOM = 1.3  # a request that comes from the estimate is this much larger
 WORKER_HEADROOM = 2.0  # Dask spills at 60% of a worker's limit and pauses it at 80%
@@ -36,7 +39,7 @@ def warning_time(cluster: Batch) -> int:
     return min(300, _whole_minutes(cluster.walltime) * 60 // 4)
 
 
-def job_class(cluster: Batch) -> Any:
+def job_class(cluster: Batch) -> type["Job"]:
     return getattr(jobqueue(), f"{cluster.type.upper()}Cluster").job_cls
 
 
@@ -63,7 +66,7 @@ def driver_script(site: Site, cluster: Batch, estimate: Estimate) -> str:
     return "\n".join(["#!/usr/bin/env bash", header, "", *first_lines, *cluster.setup, f"exec {command}", ""])
 
 
-def worker_options(site: Site, cluster: Batch, estimate: Estimate, private: Path) -> dict[str, Any]:
+def worker_options(site: Site, cluster: Batch, estimate: Estimate, private: Path) -> dict[str, object]:
     """Arguments for dask-jobqueue's cluster. `private`, in the job folder, has the keys; each job signs off there."""
     workers = cluster.workers or WorkerJobs()
     needed = SLACK + math.ceil(WORKER_HEADROOM * estimate.worker / LIMIT_SHARE)
@@ -85,10 +88,11 @@ def worker_options(site: Site, cluster: Batch, estimate: Estimate, private: Path
     }
 
 
-def worker_job(site: Site, cluster: Batch, estimate: Estimate, address: str, private: Path) -> Any:
+def worker_job(site: Site, cluster: Batch, estimate: Estimate, address: str, private: Path) -> "Job":
     """A job like those that the driver will submit."""
     options = worker_options(site, cluster, estimate, private)
-    return options.pop("job_cls")(address, name="worker-0", **options)
+    del options["job_cls"]
+    return _job_class_for(site, cluster)(address, name="worker-0", **options)
 
 
 def srun_command(cluster: Slurm, estimate: Estimate, address: str, private: Path = _PRIVATE) -> list[str]:
@@ -119,17 +123,17 @@ def describe_jobs(site: Site, estimate: Estimate, with_driver: bool) -> str:
     return "\n".join(parts)
 
 
-def _job_class_for(site: Site, cluster: Batch) -> Any:
+def _job_class_for(site: Site, cluster: Batch) -> type["Job"]:
     """dask-jobqueue's job, with the user's directives, and submitted as the driver's is: piped, in the job folder."""
     from distributed.core import Status
 
     base = job_class(cluster)
     piped = f'cd "$0" && exec {base.submit_command} < "$1"'
 
-    class Job(base):  # type: ignore[valid-type, misc]
+    class PipedJob(base):  # type: ignore[valid-type, misc]
         submit_command = shlex.join(["sh", "-c", piped, str(job_folder(site))])
 
-        def __init__(self, *arguments: Any, **options: Any) -> None:
+        def __init__(self, *arguments: object, **options: object) -> None:
             super().__init__(*arguments, **options)
             self.job_header: str = header_lines.merged(cluster.type, self.job_header, cluster.directives)
 
@@ -137,7 +141,7 @@ def _job_class_for(site: Site, cluster: Batch) -> Any:
             await super().close()
             self.status = Status.closed  # Dask's cluster insists on it
 
-    return Job
+    return PipedJob
 
 
 def _worker_python(cluster: Batch, private: Path) -> list[str]:
@@ -170,14 +174,13 @@ def _whole_minutes(seconds: int) -> int:
 
 def _request(
     cluster: Batch, name: str, cores: int, memory: int, walltime: int, queue: str | None, directives: list[str]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Arguments for a job class of dask-jobqueue. Every rounding is upwards."""
     mebibytes = math.ceil(memory / _MIB)
     hours, minutes = divmod(_whole_minutes(walltime), 60)
     request = {"walltime": f"{hours:02}:{minutes:02}:00", "queue": queue}
-    specific: dict[str, Any]
     if isinstance(cluster, Slurm):
-        specific = {"account": cluster.account, "job_cpu": cores, "job_mem": f"{mebibytes}M"}
+        specific: dict[str, object] = {"account": cluster.account, "job_cpu": cores, "job_mem": f"{mebibytes}M"}
     elif isinstance(cluster, Sge):  # mem_free is what the host must have free, whatever the number of slots
         specific = {"project": cluster.account, "resource_spec": f"mem_free={mebibytes}M"}
         directives = ["-S /bin/bash", *[f"-pe {cluster.parallel_environment} {cores}"] * (cores > 1), *directives]

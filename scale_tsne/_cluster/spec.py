@@ -1,7 +1,7 @@
 """The `cluster` section of a workflow file. Nothing in it changes a map."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from dask.utils import parse_bytes
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
@@ -12,7 +12,7 @@ _SPAN = r"(\d{1,7}(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)"
 _SIZE = r"(\d{1,12}(?:\.\d+)?) ?([kKmMgGtT])(i?[bB])?"
 
 
-def _seconds(value: Any) -> int:
+def _seconds(value: object) -> int:
     if clock := re.fullmatch(_CLOCK, str(value)):
         return sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86_400, 3600, 60, 1), strict=True))
     if span := re.fullmatch(_SPAN, str(value)):
@@ -21,31 +21,31 @@ def _seconds(value: Any) -> int:
     raise ValueError("should be hours:minutes:seconds or a number with its unit, such as 12:00:00, 90m or 2d")
 
 
-def _bytes(value: Any) -> int:
+def _bytes(value: object) -> int:
     if size := re.fullmatch(_SIZE, str(value)):
         return parse_bytes(f"{size[1]}{size[2]}{size[3] or 'iB'}")  # to schedulers, 8G is 8 GiB
     raise ValueError("should be a number with its unit, such as 8GB or 8GiB")
 
 
-def _one_line(value: Any) -> Any:
+def _one_line(value: object) -> object:
     if isinstance(value, str) and not value.isprintable():
         raise ValueError("should be one line of text")
     return value
 
 
-def _word(value: Any) -> Any:
+def _word(value: object) -> object:
     if not re.fullmatch(r"\w[\w@.,:+/-]*", str(value), re.ASCII):
         raise ValueError("should be a name made of letters, digits and _ @ . , : + / -")
     return value
 
 
-def _whole_number(value: Any) -> Any:
+def _whole_number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number, not true or false")
     return value
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> list | tuple:
     return value if isinstance(value, list | tuple) else [value]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._errors import InputError, WorkerError
 from .._runtime.events import Say
@@ -19,6 +19,10 @@ from .clients import connect, interrupts_held, local_client
 from .jobqueue import jobqueue
 from .site import Site
 from .spec import Batch, DaskScheduler, LocalMachine, Slurm
+
+if TYPE_CHECKING:
+    from dask_jobqueue import JobQueueCluster
+    from distributed import Client, Security
 
 
 def worker_count(site: Site) -> int:
@@ -62,7 +66,7 @@ def workers_for(run: Run, site: Site, estimate: Estimate, say: Say) -> Iterator[
             release()
 
 
-def _security(cluster: DaskScheduler, site: Site) -> Any:
+def _security(cluster: DaskScheduler, site: Site) -> "Security | None":
     from distributed import Security
 
     if cluster.tls is None:
@@ -76,7 +80,7 @@ def _security(cluster: DaskScheduler, site: Site) -> Any:
 
 def _batch_client(
     stack: ExitStack, cluster: Batch, site: Site, estimate: Estimate, say: Say
-) -> tuple[Any, Callable[[], bool]]:
+) -> tuple["Client", Callable[[], bool]]:
     """The client, and a function that tells whether all of the workers' jobs have ended."""
     import psutil
     from distributed import Client
@@ -84,7 +88,7 @@ def _batch_client(
     in_allocation = isinstance(cluster, Slurm) and cluster.nodes > 1
     if in_allocation and "SLURM_JOB_ID" not in os.environ:
         raise InputError("cluster.nodes needs a SLURM allocation. Use `scale-tsne submit`, or run this inside one.")
-    require_command("srun" if in_allocation else scripts.job_class(cluster).submit_command)
+    require_command("srun" if in_allocation else str(scripts.job_class(cluster).submit_command))
     if cluster.interface and cluster.interface not in (interfaces := psutil.net_if_addrs()):
         raise InputError(f"This node has no interface {cluster.interface!r}. Choose from {', '.join(interfaces)}.")
 
@@ -106,7 +110,7 @@ def _batch_client(
 
 
 @contextmanager
-def _job_cluster(cluster: Batch, options: dict[str, Any], private: Path) -> Iterator[Any]:
+def _job_cluster(cluster: Batch, options: dict[str, object], private: Path) -> Iterator["JobQueueCluster"]:
     """A Dask scheduler that cancels its jobs as it closes. With TLS it has a certificate for this attempt alone."""
     import dask
     from distributed import Security
@@ -129,7 +133,7 @@ def _job_cluster(cluster: Batch, options: dict[str, Any], private: Path) -> Iter
         yield jobs
 
 
-def _submit_one(jobs: Any) -> str:
+def _submit_one(jobs: "JobQueueCluster") -> str:
     """As jobs.scale does, which however would only log a refusal."""
     jobs.worker_spec.update(spec := jobs.new_worker_spec())
     try:

@@ -1,44 +1,43 @@
 """Counters that the threads inside one kernel share."""
 
 import os
-from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core.typing import Context
+from numba.extending import intrinsic
 
-from .compiling import intrinsic
+from .lanes.type import I32, Code, Lowered, lowered
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+def _address(code: Code, kind: types.Array, array: ir.Value, index: ir.Value) -> ir.Value:
+    return code.gep(code.context.make_array(kind)(code.context, code.builder, array).data, [index])
 
 
 @intrinsic
-def increment(_: Any, counters: Any, index: Any, amount: Any) -> Any:
+def increment(_: Context, counters: types.Array, index: types.Integer, amount: types.Integer) -> Lowered:
     """Add, and return the value before. Whoever reads the new value also sees this thread's earlier writes."""
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", _address(context, builder, counters, *arguments[:2]), arguments[2], "acq_rel")
+    def emit(code: Code, data: ir.Value, at: ir.Value, addend: ir.Value) -> ir.Value:
+        return code.atomic_rmw("add", _address(code, counters, data, at), addend, "acq_rel")
 
-    return counters.dtype(counters, types.intp, counters.dtype), generate
-
-
-@intrinsic
-def read(_: Any, counters: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_address(context, builder, counters, *arguments), "acquire", 8)
-
-    return types.int64(counters, types.intp), generate
+    return lowered(counters.dtype(counters, types.intp, counters.dtype), emit)
 
 
 @intrinsic
-def yield_core(_: Any) -> Any:
+def read(_: Context, counters: types.Array, index: types.Integer) -> Lowered:
+    def emit(code: Code, data: ir.Value, at: ir.Value) -> ir.Value:
+        return code.load_atomic(_address(code, counters, data, at), "acquire", 8)
+
+    return lowered(types.int64(counters, types.intp), emit)
+
+
+@intrinsic
+def yield_core(_: Context) -> Lowered:
     """Let another thread run, in case the one that is being waited for has no core."""
 
-    def generate(context: Any, builder: Any, *_: Any) -> None:
+    def emit(code: Code) -> None:
         if os.name == "posix":
-            signature = ir.FunctionType(ir.IntType(32), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, signature, "sched_yield"), [])
+            code.intrinsic("sched_yield", I32)
 
-    return types.void(), generate
+    return lowered(types.void(), emit)

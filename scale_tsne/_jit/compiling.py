@@ -9,12 +9,11 @@ import tempfile
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numba
-import numba.extending
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
+from numba.core.dispatcher import Dispatcher
 
 from .._errors import InputError, warn
 
@@ -30,10 +29,10 @@ COMPILING = "compiling, which later runs skip"
 _FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., object]) -> Dispatcher:
     """Compile a function that Python calls, and cache it if there is anywhere to write."""
     compiled = numba.njit(**_FLAGS)(function)
-    if folder := _cache_folder(Path(function.__code__.co_filename).parent):
+    if folder := _cache_folder(_source_folders(function)):
         usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
             compiled.enable_caching()
@@ -44,7 +43,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def _save_if_possible(save: Callable[..., None], folder: Path, *arguments: Any) -> None:
+def _save_if_possible(save: Callable[..., None], folder: Path, *arguments: object) -> None:
     try:
         save(*arguments)
     except OSError as error:
@@ -54,19 +53,14 @@ def _save_if_possible(save: Callable[..., None], folder: Path, *arguments: Any) 
         )
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., object]) -> Dispatcher:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., object]) -> Dispatcher:
     """Compile a small function into its callers, so that lanes stay in registers."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
-
-
-def intrinsic(definition: Callable[..., Any]) -> Any:
-    """A function whose body is LLVM code. Callers leave out the definition's first argument."""
-    return numba.extending.intrinsic(definition)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -76,7 +70,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def must_compile(compiled: Any) -> bool:
+def must_compile(compiled: Dispatcher) -> bool:
     """Whether no form of a kernel is loaded or cached, so that its first call will take some seconds."""
     if compiled.signatures:
         return False
@@ -84,11 +78,18 @@ def must_compile(compiled: Any) -> bool:
     return folder is None or not any(Path(folder).glob(f"*.{compiled.__name__}-*.nbi"))
 
 
+def _source_folders(function: Callable[..., object]) -> frozenset[Path]:
+    """The function's folder, this one, and those of all the compiled functions that it can reach by imports."""
+    compiled = (value.py_func for value in function.__globals__.values() if isinstance(value, Dispatcher))
+    imported = (_source_folders(other) for other in compiled if other.__globals__ is not function.__globals__)
+    return frozenset({Path(function.__code__.co_filename).parent, Path(__file__).parent}).union(*imported)
+
+
 @cache
-def _cache_folder(package: Path) -> Path | None:
+def _cache_folder(sources: frozenset[Path]) -> Path | None:
     # Numba's cache notices neither flags nor edits to helpers in other files, so both go into the path.
     key = hashlib.sha256(repr((numba.__version__, numba.config.BOUNDSCHECK, CPU_FEATURES)).encode())
-    for source in sorted({*package.rglob("*.py"), *Path(__file__).parent.rglob("*.py")}):
+    for source in sorted({path for folder in sources for path in folder.rglob("*.py")}):
         key.update(source.read_bytes())
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     try:

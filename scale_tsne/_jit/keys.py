@@ -1,40 +1,37 @@
 """64-bit keys: a float and an id packed so that ties break by id, selection among them, and hashing."""
 
-from typing import Any
-
 import numpy as np
 from numba import types
+from numba.core.typing import Context
+from numba.extending import intrinsic
 from numpy import uint32, uint64
 
-from .compiling import helper, inlined, intrinsic
+from .compiling import helper, inlined
+from .lanes.type import F32, I32, Lowered, lowered
 
 NONE = 0xFFFFFFFF  # the id in a place that no cell fills
 
 
 @intrinsic
-def bits_of(_: Any, number: Any) -> Any:
+def bits_of(_: Context, number: types.Float) -> Lowered:
     """The bits of a float32."""
-    return types.uint32(types.float32), lambda c, builder, s, args: builder.bitcast(
-        args[0], c.get_value_type(s.return_type)
-    )
+    return lowered(types.uint32(types.float32), lambda code, value: code.bitcast(value, I32))
 
 
 @intrinsic
-def float_of(_: Any, bits: Any) -> Any:
+def float_of(_: Context, bits: types.Integer) -> Lowered:
     """The float32 that has these bits."""
-    return types.float32(types.uint32), lambda c, builder, s, args: builder.bitcast(
-        args[0], c.get_value_type(s.return_type)
-    )
+    return lowered(types.float32(types.uint32), lambda code, value: code.bitcast(value, F32))
 
 
 @inlined
-def pack(high: Any, low: Any) -> Any:
+def pack(high: int, low: int) -> uint64:
     """The bits of floats that are not negative sort as the floats do, so such a key sorts by value and then by id."""
     return (uint64(high) << uint64(32)) | uint64(uint32(low))
 
 
 @inlined
-def mix(key: Any) -> Any:
+def mix(key: uint64) -> uint64:
     """A hash in which every bit depends on every bit of the key."""
     key = (key ^ (key >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     key = (key ^ (key >> uint64(27))) * uint64(0x94D049BB133111EB)
@@ -42,7 +39,7 @@ def mix(key: Any) -> Any:
 
 
 @helper
-def select(keys: np.ndarray, first: Any, last: Any, cut: int) -> None:
+def select(keys: np.ndarray, first: np.int64, last: np.int64, cut: int) -> None:
     """Reorder the distinct keys[first:last] so that the smaller ones lie before `cut`: quickselect without branches."""
     while first < cut < last:
         # A pivot from a pseudo-random place, so that sorted keys are no bad case.

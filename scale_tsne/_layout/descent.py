@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,9 @@ class Outcome(NamedTuple):
 class _Saver:
     """Holds the state after the last whole round, since an interrupt may come in the middle of the next."""
 
-    def __init__(self, checkpoint: Checkpoint, name: str, origin: Mapping[str, Any] | None) -> None:
+    def __init__(self, checkpoint: Checkpoint, name: str, origin: Mapping[str, object] | None) -> None:
         self.checkpoint, self.name, self.origin = checkpoint, name, origin
-        self.unsaved: dict[str, Any] = {}
+        self.unsaved: dict[str, int | np.ndarray] = {}
         self.due = time.monotonic() + checkpoint.interval
 
     def remember(self, done: int, state: Mapping[str, np.ndarray]) -> None:
@@ -59,7 +59,7 @@ def descend(
     *,
     cell_rows: np.ndarray | None = None,
     name: str = "layout",
-    origin: Mapping[str, Any] | None = None,
+    origin: Mapping[str, object] | None = None,
     note: str = "",
 ) -> Outcome:
     """Lay out P from a start. With an `origin` the state is checkpointed under `name`, and continued if it is there.

@@ -1,28 +1,15 @@
 """Place new cells on a map that does not move. Each minimises its own KL divergence, unaware of the others."""
 
-from typing import Any
-
 import numpy as np
 from numpy import float32
 
+from .._jit import lanes
 from .._jit.compiling import inlined, kernel
-from .._jit.lanes import (
-    WIDTH,
-    at_most,
-    broadcast,
-    clip,
-    gather_points,
-    log2,
-    lowest,
-    lowest_bit,
-    reciprocal,
-    splat,
-    store_points,
-)
+from .._jit.lanes import WIDTH, Axes, Lanes
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .barnes_hut.repulsion import SCRATCH, accuracy, add_close, node_lists, walk
-from .barnes_hut.similarity import compiled_dof, similarity
+from .barnes_hut.similarity import Dof, compiled_dof, similarity
 from .barnes_hut.tree import Tree, TreeBuilder, fit_node
 
 _EXAGGERATION = float32(1.5)  # keeps a cell from drifting into the gap beside its cluster
@@ -55,32 +42,36 @@ def place_cells(places: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, 
 
 
 @kernel
-def _fit(axes: Any, tree: Tree, places: np.ndarray, n: int, scratch: np.ndarray) -> None:
+def _fit(axes: Axes, tree: Tree, places: np.ndarray, n: int, scratch: np.ndarray) -> None:
     for node in range(len(tree.spans) - 1, -1, -1):
         fit_node(axes, tree, places, n, node, scratch)
 
 
 @inlined
-def _attraction(axes: Any, places: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, y: Any, dof: Any) -> Any:
+def _attraction(
+    axes: Axes, places: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, y: Lanes, dof: Dof
+) -> tuple[Lanes, Lanes, Lanes]:
     """The pull, its stiffness, and the cost, at 16 places. Moving by pull / stiffness never raises the cost."""
-    pull, stiffness, cost = splat(axes, 0), splat((0,), 1e-20), splat((0,), 0)
+    pull, stiffness, cost = lanes.splat(axes, 0), lanes.splat((0,), 1e-20), lanes.splat((0,), 0)
     for a in range(len(neighbors)):
-        offset = y - broadcast(axes, places, neighbors[a] * len(axes), 1)
+        offset = y - lanes.broadcast(axes, places, neighbors[a] * len(axes), 1)
         u = similarity(offset, dof)[0]
-        pull, stiffness, cost = pull + weights[a] * u * offset, stiffness + weights[a] * u, cost - weights[a] * log2(u)
+        pull += weights[a] * u * offset
+        stiffness += weights[a] * u
+        cost -= weights[a] * lanes.log2(u)
     return pull, stiffness, cost
 
 
 @kernel
 def _place(
-    axes: Any,
+    axes: Axes,
     tree: Tree,
     places: np.ndarray,
     n: int,
     neighbors: np.ndarray,
     weights: np.ndarray,
-    theta2: Any,
-    dof: Any,
+    theta2: float32,
+    dof: Dof,
     placed: np.ndarray,
     lists: np.ndarray,
     box: np.ndarray,
@@ -88,20 +79,20 @@ def _place(
     d = len(axes)
     for cell in range(len(placed)):
         # Each lane starts at another neighbour, and the one that settles lowest wins.
-        y, cost = gather_points(axes, places, neighbors[cell], 0, 0xFFFFFFFF), splat((0,), 0)
+        y, cost = lanes.gather_points(axes, places, neighbors[cell], 0, 0xFFFFFFFF), lanes.splat((0,), 0)
         for _ in range(_FREE_STEPS):
             pull, stiffness, cost = _attraction(axes, places, neighbors[cell], weights[cell], y, dof)
-            y -= pull * reciprocal(stiffness)
-        store_points(box, 0, y)
-        y = broadcast(axes, box, lowest_bit(at_most(cost, lowest(cost))) * d, 1)
+            y -= pull * lanes.reciprocal(stiffness)
+        lanes.store_points(box, 0, y)
+        y = lanes.broadcast(axes, box, lanes.lowest_bit(lanes.at_most(cost, lanes.lowest(cost))) * d, 1)
 
         for _ in range(_REPELLED_STEPS):
-            store_points(box, 0, y)  # all lanes are equal now, so the first two are the corners of an empty box
+            lanes.store_points(box, 0, y)  # all lanes are equal now, so the first two are the corners of an empty box
             n_close = walk(axes, tree, box, np.int64(0), float32(np.inf), theta2, dof, lists)[1]
-            z, push = splat((0,), 1e-20), splat(axes, 0)
+            z, push = lanes.splat((0,), 1e-20), lanes.splat(axes, 0)
             z, push = add_close(axes, tree, n, box, np.int64(0), theta2, dof, lists, n_close, y, z, push)
             pull, stiffness, cost = _attraction(axes, places, neighbors[cell], weights[cell], y, dof)
-            y -= clip((pull - push * reciprocal(z * _EXAGGERATION)) * reciprocal(stiffness), 0.25)
-        store_points(box, 0, y)
+            y -= lanes.clip((pull - push * lanes.reciprocal(z * _EXAGGERATION)) * lanes.reciprocal(stiffness), 0.25)
+        lanes.store_points(box, 0, y)
         for a in range(d):
             placed[cell, a] = box[a]

@@ -1,22 +1,21 @@
 """Where the descent begins."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
+from .._matrix.containers import Block
 from .schedule import StartKind
 
 START_WIDTH = 1e-4  # so small that the first steps are free to reorder the points
 _JITTER = 0.01
 
 
-def principal_axes(sample: Any, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(sample: Block, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The origin and the leading axes of some rows, dense or sparse, leaving out far outliers.
 
     Subspace iteration without BLAS, whose last digits vary with its threads.
     """
-    if not sp.issparse(sample):
+    if isinstance(sample, np.ndarray):
         sample = sample.astype(np.float64)
         radius = np.linalg.norm(sample - np.median(sample, axis=0), axis=1)
         sample = sample[radius <= 10 * np.quantile(radius, 0.99, method="lower")]
@@ -33,7 +32,7 @@ def principal_axes(sample: Any, n_axes: int, seed: int) -> tuple[np.ndarray, np.
     return origin, fix_signs(axes[:n_axes].T).T.copy()
 
 
-def along_axes(block: Any, origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
+def along_axes(block: Block, origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
     if sp.issparse(block):
         return block @ axes.T - np.einsum("j,aj->a", origin, axes)
     return np.einsum("ij,aj->ia", block - origin.astype(block.dtype), axes.astype(block.dtype))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,15 +12,18 @@ import scipy.sparse as sp
 from .._storage.scratch import filling, working_folder
 from .stored import StoredMatrix, read_compressed
 
+if TYPE_CHECKING:
+    import dask.array as da
+
 ENTRIES_PER_STRIP = 2**22
 
-Tile = tuple[int, int, Any]
+Tile = tuple[int, int, sp.sparray | sp.spmatrix]
 """The first row and the first column of a sparse piece, and the piece."""
 
 
 def stored_by_rows(
     matrix: StoredMatrix, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None
-) -> Any:
+) -> StoredMatrix | sp.csr_array:
     """A CSC element as a StoredMatrix in CSR, or as a csr_array when it is no larger than one strip."""
     with matrix.opened() as element:
         offsets = np.asarray(element["indptr"][:], np.int64)
@@ -39,7 +42,9 @@ def stored_by_rows(
     return replace(converted, columns=matrix.columns)
 
 
-def dask_by_rows(matrix: Any, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None) -> StoredMatrix:
+def dask_by_rows(
+    matrix: "da.Array", bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None
+) -> StoredMatrix:
     """A sparse Dask array with tall column chunks, as a StoredMatrix in CSR. One chunk is held at a time."""
     tops, lefts = (np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks)
     tiles = ((tops[i], lefts[j], matrix.blocks[i, j].compute()) for i, j in np.ndindex(matrix.numblocks))
@@ -64,11 +69,8 @@ def _deal_out(tile: Tile, bounds: list[int], entry: np.dtype, folder: Path) -> i
     piece = sp.coo_array(piece)
     order = np.argsort(piece.row, kind="stable")
     entries = np.empty(piece.nnz, entry)
-    entries["row"], entries["column"], entries["value"] = (
-        piece.row[order] + top,
-        piece.col[order] + left,
-        piece.data[order],
-    )
+    entries["row"], entries["column"] = piece.row[order] + top, piece.col[order] + left
+    entries["value"] = piece.data[order]
     for band, (first, last) in enumerate(pairwise(np.searchsorted(entries["row"], bounds))):
         if last > first:
             with (folder / f"{band}.band").open("ab") as file:

@@ -3,41 +3,53 @@
 import sys
 import uuid
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._errors import InputError
-from .stored import ELEMENTS_PER_READ, StoredMatrix, path_of, read_compressed
+from .stored import ELEMENTS_PER_READ, Element, StoredMatrix, path_of, read_compressed
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import pandas as pd
+
+Block: TypeAlias = np.ndarray | sp.sparray | sp.spmatrix  # values in memory
+Matrix = Union[Block, "pd.DataFrame", "da.Array", StoredMatrix]  # what `unwrap` gives
 
 MAX_CHUNKS = 2**13  # of one Dask array, so that opening a file is quick at any size
 
 
-def _is(value: Any, module: str, *names: str) -> bool:
+def _is(value: object, module: str, *names: str) -> bool:
     """isinstance, without importing a library that the caller has not."""
     return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
 
 
-def is_dask(matrix: Any) -> bool:
+def is_sparse(matrix: object) -> TypeGuard[sp.sparray]:
+    """sp.issparse, in the form that a type checker follows."""
+    return sp.issparse(matrix)
+
+
+def is_dask(matrix: object) -> TypeGuard["da.Array"]:
     return _is(matrix, "dask.array", "Array")
 
 
-def is_table(matrix: Any) -> bool:
+def is_table(matrix: object) -> TypeGuard["pd.DataFrame"]:
     return _is(matrix, "pandas", "DataFrame")
 
 
-def is_lazy_table(matrix: Any) -> bool:
+def is_lazy_table(matrix: object) -> bool:
     return _is(matrix, "anndata.experimental.backed", "Dataset2D")
 
 
-def is_lazy(matrix: Any) -> bool:
+def is_lazy(matrix: object) -> bool:
     """Whether a matrix's values are still in a file, or still to be computed."""
     in_file = _is(matrix, "anndata.abc", "CSRDataset", "CSCDataset") or _is(matrix, "h5py", "Dataset")
     return in_file or _is(matrix, "zarr", "Array") or isinstance(matrix, StoredMatrix) or is_dask(matrix)
 
 
-def unwrap(matrix: Any) -> Any:
+def unwrap(matrix: Any) -> Matrix:
     """One of the five containers, with the same values. Nothing large is read or copied."""
     if isinstance(matrix, StoredMatrix) or sp.issparse(matrix) or is_table(matrix):
         return matrix
@@ -61,7 +73,7 @@ def unwrap(matrix: Any) -> Any:
         return np.empty((len(matrix), 1), object)
 
 
-def _read_by_dask(element: Any) -> Any:
+def _read_by_dask(element: Element) -> Matrix:
     """For an element that has no path to reopen: in an object store, a zip archive, or a file since replaced."""
     from anndata.experimental import read_elem_lazy
     from anndata.io import read_elem
@@ -69,7 +81,7 @@ def _read_by_dask(element: Any) -> Any:
     return read_elem(element) if hasattr(element, "file") else read_elem_lazy(element)
 
 
-def numeric_matrix(matrix: Any, name: str) -> Any:
+def numeric_matrix(matrix: object, name: str) -> Any:
     """unwrap(matrix), refused unless it is a table of real numbers."""
     matrix = unwrap(matrix)
     if len(matrix.shape) != 2:
@@ -84,26 +96,26 @@ def numeric_matrix(matrix: Any, name: str) -> Any:
     return matrix
 
 
-def first_columns(matrix: Any, count: int) -> Any:
+def first_columns(matrix: Matrix, count: int) -> Any:
     if count == matrix.shape[1]:
         return matrix
     if isinstance(matrix, StoredMatrix):
         return matrix.take_columns(slice(count))
     if is_table(matrix):
         return matrix.iloc[:, :count]
-    return (matrix.tocsr() if sp.issparse(matrix) else matrix)[:, :count]
+    return (matrix.tocsr() if is_sparse(matrix) else matrix)[:, :count]
 
 
-def take_rows(matrix: Any, rows: slice | np.ndarray) -> Any:
+def take_rows(matrix: Matrix, rows: slice | np.ndarray) -> Matrix:
     """Rows of an unwrapped matrix. A lazy one stays lazy."""
     if isinstance(matrix, StoredMatrix):
         return matrix.take(rows)
     if is_table(matrix):
         return matrix.iloc[rows]
-    return (matrix.tocsr() if sp.issparse(matrix) else matrix)[rows]
+    return (matrix.tocsr() if is_sparse(matrix) else matrix)[rows]
 
 
-def load(matrix: Any) -> Any:
+def load(matrix: object) -> Any:
     """Any container in memory, as an array or a SciPy sparse matrix, with its dtype and its stored zeros."""
     matrix = unwrap(matrix)
     if isinstance(matrix, StoredMatrix):
@@ -113,7 +125,11 @@ def load(matrix: Any) -> Any:
     return matrix.compute() if is_dask(matrix) else matrix
 
 
-def corner(matrix: Any) -> Any:
+def as_dense(block: Block) -> np.ndarray:
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def corner(matrix: Matrix) -> Any:
     """A small piece of an unwrapped matrix, loaded: its first rows, or its first columns if it is stored by columns."""
     n_rows, n_columns = matrix.shape
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
@@ -125,7 +141,7 @@ def corner(matrix: Any) -> Any:
     return load(take_rows(matrix, slice(min(max(2**22 // max(n_columns, 1), 1), 200, n_rows))))
 
 
-def as_dask(matrix: StoredMatrix) -> Any:
+def as_dask(matrix: StoredMatrix) -> "da.Array":
     """A Dask array, which an AnnData can hold. unwrap() finds the StoredMatrix again in its graph."""
     import dask.array as da
 
@@ -136,7 +152,7 @@ def as_dask(matrix: StoredMatrix) -> Any:
     size = max(shape[axis] * ELEMENTS_PER_READ // max(entries, 1), -(-shape[axis] // MAX_CHUNKS), 1)
     bounds = [*range(0, max(shape[axis], 1), size), shape[axis]]
     chunks[axis] = tuple(np.diff(bounds).tolist())
-    graph: dict[Any, Any] = {f"source-{name}": matrix}
+    graph: dict[object, object] = {f"source-{name}": matrix}
     for block, (first, last) in enumerate(pairwise(bounds)):
         part = (matrix.take_columns if axis else matrix.take)(slice(first, last))
         graph[(name, *(block if each == axis else 0 for each in range(len(shape))))] = (part.read,)
@@ -144,12 +160,12 @@ def as_dask(matrix: StoredMatrix) -> Any:
     return da.Array(graph, name, tuple(chunks), meta=meta)
 
 
-def sources_of(matrix: Any) -> list[StoredMatrix]:
+def sources_of(matrix: "da.Array") -> list[StoredMatrix]:
     """The stored matrices that a Dask array was made from by as_dask and any later steps."""
     return [matrix.dask[key] for key in matrix.dask if isinstance(key, str) and key.startswith("source-")]
 
 
-def has_sparse_chunks(matrix: Any) -> bool:
+def has_sparse_chunks(matrix: "da.Array") -> bool:
     from dask.array.utils import meta_from_array
 
     return sp.issparse(meta_from_array(matrix))

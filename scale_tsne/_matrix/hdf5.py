@@ -4,13 +4,16 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import h5py
 import hdf5plugin  # noqa: F401 - registers zstd, Blosc, LZ4 and other codecs
 import psutil
 
 from .._errors import InputError
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
 
 LARGEST_METADATA = 2**20  # bytes; HDF5 never reads a larger write back
 
@@ -87,7 +90,7 @@ class _Shield(io.FileIO):
         self.failure: OSError | None = None
         self.unwritten: list[tuple[int, bytes]] = []
 
-    def write(self, data: Any) -> int:
+    def write(self, data: "Buffer") -> int:
         view, start, done = memoryview(data).cast("B"), self.tell(), 0
         try:
             while self.failure is None and done < len(view):
@@ -98,7 +101,7 @@ class _Shield(io.FileIO):
             self.unwritten.append((start, bytes(view)))
         return len(view)
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "Buffer") -> int:
         view, start = memoryview(buffer).cast("B"), self.tell()
         found = super().readinto(view) or 0
         view[found:] = bytes(len(view) - found)

@@ -1,9 +1,10 @@
 """The one seam between any matrix and the pipeline: float32 row blocks whose bounds depend on the shape alone."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,9 +15,12 @@ from .._runtime.executor import task
 from .._runtime.run import Run
 from .._storage.scratch import scratch_parent
 from .by_columns import dask_by_rows, stored_by_rows
-from .containers import has_sparse_chunks, is_dask, is_table, load, numeric_matrix
+from .containers import Block, Matrix, has_sparse_chunks, is_dask, is_sparse, is_table, load, numeric_matrix
 from .stored import StoredMatrix
 from .values import place_of
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 MAX_CHUNK_BAND = 2**27  # rows times columns of the sparse Dask chunks that may be held at once to make one block
 
@@ -33,7 +37,7 @@ class Rows:
     lazy: bool
     """Whether the blocks are read or computed on demand, rather than cut from the driver's memory."""
     sparse: bool
-    features: Any = None
+    features: Sequence[str] | None = None
     """The columns' names, where they are measurements and not the axes of some embedding."""
 
 
@@ -44,7 +48,7 @@ def block_bounds(n_rows: int, n_columns: int) -> list[int]:
     return [*range(0, n_rows, size), n_rows]
 
 
-def as_rows(matrix: Any, name: str, run: Run | None = None, stage: str = "check") -> Rows:
+def as_rows(matrix: object, name: str, run: Run | None = None, stage: str = "check") -> Rows:
     """Blocks of any container. Only a large matrix stored by columns is read now, to be rewritten by rows."""
     matrix = numeric_matrix(matrix, name)
     shape = (int(matrix.shape[0]), int(matrix.shape[1]))
@@ -68,27 +72,26 @@ def as_rows(matrix: Any, name: str, run: Run | None = None, stage: str = "check"
         return Rows(name, shape, blocks, bounds, lazy=True, sparse=matrix.sparse)
     if is_dask(matrix):
         return Rows(name, shape, _dask_blocks(matrix, spans, name), bounds, lazy=True, sparse=has_sparse_chunks(matrix))
-    if sp.issparse(matrix):
+    if is_sparse(matrix):
         return Rows(name, shape, _sparse_blocks(matrix.tocsr(), spans, name), bounds, lazy=False, sparse=True)
     by_position = matrix.iloc if is_table(matrix) else matrix
     blocks = [task("read-rows", _read, part=by_position[a:b], origin=(name, a)) for a, b in spans]
     return Rows(name, shape, blocks, bounds, lazy=False, sparse=False)
 
 
-def as_float32(block: Any, name: str = "The matrix", first_row: int = 0) -> Any:
+def as_float32(block: Block, name: str = "The matrix", first_row: int = 0) -> Block:
     """A block in the form that Rows promises. It is never changed, and is copied only if it must be."""
-    sparse = sp.issparse(block)
-    if sparse:
+    if is_sparse(block):
         block = sp.csr_array(block)
         if not block.has_canonical_format:
             block = block.copy()
             block.sum_duplicates()
-    exact = block.data if sparse else np.asarray(block)
+    exact = block.data if is_sparse(block) else np.asarray(block)
     with np.errstate(over="ignore", under="ignore"):
         values = np.ascontiguousarray(exact, np.float32)
     if exact.dtype.kind == "f" and exact.itemsize > 4 and exact.size:
         _check_range(block, exact, values, name, first_row)
-    if not sparse:
+    if not is_sparse(block):
         return values
     block = sp.csr_array((values, block.indices, block.indptr), block.shape)
     if not values.all():
@@ -97,7 +100,7 @@ def as_float32(block: Any, name: str = "The matrix", first_row: int = 0) -> Any:
     return block
 
 
-def _check_range(block: Any, exact: np.ndarray, values: np.ndarray, name: str, first_row: int) -> None:
+def _check_range(block: Block, exact: np.ndarray, values: np.ndarray, name: str, first_row: int) -> None:
     """Without this, finite values would later be reported as infinite, and tiny ones as constant."""
     if np.isinf(values).any() and (overflown := np.flatnonzero(np.isinf(values) & np.isfinite(exact))).size:
         row, column = place_of(block, overflown[0])
@@ -109,11 +112,11 @@ def _check_range(block: Any, exact: np.ndarray, values: np.ndarray, name: str, f
         raise InputError(f"{name} has values of only {largest:.3g}, which is too small for float32. Scale it up.")
 
 
-def _read(part: Any, origin: tuple[str, int]) -> Any:
+def _read(part: Matrix, origin: tuple[str, int]) -> Block:
     return as_float32(load(part), *origin)
 
 
-def _sparse_blocks(matrix: Any, spans: list[tuple[int, int]], name: str) -> list[Delayed]:
+def _sparse_blocks(matrix: sp.csr_array, spans: list[tuple[int, int]], name: str) -> list[Delayed]:
     """SciPy's slices are copies, so each task gets views of the three arrays."""
     blocks = []
     for first, last in spans:
@@ -128,12 +131,12 @@ def _from_views(arrays: tuple[np.ndarray, ...], width: int, origin: tuple[str, i
     return as_float32(sp.csr_array((data, indices, offsets - offsets[0]), (len(offsets) - 1, width)), *origin)
 
 
-def _has_tall_sparse_chunks(matrix: Any) -> bool:
+def _has_tall_sparse_chunks(matrix: "da.Array") -> bool:
     by_columns = has_sparse_chunks(matrix) and matrix.numblocks[1] > 1
     return by_columns and max(matrix.chunks[0]) * matrix.shape[1] > MAX_CHUNK_BAND
 
 
-def _dask_blocks(matrix: Any, spans: list[tuple[int, int]], name: str) -> list[Delayed]:
+def _dask_blocks(matrix: "da.Array", spans: list[tuple[int, int]], name: str) -> list[Delayed]:
     """Each block is put together from the chunks that overlap it, whatever their sizes and sparse formats."""
     chunks, tops = matrix.to_delayed(), np.cumsum([0, *matrix.chunks[0]]).tolist()
     blocks = []
@@ -145,7 +148,7 @@ def _dask_blocks(matrix: Any, spans: list[tuple[int, int]], name: str) -> list[D
     return blocks
 
 
-def _assemble(*chunks: Any, cuts: list[slice], sparse: bool, origin: tuple[str, int]) -> Any:
+def _assemble(*chunks: Block, cuts: list[slice], sparse: bool, origin: tuple[str, int]) -> Block:
     across = len(chunks) // len(cuts)
     grid = [
         [_cut(chunk, cut, sparse) for chunk in chunks[band * across : (band + 1) * across]]
@@ -156,9 +159,9 @@ def _assemble(*chunks: Any, cuts: list[slice], sparse: bool, origin: tuple[str, 
     return as_float32(sp.block_array(grid, format="csr") if sparse else np.block(grid), *origin)
 
 
-def _cut(chunk: Any, rows: slice, sparse: bool) -> Any:
+def _cut(chunk: Block, rows: slice, sparse: bool) -> Block:
     """A Dask array's declared kind of chunk is often wrong; all blocks follow the declared one."""
-    if not sp.issparse(chunk):
+    if not is_sparse(chunk):
         return sp.csr_array(load(chunk[rows])) if sparse else load(chunk[rows])
     chunk = sp.csr_array((chunk if chunk.format == "csc" else chunk.tocsr())[rows])
     return chunk if sparse else chunk.toarray()

@@ -1,18 +1,26 @@
 """A matrix in an h5ad file or a zarr store, named by absolute path so that any worker can read its own rows."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._errors import InputError
 from .seal import Seal
+
+if TYPE_CHECKING:
+    import h5py
+    import zarr
+
+Group: TypeAlias = "h5py.Group | zarr.Group"
+Element: TypeAlias = "Group | h5py.Dataset | zarr.Array"
+Form = Literal["dense", "csr", "csc", "table"]
 
 ELEMENTS_PER_READ = 2**25  # rows times columns, when chosen rows are picked from a stretch of the file
 
@@ -22,7 +30,7 @@ def is_zarr(path: Path) -> bool:
 
 
 @contextmanager
-def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Any]:
+def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Group]:
     """The root group, read-only. `past_lock` is for workers, when the driver itself holds the file for writing."""
     path.stat()  # a missing file raises FileNotFoundError, which tells the executor what a worker lacks
     with ExitStack() as stack:
@@ -42,13 +50,13 @@ def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Any]:
         yield root
 
 
-def _open_hdf5(path: Path, stack: ExitStack, past_lock: bool) -> Any:
+def _open_hdf5(path: Path, stack: ExitStack, past_lock: bool) -> "h5py.File":
     from .hdf5 import open_hdf5
 
     return stack.enter_context(open_hdf5(path, past_lock=past_lock))
 
 
-def _open_zarr(path: Path, stack: ExitStack) -> Any:
+def _open_zarr(path: Path, stack: ExitStack) -> "zarr.Group":
     import zarr
 
     if path.is_dir():
@@ -64,11 +72,11 @@ def unreadable(what: str, error: Exception) -> InputError:
     return InputError(f"{what} is damaged, or needs a newer anndata ({reason}). Copy or write the file again.")
 
 
-def is_group(element: Any) -> bool:
+def is_group(element: Element) -> bool:
     return not hasattr(element, "dtype")
 
 
-def encoding(element: Any) -> str:
+def encoding(element: Element) -> str:
     return str(element.attrs.get("encoding-type", ""))
 
 
@@ -78,7 +86,7 @@ class StoredMatrix:
 
     path: Path
     element: str
-    form: Literal["dense", "csr", "csc", "table"]
+    form: Form
     dtype: np.dtype
     stored_shape: tuple[int, ...]
     rows: range | np.ndarray
@@ -90,9 +98,9 @@ class StoredMatrix:
     seal: Seal | None = None
 
     @classmethod
-    def describe(cls, path: Path, element: Any) -> Self:
+    def describe(cls, path: Path, element: Element) -> Self:
         """From an open h5py or zarr element. What holds no plain numbers gets the dtype object."""
-        form: Any = "dense"
+        form: Form = "dense"
         attrs = element.attrs
         if not is_group(element):
             shape, dtype = element.shape, element.dtype
@@ -108,8 +116,8 @@ class StoredMatrix:
         dtype = np.dtype(dtype).newbyteorder("=") if np.dtype(dtype).kind in "biufc" else np.dtype(object)
         shape = tuple(map(int, shape))
         n_entries = int(element["data"].shape[0]) if form in ("csr", "csc") else 0
-        known: dict[str, Any] = {"n_entries": n_entries, "seal": Seal.of(path, element)}
-        return cls(path, element.name, form, dtype, shape, range(shape[0]), **known)
+        seal = Seal.of(path, element)
+        return cls(path, element.name, form, dtype, shape, range(shape[0]), n_entries=n_entries, seal=seal)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -131,7 +139,7 @@ class StoredMatrix:
             columns = np.arange(self.stored_shape[1])[self.columns][columns]
         return replace(self, columns=columns)
 
-    def read(self) -> Any:
+    def read(self) -> np.ndarray | sp.csr_array:
         """The values, as an array or a csr_array. For CSC this reads all rows of the chosen columns."""
         with self.opened() as element:
             if isinstance(self.rows, range) and self.rows.step == 1:
@@ -139,7 +147,7 @@ class StoredMatrix:
             return self._read_scattered(element, np.asarray(self.rows))
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
+    def opened(self) -> Iterator[Element]:
         if self.keep_alive is not None and not self.path.exists():
             raise InputError(
                 f"The working copy {self.path} is gone, or out of this worker's sight. It lasts only as long as the "
@@ -156,7 +164,7 @@ class StoredMatrix:
             except (OSError, KeyError, ValueError, RuntimeError) as error:  # codecs raise any of these
                 raise unreadable(f"{self.element.lstrip('/')} in {self.path}", error) from None
 
-    def _read_scattered(self, element: Any, rows: np.ndarray) -> Any:
+    def _read_scattered(self, element: Element, rows: np.ndarray) -> np.ndarray | sp.csr_array:
         if not len(rows):
             return self._read_stretch(element, 0, 0)
         order = np.argsort(rows, kind="stable")
@@ -171,8 +179,7 @@ class StoredMatrix:
         ]
         return (sp.vstack(parts, format="csr") if self.sparse else np.concatenate(parts))[np.argsort(order)]
 
-    def _read_stretch(self, element: Any, first: int, last: int) -> Any:
-        block: Any
+    def _read_stretch(self, element: Element, first: int, last: int) -> np.ndarray | sp.csr_array:
         if self.form == "dense":
             block = element[first:last].astype(self.dtype, copy=False)
         elif self.form == "table":
@@ -189,7 +196,7 @@ class StoredMatrix:
         return block if self.columns is None else block[:, self.columns]
 
 
-def read_compressed(group: Mapping[str, Any], first: int, last: int, width: int, dtype: np.dtype) -> sp.csr_array:
+def read_compressed(group: Group, first: int, last: int, width: int, dtype: np.dtype) -> sp.csr_array:
     """Rows of a CSR group, or columns of a CSC group as rows. Offsets in the file may pass 2**31."""
     offsets = np.asarray(group["indptr"][first : last + 1], np.int64)
     entries = slice(int(offsets[0]), int(offsets[-1]))
@@ -202,26 +209,26 @@ def read_compressed(group: Mapping[str, Any], first: int, last: int, width: int,
     return block
 
 
-def length_of(column: Any) -> int:
+def length_of(column: Element) -> int:
     """The length of a stored column, be it plain, nullable or categorical."""
     if is_group(column):
         column = column["codes" if "codes" in column else "values"]
     return int(column.shape[0])
 
 
-def _holds_numbers(column: Any) -> bool:
+def _holds_numbers(column: Element) -> bool:
     if is_group(column):
         return encoding(column) in ("nullable-integer", "nullable-boolean")
     return column.dtype.kind in "biuf" and "categories" not in column.attrs
 
 
-def _read_column(column: Any, first: int, last: int) -> np.ndarray:
+def _read_column(column: Element, first: int, last: int) -> np.ndarray:
     if is_group(column):
         return np.where(column["mask"][first:last], np.nan, column["values"][first:last])
     return column[first:last].astype(np.float64)
 
 
-def path_of(element: Any) -> Path | None:
+def path_of(element: Element) -> Path | None:
     """Where an open h5py or zarr element lies, or None if it is not on a file system."""
     if not hasattr(element, "file"):
         root = getattr(element.store, "root", None)

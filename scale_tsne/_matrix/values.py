@@ -1,16 +1,14 @@
 """The one scan for values that cannot be embedded."""
 
-from typing import Any
-
 import numpy as np
-import scipy.sparse as sp
 
 from .._errors import InputError
+from .containers import Block
 
 
-def not_finite(block: Any, name: str, first_row: int = 0, columns: np.ndarray | None = None) -> InputError | None:
+def not_finite(block: Block, name: str, first_row: int = 0, columns: np.ndarray | None = None) -> InputError | None:
     """The error for a block's first NaN or infinity. It is returned, so that the first of all blocks can be raised."""
-    values = block.data if sp.issparse(block) else block
+    values = block if isinstance(block, np.ndarray) else block.data
     if (finite := np.isfinite(values)).all():
         return None
     entry = int(finite.argmin())
@@ -21,8 +19,8 @@ def not_finite(block: Any, name: str, first_row: int = 0, columns: np.ndarray | 
     )
 
 
-def place_of(block: Any, entry: int) -> tuple[int, int]:
+def place_of(block: Block, entry: int) -> tuple[int, int]:
     """The row and column of an entry, counted through a dense block or through a CSR block's data."""
-    if sp.issparse(block):
+    if not isinstance(block, np.ndarray):
         return int(np.searchsorted(block.indptr, entry, side="right")) - 1, int(block.indices[entry])
     return divmod(int(entry), block.shape[1])

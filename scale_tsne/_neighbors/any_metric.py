@@ -1,8 +1,10 @@
 """Searches by any metric and on sparse rows: exact with scikit-learn's distances, or approximate with pynndescent."""
 
 import threading
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from operator import itemgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,9 +12,13 @@ from dask.delayed import Delayed
 
 from .._errors import InputError, warn
 from .._jit.keys import NONE
+from .._matrix.containers import Block, as_dense
 from .._runtime.executor import Executor, task
 from .found import SEED, Found
 from .points import Points, stack
+
+if TYPE_CHECKING:
+    from pynndescent import NNDescent
 
 _RECALL_SAMPLE = 100
 _BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
@@ -55,20 +61,16 @@ class DescentIndex:
 
 
 def _in_parts(
-    asking: Points, size: int, skip_own: bool, search: Any, source: Delayed, **constants: Any
+    asking: Points, size: int, skip_own: bool, search: Callable[..., object], source: Delayed, **constants: object
 ) -> tuple[list[Delayed], np.ndarray]:
     parts, bounds = [], []
     for block, (offset, end) in zip(asking.blocks, pairwise(asking.bounds), strict=True):
         for first in range(offset, end, size):
             own = np.arange(first, min(first + size, end))
-            rows = task("pick-rows", _cut, block, first=first - offset, count=len(own))
+            rows = task("pick-rows", itemgetter(slice(first - offset, first - offset + size)), block)
             parts.append(task("search", search, rows, source, own=own if skip_own else None, **constants))
             bounds.append(first)
     return parts, np.array([*bounds, len(asking)])
-
-
-def _cut(block: Any, first: int, count: int) -> Any:
-    return block[first : first + count]
 
 
 def nearest_of(distances: np.ndarray, ids: np.ndarray, own: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -81,11 +83,11 @@ def nearest_of(distances: np.ndarray, ids: np.ndarray, own: np.ndarray | None, k
     return (keys >> 32).astype(np.uint32), keys.astype(np.uint32).view(np.float32)
 
 
-def _exact(rows: Any, whole: Any, own: np.ndarray | None, k: int, metric: str) -> tuple[np.ndarray, np.ndarray]:
+def _exact(rows: Block, whole: Block, own: np.ndarray | None, k: int, metric: str) -> tuple[np.ndarray, np.ndarray]:
     from sklearn.metrics import pairwise_distances
 
-    def usable(block: Any) -> Any:
-        block = block.toarray() if sp.issparse(block) and metric not in ("euclidean", "cosine", "manhattan") else block
+    def usable(block: Block) -> Block:
+        block = block if metric in ("euclidean", "cosine", "manhattan") else as_dense(block)
         return block != 0 if metric in _BOOLEAN else block
 
     if metric == "haversine" and rows.shape[1] != 2:
@@ -100,11 +102,11 @@ def _exact(rows: Any, whole: Any, own: np.ndarray | None, k: int, metric: str) -
     return nearest_of(distances, np.arange(whole.shape[0])[None], own, k)
 
 
-def _for_pynndescent(rows: Any) -> Any:
+def _for_pynndescent(rows: Block) -> Block:
     return sp.csr_matrix(rows, copy=True) if sp.issparse(rows) else np.array(rows)
 
 
-def _build(whole: Any, metric: str) -> Any:
+def _build(whole: Block, metric: str) -> "NNDescent":
     from pynndescent import NNDescent
 
     with _ONE_AT_A_TIME:
@@ -115,6 +117,8 @@ def _build(whole: Any, metric: str) -> Any:
     return index
 
 
-def _query(rows: Any, index: Any, own: np.ndarray | None, k: int, metric: str) -> tuple[np.ndarray, np.ndarray]:
+def _query(
+    rows: Block, index: "NNDescent", own: np.ndarray | None, k: int, metric: str
+) -> tuple[np.ndarray, np.ndarray]:
     ids, distances = index.query(_for_pynndescent(rows), k=k + (own is not None))
     return nearest_of(distances, ids.astype(np.int64), own, k)

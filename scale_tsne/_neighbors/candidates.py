@@ -3,25 +3,15 @@
 When a list is full, a search for a tighter bound shortens it. That is far cheaper than a heap.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from .._jit import lanes
 from .._jit.compiling import helper, kernel
 from .._jit.keys import NONE, bits_of, float_of, pack, select
-from .._jit.lanes import (
-    WIDTH,
-    at_most,
-    count_bits,
-    highest,
-    load,
-    lowest,
-    splat,
-    store,
-    store_picked,
-    where_negative,
-)
+from .._jit.lanes import WIDTH
 
 LOOSE = float32(3e38)  # the bound of a list that takes any row
 
@@ -46,17 +36,17 @@ def empty_lists(n_queries: int, k: int) -> Candidates:
 
 
 @helper
-def bound_for(distances: np.ndarray, first: int, last: int, stride: int, k: int, slack: int) -> Any:
+def bound_for(distances: np.ndarray, first: int, last: int, stride: int, k: int, slack: int) -> float32:
     """A bound that k to k + slack of some lanes of distances meet. LOOSE if there are too few, or ties prevent it."""
-    lows, highs, n_high = splat((0,), LOOSE), splat((0,), 0), 0
+    lows, highs, n_high = lanes.splat((0,), LOOSE), lanes.splat((0,), 0), 0
     for at in range(first, last, stride):
-        some = load(distances, at)
-        lows = where_negative(some - lows, some, lows)
-        highs = where_negative(highs - some, where_negative(some - LOOSE, some, highs), highs)
-        n_high += count_bits(at_most(some, LOOSE))
+        some = lanes.load(distances, at)
+        lows = lanes.where_negative(some - lows, some, lows)
+        highs = lanes.where_negative(highs - some, lanes.where_negative(some - LOOSE, some, highs), highs)
+        n_high += lanes.count_bits(lanes.at_most(some, LOOSE))
     if n_high < k:
         return LOOSE
-    low, high, wanted = lowest(lows), highest(highs), np.sqrt(float32(k + slack // 2))
+    low, high, wanted = lanes.lowest(lows), lanes.highest(highs), np.sqrt(float32(k + slack // 2))
     bound, at_low, at_high = high if n_high <= k + slack else low, float32(1), np.sqrt(float32(n_high))
     for attempt in range(24):
         if attempt or (k > 1 and n_high > k + slack):
@@ -65,7 +55,7 @@ def bound_for(distances: np.ndarray, first: int, last: int, stride: int, k: int,
             bound = low + (high - low) * share
         under = 0
         for at in range(first, last, stride):
-            under += count_bits(at_most(load(distances, at), bound))
+            under += lanes.count_bits(lanes.at_most(lanes.load(distances, at), bound))
         if k <= under <= k + slack:
             return bound
         short, root = under < k, np.sqrt(float32(under))
@@ -77,15 +67,15 @@ def bound_for(distances: np.ndarray, first: int, last: int, stride: int, k: int,
 def shrink(lists: Candidates, query: int, k: int, slack: int) -> None:
     """Keep the nearest k to k + slack candidates."""
     count, row, keys = lists.counts[query], query * lists.ids.shape[1], lists.keys
-    store(lists.distances, row + count, splat((0,), np.inf))
+    lanes.store(lists.distances, row + count, lanes.splat((0,), np.inf))
     bound, end = bound_for(lists.distances, row, row + count, np.int64(WIDTH), k, slack), row
     if bound < LOOSE:
         for at in range(row, row + count, WIDTH):
-            distances, ids = load(lists.distances, at), load(lists.ids, at)
-            picked = at_most(distances, bound)
-            store_picked(lists.distances, end, distances, picked)
-            store_picked(lists.ids, end, ids, picked)
-            end += count_bits(picked)
+            distances, ids = lanes.load(lists.distances, at), lanes.load(lists.ids, at)
+            picked = lanes.at_most(distances, bound)
+            lanes.store_picked(lists.distances, end, distances, picked)
+            lanes.store_picked(lists.ids, end, ids, picked)
+            end += lanes.count_bits(picked)
     else:  # ties, or one candidate far out: select exactly
         for a in range(count):
             keys[a] = pack(bits_of(max(lists.distances[query, a], float32(0))), lists.ids[query, a])

@@ -1,21 +1,19 @@
 """A 64-bit hash of each row, to find copies and to tie checkpoints to their data."""
 
-from typing import Any
-
 import numpy as np
-import scipy.sparse as sp
 from numpy import uint64
 
 from .._jit.compiling import frozen, kernel
 from .._jit.keys import bits_of, mix, pack
+from .._matrix.containers import Block
 
 
-def row_hashes(block: Any) -> np.ndarray:
+def row_hashes(block: Block) -> np.ndarray:
     hashes = np.empty(block.shape[0], uint64)
-    if sp.issparse(block):
-        _hash_rows(frozen(block.data), block.indptr.astype(np.int64), block.indices.astype(np.int64), hashes)
-    else:
+    if isinstance(block, np.ndarray):
         _hash_rows(frozen(block.ravel()), np.arange(len(block) + 1) * block.shape[1], None, hashes)
+    else:
+        _hash_rows(frozen(block.data), block.indptr.astype(np.int64), block.indices.astype(np.int64), hashes)
     return hashes
 
 

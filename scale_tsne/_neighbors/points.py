@@ -1,18 +1,20 @@
 """The rows that are searched: read once, checked, made Euclidean where the metric allows, and without copies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from .._errors import warn
+from .._matrix.containers import Block, as_dense
 from .._matrix.rows import Rows
 from .._options.maps import BUCKET_METRICS
 from .._runtime.executor import Executor, task
-from .._storage.shelf import fetched
+from .._storage.shelf import Shelved, fetched
 from .hashing import row_hashes
 from .survey import Survey, survey_block, warn_of_dominance
 
@@ -93,23 +95,23 @@ def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return np.flatnonzero(is_first).astype(np.int32), sets
 
 
-def stack(blocks: list[Any]) -> Any:
-    blocks = [fetched(block) for block in blocks]
-    return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+def stack(blocks: Sequence[Block | Shelved[Block]]) -> Block:
+    loaded = [fetched(block) for block in blocks]
+    return sp.vstack(loaded, format="csr") if sp.issparse(loaded[0]) else np.concatenate(loaded)
 
 
-def _pick(block: Any, rows: np.ndarray) -> Any:
+def _pick(block: Block, rows: np.ndarray) -> Block:
     return block if len(rows) == block.shape[0] else block[rows]
 
 
-def _rescale(block: Any, scale: float) -> Any:
+def _rescale(block: Block, scale: float) -> Block:
     return (block.astype(np.float64) * scale).astype(np.float32)
 
 
-def _prepare(block: Any, metric: str, dense: bool) -> Any:
+def _prepare(block: Block, metric: str, dense: bool) -> Block:
     if not dense:
         return sp.csr_array(block)
-    block = block.toarray() if sp.issparse(block) else block
+    block = as_dense(block)
     if metric not in ("cosine", "correlation"):
         return block
     if not np.isfinite(block).all():
@@ -122,5 +124,5 @@ def _prepare(block: Any, metric: str, dense: bool) -> Any:
     return np.hstack([exact / np.where(norms, norms, 1), norms == 0], dtype=np.float32)
 
 
-def _survey(block: Any, angular: bool, name: str, first_row: int) -> tuple[Survey, np.ndarray, int]:
+def _survey(block: Block, angular: bool, name: str, first_row: int) -> tuple[Survey, np.ndarray, int]:
     return survey_block(block, name, first_row), row_hashes(block), int(block[:, -1].sum() if angular else 0)

@@ -1,13 +1,13 @@
 """Rows regrouped from the input's blocks into shards of whole buckets."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
 
 from .._runtime.executor import Executor, task
-from .._storage.shelf import fetched
+from .._storage.shelf import Shelved, fetched
 from .buckets import Buckets
 from .points import Points
 from .tiles import Tiles, make_tiles
@@ -61,7 +61,7 @@ def _piece(block: _Sorted, first: int, last: int) -> _Sorted:
     return _Sorted(block.rows[inside], block.labels[inside])
 
 
-def _shard(blocks: list[Any], buckets: Buckets, first: int, last: int, first_id: int) -> Tiles:
+def _shard(blocks: list[_Sorted | Shelved[_Sorted]], buckets: Buckets, first: int, last: int, first_id: int) -> Tiles:
     pieces = [_piece(fetched(block), first, last) for block in blocks]
     rows, labels = (np.concatenate(side) for side in zip(*pieces, strict=True))
     del pieces

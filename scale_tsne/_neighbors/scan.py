@@ -2,27 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from .._jit import lanes
 from .._jit.compiling import HAS_AVX512, frozen, inlined, kernel, must_compile
 from .._jit.keys import NONE
-from .._jit.lanes import (
-    WIDTH,
-    absolute,
-    aligned_empty,
-    at_most,
-    broadcast,
-    count_bits,
-    load,
-    splat,
-    store,
-    store_picked,
-    total,
-    where_negative,
-)
+from .._jit.lanes import WIDTH, Lanes
 from .candidates import LOOSE, Candidates, bound_for, collect, empty_lists, shrink
 from .tiles import TILE, Tiles
 
@@ -62,7 +50,7 @@ def scan(
         np.zeros((together, -(-width // WIDTH) * WIDTH), float32),
         np.empty(together, float32),
         np.empty(together, np.int64),
-        aligned_empty((_RUN, together * TILE), float32),
+        lanes.aligned_empty((_RUN, together * TILE), float32),
         np.empty(_RUN + 1, np.int64),
         np.empty(batch, float32),
     )
@@ -104,10 +92,10 @@ class _Room(NamedTuple):
 
 
 @inlined
-def _add_column(sums: Any, factors: Any, column: Any, manhattan: Any) -> Any:
+def _add_column(sums: Lanes, factors: Lanes, column: Lanes, manhattan: bool | None) -> Lanes:
     if manhattan is None:
         return sums + factors * column
-    return sums + absolute(factors + column)
+    return sums + lanes.absolute(factors + column)
 
 
 @inlined
@@ -120,21 +108,19 @@ def _sift(room: _Room, slot: int, values: np.ndarray, first: int, last: int, lis
         lists.bounds[query] = bound = bound_for(room.distances, start, stop, np.int64(half), k, slack)
     for tile in range(last - first):
         room.hits[n_hits], at = tile, start + 2 * half * tile
-        left, right = load(room.distances, at), load(room.distances, at + half)
-        nearer = where_negative(right - left, right, left)  # empty places come last, so a NaN loses
-        n_hits += uint64(at_most(nearer, bound) != 0)
+        left, right = lanes.load(room.distances, at), lanes.load(room.distances, at + half)
+        nearer = lanes.where_negative(right - left, right, left)  # empty places come last, so a NaN loses
+        n_hits += uint64(lanes.at_most(nearer, bound) != 0)
     end, full = row + lists.counts[query], row + lists.ids.shape[1] - TILE - WIDTH
     for hit in range(n_hits):
         tile = room.hits[hit]
         for side in range(2):
-            some = load(room.distances, start + (2 * tile + side) * half)
-            ids, picked = (
-                load(values, (first + tile + 1) * values.shape[1] * TILE + (side - 2) * WIDTH),
-                at_most(some, bound),
-            )
-            store_picked(lists.distances, end, some, picked)
-            store_picked(lists.ids, end, ids, picked)
-            end += count_bits(picked)
+            some = lanes.load(room.distances, start + (2 * tile + side) * half)
+            ids = lanes.load(values, (first + tile + 1) * values.shape[1] * TILE + (side - 2) * WIDTH)
+            picked = lanes.at_most(some, bound)
+            lanes.store_picked(lists.distances, end, some, picked)
+            lanes.store_picked(lists.ids, end, ids, picked)
+            end += lanes.count_bits(picked)
         if end > full:
             lists.counts[query] = end - row
             shrink(lists, query, k, slack)
@@ -150,7 +136,7 @@ def _scan(
     starts: np.ndarray,
     centres: np.ndarray,
     k: int,
-    manhattan: Any,
+    manhattan: bool | None,
     reach: float,
     lists: Candidates,
     room: _Room,
@@ -164,13 +150,13 @@ def _scan(
         turn, present = visits[visit] >> 12, 0
         bucket = turn & (2**30 - 1)
         while present < together and visit < len(visits) and visits[visit] >> 12 == turn:
-            row, norms = uint64(visits[visit] & 4095), splat((0,), 0)
+            row, norms = uint64(visits[visit] & 4095), lanes.splat((0,), 0)
             for column in range(d):
                 offsets[uint64(present), column] = factor * (centres[uint64(bucket), column] - queries[row, column])
             for column in range(0, stride, WIDTH):
-                doubled = load(offsets, present * stride + column)
+                doubled = lanes.load(offsets, present * stride + column)
                 norms += doubled * doubled
-            room.norms[present] = to_centre = total(norms) * float32(0.25) * norm_weight
+            room.norms[present] = to_centre = lanes.total(norms) * float32(0.25) * norm_weight
             room.nearest_centres[row] = nearest = min(room.nearest_centres[row], to_centre)
             room.visitors[present], visit = row, visit + 1
             present += not to_centre - nearest > reach * lists.bounds[row]
@@ -178,14 +164,14 @@ def _scan(
         for first in range(starts[bucket], starts[bucket + 1] if present else 0, _RUN):
             last = min(first + _RUN, starts[bucket + 1])
             for tile in range(first, last):
-                at, norms_of_queries = tile * (d + 2) * TILE, broadcast(_TOGETHER, room.norms, 0, 1)
-                left = norms_of_queries + load(values, at + d * TILE) * norm_weight
-                right = norms_of_queries + load(values, at + d * TILE + WIDTH) * norm_weight
+                at, norms_of_queries = tile * (d + 2) * TILE, lanes.broadcast(_TOGETHER, room.norms, 0, 1)
+                left = norms_of_queries + lanes.load(values, at + d * TILE) * norm_weight
+                right = norms_of_queries + lanes.load(values, at + d * TILE + WIDTH) * norm_weight
                 for column in range(d):
-                    factors = broadcast(_TOGETHER, offsets, column, stride)
-                    left = _add_column(left, factors, load(values, at + column * TILE), manhattan)
-                    right = _add_column(right, factors, load(values, at + column * TILE + WIDTH), manhattan)
-                store(room.distances, (tile - first) * together * TILE, left)
-                store(room.distances, (tile - first) * together * TILE + together * WIDTH, right)
+                    factors = lanes.broadcast(_TOGETHER, offsets, column, stride)
+                    left = _add_column(left, factors, lanes.load(values, at + column * TILE), manhattan)
+                    right = _add_column(right, factors, lanes.load(values, at + column * TILE + WIDTH), manhattan)
+                lanes.store(room.distances, (tile - first) * together * TILE, left)
+                lanes.store(room.distances, (tile - first) * together * TILE + together * WIDTH, right)
             for slot in range(present):
                 _sift(room, slot, values, first, last, lists, k)

@@ -25,14 +25,12 @@ class Method(NamedTuple):
 def choose_method(options: Options, shape: tuple[int, int], sparse: bool) -> Method:
     """The name follows from the shape alone, so that a sparse matrix and the equal dense one get the same map."""
     (n, d), name = shape, options.neighbors
-    euclidean = options.metric in EUCLIDEAN_METRICS
+    most_work = _WIDE_EXACT_WORK if options.metric in EUCLIDEAN_METRICS else _ANY_METRIC_EXACT_WORK
     if name == "auto":
         if options.metric in BUCKET_METRICS and d <= NARROW:
             name = "exact" if n <= EXACT_UP_TO else "buckets"
         else:
-            name = (
-                "exact" if n * n * d <= (_WIDE_EXACT_WORK if euclidean else _ANY_METRIC_EXACT_WORK) else "pynndescent"
-            )
+            name = "exact" if n * n * d <= most_work else "pynndescent"
     small = n * d <= 2**29
     return Method(name, not sparse or d <= NARROW or name == "buckets" or (name == "exact" and small))
 

@@ -1,7 +1,8 @@
 """The bucket search as Dask tasks: choose the probes, and scan shard by shard."""
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
@@ -10,7 +11,7 @@ from .._errors import warn
 from .._jit.compiling import COMPILING
 from .._jit.lanes import aligned_empty
 from .._runtime.executor import Executor, task
-from .._storage.shelf import fetched
+from .._storage.shelf import Shelved, fetched
 from .buckets import SAMPLE_PER_BUCKET, Buckets, bucket_count, train_buckets
 from .found import SEED, Found
 from .points import Points
@@ -65,8 +66,8 @@ class BucketIndex:
             asking, int(np.clip(min(_PART_WORK / work, 2**21 / TILE / max(k, n_probes)), 1, 256))
         )
 
-        probes: list[Any] = [np.flatnonzero(self.shards.sizes)] * len(spans)
-        sources: list[Any] = [self.shards.tiles] * len(asking.tiles)
+        probes: Sequence[np.ndarray | Delayed | None] = [np.flatnonzero(self.shards.sizes)] * len(spans)
+        sources: Sequence[Delayed | Sequence[Delayed | None]] = [self.shards.tiles] * len(asking.tiles)
         if executor.run.client is None:  # one task for all, or the graph has an edge for each part and shard
             sources = [task("list-shards", list, self.shards.tiles)] * len(asking.tiles)
         if not self.exact and executor.run.client is None:
@@ -123,7 +124,9 @@ class BucketIndex:
         )
         return _Probing(most, np.inf, float(recall.mean()))
 
-    def _only_probed(self, probes: list[Delayed], shard_of: list[int], executor: Executor) -> list[list[Any]]:
+    def _only_probed(
+        self, probes: list[Delayed], shard_of: list[int], executor: Executor
+    ) -> list[list[Delayed | None]]:
         """For each shard of queries, the shards cut down to the buckets that it probes: only these need to move."""
         groups = [
             [p for p, its in zip(probes, shard_of, strict=True) if its == shard] for shard in range(max(shard_of) + 1)
@@ -200,7 +203,7 @@ def _scan_all(
 def _search(
     shard: Tiles,
     probes: np.ndarray | Buckets,
-    sources: list[Any],
+    sources: list[Tiles | Shelved[Tiles]],
     span: tuple[int, int],
     cuts: np.ndarray,
     k: int,

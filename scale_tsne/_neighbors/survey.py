@@ -1,12 +1,13 @@
 """A first look at the values: what cannot be embedded, and what would make a map of one column or one cell."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._errors import InputError, warn
+from .._matrix.containers import Block
 from .._matrix.rows import Rows
 from .._matrix.values import not_finite, place_of
 
@@ -27,8 +28,8 @@ class Survey(NamedTuple):
     spread: Spread | None
 
 
-def survey_block(block: Any, name: str, first_row: int) -> Survey:
-    values = block.data if sp.issparse(block) else block
+def survey_block(block: Block, name: str, first_row: int) -> Survey:
+    values = block if isinstance(block, np.ndarray) else block.data
     largest = float(np.maximum(values.max(initial=0), -values.min(initial=0)))
     if not np.isfinite(largest):
         return Survey(largest, not_finite(block, name, first_row), None)

@@ -4,7 +4,7 @@ A bucket's rows are stored as offsets from its centre, so that dot products lose
 tiles of 32 rows by columns, so that lanes run across rows.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
@@ -29,7 +29,7 @@ class Tiles(NamedTuple):
         rows = np.add(tiles[:, :, :-2], self.centres[bucket, None], order="C")
         return rows[real], tiles[:, :, -1][real].view(uint32)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _received, tuple(self)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import dask.threaded
@@ -20,17 +20,20 @@ from .._storage.shelf import fetched, shelve
 from .._version import __version__
 from .run import Run
 
-Receiver = Callable[[int, Any], None]
+if TYPE_CHECKING:
+    from distributed import Client
+
+Receiver = Callable[[int, Any], None]  # Dask does not keep the type of a task's result
 
 
-def task(name: str, function: Callable[..., Any], /, *inputs: Any, **constants: Any) -> Delayed:
+def task(name: str, function: Callable[..., object], /, *inputs: object, **constants: object) -> Delayed:
     """function(*inputs, **constants), shown as `name` in the dashboard. Only `inputs` may hold other tasks.
 
     An input that was spilled is fetched for the call. One inside a list is left for the function to fetch.
     """
-    key, needed = f"{name}-{uuid.uuid4().hex}", list[Any]()
+    key, needed = f"{name}-{uuid.uuid4().hex}", list[Delayed]()
 
-    def argument(value: Any) -> Any:
+    def argument(value: object) -> object:
         if isinstance(value, Delayed):
             needed.append(value)
             return TaskRef(value.key)
@@ -38,10 +41,10 @@ def task(name: str, function: Callable[..., Any], /, *inputs: Any, **constants: 
 
     # dask.delayed optimises the graph of every input, which costs a millisecond for each task, and on one core.
     call = Task(key, partial(_call, partial(function, **constants)), *map(argument, inputs))
-    return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, needed))
+    return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, needed))  # type: ignore[arg-type]
 
 
-def constant(name: str, value: Any) -> Delayed:
+def constant(name: str, value: object) -> Delayed:
     """A value that tasks can share. It is part of the graph, so it outlives any worker."""
     return task(name, _identity, value=value)
 
@@ -62,7 +65,7 @@ class Executor:
     ) -> None:
         """Hand each result to receive(index, result) as it comes, in any order and on any thread, and drop it."""
 
-        def tick(done: int, **details: Any) -> None:
+        def tick(done: int, **details: object) -> None:
             self.run.raise_if_stopped()
             percent = span[0] + (span[1] - span[0]) * done // max(len(tasks), 1)
             self.run.report(self.stage, percent, 100, note=note, **details)
@@ -76,9 +79,9 @@ class Executor:
     def keep(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Delayed]:
         """Compute tasks for later ones to read. The results are held, or spilled, while the returned objects live."""
         if self.run.client is None:
-            spill, results = self.run.spill, [None] * len(tasks)
+            spill, results = self.run.spill, list[object]([None] * len(tasks))
 
-            def hold(index: int, value: Any) -> None:
+            def hold(index: int, value: object) -> None:
                 results[index] = value if spill is None else shelve(value, spill)
 
             self.stream(tasks, hold, span, note)
@@ -89,15 +92,15 @@ class Executor:
         return list(kept)
 
 
-def _call(function: Callable[..., Any], *inputs: Any) -> Any:
+def _call(function: Callable[..., object], *inputs: object) -> object:
     return function(*map(fetched, inputs))
 
 
-def _identity(value: Any) -> Any:
+def _identity(value: object) -> object:
     return value
 
 
-def _nothing(_: Any) -> None:
+def _nothing(_: object) -> None:
     return None
 
 
@@ -105,7 +108,7 @@ def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
     sinks = [task("receive", partial(receive, index), value) for index, value in enumerate(tasks)]
     waiting = {sink.key for sink in sinks}
 
-    def after_task(key: Any, *_: Any) -> None:
+    def after_task(key: object, *_: object) -> None:
         waiting.discard(key)
         tick(len(sinks) - len(waiting))
 
@@ -120,10 +123,10 @@ def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
 
 
 def _on_workers(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], run: Run) -> None:
-    from distributed import wait
+    from distributed import Future, wait
 
     client, waiting, done = run.client, iter(enumerate(tasks)), 0
-    running: dict[Any, int] = {}
+    running: dict[Future, int] = {}
     checked: set[str] = set()
     last_seen = time.monotonic()
     try:
@@ -159,7 +162,7 @@ def _on_workers(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
             client.cancel(list(running))
 
 
-def _check_versions(client: Any, workers: set[str]) -> None:
+def _check_versions(client: "Client", workers: set[str]) -> None:
     def installed_version() -> str:  # nested, so that it travels by value to a worker without the package
         try:
             return str(__import__("scale_tsne").__version__)

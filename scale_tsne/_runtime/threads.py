@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from numbers import Integral
-from typing import Any, Self
+from typing import Self, TypeVar
 
 from .._errors import InputError
 
@@ -13,6 +13,8 @@ _STATED_CORES = (
     *("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC"),
     "NUMBA_NUM_THREADS",
 )
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def allowed_threads(n_jobs: int | None = None) -> int:
@@ -41,20 +43,20 @@ class Threads:
     def __exit__(self, failure: object, *_: object) -> None:
         self.pool.shutdown(wait=failure is None, cancel_futures=True)
 
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         return list(self.pool.map(function, items))
 
-    def unfold(self, function: Callable[[Any], list[Any]], root: Any) -> None:
+    def unfold(self, function: Callable[[_Item], list[_Item]], root: _Item) -> None:
         """Call a function on the root and on every item that a call returns. No level waits for the one before."""
 
-        def visit(item: Any) -> list[Future]:
+        def visit(item: _Item) -> list[Future]:
             return [self.pool.submit(visit, child) for child in function(item)]
 
         waiting = [self.pool.submit(visit, root)]
         while waiting:
             waiting += waiting.pop().result()
 
-    def over_rows(self, kernel: Callable[..., Any], n_rows: int, *arguments: Any) -> None:
+    def over_rows(self, kernel: Callable[..., object], n_rows: int, *arguments: object) -> None:
         """Call kernel(*arguments, first, last) on ranges that cover the rows."""
         size = min(max(n_rows // (4 * self.count), 1024), 65_536)
         self.map(lambda first: kernel(*arguments, first, min(first + size, n_rows)), range(0, n_rows, size))

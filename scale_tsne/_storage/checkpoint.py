@@ -2,19 +2,18 @@
 
 import hashlib
 import json
-import os
 import re
 import tempfile
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._errors import InputError, warn
-from .paths import local_path
+from .paths import AnyPath, local_path
 from .replacing import replacing
 from .shelf import write_arrays
 
@@ -42,7 +41,7 @@ def _is_checkpoint(path: Path) -> bool:
 class Checkpoint:
     """Without a folder it holds nothing and saves nothing."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None, interval: float = 60.0) -> None:
+    def __init__(self, folder: AnyPath | None = None, interval: float = 60.0) -> None:
         self.folder = None if folder is None else local_path(folder).absolute()
         self.interval = interval  # least seconds between two saves of the descent
         if self.folder is not None:
@@ -81,14 +80,12 @@ class Checkpoint:
     def has(self, name: str) -> bool:
         return self.folder is not None and (self.folder / f"{name}.npz").exists()
 
-    def load(self, name: str, origin: Mapping[str, Any]) -> dict[str, np.ndarray] | None:
+    def load(self, name: str, origin: Mapping[str, object]) -> dict[str, np.ndarray] | None:
         """The saved arrays, if any. `origin` holds, as JSON values, all that they depend on."""
         if self.folder is None or not self.has(name):
             return None
-        path, remedy = (
-            self.folder / f"{name}.npz",
-            "Choose another checkpoint folder, or delete this one to start anew.",
-        )
+        path = self.folder / f"{name}.npz"
+        remedy = "Choose another checkpoint folder, or delete this one to start anew."
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 if saved["format_version"] > FORMAT_VERSION:
@@ -102,7 +99,7 @@ class Checkpoint:
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
             raise InputError(f"{path} is damaged or is no checkpoint ({error}). {remedy}") from None
 
-    def save(self, name: str, origin: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    def save(self, name: str, origin: Mapping[str, object], arrays: Mapping[str, ArrayLike]) -> None:
         if self.folder is None:
             return
         try:

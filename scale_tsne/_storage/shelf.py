@@ -8,19 +8,21 @@ import zipfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import itemgetter
-from typing import Any, BinaryIO
+from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.lib import format as npy
+from numpy.typing import ArrayLike
 
 from .scratch import Scratch, filling
 
 _ALIGNMENT = 64  # a cache line, on which NumPy also ends its headers
 _ZIP_HEADER, _ZIP64_FIELD = 30, 20  # bytes before a member, beside its name
+_T = TypeVar("_T")
 
 
-def write_arrays(file: BinaryIO, arrays: Mapping[str, Any]) -> list[int]:
+def write_arrays(file: BinaryIO, arrays: Mapping[str, ArrayLike]) -> list[int]:
     """As numpy.savez, but each array begins on a cache line, for kernels to read in place. Gives the offsets."""
     offsets = []
     with zipfile.ZipFile(file, "w") as archive:
@@ -34,36 +36,36 @@ def write_arrays(file: BinaryIO, arrays: Mapping[str, Any]) -> list[int]:
     return offsets
 
 
-class Shelved:
+class Shelved(Generic[_T]):
     """Stands for a value in a file, which goes when nothing refers to this any more."""
 
-    def __init__(self, arrays: list[np.ndarray], rebuild: Callable[[list[np.ndarray]], Any], scratch: Scratch) -> None:
+    def __init__(self, arrays: list[np.ndarray], rebuild: Callable[[list[np.ndarray]], _T], scratch: Scratch) -> None:
         self.path, self.rebuild, self.scratch = scratch.path / f"{uuid.uuid4().hex}.npz", rebuild, scratch
         weakref.finalize(self, self.path.unlink, missing_ok=True)
         with self.path.open("wb") as file:
             offsets = write_arrays(file, {str(at): array for at, array in enumerate(arrays)})
         self.places = [(array.shape, array.dtype, offset) for array, offset in zip(arrays, offsets, strict=True)]
 
-    def fetch(self) -> Any:
+    def fetch(self) -> _T:
         """Read-only views of the file. They take memory only where they are read, and only while they are held."""
         with self.path.open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return self.rebuild([np.ndarray(shape, dtype, memory, offset) for shape, dtype, offset in self.places])
 
 
-def shelve(value: Any, scratch: Scratch) -> Any:
+def shelve(value: object, scratch: Scratch) -> object:
     """Move an array, a CSR matrix or a named tuple of arrays to disk. Anything else is returned as it is."""
     with filling(scratch):
         if isinstance(value, np.ndarray):
             return Shelved([value], itemgetter(0), scratch)
-        if sp.issparse(value):
+        if isinstance(value, sp.sparray | sp.spmatrix):
             return Shelved([value.data, value.indices, value.indptr], partial(_as_csr, shape=value.shape), scratch)
-        if hasattr(value, "_make") and all(isinstance(part, np.ndarray) for part in value):
-            return Shelved(list(value), type(value)._make, scratch)
+        if isinstance(value, tuple) and hasattr(value, "_make") and all(isinstance(part, np.ndarray) for part in value):
+            return Shelved(list(value), value._make, scratch)
     return value
 
 
-def fetched(value: Any) -> Any:
+def fetched(value: _T | Shelved[_T]) -> _T:
     """The value itself, whether it was shelved or not."""
     return value.fetch() if isinstance(value, Shelved) else value
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .islands import Pieces, blocks_of
 
@@ -52,7 +53,7 @@ def find_links(neighbors: np.ndarray, island: np.ndarray, stray: np.ndarray, pla
     return as_links(*zip(*found, strict=True))
 
 
-def as_links(pairs: object = (), cells: object = (), ends: object = ()) -> Links:
+def as_links(pairs: ArrayLike = (), cells: ArrayLike = (), ends: ArrayLike = ()) -> Links:
     return Links(
         np.array(pairs, np.int32).reshape(-1, 2),
         np.array(cells, np.int64).ravel(),

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist, squareform
 
+from .._matrix.containers import Block, as_dense
 from .._neighbors.points import Points
 from .._neighbors.search import SEED, build_index
 from .._options.maps import EUCLIDEAN_METRICS, Options
@@ -46,15 +46,13 @@ class Data:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         (values,) = self.executor.compute([self.points.take(rows)], (0, 0))
-        return values.toarray() if sp.issparse(values) else values
+        return as_dense(values)
 
 
 def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[str, float]:
     """The map's scores on a sample, beside those of chance and of the first principal components."""
     n, k, run = len(places), min(NEIGHBORS, len(places) - 1), data.executor.run
-    data = replace(
-        data, executor=Executor(replace(run, listener=None), "scores")
-    )  # one bar for its many small searches
+    data = replace(data, executor=Executor(replace(run, listener=None), "scores"))  # one bar for many searches
     run.report("scores", 0, 3)
     sample, few = (data.points.sample(count, SEED) for count in (_RECALL_CELLS, _DISTANCE_CELLS))
     in_data, values = _true_neighbors(data, sample, k), data.take(few)
@@ -168,19 +166,16 @@ def _class_preservation(data: Data, places: np.ndarray, codes: np.ndarray) -> fl
         for block, span in zip(data.points.blocks, spans, strict=True)
     ]
     in_map = sum(_class_sums(np.pad(places[s], ((0, 0), (0, 1)), constant_values=1), codes[s], count) for s in spans)
-    sizes = np.asarray(in_map)[:, -1:]
-    distances = (
-        squareform(pdist(sums / sizes)) - np.eye(count) for sums in (sum(data.executor.compute(tasks)), in_map)
-    )
+    in_data, sizes = sum(data.executor.compute(tasks)), np.asarray(in_map)[:, -1:]
+    distances = (squareform(pdist(sums / sizes)) - np.eye(count) for sums in (in_data, in_map))
     return _overlap(*(np.argsort(each, axis=1)[:, 1 : 1 + max(count // 4, 1)] for each in distances))
 
 
-def _class_sums(block: Any, codes: np.ndarray, count: int) -> np.ndarray:
+def _class_sums(block: Block, codes: np.ndarray, count: int) -> np.ndarray:
     labelled = np.flatnonzero(codes >= 0)
     members = sp.csr_array((np.ones(len(labelled)), (codes[labelled], labelled)), (count, len(codes)))
     return _product(members, block)
 
 
-def _product(left: Any, right: Any) -> np.ndarray:
-    product = left @ right
-    return product.toarray() if sp.issparse(product) else product
+def _product(left: Block, right: Block) -> np.ndarray:
+    return as_dense(left @ right)

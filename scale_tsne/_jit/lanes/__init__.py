@@ -5,6 +5,7 @@ in each lane, or one point of several parts; arithmetic works part by part, and 
 function takes `axes`, it is a tuple such as (0, 1), whose length tells the compiler the number of parts.
 """
 
+# ruff: noqa: F401
 from .arithmetic import (
     absolute,
     at_most,
@@ -36,35 +37,6 @@ from .memory import (
     store_totals,
     transform,
 )
-from .type import WIDTH
+from .type import WIDTH, Lanes
 
-__all__ = [
-    "WIDTH",
-    "absolute",
-    "aligned_empty",
-    "at_most",
-    "broadcast",
-    "clip",
-    "count_bits",
-    "dot",
-    "exp2",
-    "find",
-    "gather_points",
-    "highest",
-    "load",
-    "load_points",
-    "load_weights",
-    "log2",
-    "lowest",
-    "lowest_bit",
-    "prefetch",
-    "reciprocal",
-    "splat",
-    "store",
-    "store_picked",
-    "store_points",
-    "store_totals",
-    "total",
-    "transform",
-    "where_negative",
-]
+Axes = tuple[int, ...]

@@ -2,23 +2,27 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
 
 from llvmlite import ir
 from numba import types
-from numba.extending import lower_builtin, type_callable
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
+from numba.extending import intrinsic, lower_builtin, type_callable
 
-from ..compiling import HAS_AVX, HAS_AVX512, intrinsic
-from .type import BIT, F32, FLOATS, I64, INTEGERS, WIDTH, Code, Lanes, lowered
+from ..compiling import HAS_AVX, HAS_AVX512
+from .type import BIT, F32, FLOATS, I64, INTEGERS, WIDTH, Code, Lanes, Lowered, lowered
 
 
-def _define(symbol: Any, instruction: str) -> None:
-    def result_type(left: Any, right: Any) -> Lanes | None:
+def _define(symbol: Callable[..., object], instruction: str) -> None:
+    def result_type(left: types.Type, right: types.Type) -> Lanes | None:
         counts = [kind.parts for kind in (left, right) if isinstance(kind, Lanes)]
         return Lanes(max(counts)) if counts else None
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def emit(code: Code, *values: Any) -> list[Any]:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
+        def emit(code: Code, *values: ir.Value) -> list[ir.Value]:
             count = signature.return_type.parts
             sides = [code.parts(value, kind, count) for value, kind in zip(values, signature.args, strict=True)]
             return [getattr(code, instruction)(*pair, flags=("contract",)) for pair in zip(*sides, strict=True)]
@@ -36,16 +40,16 @@ for _name in ("add", "sub", "mul"):
 
 
 @intrinsic
-def splat(_: Any, axes: Any, number: Any) -> Any:
+def splat(_: Context, axes: types.UniTuple, number: types.Number) -> Lowered:
     """The number in every lane of every part."""
     return lowered(Lanes(len(axes))(axes, number), lambda code, _, value: code.parts(value, number, len(axes)))
 
 
 @intrinsic
-def dot(_: Any, left: Any, right: Any, start: Any) -> Any:
+def dot(_: Context, left: Lanes, right: Lanes, start: types.Type) -> Lowered:
     """start, plus the sum over the parts of left * right."""
 
-    def emit(code: Code, first: Any, second: Any, number: Any) -> list[Any]:
+    def emit(code: Code, first: ir.Value, second: ir.Value, number: ir.Value) -> list[ir.Value]:
         (result,) = code.parts(number, start)
         for pair in zip(code.parts(first, left), code.parts(second, right), strict=True):
             result = code.multiply_add(*pair, result)
@@ -55,10 +59,10 @@ def dot(_: Any, left: Any, right: Any, start: Any) -> Any:
 
 
 @intrinsic
-def reciprocal(_: Any, value: Any) -> Any:
+def reciprocal(_: Context, value: Lanes) -> Lowered:
     """1 / value to at least three digits, which is more than Barnes-Hut keeps, and several times quicker."""
 
-    def emit(code: Code, lanes: Any) -> list[Any]:
+    def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
         (vector,) = code.parts(lanes, value)
         if HAS_AVX512:
             return [code.intrinsic("llvm.x86.avx512.rcp14.ps.512", FLOATS, vector, vector, ir.IntType(WIDTH)(-1))]
@@ -70,7 +74,7 @@ def reciprocal(_: Any, value: Any) -> Any:
     return lowered(Lanes(1)(value), emit)
 
 
-def _polynomial(code: Code, x: Any, coefficients: list[float]) -> Any:
+def _polynomial(code: Code, x: ir.Value, coefficients: list[float]) -> ir.Value:
     result = code.repeat(F32(coefficients[-1]))
     for coefficient in coefficients[-2::-1]:
         result = code.multiply_add(result, x, code.repeat(F32(coefficient)))
@@ -78,10 +82,10 @@ def _polynomial(code: Code, x: Any, coefficients: list[float]) -> Any:
 
 
 @intrinsic
-def exp2(_: Any, value: Any) -> Any:
+def exp2(_: Context, value: Lanes) -> Lowered:
     """2 ** value to five digits, and never under 2 ** -60, which keeps slow denormal numbers out of later products."""
 
-    def emit(code: Code, lanes: Any) -> list[Any]:
+    def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
         x = code.greater(code.parts(lanes, value)[0], code.repeat(F32(-60)))
         whole = code.intrinsic(f"llvm.rint.v{WIDTH}f32", FLOATS, x)
         rest = _polynomial(code, code.fsub(x, whole), [math.log(2) ** k / math.factorial(k) for k in range(6)])
@@ -92,10 +96,10 @@ def exp2(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def log2(_: Any, value: Any) -> Any:
+def log2(_: Context, value: Lanes) -> Lowered:
     """The logarithm of a positive number, to five decimals."""
 
-    def emit(code: Code, lanes: Any) -> list[Any]:
+    def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
         bits, one, shift = code.bitcast(code.parts(lanes, value)[0], INTEGERS), code.repeat(F32(1)), [23] * WIDTH
         exponent = code.ashr(code.sub(bits, INTEGERS([0x3F3504F3] * WIDTH)), INTEGERS(shift))  # the bits of 0.707
         mantissa = code.bitcast(code.sub(bits, code.shl(exponent, INTEGERS(shift))), FLOATS)
@@ -107,18 +111,18 @@ def log2(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def absolute(_: Any, value: Any) -> Any:
-    def emit(code: Code, lanes: Any) -> list[Any]:
+def absolute(_: Context, value: Lanes) -> Lowered:
+    def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
         return [code.intrinsic(f"llvm.fabs.v{WIDTH}f32", FLOATS, part) for part in code.parts(lanes, value)]
 
     return lowered(value(value), emit)
 
 
 @intrinsic
-def clip(_: Any, value: Any, limit: Any) -> Any:
+def clip(_: Context, value: Lanes, limit: types.Number) -> Lowered:
     """value, held between -limit and limit."""
 
-    def emit(code: Code, lanes: Any, number: Any) -> list[Any]:
+    def emit(code: Code, lanes: ir.Value, number: ir.Value) -> list[ir.Value]:
         (high,) = code.parts(number, limit)
         return [code.greater(code.lesser(part, high), code.fneg(high)) for part in code.parts(lanes, value)]
 
@@ -126,8 +130,8 @@ def clip(_: Any, value: Any, limit: Any) -> Any:
 
 
 @intrinsic
-def where_negative(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
-    def emit(code: Code, *values: Any) -> list[Any]:
+def where_negative(_: Context, test: Lanes, then: types.Type, otherwise: types.Type) -> Lowered:
+    def emit(code: Code, *values: ir.Value) -> list[ir.Value]:
         sides = [
             code.parts(value, kind, test.parts) for value, kind in zip(values, (test, then, otherwise), strict=True)
         ]
@@ -137,34 +141,34 @@ def where_negative(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def at_most(_: Any, value: Any, bound: Any) -> Any:
+def at_most(_: Context, value: Lanes, bound: types.Number) -> Lowered:
     """One bit for each lane that does not exceed the bound."""
 
-    def emit(code: Code, lanes: Any, number: Any) -> Any:
+    def emit(code: Code, lanes: ir.Value, number: ir.Value) -> ir.Value:
         return code.as_bits(code.fcmp_ordered("<=", *code.parts(lanes, value), *code.parts(number, bound)))
 
     return lowered(types.int64(value, bound), emit)
 
 
-def _reduction(combine: str) -> Any:
-    def reduce(_: Any, value: Any) -> Any:
-        def emit(code: Code, lanes: Any) -> Any:
+def _reduction(combine: str) -> Callable[[Context, Lanes], Lowered]:
+    def reduce(_: Context, value: Lanes) -> Lowered:
+        def emit(code: Code, lanes: ir.Value) -> ir.Value:
             (vector,) = code.parts(lanes, value)
             return code.fold(vector, getattr(code, combine))
 
         return lowered(types.float32(value), emit)
 
-    return intrinsic(reduce)
+    return reduce
 
 
-total, lowest, highest = _reduction("fadd"), _reduction("lesser"), _reduction("greater")
+total, lowest, highest = (intrinsic(_reduction(combine)) for combine in ("fadd", "lesser", "greater"))
 
 
 @intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
+def count_bits(_: Context, bits: types.Integer) -> Lowered:
     return lowered(types.int64(types.int64), lambda code, value: code.ctpop(value))
 
 
 @intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
+def lowest_bit(_: Context, bits: types.Integer) -> Lowered:
     return lowered(types.int64(types.int64), lambda code, value: code.intrinsic("llvm.cttz.i64", I64, value, BIT(1)))

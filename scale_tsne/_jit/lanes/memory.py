@@ -4,27 +4,30 @@ Offsets count the elements of a contiguous array of any shape. They are unchecke
 arrays must be padded to whole lanes. `load`, `store` and `store_picked` move any 4-byte elements, bit for bit.
 """
 
-from typing import Any
-
 import numba
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import Value
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
+from numba.core.types import Array, Integer, UniTuple
+from numba.core.typing import Context
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
-from ..compiling import HAS_AVX512, intrinsic
-from .type import BIT, F32, FLOATS, I32, I64, INTEGERS, WIDTH, Code, Lanes, lowered
+from ..compiling import HAS_AVX512
+from .type import BIT, F32, FLOATS, I32, I64, INTEGERS, WIDTH, Code, Lanes, Lowered, lowered
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array that begins on a cache line. NumPy's do not, which makes each load of 16 lanes two."""
     room = np.empty(int(np.prod(shape)) + WIDTH, dtype)
     skip = -room.ctypes.data % 64 // room.itemsize
     return room[skip : skip + len(room) - WIDTH].reshape(shape)
 
 
-def _pointer(code: Code, kind: Any, array: Any, offset: Any, element: Any = F32, count: int = WIDTH) -> Any:
+def _pointer(code: Code, kind: Array, array: Value, offset: Value, element: ir.Type = F32, count: int = WIDTH) -> Value:
     """The address of `count` elements from `offset` on."""
     if kind.layout != "C" or kind.dtype.bitwidth != 32:
         raise TypingError(f"lanes need a contiguous array of 4-byte elements, not {kind}")
@@ -36,30 +39,30 @@ def _pointer(code: Code, kind: Any, array: Any, offset: Any, element: Any = F32,
     return code.bitcast(code.gep(fields.data, [offset]), ir.VectorType(element, count).as_pointer())
 
 
-def _read(code: Code, kind: Any, array: Any, offset: Any, element: Any = F32, count: int = WIDTH) -> Any:
+def _read(code: Code, kind: Array, array: Value, offset: Value, element: ir.Type = F32, count: int = WIDTH) -> Value:
     return code.load(_pointer(code, kind, array, offset, element, count), align=4)
 
 
-def _read_one(code: Code, kind: Any, array: Any, offset: Any, step: int, element: Any = F32) -> Any:
+def _read_one(code: Code, kind: Array, array: Value, offset: Value, step: int, element: ir.Type = F32) -> Value:
     return code.load(
         code.bitcast(_pointer(code, kind, array, code.add(offset, I64(step)), element, 1), element.as_pointer())
     )
 
 
-def _write(code: Code, kind: Any, array: Any, offset: Any, vector: Any) -> None:
+def _write(code: Code, kind: Array, array: Value, offset: Value, vector: Value) -> None:
     code.store(vector, _pointer(code, kind, array, offset, F32, vector.type.count), align=4)
 
 
 @intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
+def load(_: Context, array: Array, offset: Integer) -> Lowered:
     return lowered(Lanes(1)(array, types.intp), lambda code, data, at: [_read(code, array, data, at)])
 
 
 @intrinsic
-def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+def store(_: Context, array: Array, offset: Integer, value: Lanes) -> Lowered:
     """Write the parts one after another."""
 
-    def emit(code: Code, data: Any, at: Any, lanes: Any) -> None:
+    def emit(code: Code, data: Value, at: Value, lanes: Value) -> None:
         for index, part in enumerate(code.parts(lanes, value)):
             _write(code, array, data, code.add(at, I64(index * WIDTH)), part)
 
@@ -67,10 +70,10 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
-def store_totals(_: Any, array: Any, offset: Any, value: Any) -> Any:
+def store_totals(_: Context, array: Array, offset: Integer, value: Lanes) -> Lowered:
     """Write one number for each part: the sum of its lanes."""
 
-    def emit(code: Code, data: Any, at: Any, lanes: Any) -> None:
+    def emit(code: Code, data: Value, at: Value, lanes: Value) -> None:
         for index, part in enumerate(code.parts(lanes, value)):
             single = code.insert_element(ir.VectorType(F32, 1)(None), code.fold(part, code.fadd), I32(0))
             _write(code, array, data, code.add(at, I64(index)), single)
@@ -79,10 +82,10 @@ def store_totals(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
-def store_picked(_: Any, array: Any, offset: Any, value: Any, bits: Any) -> Any:
+def store_picked(_: Context, array: Array, offset: Integer, value: Lanes, bits: Integer) -> Lowered:
     """Write the lanes whose bits are set, side by side. The rest of the 16 places may be overwritten."""
 
-    def emit(code: Code, data: Any, at: Any, lanes: Any, picked: Any) -> None:
+    def emit(code: Code, data: Value, at: Value, lanes: Value, picked: Value) -> None:
         (vector,) = code.parts(lanes, value)
         if HAS_AVX512:
             mask = code.bitcast(code.trunc(picked, ir.IntType(WIDTH)), ir.VectorType(BIT, WIDTH))
@@ -100,20 +103,20 @@ def store_picked(_: Any, array: Any, offset: Any, value: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def find(_: Any, array: Any, offset: Any, wanted: Any) -> Any:
+def find(_: Context, array: Array, offset: Integer, wanted: Integer) -> Lowered:
     """One bit for each of 16 integers that equals the wanted one."""
 
-    def emit(code: Code, data: Any, at: Any, number: Any) -> Any:
+    def emit(code: Code, data: Value, at: Value, number: Value) -> Value:
         return code.as_bits(code.icmp_unsigned("==", _read(code, array, data, at, I32), code.repeat(number)))
 
     return lowered(types.int64(array, types.intp, types.uint32), emit)
 
 
 @intrinsic
-def broadcast(_: Any, axes: Any, array: Any, offset: Any, stride: Any) -> Any:
+def broadcast(_: Context, axes: UniTuple, array: Array, offset: Integer, stride: Integer) -> Lowered:
     """One point in every lane; its parts lie `stride` elements apart."""
 
-    def emit(code: Code, _: Any, data: Any, at: Any, step: Any) -> list[Any]:
+    def emit(code: Code, _: Value, data: Value, at: Value, step: Value) -> list[Value]:
         places = [code.add(at, code.mul(step, I64(axis))) for axis in range(len(axes))]
         return [code.repeat(_read_one(code, array, data, place, 0)) for place in places]
 
@@ -121,10 +124,10 @@ def broadcast(_: Any, axes: Any, array: Any, offset: Any, stride: Any) -> Any:
 
 
 @intrinsic
-def transform(_: Any, array: Any, offset: Any, points: Any) -> Any:
+def transform(_: Context, array: Array, offset: Integer, points: Lanes) -> Lowered:
     """Each lane's point, multiplied by the square matrix at the offset."""
 
-    def emit(code: Code, data: Any, at: Any, lanes: Any) -> list[Any]:
+    def emit(code: Code, data: Value, at: Value, lanes: Value) -> list[Value]:
         parts, rows = code.parts(lanes, points), []
         for row in range(len(parts)):
             factors = [code.repeat(_read_one(code, array, data, at, row * len(parts) + c)) for c in range(len(parts))]
@@ -137,11 +140,11 @@ def transform(_: Any, array: Any, offset: Any, points: Any) -> Any:
 
 
 @intrinsic
-def load_points(_: Any, axes: Any, points: Any, row: Any) -> Any:
+def load_points(_: Context, axes: UniTuple, points: Array, row: Integer) -> Lowered:
     """Sixteen rows of an array with one column an axis."""
     count = len(axes)
 
-    def emit(code: Code, _: Any, data: Any, first: Any) -> list[Any]:
+    def emit(code: Code, _: Value, data: Value, first: Value) -> list[Value]:
         flat = _read(code, points, data, code.mul(first, I64(count)), F32, count * WIDTH)
         return [code.shuffle(flat, flat, range(axis, count * WIDTH, count)) for axis in range(count)]
 
@@ -149,10 +152,10 @@ def load_points(_: Any, axes: Any, points: Any, row: Any) -> Any:
 
 
 @intrinsic
-def store_points(_: Any, points: Any, row: Any, value: Any) -> Any:
+def store_points(_: Context, points: Array, row: Integer, value: Lanes) -> Lowered:
     count = value.parts
 
-    def emit(code: Code, data: Any, first: Any, lanes: Any) -> None:
+    def emit(code: Code, data: Value, first: Value, lanes: Value) -> None:
         joined = code.join((code.parts(lanes, value) * 2)[:4])
         flat = code.shuffle(joined, joined, (axis * WIDTH + lane for lane in range(WIDTH) for axis in range(count)))
         _write(code, points, data, code.mul(first, I64(count)), flat)
@@ -161,7 +164,7 @@ def store_points(_: Any, points: Any, row: Any, value: Any) -> Any:
 
 
 @intrinsic
-def gather_points(_: Any, axes: Any, points: Any, entries: Any, offset: Any, mask: Any) -> Any:
+def gather_points(_: Context, axes: UniTuple, points: Array, entries: Array, offset: Integer, mask: Integer) -> Lowered:
     """points[entries[offset : offset + 16] & mask]. In 3-D it reads one number past a point.
 
     Plain loads, because the gather instruction is many times slower on CPUs with the Downfall microcode.
@@ -169,7 +172,7 @@ def gather_points(_: Any, axes: Any, points: Any, entries: Any, offset: Any, mas
     count = len(axes)
     read = 2 if count == 2 else 4
 
-    def emit(code: Code, _: Any, data: Any, index: Any, at: Any, bits: Any) -> list[Any]:
+    def emit(code: Code, _: Value, data: Value, index: Value, at: Value, bits: Value) -> list[Value]:
         rows = [
             code.zext(code.and_(_read_one(code, entries, index, at, lane, I32), bits), I64) for lane in range(WIDTH)
         ]
@@ -187,10 +190,10 @@ def gather_points(_: Any, axes: Any, points: Any, entries: Any, offset: Any, mas
 
 
 @intrinsic
-def load_weights(_: Any, entries: Any, offset: Any, down: Any, up: Any, base: Any) -> Any:
+def load_weights(_: Context, entries: Array, offset: Integer, down: Integer, up: Integer, base: Integer) -> Lowered:
     """The floats whose bits are (entries[offset : offset + 16] >> down << up) + base."""
 
-    def emit(code: Code, data: Any, at: Any, *numbers: Any) -> list[Any]:
+    def emit(code: Code, data: Value, at: Value, *numbers: Value) -> list[Value]:
         right, left, addend = map(code.repeat, numbers)
         words = code.bitcast(_read(code, entries, data, at), INTEGERS)
         return [code.bitcast(code.add(code.shl(code.lshr(words, right), left), addend), FLOATS)]
@@ -199,10 +202,10 @@ def load_weights(_: Any, entries: Any, offset: Any, down: Any, up: Any, base: An
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
+def prefetch(_: Context, array: Array, offset: Integer) -> Lowered:
     """Ask for the cache line at an offset, which may lie beyond the array."""
 
-    def emit(code: Code, data: Any, at: Any) -> None:
+    def emit(code: Code, data: Value, at: Value) -> None:
         first = code.context.make_array(array)(code.context, code.builder, data).data
         address = code.bitcast(code.gep(first, [at]), ir.IntType(8).as_pointer())
         code.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))

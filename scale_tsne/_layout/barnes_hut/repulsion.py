@@ -8,26 +8,15 @@ A group of a few leaves walks the tree once, and meets three kinds of sources:
 """
 
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from ..._jit import lanes
 from ..._jit.compiling import helper, inlined
-from ..._jit.lanes import (
-    WIDTH,
-    broadcast,
-    dot,
-    load,
-    load_points,
-    splat,
-    store,
-    store_points,
-    total,
-    transform,
-    where_negative,
-)
-from .similarity import similarity, tail
+from ..._jit.lanes import WIDTH, Axes, Lanes
+from .similarity import Dof, similarity, tail
 from .tree import CENTRE, FIRST_LEAF, LANE, LEAVES, MASS, RADIUS2, TRACE, Tree, moment_columns
 
 _NODES = np.cos(np.pi * (np.arange(4) + 0.5) / 4)  # Chebyshev's, on -1 to 1
@@ -36,10 +25,12 @@ _QUEUE, _FAR, _CLOSE, _NEARER, _ADJACENT = range(5)
 # Places in the scratch array.
 _WEIGHTS, _UNIT, _BOX, _FIELD, SCRATCH = 0, 12 * WIDTH, 16 * WIDTH, 17 * WIDTH, 33 * WIDTH
 
+Field = tuple[Lanes, Lanes]  # the shares of Z, and the pushes
+
 
 class Accuracy(NamedTuple):
-    theta2: Any  # a node acts as a whole when (its radius / its distance) squared is under this
-    smooth2: Any  # and is interpolated when (the group's half width / its distance) squared is under this
+    theta2: float32  # a node acts as a whole when (its radius / its distance) squared is under this
+    smooth2: float32  # and is interpolated when (the group's half width / its distance) squared is under this
     group_leaves: int
     grid: np.ndarray
     reuse: int  # the steps that one repulsion serves for
@@ -57,7 +48,7 @@ def node_lists(tree: Tree) -> np.ndarray:
 
 
 @inlined
-def _reach2(axes: tuple[int, ...], moments: np.ndarray, node: int, box: np.ndarray, at: int, dof: Any) -> Any:
+def _reach2(axes: Axes, moments: np.ndarray, node: int, box: np.ndarray, at: int, dof: Dof) -> float32:
     """The squared distance from a node's centre to a box, plus dof: the kernel is smooth below that distance."""
     reach2 = min(tail(dof), float32(1))
     for a in range(len(axes)):
@@ -69,17 +60,17 @@ def _reach2(axes: tuple[int, ...], moments: np.ndarray, node: int, box: np.ndarr
 
 @inlined
 def _add_nodes(
-    axes: Any, moments: np.ndarray, nodes: np.ndarray, count: int, y: Any, z: Any, push: Any, dof: Any
-) -> Any:
+    axes: Axes, moments: np.ndarray, nodes: np.ndarray, count: int, y: Lanes, z: Lanes, push: Lanes, dof: Dof
+) -> Field:
     """Add the field of whole nodes, expanded to second order about their centres."""
     _, _, spread, stride = moment_columns(axes)
     first, second = float32(1) + float32(1) / tail(dof), float32(2) + float32(4) / tail(dof)
     for index in range(count):
         node = nodes[uint64(index)]
-        offset = y - broadcast(axes, moments, node * stride + CENTRE, 1)
+        offset = y - lanes.broadcast(axes, moments, node * stride + CENTRE, 1)
         u, w = similarity(offset, dof)
-        turned = transform(moments, node * stride + spread, offset)
-        along, mass, trace = dot(turned, offset, -0.0) * u, moments[node, MASS], moments[node, TRACE]
+        turned = lanes.transform(moments, node * stride + spread, offset)
+        along, mass, trace = lanes.dot(turned, offset, -0.0) * u, moments[node, MASS], moments[node, TRACE]
         z += w * (mass + u * ((first + first) * along - trace))
         scaled = first * u
         push += w * u * ((mass + scaled * (second * along - trace)) * offset - (scaled + scaled) * turned)
@@ -87,9 +78,11 @@ def _add_nodes(
 
 
 @inlined
-def _add_points(axes: Any, points: np.ndarray, first: int, last: int, y: Any, z: Any, push: Any, dof: Any) -> Any:
+def _add_points(
+    axes: Axes, points: np.ndarray, first: int, last: int, y: Lanes, z: Lanes, push: Lanes, dof: Dof
+) -> Field:
     for index in range(first, last):
-        offset = y - broadcast(axes, points, index * len(axes), 1)
+        offset = y - lanes.broadcast(axes, points, index * len(axes), 1)
         u, w = similarity(offset, dof)
         z += w
         push += w * u * offset
@@ -98,8 +91,8 @@ def _add_points(axes: Any, points: np.ndarray, first: int, last: int, y: Any, z:
 
 @helper
 def walk(
-    axes: Any, tree: Tree, box: np.ndarray, at: int, smooth_from: Any, theta2: Any, dof: Any, lists: np.ndarray
-) -> tuple[Any, Any]:
+    axes: Axes, tree: Tree, box: np.ndarray, at: int, smooth_from: float32, theta2: float32, dof: Dof, lists: np.ndarray
+) -> tuple[np.int64, np.int64]:
     """List the far nodes and the close ones of the box whose corners begin at box[at]; breadth first, branch free."""
     lists[_QUEUE, 0] = 0
     head, queued, n_far, n_close = uint64(0), uint64(1), uint64(0), uint64(0)
@@ -119,19 +112,19 @@ def walk(
 
 @inlined
 def add_close(
-    axes: Any,
+    axes: Axes,
     tree: Tree,
     n: int,
     box: np.ndarray,
     at: int,
-    theta2: Any,
-    dof: Any,
+    theta2: float32,
+    dof: Dof,
     lists: np.ndarray,
     n_close: int,
-    y: Any,
-    z: Any,
-    push: Any,
-) -> Any:
+    y: Lanes,
+    z: Lanes,
+    push: Lanes,
+) -> Field:
     """Add the field of the close nodes at 16 places y, which lie in the box at box[at]."""
     n_nearer, n_adjacent = uint64(0), uint64(0)
     for index in range(n_close):
@@ -147,37 +140,37 @@ def add_close(
 
 
 @inlined
-def _interpolate(axes: Any, unit: Any, scratch: np.ndarray) -> Any:
+def _interpolate(axes: Axes, unit: Lanes, scratch: np.ndarray) -> Field:
     """The far field at 16 places, given from -1 to 1 across the group's box."""
     d = len(axes)
-    store(scratch, _UNIT, unit)
+    lanes.store(scratch, _UNIT, unit)
     for a in range(d):
-        t = load(scratch, _UNIT + a * WIDTH)
+        t = lanes.load(scratch, _UNIT + a * WIDTH)
         for k in range(4):
             weight = ((_BASIS[k, 3] * t + _BASIS[k, 2]) * t + _BASIS[k, 1]) * t + _BASIS[k, 0]
-            store(scratch, _WEIGHTS + (4 * a + k) * WIDTH, weight)
-    z, push = splat((0,), 0), splat(axes, 0)
+            lanes.store(scratch, _WEIGHTS + (4 * a + k) * WIDTH, weight)
+    z, push = lanes.splat((0,), 0), lanes.splat(axes, 0)
     for plane in range(4 ** (d - 2)):
         field = _FIELD + plane * 4 * WIDTH
         for row in range(4):
-            across = load(scratch, _WEIGHTS + (4 + row) * WIDTH)
+            across = lanes.load(scratch, _WEIGHTS + (4 + row) * WIDTH)
             if d == 3:
-                across *= load(scratch, _WEIGHTS + (8 + plane) * WIDTH)
+                across *= lanes.load(scratch, _WEIGHTS + (8 + plane) * WIDTH)
             for k in range(4):
-                weight = across * load(scratch, _WEIGHTS + k * WIDTH)
+                weight = across * lanes.load(scratch, _WEIGHTS + k * WIDTH)
                 z += weight * scratch[uint64(field + 4 * row + k)]
-                push += weight * broadcast(axes, scratch, field + WIDTH + 4 * row + k, WIDTH)
+                push += weight * lanes.broadcast(axes, scratch, field + WIDTH + 4 * row + k, WIDTH)
     return z, push
 
 
 @helper
 def repel_group(
-    axes: Any,
+    axes: Axes,
     tree: Tree,
     n: int,
     group: int,
     rule: Accuracy,
-    dof: Any,
+    dof: Dof,
     pushes: np.ndarray,
     lists: np.ndarray,
     scratch: np.ndarray,
@@ -196,24 +189,24 @@ def repel_group(
     )
 
     for plane in range(4 ** (d - 2)):
-        y = load_points(axes, rule.grid, plane * WIDTH) * broadcast(axes, scratch, _BOX + 4, 1)
-        y += broadcast(axes, scratch, _BOX, 1)
-        z, push = _add_nodes(axes, m, lists[_FAR], n_far, y, splat((0,), 0), splat(axes, 0), dof)
-        store(scratch, _FIELD + plane * 4 * WIDTH, z)
-        store(scratch, _FIELD + plane * 4 * WIDTH + WIDTH, push)
+        y = lanes.load_points(axes, rule.grid, plane * WIDTH) * lanes.broadcast(axes, scratch, _BOX + 4, 1)
+        y += lanes.broadcast(axes, scratch, _BOX, 1)
+        z, push = _add_nodes(axes, m, lists[_FAR], n_far, y, lanes.splat((0,), 0), lanes.splat(axes, 0), dof)
+        lanes.store(scratch, _FIELD + plane * 4 * WIDTH, z)
+        lanes.store(scratch, _FIELD + plane * 4 * WIDTH + WIDTH, push)
 
     share = 0.0
     for node in range(group, group + 2 * tree.spans[group, LEAVES] - 1):
         if tree.spans[node, LEAVES] > 1:
             continue
         first = int(tree.spans[node, FIRST_LEAF]) * WIDTH
-        y = load_points(axes, tree.points, first)
-        unit = (y - broadcast(axes, scratch, _BOX, 1)) * broadcast(axes, scratch, _BOX + 8, 1)
+        y = lanes.load_points(axes, tree.points, first)
+        unit = (y - lanes.broadcast(axes, scratch, _BOX, 1)) * lanes.broadcast(axes, scratch, _BOX + 8, 1)
         z, push = _interpolate(axes, unit, scratch)
         z, push = add_close(axes, tree, n, flat, node * stride + low, rule.theta2, dof, lists, n_close, y, z, push)
         own = similarity(y - y, dof)[1]
-        share += total(where_negative(load(LANE, 0) - min(n - first, WIDTH), z - own, 0))
-        store_points(scratch, 0, push)
+        share += lanes.total(lanes.where_negative(lanes.load(LANE, 0) - min(n - first, WIDTH), z - own, 0))
+        lanes.store_points(scratch, 0, push)
         for lane in range(min(n - first, WIDTH)):
             for a in range(d):
                 pushes[tree.order[uint64(first + lane)], a] = scratch[lane * d + a]

@@ -1,27 +1,26 @@
 """The map's kernel: w = u ** dof, where u = 1 / (1 + d² / dof). The usual t-SNE has dof 1, passed as None."""
 
-from typing import Any
-
 from numpy import float32
 
 from ..._jit.compiling import inlined
-from ..._jit.lanes import dot, exp2, log2, reciprocal
+from ..._jit.lanes import Lanes, dot, exp2, log2, reciprocal
+
+Dof = float32 | None  # None compiles the power away
 
 
-def compiled_dof(dof: float) -> Any:
-    """What the kernels take: None compiles the power away."""
+def compiled_dof(dof: float) -> Dof:
     return None if dof == 1 else float32(dof)
 
 
 @inlined
-def tail(dof: Any) -> Any:
+def tail(dof: Dof) -> float32:
     if dof is None:
         return float32(1)
     return dof
 
 
 @inlined
-def similarity(offset: Any, dof: Any) -> Any:
+def similarity(offset: Lanes, dof: Dof) -> tuple[Lanes, Lanes]:
     """u and w for the offsets between points."""
     if dof is None:
         u = reciprocal(dot(offset, offset, 1))

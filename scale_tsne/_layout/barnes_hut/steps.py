@@ -4,7 +4,7 @@ The work is a numbered sequence of small pieces, and each thread takes the next 
 the earlier phases are done. What a piece computes never depends on who takes it, so neither does the map.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
@@ -12,11 +12,11 @@ from numpy import float32
 from ..._affinity.graph import Joint
 from ..._jit.atomics import increment, read, yield_core
 from ..._jit.compiling import helper, kernel, must_compile
-from ..._jit.lanes import WIDTH, aligned_empty
+from ..._jit.lanes import WIDTH, Axes, aligned_empty
 from ..._runtime.threads import Threads
 from .attraction import Entries, Motion, Step, attract_and_move
 from .repulsion import SCRATCH, Accuracy, accuracy, node_lists, repel_group
-from .similarity import compiled_dof
+from .similarity import Dof, compiled_dof
 from .tree import LEAVES, Tree, TreeBuilder, fit_node
 
 # The shared counters; the busy ones lie a cache line apart. Work is counted in meetings of a leaf and a close node.
@@ -98,7 +98,7 @@ class Stepper:
 
 
 @kernel
-def _work(axes: Any, dof: Any, shared: _Shared, lists: np.ndarray, scratch: np.ndarray) -> None:
+def _work(axes: Axes, dof: Dof, shared: _Shared, lists: np.ndarray, scratch: np.ndarray) -> None:
     """One thread's loop: take the next piece, wait for its turn, and do it."""
     tree, n, motion, rule, counters = shared.tree, shared.n, shared.motion, shared.rule, shared.counters
     n_branches, n_slices = len(tree.branches), len(shared.p.starts) - 1

@@ -9,21 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from ..._jit import lanes
 from ..._jit.compiling import helper, inlined, kernel
 from ..._jit.keys import bits_of, pack, select
-from ..._jit.lanes import (
-    WIDTH,
-    broadcast,
-    gather_points,
-    highest,
-    load,
-    lowest,
-    store,
-    store_points,
-    store_totals,
-    total,
-    where_negative,
-)
+from ..._jit.lanes import WIDTH, Axes
 from ..._runtime.threads import Threads
 
 FIRST_LEAF, LEAVES = 0, 1  # columns of `spans`
@@ -42,7 +31,7 @@ class Tree(NamedTuple):
 
 
 @inlined
-def moment_columns(axes: tuple[int, ...]) -> tuple[int, int, int, int]:
+def moment_columns(axes: Axes) -> tuple[int, int, int, int]:
     """Where a node's low corner, high corner and second moments begin, and the length of its record."""
     d = len(axes)
     return CENTRE + d, CENTRE + 2 * d, CENTRE + 3 * d, 8 * d
@@ -82,7 +71,7 @@ class TreeBuilder:
 
 @kernel
 def _split_nodes(
-    axes: tuple[int, ...],
+    axes: Axes,
     positions: np.ndarray,
     keys: np.ndarray,
     order: np.ndarray,
@@ -128,26 +117,26 @@ def _split_nodes(
 
 
 @helper
-def fit_node(axes: tuple[int, ...], tree: Tree, positions: np.ndarray, n: int, node: int, scratch: np.ndarray) -> None:
+def fit_node(axes: Axes, tree: Tree, positions: np.ndarray, n: int, node: int, scratch: np.ndarray) -> None:
     """The box and the moments of a leaf from its points, or of any other node from its children."""
     d, (low, high, spread, stride) = len(axes), moment_columns(axes)
     m, here = tree.moments, uint64(node)
     if tree.spans[here, LEAVES] == 1:
         first = int(tree.spans[here, FIRST_LEAF]) * WIDTH
-        points = gather_points(axes, positions, tree.order, first, 0xFFFFFFFF)
-        store_points(tree.points, first, points)
-        store(scratch, 0, points)
+        points = lanes.gather_points(axes, positions, tree.order, first, 0xFFFFFFFF)
+        lanes.store_points(tree.points, first, points)
+        lanes.store(scratch, 0, points)
         mass = float32(min(WIDTH, n - first))
-        present = where_negative(load(LANE, 0) - mass, 1, 0)
+        present = lanes.where_negative(lanes.load(LANE, 0) - mass, 1, 0)
         m[here, MASS] = mass
         for a in range(d):
-            x = load(scratch, a * WIDTH)
-            m[here, low + a], m[here, high + a] = lowest(x), highest(x)
-            m[here, CENTRE + a] = total(x * present) / mass
-        offsets = (points - broadcast(axes, m, node * stride + CENTRE, 1)) * present
-        store(scratch, 0, offsets)
+            x = lanes.load(scratch, a * WIDTH)
+            m[here, low + a], m[here, high + a] = lanes.lowest(x), lanes.highest(x)
+            m[here, CENTRE + a] = lanes.total(x * present) / mass
+        offsets = (points - lanes.broadcast(axes, m, node * stride + CENTRE, 1)) * present
+        lanes.store(scratch, 0, offsets)
         for a in range(d):
-            store_totals(m, node * stride + spread + a * d, load(scratch, a * WIDTH) * offsets)
+            lanes.store_totals(m, node * stride + spread + a * d, lanes.load(scratch, a * WIDTH) * offsets)
     else:
         left = here + uint64(1)
         right = here + uint64(2 * tree.spans[left, LEAVES])
