@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
-from .._matrix.containers import Block, Matrix, as_dask, load, take_rows, unwrap
+from .._matrix.containers import Block, Matrix, as_dask, as_dense, load, take_rows, unwrap
 from .._matrix.rows import Rows
 from .._matrix.stored import StoredMatrix
 from .._matrix.values import not_finite
@@ -44,7 +43,7 @@ def pieces(matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
     matrix, read = unwrap(matrix), 8 * CELLS_AT_ONCE
     for top in range(0, matrix.shape[0], read):
         block = load(take_rows(matrix, slice(top, top + read)))
-        block = np.asarray(block.toarray() if sp.issparse(block) else block, np.float32)
+        block = np.asarray(as_dense(block), np.float32)
         for first in range(0, len(block), CELLS_AT_ONCE):
             piece = block[first : first + CELLS_AT_ONCE]
             yield slice(top + first, top + first + len(piece)), piece
@@ -63,7 +62,7 @@ def gather(rows: Rows, executor: Executor) -> np.ndarray:
     values = np.empty(rows.shape, np.float32)
 
     def receive(index: int, block: Block) -> None:
-        values[rows.bounds[index] : rows.bounds[index + 1]] = block.toarray() if sp.issparse(block) else block
+        values[rows.bounds[index] : rows.bounds[index + 1]] = as_dense(block)
 
     executor.stream(rows.blocks, receive, (0, 10), "reading")
     if error := not_finite(values, rows.name):

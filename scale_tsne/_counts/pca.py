@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from .._errors import InputError, Stopped
-from .._matrix.containers import Block, Matrix
+from .._matrix.containers import Block, Matrix, is_sparse
 from .._matrix.rows import as_rows
 from .._matrix.values import not_finite
 from .._options.counts import MAX_GENES
@@ -50,7 +50,7 @@ class Saved:
     def load(self, piece: int) -> dict[str, np.ndarray] | None:
         return self.checkpoint.load(f"counts-{piece:08x}", self.origin)
 
-    def save(self, piece: int, **arrays: object) -> None:
+    def save(self, piece: int, **arrays: np.ndarray) -> None:
         self.checkpoint.save(f"counts-{piece:08x}", self.origin, arrays)
 
 
@@ -208,7 +208,7 @@ def _moments(*blocks: Block) -> tuple[np.ndarray, np.ndarray]:
     width = blocks[0].shape[1]
     sums, products = np.zeros(width), np.zeros((width, width))
     for block in blocks:
-        if sp.issparse(block):
+        if is_sparse(block):
             sums += np.bincount(block.indices, block.data, width)
             offsets, columns = block.indptr.astype(np.int64), block.indices.astype(np.int32, copy=False)
             entries = sp.csr_array((np.arange(block.nnz), block.indices, block.indptr), block.shape).tocsc()

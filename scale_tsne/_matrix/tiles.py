@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-import scipy.sparse as sp
 
-from .containers import Block, Matrix, is_dask, load, take_rows
+from .containers import Block, Matrix, is_dask, is_sparse, load, take_rows
 from .stored import StoredMatrix, read_compressed
 
 _ENTRIES_PER_READ = 2**23
@@ -21,7 +20,7 @@ def tiles(matrix: Matrix, only: np.ndarray | None = None) -> Iterator[tuple[int,
         for down, across in np.ndindex(matrix.numblocks):
             if only is None or ((lefts[across] <= only) & (only < lefts[across + 1])).any():
                 yield tops[down], lefts[across], load(matrix.blocks[down, across])
-    elif sp.issparse(matrix):
+    elif is_sparse(matrix):
         yield 0, 0, matrix if matrix.format == "csc" else matrix.tocsr()
     else:
         # A stored sparse matrix is seldom more than a tenth full.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse as sp
 
+from .._matrix.containers import as_dense
 from .._matrix.tiles import tiles
 from .._slots.count_matrix import find_counts
 from .._slots.study import Study
@@ -27,7 +27,7 @@ def read_genes(genes: Sequence[Column], layer: str | None) -> tuple[np.ndarray, 
         rows = slice(top, top + tile.shape[0])
         here = np.flatnonzero((left <= wanted) & (wanted < left + tile.shape[1]))
         chosen = tile[:, wanted[here] - left]
-        values[here, rows] = (chosen.toarray() if sp.issparse(chosen) else chosen).T
+        values[here, rows] = as_dense(chosen).T
         if are_counts:
             totals[rows] += tile @ counts.is_gene[left : left + tile.shape[1]].astype(np.float32)
     if are_counts and totals.any():

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._errors import InputError, say, suggest
-from .._matrix.containers import Block, load
+from .._matrix.containers import Block, is_sparse, load
 from .records.kinds import GraphRecord
 from .records.origins import our_records, read_record
 from .study import Study
@@ -67,7 +67,7 @@ def clean_distances(matrix: Block, name: str, most: int | None = None) -> sp.csr
         )
     if _is_most_like_itself(matrix):
         raise InputError(f"{name} holds similarities: each cell has 1 to itself. Pass distances, such as 1 minus it.")
-    if sp.issparse(matrix):
+    if is_sparse(matrix):
         matrix = matrix if matrix.format == "csr" else matrix.tocsr()
         rows, columns, values = np.repeat(np.arange(n), np.diff(matrix.indptr)), matrix.indices, matrix.data
     else:

@@ -263,7 +263,7 @@ def _pca(
         blocks, rows.bounds, len(genes), n_comps, options.scale, executor, (middle, 85), saved
     )
     pcs = project(blocks, rows.bounds, axes, executor, (85, 99), saved)
-    result = {"pcs": pcs, "columns": genes, "variance_ratio": shares, **vars(axes)}
+    result: dict = {"pcs": pcs, "columns": genes, "variance_ratio": shares, **vars(axes)}
     if isinstance(pcs, np.ndarray):  # spilled PCs are too many for one file, so their pieces stay
         run.checkpoint.save("pcs", origin, result)
     if run.checkpoint.has("pcs"):

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from scipy.optimize import brentq
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
+from step_tools import says
 from truth import annotated, clusters, label_agreement, true_neighbors
 
 import scale_tsne

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from ..._counts.genes import normalised_blocks
 from ..._counts.pca import Axes, project
 from ..._errors import InputError, say
-from ..._matrix.containers import Block, Matrix
+from ..._matrix.containers import Block, Matrix, as_dense
 from ..._matrix.rows import Rows
 from ..._matrix.values import not_finite
 from ..._runtime.executor import Executor, constant, task
@@ -147,4 +147,4 @@ def _unlogged(block: Block, base: float) -> sp.csr_array:
 
 
 def _clipped(block: Block, limits: np.ndarray) -> np.ndarray:
-    return np.minimum(block.toarray() if sp.issparse(block) else block, limits)
+    return np.minimum(as_dense(block), limits)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from ..._counts.collecting import collect, gather, pieces
 from ..._counts.harmony import Clusters, correct_query, find_clusters, query_shifts
 from ..._errors import InputError, say, suggest
-from ..._matrix.containers import Block, Matrix, first_columns, load, take_rows, unwrap
+from ..._matrix.containers import Block, Matrix, as_dense, first_columns, load, take_rows, unwrap
 from ..._matrix.rows import Rows, as_rows
 from ..._matrix.values import not_finite
 from ..._options.projection import ProjectOptions
@@ -121,7 +120,7 @@ def _shifted(rows: Rows, batches: np.ndarray, shifts: np.ndarray) -> Rows:
 
 
 def _shift(block: Block, batches: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    return (block.toarray() if sp.issparse(block) else block) - shifts[batches, : block.shape[1]]
+    return as_dense(block) - shifts[batches, : block.shape[1]]
 
 
 def _source_of_correction(reference: Study, mapped: Chosen) -> Chosen | None:

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
+from ...._matrix.containers import 
 from ...._matrix.by_columns import stored_by_rows
 from ...._matrix.containers import load, unwrap
 from ...._matrix.hdf5 import writable_hdf5
