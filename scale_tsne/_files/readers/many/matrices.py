@@ -12,9 +12,8 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from ...._matrix.containers import 
 from ...._matrix.by_columns import stored_by_rows
-from ...._matrix.containers import load, unwrap
+from ...._matrix.containers import is_sparse, load, unwrap
 from ...._matrix.hdf5 import writable_hdf5
 from ...._matrix.rows import block_bounds
 from ...._matrix.stored import StoredMatrix
@@ -28,7 +27,7 @@ def on_disk(matrix: object, folder: Scratch) -> StoredMatrix:
         source = stored_by_rows(source, block_bounds(*source.shape), folder.path.parent)
     if isinstance(source, StoredMatrix):
         return source
-    values = source.tocsr() if sp.issparse(source) else np.asarray(load(source))
+    values = source.tocsr() if is_sparse(source) else np.asarray(load(source))
     with filling(folder), writable_hdf5(path := folder.path / f"{uuid.uuid4().hex}.h5") as file:
         anndata.io.write_elem(file, "X", values)
     dtype, rows = values.dtype.newbyteorder("="), range(values.shape[0])
