@@ -245,8 +245,8 @@ def _pca(
     }
     if (run.checkpoint.origin("pcs", "counts") or _NEWER).keys() >= _NEWER.keys():
         origin |= _NEWER
-    if (result := run.checkpoint.load("pcs", origin)) is not None:
-        return result
+    if (found := run.checkpoint.load("pcs", origin)) is not None:
+        return found
     genes, executor, saved = plan.masked, Executor(run, STAGE), Saved(run.checkpoint, origin)
     if genes is None:
         sizes = np.bincount(plan.batches[stays], minlength=len(sums.of_genes))
