@@ -14,8 +14,10 @@ from ._files.saving.table import save_csv
 from ._files.saving.targets import check_writable, resolved
 from ._files.saving.whole import write_whole
 from ._matrix.containers import is_dask, load, sources_of
+from ._slots.labels import label_columns
 from ._slots.objects import assemble
 from ._slots.results import is_map
+from ._slots.study import Study
 from ._storage.replacing import only_writer
 
 
@@ -26,9 +28,10 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
     reads its matrices from; they are then read from the new one.
 
     Args:
-        path: Its ending chooses the format. `.h5ad` and `.zarr` hold the whole object. `.csv` holds the cells' names
-            and the t-SNE maps. For cells that `read` took from FCS files, `.fcs` holds those files' events with the
-            maps as new channels, and a text that ends in `/` names a folder for one such file per tube.
+        path: Its ending chooses the format. `.h5ad` and `.zarr` hold the whole object. `.csv` holds the cells' names,
+            the t-SNE maps and the labels that this package made. For cells that `read` took from FCS files, `.fcs`
+            holds those files' events with these as new channels, and a text that ends in `/` names a folder for one
+            such file per tube.
         adata: The object. Its values do not change.
 
     Raises:
@@ -45,14 +48,14 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
     if as_folder or ending == ".fcs":
         from ._files.saving.fcs import save_events
 
-        save_events(resolved(path), adata, _maps(adata), as_folder=as_folder)
+        save_events(resolved(path), adata, _maps(adata), label_columns(Study(adata)), as_folder=as_folder)
         return
     if ending not in (".h5ad", ".zarr", ".csv"):
         raise InputError(f"Cannot write {path}: its name should end in .h5ad, .zarr, .csv or .fcs.")
     check_writable(path)
     target = resolved(path)
     if ending == ".csv":
-        save_csv(target, adata.obs_names, _maps(adata))
+        save_csv(target, lambda: adata.obs_names, _maps(adata), label_columns(Study(adata)))
         return
     with only_writer(target):
         replaces = target.exists() and not adata.is_view

@@ -54,7 +54,8 @@ def embed_command(
     with exit_statuses(), speaking(as_flag, quiet and not dry_run) as voice:
         for name in [] if counts else sorted(given(CountsOptions, flags).keys() - {"correct"}):
             raise InputError(f"{flag(name)} is about raw counts. Add --counts, or leave it out.")
-        outputs = chosen_outputs(output, in_place, small, plot, color, report)
+        further = further_steps(flags)
+        outputs = chosen_outputs(output, in_place, small, plot, color, report).with_table_of(further)
         recipe = from_flags(CountsOptions, flags)
         job = Job(
             typed_inputs(inputs, outputs),
@@ -65,7 +66,7 @@ def embed_command(
             correct=() if counts else recipe.correct,
             downsample=downsample,
             maps=(from_flags(Options, flags),),
-            further=further_steps(flags),
+            further=further,
         )
         launch(job, Launch(threads, workers, scheduler, memory, scratch, dry_run, quiet, checkpoint), voice)
 

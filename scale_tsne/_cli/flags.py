@@ -12,17 +12,18 @@ from pydantic.fields import FieldInfo
 
 from .._errors import InputError
 from .._job.paths import typed_path
-from .._options.analysis import FURTHER_STEPS
+from .._options.analysis import FURTHER_STEPS, SHORTHANDS
 from .._options.checks import Model, validated
 
 Command = Callable[..., None]
 Typed = str | list[str] | bool | None
 Flags = Mapping[str, Typed]
-_AFTER = "After the map"
+_AFTER = "Clusters, markers and scores"
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    step, _, option = name.partition("_")
+    return "--" + (step if SHORTHANDS.get(step) == option else name).replace("_", "-")
 
 
 def with_flags(panels: Mapping[type[BaseModel], str]) -> Callable[[Command], Command]:
@@ -32,10 +33,10 @@ def with_flags(panels: Mapping[type[BaseModel], str]) -> Callable[[Command], Com
         own = [each for each in signature(command).parameters.values() if each.kind != Parameter.VAR_KEYWORD]
         added = [each for model, panel in panels.items() for each in _flags_of(model, panel)]
         for name, model in FURTHER_STEPS.items():
-            added += [
-                _parameter(name, bool, flag(name), model.__doc__, None, _AFTER),
-                *_flags_of(model, _AFTER, f"{name}_"),
-            ]
+            short = SHORTHANDS.get(name)
+            metavar = short and _metavar(list(_kinds(model.model_fields[short].annotation)))
+            added.append(_parameter(name, str if short else bool, flag(name), model.__doc__, metavar, _AFTER))
+            added += [each for each in _flags_of(model, _AFTER, f"{name}_") if each.name != f"{name}_{short}"]
         command.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
         return command
 
@@ -82,6 +83,7 @@ def from_flags(model: type[Model], flags: Flags, prefix: str = "") -> Model:
 
 def further_steps(flags: Flags) -> dict[str, BaseModel]:
     """A step is asked for by its own flag, or by any of its options."""
+    flags = {**flags, **{f"{name}_{short}": flags[name] for name, short in SHORTHANDS.items()}}
     asked = {name: model for name, model in FURTHER_STEPS.items() if flags[name] or given(model, flags, f"{name}_")}
     return {name: from_flags(model, flags, f"{name}_") for name, model in asked.items()}
 

@@ -39,13 +39,14 @@ def project_command(
 ) -> None:
     """Place new cells on a finished map, and give them its labels."""
     with exit_statuses(), speaking(as_flag_after_embed, quiet and not dry_run) as voice:
-        outputs = chosen_outputs(output, in_place, small, plot, color, report)
+        further = further_steps(flags)
+        outputs = chosen_outputs(output, in_place, small, plot, color, report).with_table_of(further)
         job = Job(
             typed_inputs(inputs, outputs),
             outputs,
             read=from_flags(ReadOptions, flags),
             cells=chosen_cells(cells),
             projection=Projection(typed_path(reference), from_flags(ProjectOptions, flags)),
-            further=further_steps(flags),
+            further=further,
         )
         launch(job, Launch(threads, workers, scheduler, memory, scratch, dry_run, quiet), voice)

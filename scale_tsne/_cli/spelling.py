@@ -20,7 +20,7 @@ _FLAGS = (
     | {name: flag(name) for model in _MODELS for name in model.model_fields}
     | {name: flag(name) for name in _OF_THE_COMMANDS}
     | {"output": "-o", "n_jobs": "--threads", "client": "--scheduler", "pp.pca_from_counts": "--counts"}
-    | {"tl.tsne": "`scale-tsne embed`", "tl.project": "`scale-tsne project`"}
+    | {"tl.tsne": "`scale-tsne embed`", "tl.project": "`scale-tsne project`", "tl.leiden": "--leiden 1"}
 )
 
 

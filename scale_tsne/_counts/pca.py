@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from .._errors import InputError, Stopped
+from .._matrix.collecting import collect, pieces
 from .._matrix.containers import Block, Matrix, is_sparse
 from .._matrix.rows import as_rows
 from .._matrix.values import not_finite
@@ -19,7 +20,6 @@ from .._options.counts import MAX_GENES
 from .._runtime.executor import Executor, constant, task
 from .._runtime.run import Run
 from .._storage.checkpoint import Checkpoint
-from .collecting import collect, pieces
 
 MAX_LOADED = 2**27  # rows times columns of a lazy X that is simply loaded for scanpy's PCA
 ELEMENTS_PER_TASK = 2**25

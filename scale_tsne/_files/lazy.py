@@ -13,6 +13,7 @@ import pandas as pd
 from .._errors import InputError, suggest
 from .._matrix.containers import as_dask
 from .._matrix.stored import StoredMatrix, encoding, is_group, is_zarr, length_of, open_store, unreadable
+from .._slots.marker_tables import restored
 from .._slots.objects import assemble, quietly
 from .._storage.paths import AnyPath, local_path
 
@@ -30,7 +31,8 @@ def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) 
         if not is_group(root["obs"]):
             return ad.read_zarr(root) if is_zarr(path) else ad.read_h5ad(path)
         obs, var = _read_obs(root["obs"], obs_columns), ad.io.read_elem(root["var"])
-        slots: dict[str, Any] = {"uns": ad.io.read_elem(root["uns"]) if "uns" in root else {}}
+        uns = ad.io.read_elem(root["uns"]) if "uns" in root else {}
+        slots: dict[str, Any] = {"uns": {key: restored(entry) for key, entry in uns.items()}}
         for slot in ("layers", "obsm", "obsp"):
             slots[slot] = _matrices(path, root, slot, len(obs), load_tables=obs_columns is None)
         for slot in ("varm", "varp"):
@@ -48,6 +50,7 @@ class StoredColumns(Mapping[str, pd.Series]):
         self._path, self._read = local_path(path), dict[str, pd.Series]()
         with open_anndata(self._path) as root:
             self._names = list(root["obs"].attrs["column-order"])
+            self.categorical = [name for name in self._names if encoding(root["obs"][name]) == "categorical"]
 
     def __getitem__(self, name: str) -> pd.Series:
         if name not in self._read:

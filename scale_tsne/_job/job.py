@@ -1,8 +1,9 @@
 """One job, as flags and workflow files both describe it. Importing this is quick."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -31,10 +32,14 @@ class Outputs:
     plot: Path | None = None
     colors: tuple[str, ...] = ()
     report: Path | None = None
+    markers: Path | None = None
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.path, self.plot, self.report) if path]
+        return [path for path in (self.path, self.plot, self.report, self.markers) if path]
+
+    def with_table_of(self, further: Mapping[str, BaseModel]) -> Self:
+        return replace(self, markers=getattr(further.get("markers"), "path", None))
 
     @property
     def is_fcs(self) -> bool:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -13,9 +15,10 @@ from .._files.readers import Input
 from .._files.saving.annotated import copy_cell_names, rescuing, save_anndata, save_with_input
 from .._files.saving.fcs import save_fcs
 from .._files.saving.table import save_csv
+from .._slots.labels import label_columns
+from .._slots.records.origins import our_records
 from .._slots.selection import spread_entry, take_cells
 from .._slots.study import Study, write_entries
-from .._steps.preparing import RECORD_KEY
 from .job import Job
 from .witness import Witness
 
@@ -26,22 +29,20 @@ def save_results(job: Job, source: Input, made: Study, witness: Witness) -> list
         witness.check()
         maps = {each.obsm_key: made.obsm[each.obsm_key] for each in job.made}
         if job.outputs.is_fcs:
-            spread = _for_all_cells(made, source, [f"obsm/{key}" for key in maps])
-            maps = {key: spread[f"obsm/{key}"] for key in maps}
-            return save_fcs(job.target, source.parts, job.read, maps, as_folder=job.outputs.is_folder)
+            rows, n_events = made.rows, source.parts[-1].rows.stop
+            maps = {key: _spread(f"obsm/{key}", places, rows, n_events) for key, places in maps.items()}
+            labels = {name: _spread("obs/", column, rows, n_events) for name, column in label_columns(made).items()}
+            return save_fcs(job.target, source.parts, job.read, maps, labels, as_folder=job.outputs.is_folder)
         if job.outputs.is_csv:
-            names = chain.from_iterable(cell_name_blocks(witness.names, made.rows)) if witness.names else None
-            save_csv(job.target, names or made.adata.obs_names, maps)
-        elif job.outputs.small:
+            return save_csv(job.target, lambda: _cell_names(made, witness), maps, label_columns(made))
+        if job.outputs.small:
             _save_small(job, made, witness)
         elif job.drops_cells and made.rows is not None:
             kept = take_cells(open_lazily(job.inputs[0]), made.rows) if source.lazy else made.adata
             write_entries(kept, made.entries)
             save_anndata(kept, job.target)
         else:
-            # scanpy would take the PCA that it falls back on, if that is of some cells, for that of all.
-            partial = made.rows is not None and f"uns/{RECORD_KEY}" in made.entries
-            left_out = ("obsm/X_pca", f"uns/{RECORD_KEY}") if partial else ()
+            left_out = _of_some_cells(made)
             entries = _for_all_cells(made, source, [path for path in made.entries if path not in left_out])
             if source.lazy:
                 save_with_input(job.inputs[0], job.target, entries, names=witness.names, check=witness.check)
@@ -74,21 +75,29 @@ def _small_in_memory(job: Job, made: Study) -> AnnData:
 
 
 def _small(job: Job, made: Study) -> dict[str, object]:
-    """The maps and their records, and the columns that came with them or after them, such as labels."""
+    """The maps and their records, and the labels and scores of their cells."""
     paths = list(made.entries)
-    first = paths.index(f"obsm/{job.made[0].obsm_key}")
+    later = {path for path in paths[paths.index(f"obsm/{job.made[0].obsm_key}") :] if path.startswith("obs/")}
     wanted = {path for each in job.made for path in (f"obsm/{each.obsm_key}", f"uns/{each.uns_key}")}
-    return {
-        path: made.entries[path]
-        for at, path in enumerate(paths)
-        if path in wanted or (at > first and path[:4] == "obs/")
-    }
+    wanted |= {path for _, record in our_records(made, "clusters") for path in record.wrote}
+    return {path: value for path, value in made.entries.items() if path in wanted | later}
+
+
+def _of_some_cells(made: Study) -> list[str]:
+    """scanpy would take a graph, or the PCA that it falls back on, for that of all cells."""
+    records = [(f"uns/{key}", record) for key, record in our_records(made, "pca", "graph") if made.rows is not None]
+    pcs = {"graph": [], "pca": ["obsm/X_pca"]}
+    return [path for key, record in records for path in (key, *record.wrote, *pcs[record.step]) if key in made.entries]
+
+
+def _cell_names(made: Study, witness: Witness) -> Iterable[str]:
+    return chain.from_iterable(cell_name_blocks(witness.names, made.rows)) if witness.names else made.adata.obs_names
 
 
 def _for_all_cells(made: Study, source: Input, paths: Iterable[str]) -> dict:
     """These entries, with a row for each cell of the input: missing for those that were left out."""
-    rows, n_cells = made.rows, source.parts[-1].rows.stop
-    return {
-        path: made.entries[path] if rows is None else spread_entry(path, made.entries[path], rows, n_cells)
-        for path in paths
-    }
+    return {path: _spread(path, made.entries[path], made.rows, source.parts[-1].rows.stop) for path in paths}
+
+
+def _spread(path: str, value: Any, rows: np.ndarray | None, n_cells: int) -> Any:
+    return value if rows is None else spread_entry(path, value, rows, n_cells)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .._errors import InputError
 from .._files.readers import find_inputs
+from .._files.saving.table import loupe_files
 from .job import OUTPUT_ENDINGS, Outputs
 
 Stamp = tuple[str, int, int, int]
@@ -30,7 +31,8 @@ def typed_path(text: str, folder: Path = Path()) -> Path:
 
 def typed_inputs(texts: Iterable[str], outputs: Outputs, folder: Path = Path()) -> tuple[Path, ...]:
     """The paths that these paths and patterns name. No pattern matches what an earlier run of the job has written."""
-    ours, found = {path.resolve() for path in outputs.files}, []
+    beside = loupe_files(outputs.path) if outputs.path and outputs.is_csv else []
+    ours, found = {path.resolve() for path in (*outputs.files, *beside)}, []
     for text in texts:
         path = typed_path(text, folder)
         if path.exists() or not set(text) & set("*?["):

@@ -1,9 +1,11 @@
 """What can be refused without opening the input, which for a large table takes minutes."""
 
+from collections import Counter
 from pathlib import Path
 
-from .._errors import InputError, warn
+from .._errors import InputError
 from .._files.saving.annotated import check_writable
+from .._files.saving.table import check_table, loupe_files
 from .._picture.saving import check_picture
 from .._report.page import check_report
 from .job import OUTPUT_ENDINGS, Job, Outputs
@@ -12,9 +14,14 @@ from .job import OUTPUT_ENDINGS, Job, Outputs
 def check_request(job: Job) -> None:
     _check_outputs(job.outputs)
     _check_steps(job)
+    for path, count in Counter(path.resolve() for path in job.outputs.files).items():
+        if count > 1:
+            raise InputError(f"Two outputs both name {path}. Give each its own file.")
+    if job.outputs.markers:
+        check_table(job.outputs.markers)
     if job.outputs.in_place and (len(job.inputs) > 1 or job.read.samples):
         raise InputError("`in_place=True` adds a map to one file, as it is. Use `output=OUTPUT`.")
-    for path in job.outputs.files:
+    for path in [*job.outputs.files, *(loupe_files(job.target) if job.outputs.is_csv else ())]:
         check_output(path, job.sources, is_folder=job.outputs.is_folder and path == job.target)
 
 
@@ -36,8 +43,6 @@ def _check_outputs(outputs: Outputs) -> None:
         raise InputError(
             f"Cannot write {outputs.path}: its name should end in .h5ad, .zarr or .csv, or for FCS input in .fcs or /."
         )
-    if len({path.resolve() for path in outputs.files}) < len(outputs.files):
-        raise InputError(f"`plot` and `report` both name {outputs.report}. Give each its own file.")
     if outputs.report:
         check_report(outputs.report)
     if outputs.plot:
@@ -47,7 +52,5 @@ def _check_outputs(outputs: Outputs) -> None:
 
 
 def _check_steps(job: Job) -> None:
-    if job.projection and job.projection.options.labels and (job.outputs.is_csv or job.outputs.is_fcs):
-        warn(f"{job.target} will hold the places, and no labels. For those, save as .h5ad, perhaps with `small=True`.")
     if job.counts is not None and job.read.cofactor:
         raise InputError("`cofactor` and `counts` are two ways to transform the values. Pass only one.")

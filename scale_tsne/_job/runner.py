@@ -19,6 +19,8 @@ from .._runtime.run import Run
 from .._slots.records.kinds import MapRecord
 from .._slots.results import map_record
 from .._slots.study import Study
+from .._steps.maps import KeepMap
+from .._steps.markers import save_markers
 from .._steps.report import WriteReport
 from .._storage.scratch import scratch_parent, working_folder
 from .drawing import draw_made, with_columns
@@ -61,9 +63,14 @@ def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, object]:
             made = _run_steps(plan, witness, run, voice.say)
             files = save_results(job, opened.source, made, witness)
         notes, records = list(voice.notes), {each.obsm_key: map_record(made, each.obsm_key) for each in job.made}
-        for key, record in records.items():
+        for key, record in () if any(isinstance(step, KeepMap) for step in opened.plan.steps) else records.items():
             voice.say(_summary(key, record))
         voice.say(f"Wrote {job.target}" + (f" ({len(files)} files)" if outputs.is_folder else ""))
+        if outputs.is_csv and files[1:]:
+            voice.say(f"Wrote {files[1].name} and {files[2].name} beside it, for Loupe Browser")
+        if outputs.markers:
+            with _beside_the_map(outputs.markers, job, voice.say):
+                save_markers(outputs.markers, made)
         if outputs.plot:
             with _beside_the_map(outputs.plot, job, voice.say):
                 draw_made(outputs.plot, made, list(records), opened.colors, witness.names)
@@ -121,7 +128,11 @@ def _estimate(opened: Opened, site: Site, run: Run) -> Estimate:
 def _workers(plan: Plan, run: Run, say: Say) -> Iterator[None]:
     """If there is work left for them."""
     run.raise_if_stopped()
-    has_work = plan.job.projection or needs_search(run.checkpoint, plan.job.maps)
+    has_work = (
+        plan.job.projection
+        or plan.job.further.keys() & {"leiden", "markers"}
+        or needs_search(run.checkpoint, plan.job.maps)
+    )
     with workers_for(run, plan.site, plan.estimate, say) if worker_count(plan.site) and has_work else nullcontext():
         yield
 

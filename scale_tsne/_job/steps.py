@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import takewhile
 
 from .._errors import InputError
 from .._files.readers import Part
 from .._options.maps import Options
 from .._slots.study import Study
 from .._steps.downsampling import MapSample, PlaceTheRest
-from .._steps.maps import MakeMaps
+from .._steps.maps import KeepMap, MakeMaps
 from .._steps.pcs import steps_from_counts
 from .._steps.preparing import before_a_search
 from .._steps.projection import Project
@@ -18,20 +19,25 @@ from .job import Job
 
 
 def steps_of(job: Job, study: Study, reference: Study | None, parts: Sequence[Part]) -> list[Step]:
-    steps: list[Step]
     if job.projection and reference:
-        steps = [Project(reference, job.projection.options)]
-    else:
-        for key, count in Counter(key for each in job.maps for key in {each.obsm_key, each.uns_key}).items():
-            if count > 1:
-                raise InputError(f"{count} maps would be saved as {key!r}. Give each its own key.")
-        steps, maps = _before_the_maps(job, study)
-        mapping = MakeMaps(maps, replaces_only_maps=job.outputs.is_whole_anndata)
-        ends = [part.rows.stop for part in parts]
-        steps += [MapSample(mapping, job.downsample, ends), PlaceTheRest(maps)] if job.downsample else [mapping]
-    for name, options in job.further.items():
-        steps += import_module(f".._steps.{name}", __package__).steps_of_a_job(options, job.made)
-    return steps
+        return [Project(reference, job.projection.options), *_further(job, job.made)]
+    for key, count in Counter(key for each in job.maps for key in {each.obsm_key, each.uns_key}).items():
+        if count > 1:
+            raise InputError(f"{count} maps would be saved as {key!r}. Give each its own key.")
+    (steps, maps), ends = _before_the_maps(job, study), [part.rows.stop for part in parts]
+    making = MakeMaps(maps, replaces_only_maps=job.outputs.is_whole_anndata)
+    mapping: list[Step] = [MapSample(making, job.downsample, ends), PlaceTheRest(maps)] if job.downsample else [making]
+    asks_for_map = job.counts or job.correct or job.cells or job.downsample or job.maps[0].model_fields_set
+    if job.further and not asks_for_map and KeepMap.can(study):
+        steps, mapping = steps if "leiden" in job.further else [], [KeepMap()]
+    further = _further(job, maps)
+    early = list(takewhile(lambda step: not step.follows_maps, further))
+    return [*steps, *early, *mapping, *further[len(early) :]]
+
+
+def _further(job: Job, maps: Sequence[Options]) -> list[Step]:
+    modules = {name: import_module(f".._steps.{name}", __package__) for name in job.further}
+    return [step for name, options in job.further.items() for step in modules[name].steps_of_a_job(options, maps)]
 
 
 def _before_the_maps(job: Job, study: Study) -> tuple[list[Step], list[Options]]:

@@ -1,10 +1,13 @@
-"""The options of the steps beside the map: the neighbour graph, marker genes and scores."""
+"""The options of the steps beside the map: the neighbour graph, clusters, marker genes and scores."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from .checks import Key, Number, Positive
+from .counts import Columns
 
 
 class _Frozen(BaseModel):
@@ -16,6 +19,52 @@ class GraphOptions(_Frozen):
 
     n_neighbors: Annotated[int, Field(ge=2, le=10_000), Number] = 15
     """The size of a neighbourhood, the cell itself included."""
+
+
+def _not_zero(count: int) -> int:
+    if not count:
+        raise ValueError("should be at least 1, or -1")
+    return count
+
+
+def _one_or_more(values: object) -> object:
+    return values.split(",") if isinstance(values, str) else values if np.ndim(values) else (values,)  # type: ignore[arg-type]
+
+
+class LeidenOptions(_Frozen):
+    """Cluster the cells by the Leiden algorithm, at this resolution or at several."""
+
+    resolution: Annotated[tuple[Positive, ...], Field(min_length=1, max_length=100), BeforeValidator(_one_or_more)] = (
+        1.0,
+    )
+    """A higher one gives more clusters."""
+    key_added: Key = "leiden"
+    """The column in obs. With several resolutions each is added to it, as in leiden_0.5."""
+    neighbors_key: Key | None = None
+    """The stored graph to cluster. By default one of the matrix that is mapped."""
+    n_iterations: Annotated[int, Field(ge=-1, le=1000), Number, AfterValidator(_not_zero)] = 2
+    """How often the algorithm runs, each time from its last result. With -1, until it gains nothing."""
+    random_state: Annotated[int, Field(ge=0, lt=2**63), Number] = 0
+    """The seed."""
+
+    @property
+    def keys(self) -> dict[str, float]:
+        if len(set(self.resolution)) == 1:
+            return {self.key_added: self.resolution[0]}
+        return {f"{self.key_added}_{value:.12g}": value for value in self.resolution}
+
+
+class MarkerTableOptions(_Frozen):
+    """Find each cluster's marker genes, and write a table of them to this .csv."""
+
+    path: Path | None = None
+    """A .csv for the table."""
+    groupby: Columns = ()
+    """The columns of obs that hold the groups. By default the clusters."""
+    method: Literal["t-test", "wilcoxon"] = "t-test"
+    """The test."""
+    n_genes: Annotated[int, Field(ge=1), Number] = 50
+    """How many genes to keep for each group."""
 
 
 class MarkerOptions(_Frozen):
@@ -51,5 +100,11 @@ class QualityOptions(_Frozen):
     """Make this many more maps with other seeds, and follow the islands through them."""
 
 
-# The steps that follow the maps, in their order. Each name is a file in _steps, a flag and a workflow's key.
-FURTHER_STEPS: dict[str, type[BaseModel]] = {"islands": IslandsOptions, "quality": QualityOptions}
+# The steps beside the maps, in their order. Each name is a file in _steps, a flag and a workflow's key.
+FURTHER_STEPS: dict[str, type[BaseModel]] = {
+    "leiden": LeidenOptions,
+    "islands": IslandsOptions,
+    "quality": QualityOptions,
+    "markers": MarkerTableOptions,
+}
+SHORTHANDS = {"leiden": "resolution", "markers": "path"}  # the option that a step's own flag or key gives

@@ -2,15 +2,15 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._affinity.gather import RowRule, gather
 from .._affinity.graph import Conditional
 from .._affinity.perplexity import conditional_weights, neighbors_needed
 from .._affinity.thinning import Thinning
-from .._neighbors.found import Index
+from .._neighbors.found import Found, Index
 from .._neighbors.points import Points
 from .._neighbors.search import build_index
 from .._options.maps import Options
@@ -19,6 +19,7 @@ from .._runtime.executor import Executor
 from .._runtime.run import Run
 from .._storage.checkpoint import digest
 from .cells import Cells, Source, check_size, read_cells, usable_perplexities
+from .gather import RowRule, gather
 
 
 def index_of(source: Source, points: Points | None, method: str, options: Options, run: Run) -> Index | None:
@@ -41,25 +42,46 @@ def search_name(cells: Cells, options: Options) -> str:
     return f"search-{zlib.crc32(f'{cells.fingerprint} {options.metric}'.encode()):08x}"
 
 
+@dataclass(frozen=True)
+class Searched:
+    rows: dict[RowRule, Conditional]
+    method: str = "stored"
+    recall: float | None = None
+
+    @property
+    def facts(self) -> dict[str, str | float]:
+        return (
+            {"neighbors": self.method}
+            if self.recall is None
+            else {"neighbors": self.method, "search_recall": self.recall}
+        )
+
+
 def conditionals(
     source: Source, cells: Cells, index: Index | None, rules: Sequence[RowRule], k: int, options: Options, run: Run
-) -> tuple[dict[RowRule, Conditional], dict[str, str | float]]:
-    """One conditional P for each rule, from a single search; and what is recorded about that search."""
+) -> Searched:
+    """One conditional P for each rule, from a single search."""
     if source.affinities is not None:
         stored = source.affinities if cells.kept is None else source.affinities[cells.kept][:, cells.kept]
-        return {rule: Conditional.from_matrix(stored, rule.thinning) for rule in rules}, {"neighbors": "stored"}
+        return Searched({rule: Conditional.from_matrix(stored, rule.thinning) for rule in rules})
     if source.distances is not None:
         graphs = ((rule, _calibrate_graph(source.distances, rule.perplexities, run)) for rule in rules)
-        return {rule: Conditional.from_matrix(graph, rule.thinning) for rule, graph in graphs}, {"neighbors": "stored"}
+        return Searched({rule: Conditional.from_matrix(graph, rule.thinning) for rule, graph in graphs})
     assert index is not None
-    executor = Executor(run, "neighbors")
-    found = index.search(None, k, executor)
-    origin = None
-    if run.checkpoint.folder is not None:  # the order stands for the buckets, which another release may draw otherwise
-        origin = {"data": cells.fingerprint, "metric": options.metric, "neighbors": found.method, "neighbour count": k}
-        origin |= {"rules": rules, "buckets": digest(found.order)}
-    gathered = gather(found.parts, found.bounds, found.order, k, rules, executor, origin, search_name(cells, options))
-    return dict(zip(rules, gathered, strict=True)), {"neighbors": found.method, "search_recall": found.recall}
+    found = index.search(None, k, executor := Executor(run, "neighbors"))
+    origin = checkpointed(cells.fingerprint, options, found, k, rules, run)
+    gathered = gather(found, k, rules, executor, origin, search_name(cells, options))
+    return Searched(dict(zip(rules, gathered, strict=True)), found.method, found.recall)
+
+
+def checkpointed(
+    data: str, options: Options, found: Found, k: int, rules: object, run: Run
+) -> dict[str, object] | None:
+    """What a search's checkpoints depend on. The order stands for the buckets, which a release may draw otherwise."""
+    if run.checkpoint.folder is None:
+        return None
+    origin = {"data": data, "metric": options.metric, "neighbors": found.method, "neighbour count": k}
+    return origin | {"rules": rules, "buckets": digest(found.order)}
 
 
 def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_array, np.ndarray | None, dict]:
@@ -68,9 +90,10 @@ def joint_matrix(source: Source, options: Options, run: Run) -> tuple[sp.csr_arr
     cells, points = read_cells(source, options, run)
     setting = usable_perplexities(options, cells.count)
     rule, index = RowRule(setting, Thinning(None)), index_of(source, points, cells.method, options, run)
-    found, facts = conditionals(source, cells, index, [rule], neighbors_needed(setting, cells.count - 1), options, run)
+    found = conditionals(source, cells, index, [rule], neighbors_needed(setting, cells.count - 1), options, run)
     del points, index
-    half = found.pop(rule).to_matrix()
+    facts = found.facts
+    half = found.rows.pop(rule).to_matrix()
     p = half + half.T
     p.data /= np.float32(p.data.sum(dtype=np.float64))
     params = {"perplexity": setting[0] if len(setting) == 1 else list(setting), "metric": options.metric}

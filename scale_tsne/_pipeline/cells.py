@@ -77,7 +77,7 @@ def read_cells(source: Source, options: Options, run: Run) -> tuple[Cells, Point
         if distinct is not None:
             points = points.subset(distinct[0])
             points = replace(points, blocks=executor.keep(points.blocks, (95, 99)))
-    fingerprint = "".join(map(digest, parts)) if run.checkpoint.folder else ""
+    fingerprint = "".join(map(digest, parts)) if run.checkpoint.folder or graph is None else ""
     run.report("check", 100, 100)
     kept, cell_rows = distinct or (None, None)
     return Cells(len(source) if kept is None else len(kept), method, kept, cell_rows, fingerprint), points

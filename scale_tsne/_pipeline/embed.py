@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._affinity.gather import RowRule
 from .._affinity.graph import Conditional, Joint
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
@@ -26,6 +25,8 @@ from .._runtime.threads import Threads
 from .._storage.checkpoint import digest
 from .affinities import conditionals, index_of, row_rule, search_name
 from .cells import Cells, Source, check_size, read_cells
+from .gather import RowRule
+from .nearest import searched_before
 from .problem import Problem, Request, needs_search
 from .starts import ATLAS_EXAGGERATION, choose_start
 
@@ -66,11 +67,12 @@ def _prepare(source: Source, requests: Sequence[Request], run: Run) -> list[Prob
     if missing:
         shared, needed = requests[0].options, list(dict.fromkeys(rules[at] for at in missing))
         starts = {at: choose_start(requests[at], cells, points, run) for at in missing}
-        index = index_of(source, points, cells.method, shared, run)
+        searched = searched_before(cells.fingerprint, shared.metric, cells.method, k, needed)
+        index = None if searched else index_of(source, points, cells.method, shared, run)
         del points  # large, as is the index: each goes as soon as it can
-        rows, facts = conditionals(source, cells, index, needed, k, shared, run)
+        searched = searched or conditionals(source, cells, index, needed, k, shared, run)
         del index
-        joints = _symmetrise_each(rows, run)
+        joints, facts = _symmetrise_each(searched.rows, run), searched.facts
     for at in missing:
         request, used = requests[at], facts | {"perplexity": list(rules[at].perplexities)}
         problems[at] = problem = _pose(request, joints[rules[at]], *starts.pop(at), used, cells, k)

@@ -22,14 +22,17 @@ class Request:
     start: np.ndarray | None = None
     """The user's own start, one row a cell."""
     kind: StartKind = "arbitrary"
+    corrected: bool = False
+    """By this run. The checkpoints of 0.2 are then of another Harmony's values, and are passed over."""
 
     def checkpoint_name(self, stage: str) -> str:
-        return f"{stage}-{hashlib.sha256(self.options.uns_key.encode()).hexdigest()[:8]}"
+        return f"{stage}-{hashlib.sha256((self.options.uns_key + '/' * self.corrected).encode()).hexdigest()[:8]}"
 
 
 def needs_search(checkpoint: Checkpoint, maps: Sequence[Options]) -> bool:
     """Whether any of these maps lacks a saved P, so that workers have something to do."""
-    return not all(checkpoint.has(Request(options).checkpoint_name("p")) for options in maps)
+    names = ([Request(options, corrected=each).checkpoint_name("p") for each in (False, True)] for options in maps)
+    return not all(any(map(checkpoint.has, either)) for either in names)
 
 
 @dataclass(frozen=True)

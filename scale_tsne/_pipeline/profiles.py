@@ -6,7 +6,7 @@ is not, and neither depth nor the reference's size changes the angle between two
 
 import numpy as np
 
-from .._counts.collecting import pieces
+from .._matrix.collecting import pieces
 from .._matrix.containers import Matrix, load, take_rows
 from .._neighbors.buckets import k_means, nearest_in_one, one_bucket
 

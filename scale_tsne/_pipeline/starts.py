@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._affinity.gather import RowRule, gather
 from .._affinity.perplexity import neighbors_needed
 from .._affinity.symmetrise import symmetrise
 from .._affinity.thinning import Thinning
@@ -27,6 +26,7 @@ from .._runtime.executor import Executor, constant, task
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .cells import Cells, highest_perplexity
+from .gather import RowRule, gather
 from .problem import Request
 
 ATLAS_EXAGGERATION = 4.0
@@ -114,9 +114,7 @@ def atlas_start(points: Points, method: str, options: Options, run: Run) -> np.n
     setting = tuple({min(30.0, highest_perplexity(n)), max(n / 5, 1)})
     k = neighbors_needed(setting, n - 1)
     found = find_neighbors(sample, k, "exact", options, executor)
-    (conditional,) = gather(
-        found.parts, found.bounds, found.order, k, [RowRule(setting, Thinning(k // 3, seed))], executor
-    )
+    (conditional,) = gather(found, k, [RowRule(setting, Thinning(k // 3, seed))], executor)
     plain = Options(n_components=options.n_components, schedule="fast")
     with Threads(run.threads) as threads:
         p = symmetrise(conditional, threads, thinned=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._slots.islands import Islands
-from .._slots.records.kinds import MapRecord, shown
+from .._slots.records.kinds import Correction, MapRecord, shown
 from .._slots.records.origins import in_memory, recipe_of
 from .._slots.study import Study
 
@@ -26,6 +26,7 @@ class Findings:
     """PNGs, by their captions."""
     compared_with: str = ""
     scores: dict[str, float | pd.DataFrame] = field(default_factory=dict)
+    correction: Correction | None = None
     islands: Islands | None = None
     warnings: list[str] = field(default_factory=list)
 

@@ -25,6 +25,8 @@ REFERENCES = {
     "for dimension reduction. arXiv:1802.03426.",
     "Satija et al., 2015": "Satija, Farrell, Gennert, Schier and Regev (2015). Spatial reconstruction of single-cell "
     "gene expression data. Nature Biotechnology 33.",
+    "Traag et al., 2019": "Traag, Waltman and van Eck (2019). From Louvain to Leiden: guaranteeing well-connected "
+    "communities. Scientific Reports 9.",
     "van der Maaten, 2014": "van der Maaten (2014). Accelerating t-SNE using tree-based algorithms. JMLR 15.",
     "van der Maaten and Hinton, 2008": "van der Maaten and Hinton (2008). Visualizing data using t-SNE. JMLR 9.",
     "Zheng et al., 2019": "Zheng, Pawar and Goodman (2019). Graph drawing by stochastic gradient descent. "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._options.maps import Options
 from .._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, schedule_name
@@ -29,15 +29,23 @@ class Estimate:
     seconds: float = 0.0
     stays: int = 0
     """The results that later steps find in memory, unless they are spilled."""
+    pinned: int = 0
+    """Those that are never spilled."""
+
+    @classmethod
+    def of(cls, size: float, seconds: float = 0.0, pinned: int = 0) -> "Estimate":
+        """For work on the driver that cannot spill."""
+        return cls(int(PROCESS + size), 0, int(PROCESS + size), 0, seconds, 0, pinned)
 
     def then(self, later: "Estimate") -> "Estimate":
         return Estimate(
-            max(self.driver, later.driver + self.stays),
+            max(self.driver, later.driver + self.stays + self.pinned),
             max(self.worker, later.worker),
-            max(self.least, later.least),
+            max(self.least, later.least + self.pinned),
             max(self.disk, later.disk + self.stays),
             self.seconds + later.seconds,
             self.stays + later.stays,
+            self.pinned + later.pinned,
         )
 
     def __str__(self) -> str:
@@ -60,28 +68,35 @@ def estimate_counts(n_cells: int, n_genes: int, n_pcs: int, threads: int, worker
     return Estimate(least + pcs, int(PROCESS + tasks) * bool(workers), least, pcs, seconds / max(workers, 1), pcs)
 
 
-def estimate_maps(n_cells: int, n_features: int, maps: Sequence[Options], threads: int, workers: int = 0) -> Estimate:
-    n, row = n_cells, row_bytes(n_cells, n_features)
-    conditional = joint = steps = 0.0
-    for options in maps:
-        k = min(math.ceil(NEIGHBORS_PER_PERPLEXITY * max(options.perplexities)), n)
-        kept, schedule = min(entries_kept(options, n) or k, k), schedule_name(options, n)
-        conditional += n * (8 * kept + 8)
-        joint += n * (4 * kept * _PAIRS_PER_ENTRY[schedule] + 4 + 4 * options.n_components)  # with the start
-        steps += (options.max_iter or _ROUGH_STEPS[schedule]) * (0.1 + 0.003 * kept)
-    axes = max(options.n_components for options in maps)
-    packing, descent = conditional + joint + 12 * n, joint + n * (16 + 46 * axes)
-
-    shard = row * min(n, max(65_536, n / 64))
-    tasks = min(threads * _TASK, 4000 * n)
-    regrouping = 28 * n + max(3.5 * threads * shard, 3 * n * row / 21)  # or the sample that the buckets come from
-    searching = 12 * n + tasks + 2 * threads * shard
-    always = max(packing, descent) + min(45 * n, _LEFT_OVER)
-    core_seconds = n * 0.5e-6 * (n_features + 16) * max(n / 1e6, 0.05) ** 0.2
-    seconds = core_seconds / (threads * max(workers, 1)) + n * steps * 1e-6 / threads
+def estimate_search(n: int, n_features: int, gathered: float, threads: int, workers: int) -> Estimate:
+    row = row_bytes(n, n_features)
+    shard, tasks = row * min(n, max(65_536, n / 64)), min(threads * _TASK, 4000 * n)
+    seconds = n * 0.5e-6 * (n_features + 16) * max(n / 1e6, 0.05) ** 0.2 / (threads * max(workers, 1))
     if workers:  # they hold the rows, and Dask spills what passes 60% of their limit
         worker = PROCESS + max(3 * n * row / workers + 2 * shard, n * row / workers + 6 * shard + tasks)
-        return Estimate(int(PROCESS + always), int(worker), int(PROCESS + always), 0, seconds)
-    held = max(always, 3 * n * row + regrouping, n * row + searching + conditional)
-    least = min(max(always, regrouping, searching + conditional), held)
-    return Estimate(int(PROCESS + held), 0, int(PROCESS + least), int(3 * n * row), seconds)
+        return replace(Estimate.of(gathered, seconds), worker=int(worker))
+    regrouping = 28 * n + max(3.5 * threads * shard, 3 * n * row / 21)  # or the sample that the buckets come from
+    searching = 12 * n + tasks + 2 * threads * shard + gathered
+    held = max(3 * n * row + regrouping, n * row + searching)
+    return Estimate(int(PROCESS + held), 0, int(PROCESS + max(regrouping, searching)), int(3 * n * row), seconds)
+
+
+def rows_of_maps(n: int, maps: Sequence[Options]) -> int:
+    """The bytes of their p(j|i)."""
+    return sum(n * (8 * _kept(options, n) + 8) for options in maps)
+
+
+def estimate_maps(n: int, n_features: int, maps: Sequence[Options], threads: int, workers: int = 0) -> Estimate:
+    conditional, joint, steps = rows_of_maps(n, maps), 0.0, 0.0
+    for options in maps:
+        kept, schedule = _kept(options, n), schedule_name(options, n)
+        joint += n * (4 * kept * _PAIRS_PER_ENTRY[schedule] + 4 + 4 * options.n_components)  # with the start
+        steps += (options.max_iter or _ROUGH_STEPS[schedule]) * (0.1 + 0.003 * kept)
+    packing, descent = conditional + joint + 12 * n, joint + n * (16 + 46 * max(each.n_components for each in maps))
+    layout = Estimate.of(max(packing, descent) + min(45 * n, _LEFT_OVER), n * steps * 1e-6 / threads)
+    return estimate_search(n, n_features, conditional, threads, workers).then(layout)
+
+
+def _kept(options: Options, n: int) -> int:
+    k = min(math.ceil(NEIGHBORS_PER_PERPLEXITY * max(options.perplexities)), n)
+    return min(entries_kept(options, n) or k, k)

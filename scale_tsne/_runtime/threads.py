@@ -1,7 +1,8 @@
 """Serial nogil kernels spread over plain threads, which avoids Numba's threading layers and their compile time."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from numbers import Integral
 from typing import Self, TypeVar
@@ -45,6 +46,15 @@ class Threads:
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         return list(self.pool.map(function, items))
+
+    def stream(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+        """As `map`, but with only a few items and results held at a time."""
+        running = deque[Future[_Result]]()
+        for item in items:
+            running.append(self.pool.submit(function, item))
+            if len(running) > 2 * self.count:
+                yield running.popleft().result()
+        yield from (each.result() for each in running)
 
     def unfold(self, function: Callable[[_Item], list[_Item]], root: _Item) -> None:
         """Call a function on the root and on every item that a call returns. No level waits for the one before."""

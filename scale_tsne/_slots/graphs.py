@@ -6,11 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._errors import InputError, say, suggest
-from .._matrix.containers import Block, is_sparse, load
+from .._matrix.containers import Block, is_sparse, load, numeric_matrix
+from .._options.maps import Options
 from .records.kinds import GraphRecord
-from .records.origins import our_records, read_record
+from .records.origins import correction_of, is_gone, is_ours, our_records, read_record, recipe_of
 from .study import Study
 
+_OUR_KEY = "tsne_neighbors"
 _SHORT_ROWS = 0.1  # identical cells shorten a few rows too
 _SAMPLED_EDGES = 5000
 
@@ -31,6 +33,71 @@ def graph_record(study: Study, key: str, affinities: bool = False) -> GraphRecor
             f"Run {maker} again on this object."
         )
     return record
+
+
+def current_graph(study: Study, search: Options) -> str | None:
+    """The key of a stored graph of these cells, which was made from the matrix that this search would take now."""
+    wanted = search.use_rep or study.use_rep
+    for key in ("neighbors", _OUR_KEY):
+        record = read_record(study, key, GraphRecord)
+        if record is None or not set(_matrix_keys(record, key)) <= set(study.obsp) or _is_outdated(study, key, record):
+            continue
+        origin, made_from = record.made_from, record.use_rep or "X_pca"
+        if wanted and (wanted != made_from or f"obsm/{wanted}" in study.entries):
+            continue
+        if search.n_pcs and search.n_pcs != (origin.fingerprint.width if origin else record.params.get("n_pcs")):
+            continue
+        if search.metric not in ("euclidean", record.params.get("metric")) or (origin and is_gone(study, origin)):
+            continue
+        if _is_of_these_cells(study, record.replacing(distances_key=_matrix_keys(record, key)[0])):
+            return key
+    return None
+
+
+def _is_outdated(study: Study, key: str, record: GraphRecord) -> bool:
+    """Whether PCs or a correction of ours came after it."""
+    if key == _OUR_KEY:
+        return bool(latest := correction_of(study)) and record.use_rep != (latest and latest.key)
+    return any(each and each.older_graph == record.signature for each in (correction_of(study), recipe_of(study)))
+
+
+def is_foreign(study: Study) -> bool:
+    """Whether the usual graph is another tool's, and no older than our PCs."""
+    record = read_record(study, "neighbors", GraphRecord)
+    return record is not None and not record.step and not _is_outdated(study, "neighbors", record)
+
+
+def free_graph_key(study: Study) -> str:
+    """Another tool's graph stays."""
+    taken = study.has("uns/neighbors") or study.has("obsp/connectivities")
+    return _OUR_KEY if taken and not is_ours(study, "uns/neighbors") else "neighbors"
+
+
+def connectivities_key(study: Study, key: str) -> str:
+    return _matrix_keys(graph_record(study, key), key)[1]
+
+
+def _matrix_keys(record: GraphRecord, key: str) -> tuple[str, str]:
+    prefix = "" if key == "neighbors" else f"{key}_"
+    return record.distances_key or f"{prefix}distances", record.connectivities_key or f"{prefix}connectivities"
+
+
+def edge_weights(study: Study, given: object, weighted: bool) -> sp.csr_array:
+    """A symmetric matrix of similarities, from one that is given, or from its key in obsp."""
+    name, n = f"obsp[{given!r}]" if isinstance(given, str) else "`adjacency`", study.n_obs
+    if isinstance(given, str) and given not in study.obsp:
+        raise InputError(f"There is no {name}. {suggest(given, study.obsp)}")
+    matrix = load(numeric_matrix(study.obsp[given] if isinstance(given, str) else given, name))
+    if matrix.shape != (n, n) or not n:
+        raise InputError(f"{name} has shape {matrix.shape}. It needs a row and a column for each cell, and some cells.")
+    graph = sp.csr_array(matrix, dtype=np.float32)
+    if not (graph.data.min(initial=0) >= 0 and graph.data.max(initial=0) < 1e20):
+        raise InputError(f"{name} has weights that are negative, missing or infinite. Pass similarities.")
+    if weighted and isinstance(given, str) and given.endswith("distances"):
+        raise InputError(f"{name} holds distances, which would join far cells most. Pass `use_weights=False`.")
+    graph = graph if weighted else sp.csr_array(graph != 0, dtype=np.float32)
+    probe = np.random.default_rng(0).random(n, np.float32)
+    return graph if np.allclose(graph @ probe, probe @ graph, 1e-4, 0) else sp.csr_array(graph + graph.T)
 
 
 def _is_of_these_cells(study: Study, record: GraphRecord) -> bool:

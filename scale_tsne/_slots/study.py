@@ -1,7 +1,7 @@
 """An AnnData as the steps see it: with the changes so far, none of which has reached the object yet."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -34,6 +34,8 @@ class Changes:
     """The rising row numbers of the cells that stay, if any go. The entries are of those."""
     use_rep: str | None = None
     """The key in obsm that the following steps take by default."""
+    clusters: Sequence[str] = ()
+    """The columns of obs that they take for groups of cells."""
 
 
 def coming_matrix(n_cells: int, width: int) -> np.ndarray:
@@ -49,6 +51,7 @@ class Study:
         self.entries: dict[str, Any] = {}
         self.rows: np.ndarray | None = None  # of the first object, once cells have gone
         self.use_rep: str | None = None
+        self.clusters: Sequence[str] = ()
         self.warnings: list[str] = []  # like the fingerprints, shared by all later states
         self._fingerprints: dict[tuple[object, ...], Fingerprint] = {}
         self._overlay()
@@ -69,6 +72,7 @@ class Study:
             later.adata, later.rows = take_cells(self.adata, kept), kept if self.rows is None else self.rows[kept]
             later.entries = {path: take_entry(path, value, kept) for path, value in self.entries.items()}
         later.entries, later.use_rep = {**later.entries, **changes.entries}, changes.use_rep or self.use_rep
+        later.clusters = changes.clusters or self.clusters
         later._overlay()
         return later
 
@@ -96,6 +100,10 @@ class Study:
     def columns(self, table: str) -> list[str]:
         stored = self._on_disk if table == "obs" else ()
         return list(dict.fromkeys([*getattr(self.adata, table).columns, *stored, *self._tables[table]]))
+
+    def quick_columns(self) -> list[str]:
+        """Those of obs that are in memory, or are stored as categories."""
+        return list(dict.fromkeys([*self.adata.obs.columns, *getattr(self._on_disk, "categorical", ())]))
 
     def column(self, table: str, name: str) -> pd.Series:
         frame = getattr(self.adata, table)

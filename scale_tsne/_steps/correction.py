@@ -1,20 +1,21 @@
 """Correct a matrix for the batches that columns of obs name."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import count
 
 import numpy as np
 
-from .._counts.collecting import gather
-from .._counts.harmony import check_harmony, harmonise
+from .._batches.harmony import LARGEST_SAMPLE, STAGE, Harmony
+from .._batches.symphony import find_clusters
 from .._errors import InputError, say
-from .._matrix.rows import as_rows
+from .._matrix.collecting import CELLS_AT_ONCE, collect, pieces
+from .._matrix.values import not_finite
 from .._runtime.estimate import PROCESS, Estimate
-from .._runtime.executor import Executor
 from .._runtime.run import Run
-from .._slots.batches import batch_codes
+from .._runtime.threads import Threads
+from .._slots.batches import batch_codes, batches_of, confounded_columns
 from .._slots.records.kinds import CORRECTION_KEY, Correction
 from .._slots.records.origins import (
     correction_of,
@@ -30,7 +31,6 @@ from .._slots.study import COMING, Changes, Study, coming_matrix
 from .._storage.checkpoint import digest
 from .step import Step
 
-STAGE = "correction"
 MAX_WIDTH = 1000
 
 
@@ -43,7 +43,6 @@ class Correct(Step):
     """The records in uns that later steps will replace, and whose matrices are therefore needed no more."""
 
     def check(self, study: Study) -> Changes:
-        check_harmony()
         if not study.use_rep:  # else the filters come first, and have checked the cells that stay
             batch_codes(study, self.columns)
         remark_on(study, chosen := self._source(study))
@@ -54,27 +53,29 @@ class Correct(Step):
         return Changes(entries, use_rep=key)
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        width = self._source(study).n_features
-        needed = int(PROCESS + study.n_obs * (1200 + 22 * width))  # Harmony cannot spill
-        return Estimate(needed, least=needed, stays=4 * study.n_obs * width)
+        n, width = study.n_obs, self._source(study).n_features
+        cell, result = 1600 + 24 * width, 4 * n * width  # with its shares
+        least = int(PROCESS + 30 * n + cell * min(n, max(LARGEST_SAMPLE, 2 * threads * CELLS_AT_ONCE)))
+        return Estimate(least + result, 0, least, result, 4e-6 * n / threads, result)
 
     def run(self, study: Study, run: Run) -> Changes:
-        chosen = self._source(study)
-        values = gather(as_rows(chosen.matrix, chosen.name, run, STAGE), Executor(run, STAGE))
-        batches = [digest(batch_codes(study, [column])) for column in self.columns]
-        identity = digest(np.array([chosen.use_rep, *self.columns, digest(values), *batches]))
+        chosen, batches = self._source(study), batches_of(study, self.columns)
+        values, rows = chosen.matrix, batches.sample()
+        sample, centre, of_values = _first_look(chosen, rows, run)
+        codes = [digest(batch_codes(study, [column])) for column in self.columns]
+        identity = digest(np.array([chosen.use_rep, *self.columns, of_values, *codes]))
         if (latest := correction_of(study)) and latest.digest == identity:
             say(latest.note)
             return Changes(use_rep=latest.key)
-        levels = [study.column("obs", column).factorize(sort=True)[0].astype(np.int32) for column in self.columns]
-        for column, codes in zip(self.columns, levels, strict=True):
-            if not codes.any():
+        for column, level in zip(self.columns, batches.levels, strict=True):
+            if not level.any():
                 say(f"All cells have the same obs[{column!r}], so there is nothing to correct for it")
         # Harmony clusters cells by their direction, which tells little unless they are centred, as PCs are.
-        centre = np.zeros(values.shape[1]) if chosen.use_rep in PCA_KEYS else values.mean(axis=0, dtype=np.float64)
-        run.report(STAGE, 10, 100, note="Harmony")
-        corrected, clusters = harmonise(values, levels, centre, run.threads)
-        run.report(STAGE, 100, 100)
+        centre = np.zeros_like(centre) if chosen.use_rep in PCA_KEYS else centre
+        with Threads(run.threads) as threads:
+            harmony = Harmony(values, centre, batches, threads, run)
+            fit = harmony.fit(sample, rows, identity)
+            corrected = collect(harmony.corrected(fit), (study.n_obs, len(centre)), run)
         key = _place_for(study, chosen.use_rep)
         record = Correction(
             step="correction",
@@ -84,13 +85,15 @@ class Correct(Step):
             matrices=study.fingerprints_of({key: corrected}),
             older_graph=graph_signature(study),
             key=key,
-            clusters=clusters._asdict(),
+            clusters=find_clusters(corrected, centre, fit.directions[-1])._asdict(),
             digest=identity,
-            harmonypy_version=version("harmonypy"),
+            confounded=confounded_columns(study, self.columns, batches.of_cells[rows], rows) or None,
         )
+        run.report(STAGE, 100, 100)
         entries = self._make_way(study, key)
         entries |= record.entries(CORRECTION_KEY, {f"obsm/{key}": corrected})
-        say(record.note)
+        for line in filter(None, [record.note, record.caution]):
+            say(line)
         return Changes(entries, use_rep=key)
 
     def _source(self, study: Study) -> Chosen:
@@ -127,6 +130,19 @@ class Correct(Step):
             entries |= record.replacing(made_from=origin, params=record.params | {"use_rep": aside}).entries(name)
         say(f"The earlier correction, which uns[{next(iter(users))!r}] came from, is now obsm[{aside!r}]")
         return entries
+
+
+def _first_look(chosen: Chosen, rows: np.ndarray, run: Run) -> tuple[np.ndarray, np.ndarray, str]:
+    """Some rows, the mean of all, and a digest of all."""
+    sample, total, hashed = [], np.zeros(chosen.n_features), hashlib.sha256()
+    for span, piece in pieces(chosen.matrix):
+        run.raise_if_stopped()
+        run.report(STAGE, 5 * span.start // chosen.matrix.shape[0], 100, note="reading")
+        if not np.isfinite(total := total + piece.sum(axis=0, dtype=np.float64)).all():
+            raise not_finite(piece, chosen.name, span.start) or InputError(f"{chosen.name} is too large. Scale it.")
+        sample.append(piece[rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start])
+        hashed.update(np.ascontiguousarray(piece).data)
+    return np.vstack(sample), total / chosen.matrix.shape[0], hashed.hexdigest()[:32]
 
 
 def retired(study: Study) -> dict[str, object]:

@@ -1,19 +1,16 @@
 """The neighbour graph, by our search, in the slots of scanpy.pp.neighbors."""
 
+import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from .._affinity.connectivities import connectivities, distance_graph
 from .._errors import InputError, say
-from .._matrix.rows import Rows, as_rows
-from .._neighbors.points import distinct_rows, read_points
-from .._neighbors.search import choose_method
+from .._matrix.rows import as_rows
 from .._options.maps import Options
-from .._pipeline.projection import nearest
-from .._runtime.estimate import PROCESS, Estimate
-from .._runtime.executor import Executor
-from .._runtime.memory import spill_if_needed
+from .._pipeline.nearest import nearest_cells
+from .._runtime.estimate import Estimate, estimate_search, rows_of_maps
+from .._runtime.memory import budget
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._slots.records.kinds import GraphRecord
@@ -24,6 +21,7 @@ from .._slots.study import COMING, Changes, Study
 from .step import Step
 
 _BYTES_AN_EDGE = 32  # both graphs, and the weights on their way
+_BYTES_STORED = 22
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,8 @@ class MakeGraph(Step):
     n_neighbors: int
     options: Options
     """Of the search."""
+    maps: Sequence[Options] = ()
+    """Those that may follow. They need no search of their own, if the budget can hold their rows until then."""
 
     def check(self, study: Study) -> Changes:
         if study.n_obs < 2:
@@ -44,13 +44,16 @@ class MakeGraph(Step):
         return Changes(dict.fromkeys(paths, COMING))
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        needed = int(PROCESS + _BYTES_AN_EDGE * study.n_obs * (self._size(study) - 1))
-        return Estimate(needed, least=needed)
+        edges = study.n_obs * (self._size(study) - 1)
+        search = estimate_search(study.n_obs, self._matrix(study).n_features, 8 * edges, threads, workers)
+        return search.then(Estimate.of(_BYTES_AN_EDGE * edges, pinned=_BYTES_STORED * edges))
 
     def run(self, study: Study, run: Run) -> Changes:
         chosen, options, size = self._matrix(study), self.options, self._size(study)
         rows = study.hashed_on_the_way(as_rows(chosen.matrix, chosen.name, run), chosen.use_rep)
-        neighbors, distances, method = _search(rows, size - 1, options, run)
+        needed = self.memory(study, run.threads, 0).least
+        room = needed + rows_of_maps(study.n_obs, self.maps) <= budget(run)
+        neighbors, distances, method, searched = nearest_cells(rows, size - 1, options, self.maps if room else (), run)
 
         def tick(done: int, total: int) -> None:
             run.raise_if_stopped()
@@ -76,6 +79,7 @@ class MakeGraph(Step):
             serial=(read_record(study, key, GraphRecord) or GraphRecord()).serial + 1,
         )
         graphs = {f"obsp/{distances_key}": distance_graph(neighbors, distances), f"obsp/{connectivities_key}": weights}
+        weakref.finalize(weights, id, searched)  # it lasts as long as the graph
         return Changes(record.entries(key, graphs))
 
     def _matrix(self, study: Study) -> Chosen:
@@ -87,20 +91,3 @@ class MakeGraph(Step):
     def _keys(self) -> tuple[str, str, str]:
         prefix = "" if self.options.key_added is None else f"{self.options.key_added}_"
         return self.options.key_added or "neighbors", f"{prefix}distances", f"{prefix}connectivities"
-
-
-def _search(rows: Rows, k: int, options: Options, run: Run) -> tuple[np.ndarray, np.ndarray, str]:
-    spill_if_needed(*rows.shape, run)
-    method, dense = choose_method(options, rows.shape, rows.sparse)
-    points, hashes = read_points(rows, options.metric, Executor(run, "check"), dense=dense)
-    run.report("check", 100, 100)
-    # A search aims at a recall of 0.95 and mostly misses the farthest, so of twice as many the nearer half is above it.
-    asked = k if method == "exact" else min(2 * k, len(points) - 1)
-    neighbors, squared = nearest(points, None, asked, method, options, Executor(run, "neighbors"))
-    neighbors, distances = np.ascontiguousarray(neighbors[:, :k]), np.sqrt(squared[:, :k])
-    if options.metric not in ("cosine", "correlation"):
-        distances /= points.scale
-    # UMAP's weights tell a zero from a rounded one.
-    for column, lengths in zip(neighbors.T, distances.T, strict=True) if distinct_rows(hashes) else ():
-        lengths[(hashes[column] == hashes) & np.isfinite(lengths)] = 0
-    return neighbors, distances, method

@@ -1,11 +1,11 @@
 """t-SNE maps. Those of one source share its search."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 
-from .._errors import InputError, suggest
+from .._errors import InputError, say, suggest
 from .._matrix.containers import first_columns
 from .._options.maps import STARTS, Options
 from .._pipeline.cells import check_size
@@ -13,8 +13,9 @@ from .._pipeline.embed import embed
 from .._pipeline.problem import Request
 from .._runtime.estimate import Estimate, estimate_maps
 from .._runtime.run import Run
-from .._slots.records.kinds import MapRecord
-from .._slots.results import coming_map, is_map, map_changes, read_coordinates
+from .._slots.records.kinds import CORRECTION_KEY, MapRecord
+from .._slots.records.origins import is_gone
+from .._slots.results import coming_map, describes, is_map, map_changes, map_record, read_coordinates, read_map
 from .._slots.study import Changes, Study
 from .sources import check_source, open_source, source_width
 from .step import Step
@@ -49,7 +50,8 @@ class MakeMaps(Step):
         groups: dict[tuple[object, ...], list[Request]] = {}
         for options in self.pointed(study):
             shared = tuple(getattr(options, name) for name in _SHARED_BY_A_SEARCH)
-            groups.setdefault(shared, []).append(self._request(study, options))
+            corrected = f"obsm/{options.use_rep}" in study.entries and f"uns/{CORRECTION_KEY}" in study.entries
+            groups.setdefault(shared, []).append(replace(self._request(study, options), corrected=corrected))
         jobs = [(open_source(study, [request.options for request in group], run), group) for group in groups.values()]
         results = embed([(each.source, group) for each, group in jobs], run)
         requests, entries = [(each, request) for each, group in jobs for request in group], dict[str, object]()
@@ -79,3 +81,22 @@ class MakeMaps(Step):
             matrix = first_columns(matrix, options.n_components)
         start = read_coordinates(matrix, name, study.n_obs, widths)
         return Request(options, start, "finished" if finished else "arbitrary")
+
+
+class KeepMap(Step):
+    """The stored map, as if it had just been made."""
+
+    @staticmethod
+    def can(study: Study) -> bool:
+        if not study.has("obsm/X_tsne") or (
+            (record := map_record(study, "X_tsne")).step and record.n_cells != study.n_obs
+        ):
+            return False
+        return not (record.made_from and describes(record, study, "X_tsne") and is_gone(study, record.made_from))
+
+    def check(self, study: Study) -> Changes:
+        say("The stored map is kept. Any option of a map, such as `random_state=0`, makes a new one")
+        return Changes({"obsm/X_tsne": read_map(study, "X_tsne"), "uns/tsne": study.uns.get("tsne")})
+
+    def run(self, study: Study, run: Run) -> Changes:
+        return self.check(study)

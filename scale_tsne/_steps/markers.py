@@ -1,8 +1,9 @@
 """Marker genes, in the slots of scanpy.tl.rank_genes_groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,15 +14,19 @@ from .._counts.markers import Group, adjusted, fold_changes, welch, wilcoxon
 from .._counts.ranks import count_wins
 from .._counts.sums import Summing, sum_counts
 from .._errors import InputError, say, suggest
+from .._files.saving.table import save_table
 from .._matrix.rows import Rows
-from .._options.analysis import MarkerOptions
+from .._options.analysis import MarkerOptions, MarkerTableOptions
+from .._options.maps import Options
 from .._runtime.estimate import Estimate, estimate_counts
 from .._runtime.executor import Executor
 from .._runtime.memory import spill_above
 from .._runtime.run import Run
 from .._slots.count_matrix import Counts, find_counts, fingerprint_of_cells
+from .._slots.marker_tables import marker_table
 from .._slots.parts import layer_keys
 from .._slots.records.kinds import RECIPE_KEY, MarkersRecord, Origin
+from .._slots.records.migrations import step_of
 from .._slots.records.origins import history_of_column
 from .._slots.results import check_record_key
 from .._slots.selection import raw_parts
@@ -30,6 +35,45 @@ from .step import Step
 
 STAGE = "markers"
 _MAX_SUMS = 2**26  # groups times genes; the table then takes about 4 GB
+
+
+def steps_of_a_job(options: MarkerTableOptions, maps: Sequence[Options]) -> list[Step]:
+    return [MarkClusters(options)]
+
+
+def save_markers(target: Path, study: Study) -> None:
+    """The table of those that were just found. If they are of several columns, its first says which."""
+    entries = [entry for entry in study.entries.values() if step_of(entry) == "markers"]
+    tables = {entry["params"]["groupby"]: marker_table(entry) for entry in entries}
+    save_table(target, pd.concat(tables, names=["groupby"]).reset_index(0, drop=len(tables) == 1))
+
+
+@dataclass(frozen=True)
+class MarkClusters(Step):
+    options: MarkerTableOptions
+    follows_maps = False
+
+    def check(self, study: Study) -> Changes:
+        return Changes({path: value for step in self._each(study) for path, value in step.check(study).entries.items()})
+
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        return self._each(study)[0].memory(study, threads, workers)
+
+    def run(self, study: Study, run: Run) -> Changes:
+        return Changes(
+            {path: value for step in self._each(study) for path, value in step.run(study, run).entries.items()}
+        )
+
+    def _each(self, study: Study) -> list["FindMarkers"]:
+        columns = self.options.groupby or study.clusters or [name for name in ["leiden"] if study.has(f"obs/{name}")]
+        if not columns:
+            raise InputError("Marker genes need groups of cells. Add `tl.leiden`, or name a column with `groupby`.")
+        common = self.options.model_dump(include={"method", "n_genes"})
+        keys = ["rank_genes_groups", *(f"rank_genes_{name}" for name in columns[1:])]
+        return [
+            FindMarkers(MarkerOptions(groupby=a, key_added=b, pts=True, **common))
+            for a, b in zip(columns, keys, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -182,14 +226,15 @@ def _tables(
     options: MarkerOptions,
 ) -> dict:
     """For each statistic a record array, with a field for each group and its best genes first."""
-    ranked: dict[str, list[np.ndarray]] = {}
+    ranked, orders, names = dict[str, list[np.ndarray]](), [], genes.to_numpy(object)
     for name, (scores, pvals) in tests.items():
-        columns = {"names": genes.to_numpy(object), "scores": (scores := scores.astype(np.float32)), "pvals": pvals}
+        columns = {"names": names, "scores": (scores := scores.astype(np.float32)), "pvals": pvals}
         columns |= {
             "pvals_adj": adjusted(pvals, options.corr_method),
             "logfoldchanges": folds(*pairs[name]).astype("f4"),
         }
         order = np.argsort(-(np.abs(scores) if options.rankby_abs else scores), kind="stable")[: options.n_genes]
+        orders.append(order)
         for statistic, values in columns.items():
             ranked.setdefault(statistic, []).append(values[order])
     tables: dict[str, object] = {
@@ -198,4 +243,4 @@ def _tables(
     }
     for side, key in enumerate(("pts", "pts_rest") if options.pts else ()):
         tables[key] = pd.DataFrame({name: pair[side].present / pair[side].cells for name, pair in pairs.items()}, genes)
-    return tables
+    return tables | ({"gene_rows": np.array(orders, np.int32)} if options.pts else {})

@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from .._batches.mixing import SAMPLE, clusters_of_one_batch, judge_mixing
 from .._errors import InputError
+from .._matrix.containers import as_dense, load, take_rows
 from .._options.analysis import QualityOptions
 from .._options.maps import STARTS, Options, make_options
 from .._runtime.run import Run
+from .._runtime.threads import Threads
+from .._slots.batches import batches_of
 from .._slots.records.kinds import Judgement
-from .._slots.records.origins import read_record
+from .._slots.records.origins import correction_of, is_gone, our_records, read_record
 from .._slots.results import map_key, map_record, result_key
 from .._slots.study import COMING, Changes, Study
 from .._trust.islands import Pieces, find_pieces
@@ -49,6 +53,7 @@ class ScoreMap(Step):
         judged, seeds, entries = open_judged(study, self.key, self.use_rep), self.options.seeds, dict[str, object]()
         data = judged.read(run)
         scores, each = sample_scores(study, judged, data, self._classes(study)), score_cells(data, judged.places)
+        scores |= batch_scores(study, judged, run)
         del data  # other maps need the room
         if seeds:
             pieces = find_pieces(judged.places)
@@ -71,6 +76,32 @@ class ScoreMap(Step):
 def sample_scores(study: Study, judged: Judged, data: Data, classes: np.ndarray | None = None) -> Scores:
     recall = map_record(study, judged.key).search_recall
     return {**score(data, judged.places, classes), **({} if recall is None else {"search_recall": recall})}
+
+
+def batch_scores(study: Study, judged: Judged, run: Run) -> Scores:
+    """For a map of values that we corrected, while those from before the correction are still there."""
+    made = correction_of(study, judged.chosen.use_rep)
+    if not (made and (origin := made.made_from) and set(made.columns) <= set(study.columns("obs"))):
+        return {}
+    if (
+        not study.has_matrix(origin.key)
+        or is_gone(study, origin)
+        or (batches := batches_of(study, made.columns)).size < 2
+    ):
+        return {}
+    rows, width = batches.sample(SAMPLE), judged.chosen.n_features
+    both = [as_dense(load(take_rows(study.matrix(key)[0], rows)))[:, :width] for key in (origin.key, made.key)]
+    with Threads(run.threads) as threads:
+        before, after = (np.ascontiguousarray(each, np.float32) for each in both)
+        scores: Scores = {**judge_mixing(before, after, batches.of_cells[rows], threads)}
+    columns = [path[4:] for _, each in our_records(study, "clusters") for path in each.wrote] or ["leiden"]
+    tables = [
+        clusters_of_one_batch(study.column("obs", name), study.column("obs", batch)).assign(column=name)
+        for name in columns
+        for batch in made.columns
+        if study.has(f"obs/{name}")
+    ]
+    return scores | ({"clusters_of_one_batch": pd.concat(tables, ignore_index=True)} if tables else {})
 
 
 def stored_scores(study: Study, key: str, judged: Judged | None = None) -> Scores | None:

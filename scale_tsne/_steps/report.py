@@ -15,13 +15,13 @@ from .._runtime.run import Run
 from .._slots.islands import stored_islands
 from .._slots.objects import assemble
 from .._slots.records.kinds import Judgement
-from .._slots.records.origins import read_record
+from .._slots.records.origins import correction_of, read_record
 from .._slots.results import map_key, map_record, read_map, result_key
 from .._slots.study import Changes, Study
 from .._trust.islands import find_pieces
 from .islands import link_pieces
 from .judging import open_judged
-from .quality import sample_scores, stored_scores
+from .quality import batch_scores, sample_scores, stored_scores
 from .step import Step
 
 
@@ -72,6 +72,8 @@ class WriteReport(Step):
         judged = open_judged(study, found.key, self.use_rep)
         found.compared_with = f"{judged.chosen.n_features:,} columns of {judged.chosen.name}"
         found.scores = stored_scores(study, found.key, judged) or sample_scores(study, judged, judged.read(run))
+        found.scores |= batch_scores(study, judged, run)
+        found.correction = correction_of(study, judged.chosen.use_rep)
         if judged.is_subject_of(read_record(study, result_key(found.key, "islands"), Judgement)):
             found.islands = stored_islands(study, found.key)
         if found.islands is None and judged.places.shape[1] == 2:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import ClassVar
 
 from .._errors import noting_lines, noting_warnings, say
 from .._runtime.estimate import Estimate
@@ -14,6 +15,9 @@ from .._slots.study import Changes, Study
 
 class Step(ABC):
     """It changes nothing itself."""
+
+    follows_maps: ClassVar[bool] = True
+    """In a job. What need not runs first, while there are workers."""
 
     @abstractmethod
     def check(self, study: Study) -> Changes:

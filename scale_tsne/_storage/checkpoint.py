@@ -18,11 +18,13 @@ from .replacing import replacing
 from .shelf import write_arrays
 
 FORMAT_VERSION = 1
-_OUR_FILES = re.compile(r"(pcs|gathered|(p|descent|search|counts)(-[0-9a-f]{8})+)\.npz")
+_OUR_FILES = re.compile(r"(pcs|gathered|(p|descent|search|graph|correction|counts)(-[0-9a-f]{8})+)\.npz")
 _CONTENTS = {
     "descent": "the map so far",
     "p": "the affinities",
     "search": "part of the search",
+    "graph": "the search for the graph",
+    "correction": "the correction",
     "pcs": "the PCs",
     "counts": "part of the PCs",
 }

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from .._cluster.spec import Cluster, Duration, FilePath, LocalMachine, Memory, Section, as_list
-from .._options.analysis import FURTHER_STEPS
+from .._options.analysis import FURTHER_STEPS, SHORTHANDS
 from .._options.checks import Key, Number
 from .._options.counts import Corrected, CountsOptions
 from .._options.maps import Options
@@ -29,6 +29,7 @@ def _switch_or_section(value: object) -> object:
 
 
 _Label = str | float | bool
+_SHORT: Any = str | float | list[float]
 Paths = Annotated[tuple[FilePath, ...], Field(min_length=1)]
 
 
@@ -98,12 +99,15 @@ class Output(Section):
         return self
 
 
-def _further(model: type[BaseModel]) -> tuple[object, object]:
-    either = BeforeValidator(_switch_or_section, json_schema_input_type=model | bool | None)
+def _further(model: type[BaseModel], short: str | None) -> tuple[object, object]:
+    def section(value: object) -> object:
+        return {short: value} if short and not isinstance(value, dict | bool | None) else _switch_or_section(value)
+
+    either = BeforeValidator(section, json_schema_input_type=model | bool | None | (_SHORT if short else None))
     return Annotated[model | None, either], Field(None, description=model.__doc__)
 
 
-_fields: dict[str, Any] = {name: _further(model) for name, model in FURTHER_STEPS.items()}
+_fields: dict[str, Any] = {name: _further(model, SHORTHANDS.get(name)) for name, model in FURTHER_STEPS.items()}
 _FurtherSteps = create_model("FurtherSteps", __base__=Section, **_fields)
 
 

@@ -19,7 +19,7 @@ _KEYS = (
     {name: f"{section}.{name}" for section, model in _SECTIONS.items() for name in model.model_fields}
     | {name: name for name in Spec.model_fields}
     | {"output": "output.path", "n_jobs": "cluster.cores", "client": "cluster", "pp.pca_from_counts": "'counts: true'"}
-    | {"tl.tsne": "`scale-tsne embed`", "tl.project": "a project section"}
+    | {"tl.tsne": "`scale-tsne embed`", "tl.project": "a project section", "tl.leiden": "'leiden: 1'"}
 )
 
 

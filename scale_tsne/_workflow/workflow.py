@@ -53,6 +53,10 @@ class Workflow:
         simulated = (self.workdir / f"simulated-{source.simulated_cells}.h5ad",)
         read = source.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
         counts = spec.counts and spec.counts.model_copy(update={} if spec.correct == () else {"correct": spec.correct})
+        further = {name: options for name in FURTHER_STEPS if (options := getattr(spec, name)) is not None}
+        if spec.markers and spec.markers.path:
+            further["markers"] = spec.markers.model_copy(update={"path": self.locate(str(spec.markers.path))})
+        outputs = outputs.with_table_of(further)
         return Job(
             typed_inputs(as_list(source.path), outputs, self.file.parent) if source.path else simulated,
             outputs,
@@ -63,7 +67,7 @@ class Workflow:
             downsample=spec.downsample,
             maps=tuple(spec.maps.values()) if spec.maps else (spec.tsne,),
             projection=Projection(self.locate(spec.project.reference), spec.project) if spec.project else None,
-            further={name: options for name in FURTHER_STEPS if (options := getattr(spec, name)) is not None},
+            further=further,
         )
 
     def _outputs(self) -> Outputs:

@@ -1,4 +1,5 @@
 from ._islands import islands as islands
+from ._leiden import leiden as leiden
 from ._markers import markers as markers
 from ._project import project as project
 from ._quality import quality as quality

@@ -3,12 +3,13 @@ from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
-from .._options.analysis import MarkerOptions
+from .._files.saving.table import check_table
+from .._options.analysis import MarkerOptions, MarkerTableOptions
 from .._options.checks import from_arguments
 from .._progress.display import Progress
 from .._steps.calling import call, study_of
-from .._steps.markers import FindMarkers
-from .._storage.paths import AnyPath
+from .._steps.markers import FindMarkers, save_markers
+from .._storage.paths import AnyPath, local_path
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -30,6 +31,7 @@ def markers(
     layer: str | None = None,
     normalize: bool | None = None,
     target_sum: float | None = None,
+    save: AnyPath | None = None,
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
@@ -57,6 +59,7 @@ def markers(
         normalize: Whether the values are counts, to be normalised and logged; antibodies and the like are then left
             out. By default counts are, also with fractions, and other values are tested as they are.
         target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or the median.
+        save: A `.csv` for a table of each group's genes. It implies `pts`, and by default `n_genes=50`.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the pass. By default the current one, or threads if there is none.
         progress: As in `tsne`.
@@ -74,12 +77,10 @@ def markers(
     if not isinstance(groups, str) or groups != "all":
         groups = [groups] if isinstance(groups, str) else [str(group) for group in groups]
     reference, key_added = str(reference), key_added or "rank_genes_groups"
-    call(
-        study_of(adata),
-        [FindMarkers(from_arguments(MarkerOptions, locals()))],
-        n_jobs,
-        client,
-        progress,
-        memory=memory,
-        scratch=scratch,
-    )
+    if save is not None:
+        check_table(local_path(save))
+        pts, n_genes = True, MarkerTableOptions().n_genes if n_genes is None else n_genes
+    step = FindMarkers(from_arguments(MarkerOptions, locals()))
+    study = call(study_of(adata), [step], n_jobs, client, progress, memory=memory, scratch=scratch)
+    if save is not None:
+        save_markers(local_path(save), study)

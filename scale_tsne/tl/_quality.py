@@ -53,6 +53,9 @@ def quality(
         - `distance_correlation`: Spearman's, between the distances of 1,000 cells; beside it,
           `distance_correlation_of_pca`.
         - `search_recall`: the share of the true neighbours that the map's search found.
+        - For a corrected study, `batch_mixing_before` and `batch_mixing`: the share of a cell's neighbours that are of
+          other batches, over what chance gives. `neighbors_kept_in_batches`: the share of its 15 nearest in its own
+          batch that the correction kept. With clusters, `clusters_of_one_batch` is a table of those.
         - With `labels`, `class_preservation`: the share kept of each class's nearest quarter of the classes.
         - With `seeds`, `islands`: a table for the islands of `tl.islands`, whose slots are written too. `stays_whole`
           is the mean share of an island's cells that stay in one piece, `stays_apart` the share of the maps in which

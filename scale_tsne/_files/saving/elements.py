@@ -13,6 +13,7 @@ from ..._errors import InputError
 from ..._matrix.containers import is_dask, is_lazy, is_lazy_table, take_rows, unwrap
 from ..._matrix.hdf5 import writable_hdf5
 from ..._matrix.stored import StoredMatrix, is_zarr
+from ..._slots.marker_tables import storable
 from ..._slots.objects import quietly
 from ..._slots.parts import matrix_x
 from .arrays import mark, rows_per_step, write_lazy, write_text
@@ -73,6 +74,7 @@ def write_value(group: Any, key: str, value: Any) -> None:
     """anndata's write_elem, for what that would load whole, or store as nullable strings."""
     if key in group:
         del group[key]
+    value = storable(value, hasattr(group, "file")) if group.name.startswith("/uns/") else value
     if isinstance(value, pd.DataFrame) or is_lazy_table(value):
         _write_table(group, key, value)
     elif isinstance(value, Mapping):
@@ -117,7 +119,8 @@ def _write_table(parent: Any, key: str, table: Any, names: Iterable[pd.Index] | 
     index_key = table.index.name if isinstance(table.index.name, str) else "_index"
     if index_key in columns and not np.array_equal(table[index_key], table.index):
         index_key = "_index"
-    group = parent.create_group(key)
+    roomy = {"track_order": True} if hasattr(parent, "file") and len(columns) > 2000 else {}  # for their names
+    group = parent.create_group(key, **roomy)
     mark(group, "dataframe", "0.2.0", **{"_index": index_key, "column-order": columns})
     if names is None and key not in TABLES and table.index.dtype.kind in "biuf":
         _write_element(group, index_key, table.index.to_numpy())

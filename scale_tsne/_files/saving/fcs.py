@@ -1,4 +1,4 @@
-"""Maps as new channels of the FCS files that the events came from, so that FlowJo and its peers can gate on them."""
+"""Maps and labels as new channels of the FCS files that the events came from, for FlowJo and its peers to gate on."""
 
 import re
 from collections import Counter
@@ -27,6 +27,7 @@ from .targets import check_writable, resolved
 SAMPLE_CHANNEL = "SampleID"
 _EVENTS_AT_ONCE = 2**16
 _NEEDED = (*MATRICES, "$TIMESTEP")  # to read the values rightly
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
 _REREAD = "Read all tubes in one call of scale_tsne.read and map those, or save as .h5ad."
 
 
@@ -52,18 +53,35 @@ def check_fcs_output(target: Path, parts: Sequence[Part], options: ReadOptions, 
 
 
 def save_fcs(
-    target: Path, parts: Sequence[Part], options: ReadOptions, maps: Mapping[str, np.ndarray], *, as_folder: bool
+    target: Path,
+    parts: Sequence[Part],
+    options: ReadOptions,
+    maps: Mapping[str, np.ndarray],
+    labels: Mapping[str, pd.Categorical],
+    *,
+    as_folder: bool,
 ) -> list[Path]:
-    """All tubes in one file, or each in its own. The maps, by their obsm keys, have a row for every event."""
+    """All tubes in one file, or each in its own. The maps and the labels are of every event."""
     target = resolved(target)
     plan = _plan(target, parts, options, as_folder)
     if as_folder:
         target.mkdir(parents=True, exist_ok=True)
     axes = {name: places[:, at] for key, places in maps.items() for at, name in enumerate(axis_names(key, places))}
+    legend = dict[str, str]()
+    for name, column in labels.items():
+        texts = [str(label) for label in column.categories]
+        numbers = list(map(int, texts)) if all(map(_NUMBER.fullmatch, texts)) else range(1, len(texts) + 1)
+        axes[name] = np.array([*numbers, np.nan], np.float32)[column.codes]
+        legend |= {
+            f"SCALE_TSNE_{name}_{number}".upper(): text
+            for number, text in zip(numbers, texts, strict=True)
+            if text != str(number)
+        }
     limits = {name: (float(np.nanmin(values)), float(np.nanmax(values))) for name, values in axes.items()}
     for path, tubes in plan.items():
         keywords = _with_channels(_shared_keywords(tubes), limits | {SAMPLE_CHANNEL: (0, len(parts) + 1)})
         keywords |= {f"SCALE_TSNE_SAMPLE_{tube.number}": tube.part.sample for tube in tubes} | {"$FIL": path.name}
+        keywords |= legend
         shape = sum(len(tube.part.rows) for tube in tubes), len(tubes[0].scales()) + len(axes) + 1
         dtype = np.dtype(np.float32 if all(tube.fits_float32 for tube in tubes) else np.float64)
         with replacing(path) as staged:
@@ -71,7 +89,14 @@ def save_fcs(
     return list(plan)
 
 
-def save_events(target: Path, adata: AnnData, maps: Mapping[str, np.ndarray], *, as_folder: bool) -> None:
+def save_events(
+    target: Path,
+    adata: AnnData,
+    maps: Mapping[str, np.ndarray],
+    labels: Mapping[str, pd.Categorical],
+    *,
+    as_folder: bool,
+) -> None:
     """`save_fcs` for an object that `read` made, which may since have lost cells or changed their order."""
     inputs = adata.uns.get("inputs", {})
     if not {"path", "sample", "n_cells"} <= inputs.keys() or not {EVENT, CHECKSUM} <= {*adata.obs}:
@@ -90,7 +115,10 @@ def save_events(target: Path, adata: AnnData, maps: Mapping[str, np.ndarray], *,
     spread = {key: np.full((starts[-1], places.shape[1]), np.nan, np.float32) for key, places in maps.items()}
     for key, places in maps.items():
         spread[key][rows] = places
-    save_fcs(target, parts, ReadOptions(data_set=inputs.get("data_set")), spread, as_folder=as_folder)
+    cells = np.full(starts[-1], -1)
+    cells[rows] = np.arange(len(rows))
+    labels = {name: column.take(cells, allow_fill=True) for name, column in labels.items()}
+    save_fcs(target, parts, ReadOptions(data_set=inputs.get("data_set")), spread, labels, as_folder=as_folder)
 
 
 def _rows_of_events(obs: pd.DataFrame, samples: list[str], starts: np.ndarray) -> np.ndarray:

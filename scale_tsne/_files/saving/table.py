@@ -1,15 +1,18 @@
-"""Maps as a CSV that Seurat and Loupe Browser can import."""
+"""CSV files: of cells, which Seurat and Loupe Browser can import, and of marker genes."""
 
 import csv
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from ..._errors import warn
+from ..._errors import InputError, warn
 from ..._storage.replacing import replacing
+from .targets import check_writable
 
 _FORMULA = re.compile(r"(?!-\d+$)[=+\-@\t\r]")
 _ROWS_AT_ONCE = 100_000
@@ -20,21 +23,60 @@ def axis_names(key: str, places: np.ndarray) -> list[str]:
     return [f"{'tSNE' if key == 'X_tsne' else key}_{axis + 1}" for axis in range(places.shape[1])]
 
 
-def save_csv(target: Path, cell_names: Iterable[str], maps: Mapping[str, np.ndarray]) -> None:
-    """One row for each cell: its name, then the axes of each map, which is given under its obsm key."""
-    header = [name for key, places in maps.items() for name in axis_names(key, places)]
+def loupe_files(target: Path) -> list[Path]:
+    """Loupe Browser imports a map and groups of cells from a file each."""
+    return [target.with_suffix(f".loupe_{what}.csv") for what in ("map", "groups")]
+
+
+def save_csv(
+    target: Path,
+    names: Callable[[], Iterable[str]],
+    maps: Mapping[str, np.ndarray],
+    labels: Mapping[str, pd.Categorical],
+) -> list[Path]:
+    """One row for each cell: its name, the axes of each map, which is given under its obsm key, and its labels."""
+    axes = {name: places[:, at] for key, places in maps.items() for at, name in enumerate(axis_names(key, places))}
+    first = dict(islice(axes.items(), 2))
+    files = {target: {**axes, **labels}} | (
+        dict(zip(loupe_files(target), (first, labels), strict=True)) if labels else {}
+    )
+    with ExitStack() as stack:
+        formulas = [_write(stack.enter_context(replacing(path)), names(), columns) for path, columns in files.items()]
+    if formulas[0]:
+        warn(f"A spreadsheet would run {formulas[0]:,} of the cell names as formulas, so the CSV has a ' before each.")
+    return list(files)
+
+
+def _write(path: Path, cell_names: Iterable[str], columns: Mapping[str, np.ndarray | pd.Categorical]) -> int:
     remaining, done, formulas = iter(cell_names), 0, 0
-    with replacing(target) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_text, ["Barcode", *header]))
+        writer.writerow(map(_as_text, ["Barcode", *columns]))
         while names := [str(name) for name in islice(remaining, _ROWS_AT_ONCE)]:
-            table = np.hstack([places[done : done + len(names)] for places in maps.values()])
-            writer.writerows(zip(map(_as_text, names), *table.T.astype(str).tolist(), strict=True))
+            texts = [_texts(column[done : done + len(names)]) for column in columns.values()]
+            writer.writerows(zip(map(_as_text, names), *texts, strict=True))
             done, formulas = done + len(names), formulas + sum(1 for name in names if _FORMULA.match(name))
-        if any(len(places) != done for places in maps.values()):
-            raise ValueError(f"there are {done:,} cell names, and the map has another number of cells")
-    if formulas:
-        warn(f"A spreadsheet would run {formulas:,} of the cell names as formulas, so the CSV has a ' before each.")
+    if any(len(column) != done for column in columns.values()):
+        raise ValueError(f"there are {done:,} cell names, and the map has another number of cells")
+    return formulas
+
+
+def _texts(column: np.ndarray | pd.Categorical) -> list[str]:
+    if isinstance(column, np.ndarray):
+        return column.astype(str).tolist()
+    return np.array([*(_as_text(str(label)) for label in column.categories), ""], object)[column.codes].tolist()
+
+
+def check_table(target: Path) -> None:
+    if target.suffix.lower() != ".csv":
+        raise InputError(f"Cannot write the marker genes to {target}. End its name with .csv.")
+    check_writable(target)
+
+
+def save_table(target: Path, table: pd.DataFrame) -> None:
+    table = table.map(lambda value: _as_text(value) if isinstance(value, str) else value)
+    with replacing(target) as staged:
+        table.to_csv(staged, index=False, float_format="%.4g")
 
 
 def _as_text(name: str) -> str:

@@ -28,6 +28,7 @@ from .memory import (
     find,
     gather_points,
     load,
+    load_parts,
     load_points,
     load_weights,
     prefetch,

@@ -59,6 +59,16 @@ def load(_: Context, array: Array, offset: Integer) -> Lowered:
 
 
 @intrinsic
+def load_parts(_: Context, axes: UniTuple, array: Array, offset: Integer) -> Lowered:
+    """Parts that lie one after another."""
+
+    def emit(code: Code, _: Value, data: Value, at: Value) -> list[Value]:
+        return [_read(code, array, data, code.add(at, I64(part * WIDTH))) for part in range(len(axes))]
+
+    return lowered(Lanes(len(axes))(axes, array, types.intp), emit)
+
+
+@intrinsic
 def store(_: Context, array: Array, offset: Integer, value: Lanes) -> Lowered:
     """Write the parts one after another."""
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._counts.collecting import collect, gather, pieces
-from ..._counts.harmony import Clusters, correct_query, find_clusters, query_shifts
+from ..._batches.symphony import Clusters, correct_query, find_clusters, query_shifts
 from ..._errors import InputError, say, suggest
+from ..._matrix.collecting import collect, pieces
 from ..._matrix.containers import Block, Matrix, as_dense, first_columns, load, take_rows, unwrap
 from ..._matrix.rows import Rows, as_rows
 from ..._matrix.values import not_finite
 from ..._options.projection import ProjectOptions
 from ..._pipeline.projection import check_widths
-from ..._runtime.executor import Executor, task
+from ..._runtime.executor import task
 from ..._runtime.run import Run
 from ..batches import batch_codes
 from ..gene_names import gene_names, match_genes
@@ -27,7 +27,6 @@ from .loadings import loadings_key, through_loadings
 from .recipe import ThroughPCA, through_recipe
 
 STAGE = "correction"
-_CLUSTERED_CELLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def follow_route(route: Route, query: Study, reference: Study, mapped: Chosen, r
     assert own is not None
     uncorrected = own.matrix
     if route.batch_columns is not None:
-        clusters, batches = _clusters(reference, mapped, run), batch_codes(query, route.batch_columns)
+        clusters, batches = _clusters(reference, mapped), batch_codes(query, route.batch_columns)
         values = first_columns(unwrap(own.matrix), clusters.sums.shape[1])
         run.report(STAGE, 10, 100, note="Symphony")
         for rows, piece in pieces(values):
@@ -240,13 +239,11 @@ def _computed(query: Study, key: str, values: Matrix) -> Chosen:
     return Chosen(values, f"obsm[{key!r}]", key, values.shape[1])
 
 
-def _clusters(reference: Study, mapped: Chosen, run: Run) -> Clusters:
+def _clusters(reference: Study, mapped: Chosen) -> Clusters:
     if correction := correction_of(reference, mapped.use_rep):
         return Clusters(**correction.clusters)
     say(
         f"Another tool made the reference's {mapped.name}. It is taken for Harmony's correction of obsm['X_pca'], and "
         "the query is corrected against clusters found in it anew"
     )
-    n_cells = reference.n_obs
-    rows = np.sort(np.random.default_rng([0, 1, 2]).choice(n_cells, min(n_cells, _CLUSTERED_CELLS), replace=False))
-    return find_clusters(gather(as_rows(take_rows(mapped.matrix, rows), mapped.name), Executor(run, STAGE)), n_cells)
+    return find_clusters(mapped.matrix)

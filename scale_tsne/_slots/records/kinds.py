@@ -119,6 +119,8 @@ class Correction(Record):
     digest: str
     """Of the values and the batches."""
     harmonypy_version: str | None = None
+    confounded: Texts | None = None
+    """The other columns of obs that go with the batches."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -128,8 +130,17 @@ class Correction(Record):
     def note(self) -> str:
         return f"Using obsm[{self.key!r}], which is corrected for {' and '.join(map(repr, self.columns))}"
 
+    @property
+    def caution(self) -> str:
+        if not self.confounded:
+            return ""
+        return (
+            f"The batches differ in {', '.join(map(repr, self.confounded))}, so such differences are evened out with "
+            "them. Compare those groups by their genes or their shares of the clusters, and not by their places"
+        )
+
     def told(self) -> Iterator[str]:
-        version = f"harmonypy {self.harmonypy_version}; " if self.harmonypy_version else ""
+        version = f"harmonypy {self.harmonypy_version}; " if self.harmonypy_version else "in scale_tsne; "
         yield (
             f"Batch effects of {' and '.join(self.columns)} were corrected with Harmony "
             f"({version}Korsunsky et al., 2019)."
@@ -228,9 +239,22 @@ class GraphRecord(Record):
         )
 
 
+class ClustersRecord(Record):
+    modularity: float = 0.0
+    n_clusters: int = 0
+
+    def told(self) -> Iterator[str]:
+        yield (
+            f"The Leiden algorithm (Traag et al., 2019), at resolution {self.params['resolution']:g} and with seed "
+            f"{self.params['random_state']}, found {self.n_clusters:,} clusters in the neighbour graph."
+        )
+
+
 class MarkersRecord(Record):
     group_sizes: Array | None = None
     """Rising. They tell whether the groups are still the same."""
+    gene_rows: Array | None = None
+    """With `pts`: for each group, the rows in it of the ranked genes, whose names may repeat."""
 
     def told(self) -> Iterator[str]:
         params = self.params
@@ -255,6 +279,7 @@ KINDS: dict[str, type[Record]] = {
     "correction": Correction,
     "map": MapRecord,
     "graph": GraphRecord,
+    "clusters": ClustersRecord,
     "markers": MarkersRecord,
 }
 

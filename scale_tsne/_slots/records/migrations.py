@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._counts.collecting import pieces
+from ..._matrix.collecting import pieces
 from ..._matrix.containers import load
 from ..fingerprints import GONE, Fingerprint
 from ..study import Study

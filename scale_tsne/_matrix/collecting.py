@@ -5,14 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._matrix.containers import Block, Matrix, as_dask, as_dense, load, take_rows, unwrap
-from .._matrix.rows import Rows
-from .._matrix.stored import StoredMatrix
-from .._matrix.values import not_finite
-from .._runtime.executor import Executor
 from .._runtime.memory import budget
 from .._runtime.run import Run
 from .._storage.scratch import filling, working_folder
+from .containers import Matrix, as_dask, as_dense, load, take_rows, unwrap
+from .stored import StoredMatrix
 
 CELLS_AT_ONCE = 2**14
 
@@ -54,17 +51,4 @@ def _fill(values: np.ndarray, parts: Iterable[np.ndarray]) -> np.ndarray:
     for part in parts:
         values[first : first + len(part)] = part
         first += len(part)
-    return values
-
-
-def gather(rows: Rows, executor: Executor) -> np.ndarray:
-    """The rows as one dense array of finite numbers."""
-    values = np.empty(rows.shape, np.float32)
-
-    def receive(index: int, block: Block) -> None:
-        values[rows.bounds[index] : rows.bounds[index + 1]] = as_dense(block)
-
-    executor.stream(rows.blocks, receive, (0, 10), "reading")
-    if error := not_finite(values, rows.name):
-        raise error
     return values

@@ -8,12 +8,12 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
+from .._affinity.graph import SPARE, Conditional
+from .._affinity.perplexity import conditional_weights, neighbors_needed
+from .._affinity.thinning import PAIR, Thinning, ThinRows, sampled_share, thin_rows
+from .._neighbors.found import Found
 from .._runtime.executor import Executor, task
-from .graph import SPARE, Conditional
-from .perplexity import conditional_weights, neighbors_needed
-from .thinning import PAIR, Thinning, ThinRows, sampled_share, thin_rows
 
 _LEG_CELLS, _MOST_LEGS = 50_000, 64  # a leg is the run of parts that one checkpoint holds
 
@@ -23,6 +23,12 @@ class RowRule(NamedTuple):
 
     perplexities: tuple[float, ...]
     thinning: Thinning
+
+
+class Nearest(NamedTuple):
+    """A rule that keeps the nearest, in their order, with squared distances for weights."""
+
+    most: int
 
 
 class _Rows:
@@ -43,18 +49,17 @@ class _Rows:
 
 
 def gather(
-    parts: Sequence[Delayed],
-    bounds: np.ndarray,
-    order: np.ndarray,
+    found: Found,
     k: int,
-    rules: Sequence[RowRule],
+    rules: Sequence[RowRule | Nearest],
     executor: Executor,
     origin: Mapping[str, object] | None = None,
     name: str = "search",
 ) -> list[Conditional]:
     """One conditional P for each rule. With an `origin`, each leg is checkpointed when its last part has arrived."""
+    parts, bounds, order = found.parts, found.bounds, found.order
     n, checkpoint, firsts = len(order), executor.run.checkpoint, bounds.tolist()
-    gathered = [_Rows(n, min(rule.thinning.most or k, k)) for rule in rules]
+    gathered = [_Rows(n, min((rule if isinstance(rule, Nearest) else rule.thinning).most or k, k)) for rule in rules]
     cuts = np.unique(np.searchsorted(bounds, np.linspace(0, n, min(-(-n // _LEG_CELLS), _MOST_LEGS) + 1)))
     waiting: dict[tuple[int, int], int] = {}
     todo: list[tuple[int, tuple[int, int]]] = []
@@ -105,16 +110,25 @@ def _leg_name(name: str, origin: Mapping[str, object], leg: tuple[int, int]) -> 
 
 
 def _calibrate(
-    part: tuple[np.ndarray, np.ndarray], first_row: int, rules: Sequence[RowRule], share: float
+    part: tuple[np.ndarray, np.ndarray], first_row: int, rules: Sequence[RowRule | Nearest], share: float
 ) -> list[ThinRows]:
     ids, squared = part
     k = ids.shape[1]
     weights = {
         each: conditional_weights(squared, each, neighbors_needed(each, k))
-        for each in {rule.perplexities for rule in rules}
+        for each in {rule.perplexities for rule in rules if isinstance(rule, RowRule)}
     }
     starts = np.arange(0, ids.size + 1, k)
     return [
         thin_rows(starts, ids.ravel(), weights[rule.perplexities].ravel(), first_row, rule.thinning, share)
+        if isinstance(rule, RowRule)
+        else _nearest(ids, squared, rule.most)
         for rule in rules
     ]
+
+
+def _nearest(ids: np.ndarray, squared: np.ndarray, count: int) -> ThinRows:
+    keys = np.stack([ids, squared.view(np.uint32)], axis=2).view("<u8")[:, :, 0]  # these sort by distance, then by id
+    keys.sort(axis=1)
+    halves = keys[:, :count].ravel().view(np.uint32)
+    return ThinRows(halves[::2], halves[1::2].view(np.float32), np.empty(0, PAIR))

@@ -1,0 +1,1 @@
+"""Batch effects: Harmony for a study, Symphony for later cells, and how well a correction did."""

@@ -1,0 +1,1 @@
+"""Clusters of a graph, by the Leiden algorithm."""

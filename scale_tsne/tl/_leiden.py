@@ -1,0 +1,97 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from anndata import AnnData
+
+from .._errors import InputError
+from .._matrix.containers import Block
+from .._options.analysis import LeidenOptions
+from .._options.checks import Seed, from_arguments, seed_from
+from .._options.maps import Options
+from .._progress.display import Progress
+from .._slots.graphs import current_graph, is_foreign
+from .._steps.calling import call, study_of
+from .._steps.leiden import FindClusters
+from .._steps.preparing import before_a_search
+from .._steps.step import Step
+from .._storage.paths import AnyPath
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def leiden(
+    adata: AnnData,
+    resolution: float | Sequence[float] = 1,
+    *,
+    restrict_to: tuple[str, Sequence[str]] | None = None,
+    random_state: Seed = 0,
+    key_added: str | None = None,
+    adjacency: Block | None = None,
+    directed: bool | None = None,
+    use_weights: bool = True,
+    n_iterations: int = 2,
+    partition_type: None = None,
+    neighbors_key: str | None = None,
+    obsp: str | None = None,
+    copy: bool = False,
+    flavor: Literal["igraph", "leidenalg"] | None = None,
+    n_jobs: int | None = None,
+    client: "Client | None" = None,
+    progress: Progress = None,
+    memory: int | str | None = None,
+    scratch: AnyPath | None = None,
+) -> AnnData | None:
+    """Cluster the cells by the Leiden algorithm (Traag et al. 2019), in place of `scanpy.tl.leiden`.
+
+    Every cluster is connected in the graph, and the clusters are the same on any number of threads. Where the object
+    has no graph, or only one of other cells or older PCs, `pp.neighbors` runs first.
+
+    Args:
+        adata: An AnnData or a MuData: in memory, backed, or lazy. No file is written to.
+        resolution: A higher one gives more clusters. Several give a column each, such as `leiden_0.5`.
+        restrict_to: A column of `obs` and some of its values. Only those cells are clustered, into `leiden_R`, where
+            the others keep their values.
+        random_state: The seed.
+        key_added: The column in `obs`, and the key in `uns`. By default `"leiden"`.
+        adjacency: A matrix of the cells' similarities, in place of the stored graph.
+        directed: It is ignored: an edge joins its two cells both ways.
+        use_weights: Whether the edges' weights count.
+        n_iterations: How often the algorithm runs, each time from its last result. With -1, until it gains nothing.
+        partition_type: Only modularity is offered.
+        neighbors_key: The key in `uns` of the graph.
+        obsp: The key in `obsp` of a matrix of similarities.
+        copy: Return a copy with the result, and leave `adata` as it is.
+        flavor: It is ignored, so that calls for scanpy run as they are.
+        n_jobs: The number of threads.
+        client: A `distributed.Client` for the search, if there is one to make.
+        progress: As in `tsne`.
+        memory: A budget, as in `tsne`.
+        scratch: Where rows wait that the budget cannot hold.
+
+    Returns:
+        `None`, unless `copy` is `True`. It writes the clusters to `obs["leiden"]`, numbered by size from `"0"`, and the
+        options and the modularity to `uns["leiden"]`.
+
+    Examples:
+        >>> scale_tsne.tl.leiden(adata, resolution=[0.5, 1])
+        >>> scale_tsne.pl.tsne(adata, color="leiden_0.5")
+    """
+    if partition_type is not None:
+        raise InputError("Only modularity is offered. Leave `partition_type` out, or use scanpy's.")
+    if sum(each is not None for each in (adjacency, obsp, neighbors_key)) > 1:
+        raise InputError("`adjacency`, `obsp` and `neighbors_key` each give the graph. Pass only one.")
+    if restrict_to is not None:
+        column, values = restrict_to
+        restrict_to = column, [values] if isinstance(values, str) else [str(value) for value in values]
+    study, given, steps, searches = study_of(adata, copy), obsp or adjacency, list[Step](), [Options()]
+    if given is None and not neighbors_key and not current_graph(study, Options()):
+        if is_foreign(study):  # how it was made, as within each batch, may be beyond us
+            neighbors_key = "neighbors"
+        else:
+            steps, searches = before_a_search(study, searches, ())
+    key_added = key_added or ("leiden_R" if restrict_to else "leiden")
+    options = from_arguments(LeidenOptions, locals(), random_state=seed_from(random_state))
+    step = FindClusters(options, searches[0], searches, given, restrict_to, use_weights)
+    call(study, [*steps, step], n_jobs, client, progress, memory=memory, scratch=scratch)
+    return study.adata if copy else None
