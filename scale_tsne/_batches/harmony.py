@@ -20,7 +20,7 @@ from .soft_clusters import first_directions, likeness, mix, padded, shares_of, t
 STAGE = "correction"
 _SAMPLE, _CELLS_A_BATCH, LARGEST_SAMPLE = 30_000, 1000, 200_000
 _MOST_ROUNDS, _SWEEPS, _BLOCKS = 10, 4, 20
-_SETTLED = 0.05  # a round's change to the shifts, as a share of them
+_SETTLED = 0.1  # a round's change to the shifts, as a share of them
 _RIDGE = 0.2  # of the cells that a batch would have in a cluster by chance
 _Result = TypeVar("_Result")
 

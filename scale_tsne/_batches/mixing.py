@@ -32,7 +32,7 @@ def judge_mixing(before: np.ndarray, after: np.ndarray, batches: np.ndarray, thr
 
 def clusters_of_one_batch(clusters: pd.Series, batches: pd.Series) -> pd.DataFrame:
     table = (
-        pd.Series(0, [clusters.array, batches.array]).groupby(level=[0, 1], observed=True).size().unstack(fill_value=0)
+        pd.DataFrame({0: clusters.array, 1: batches.array}).groupby([0, 1], observed=True).size().unstack(fill_value=0)
     )
     sizes, usual = table.sum(axis=1), table.sum() / table.sum().sum()
     beyond = (table.div(sizes, axis=0) - usual) / (1 - usual)

@@ -26,10 +26,11 @@ def unit(values: np.ndarray) -> np.ndarray:
 
 
 def first_directions(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """k-means from seeds that lie far apart (Arthur and Vassilvitskii 2007), so that a rare type may get its own."""
-    seeds, gaps = [], np.ones(len(units))
+    """k-means from seeds drawn by the fourth power of their distance. By its square, a rare type often gets none."""
+    seeds, gaps = [], np.ones(len(units), float32)
     for _ in range(min(max(round(len(units) / 30), 2), 100)):
-        seeds.append(units[np.searchsorted(running := np.cumsum(gaps**2), rng.random() * running[-1])])
+        running = np.cumsum(np.square(gaps), dtype=np.float64)
+        seeds.append(units[np.searchsorted(running, rng.random() * running[-1])])
         gaps = np.minimum(gaps, 1 - np.einsum("ij,j->i", units, seeds[-1]))
     return unit(k_means(np.vstack([seeds, units]), len(seeds)))
 

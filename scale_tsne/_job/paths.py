@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._errors import InputError
 from .._files.readers import find_inputs
-from .._files.saving.table import loupe_files
+from .._storage.paths import loupe_files
 from .job import OUTPUT_ENDINGS, Outputs
 
 Stamp = tuple[str, int, int, int]

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from .._errors import InputError
 from .._files.saving.annotated import check_writable
-from .._files.saving.table import check_table, loupe_files
+from .._files.saving.table import check_table
 from .._picture.saving import check_picture
 from .._report.page import check_report
+from .._storage.paths import loupe_files
 from .job import OUTPUT_ENDINGS, Job, Outputs
 
 

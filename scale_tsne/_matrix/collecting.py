@@ -14,7 +14,7 @@ from .stored import StoredMatrix
 CELLS_AT_ONCE = 2**14
 
 
-def collect(parts: Iterable[np.ndarray], shape: tuple[int, int], run: Run) -> Matrix:
+def collect(parts: Iterable[np.ndarray], shape: tuple[int, ...], run: Run) -> Matrix:
     """The parts, one below the other, as an array; or as a Dask array, whose file goes when nothing refers to it."""
     in_reach = run.client is None or run.scratch is not None  # workers seldom see a folder that nobody chose for them
     if run.spill is None and not (in_reach and 4 * shape[0] * shape[1] > budget(run) // 4):

@@ -81,7 +81,7 @@ def _read_by_dask(element: Element) -> Matrix:
     return read_elem(element) if hasattr(element, "file") else read_elem_lazy(element)
 
 
-def numeric_matrix(matrix: object, name: str) -> Any:
+def numeric_matrix(matrix: object, name: str) -> Matrix:
     """unwrap(matrix), refused unless it is a table of real numbers."""
     matrix = unwrap(matrix)
     if len(matrix.shape) != 2:
@@ -96,7 +96,7 @@ def numeric_matrix(matrix: object, name: str) -> Any:
     return matrix
 
 
-def first_columns(matrix: Matrix, count: int) -> Any:
+def first_columns(matrix: Matrix, count: int) -> Matrix:
     if count == matrix.shape[1]:
         return matrix
     if isinstance(matrix, StoredMatrix):
@@ -115,7 +115,7 @@ def take_rows(matrix: Matrix, rows: slice | np.ndarray) -> Matrix:
     return (matrix.tocsr() if is_sparse(matrix) else matrix)[rows]
 
 
-def load(matrix: object) -> Any:
+def load(matrix: object) -> Block:
     """Any container in memory, as an array or a SciPy sparse matrix, with its dtype and its stored zeros."""
     matrix = unwrap(matrix)
     if isinstance(matrix, StoredMatrix):
@@ -129,7 +129,7 @@ def as_dense(block: Block) -> np.ndarray:
     return block if isinstance(block, np.ndarray) else block.toarray()
 
 
-def corner(matrix: Matrix, most: int = 200) -> Any:
+def corner(matrix: Matrix, most: int = 200) -> Block:
     """A small piece of an unwrapped matrix, loaded: its first rows, or its first columns if it is stored by columns."""
     n_rows, n_columns = matrix.shape
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc":

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import scipy.sparse as sp
 from anndata import AnnData
 
 from .._errors import InputError
-from .._matrix.containers import load, numeric_matrix, take_rows
+from .._matrix.containers import as_dense, load, numeric_matrix, take_rows
 from .._slots.results import is_map, map_key
 from .blocks import blocks
 
@@ -18,7 +17,7 @@ class Places:
     def __init__(self, adata: AnnData, key: str | None = None, dimensions: Sequence[int] = (0, 1)) -> None:
         self.key = map_key(adata, key)
         self._matrix = numeric_matrix(adata.obsm[self.key], f"obsm[{self.key!r}]")
-        self.n_cells, width = self._matrix.shape
+        self.n_cells, width = map(int, self._matrix.shape)
         self.axes = list(dimensions) if isinstance(dimensions, Sequence) else []
         if len(self.axes) != 2 or len(set(self.axes) & set(range(width))) != 2:
             raise InputError(
@@ -66,6 +65,5 @@ class Places:
         return mask
 
     def _read(self, rows: slice) -> np.ndarray:
-        block = load(take_rows(self._matrix, rows))
-        block = block.toarray() if sp.issparse(block) else block
+        block = as_dense(load(take_rows(self._matrix, rows)))
         return np.array([block[:, axis] for axis in self.axes], np.float64)

@@ -12,3 +12,8 @@ def local_path(path: AnyPath) -> Path:
     if path.parts and not os.path.lexists(path.parts[0]):
         path = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
     return path.absolute()
+
+
+def loupe_files(target: Path) -> list[Path]:
+    """Loupe Browser imports a map and groups of cells from a file each."""
+    return [target.with_suffix(f".loupe_{what}.csv") for what in ("map", "groups")]

@@ -72,6 +72,10 @@ def neighbors(
         study, [options.replacing(key_added=key_added or "neighbors")], batches_from(correct), follow_graph=False
     )
     call(
-        study, [*steps, MakeGraph(graph.n_neighbors, options.replacing(key_added=key_added))], n_jobs, client, progress
+        study,
+        [*steps, MakeGraph(graph.n_neighbors, options.replacing(key_added=key_added), [options])],
+        n_jobs,
+        client,
+        progress,
     )
     return study.adata if copy else None

@@ -5,17 +5,20 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pytest
+from scipy.special import softmax
+from sklearn.preprocessing import normalize
 from step_tools import correct_batches, says
 from truth import clusters, true_neighbors
 
 import scale_tsne
-from scale_tsne._counts import harmony
+from scale_tsne._batches import harmony, symphony
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._runtime.run import Run
 from scale_tsne._slots.objects import quietly
 from scale_tsne._slots.records.origins import correction_of
 from scale_tsne._slots.study import Study
+from scale_tsne._storage.checkpoint import Checkpoint
 
 
 def corrected_key(adata):
@@ -74,21 +77,23 @@ def test_what_cannot_be_corrected(markers, monkeypatch):
     markers.X[7, 2] = np.nan
     with pytest.raises(InputError, match="NaN at row 7"):
         correct_batches(markers, "tube", Run())
-    monkeypatch.setattr(harmony, "find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"scale-tsne\[harmony\]"):
+    monkeypatch.setattr("scale_tsne._slots.batches.MAX_BATCHES", 2)
+    with pytest.raises(InputError, match="3 batches are more than"):
         correct_batches(markers, "tube", Run())
     assert not markers.obsm and not markers.uns
 
 
 def test_the_closed_form_solves_symphonys_regression():
     values, batches = clusters(400)[0], np.arange(100) % 3
-    known, query = harmony.find_clusters(values[:300], 300), values[300:] + np.float32(batches[:, None])
+    known, query = symphony.find_clusters(values[:300]), values[300:] + np.float32(batches[:, None])
     design, truth = np.vstack([np.ones(100), np.eye(3)[batches].T]), query.astype(float)
-    for shares, size, total in zip(harmony._memberships(query, *known[:2]).T, known.sizes, known.sums, strict=True):
+    for shares, size, total in zip(
+        softmax(20 * normalize(query) @ known.directions.T, axis=1).T, known.sizes, known.sums, strict=True
+    ):
         left, right = design * shares @ design.T + np.diag([size, 1, 1, 1]), design * shares @ query
         right[0] += total
         truth -= (design * shares)[1:].T @ np.linalg.solve(left, right)[1:]
-    (corrected,) = harmony.correct_query(query, batches, known, harmony.query_shifts(query, batches, known))
+    (corrected,) = symphony.correct_query(query, batches, known, symphony.query_shifts(query, batches, known))
     np.testing.assert_allclose(corrected, truth, atol=1e-4)
 
 
@@ -165,3 +170,49 @@ def test_correction_does_not_hide_a_type_that_the_reference_lacks(blood, tmp_pat
     query = placed_on(blood[~new & ~is_b], blood[new], "chemistry", tmp_path / "reference.h5ad", max_iter=10)[1]
     confidence = query.obs["cell_type_confidence"]
     assert confidence[is_b[new]].mean() < 0.4 and confidence[~is_b[new]].mean() > 0.85
+
+
+def study_of_batches(n=6000):
+    """Four batches, the first of them small; a rare type; and a type that only one batch has."""
+    rng = np.random.default_rng(0)
+    types, batches = rng.choice(5, n, p=[0.5, 0.3, 0.1, 0.09, 0.01]), rng.choice(4, n, p=[0.01, 0.33, 0.33, 0.33])
+    types[(types == 3) & (batches != 1)] = 0
+    values = 2 * rng.normal(size=(5, 20))[types] + rng.normal(size=(n, 20)) + 0.7 * rng.normal(size=(4, 20))[batches]
+    obs = {"batch": batches.astype(str), "type": types.astype(str), "site": (batches // 2).astype(str)}
+    return ad.AnnData(np.float32(values), obs=obs)
+
+
+def test_a_sample_corrects_rare_types_and_small_batches_as_all_cells_do(monkeypatch, tmp_path):
+    import harmonypy
+
+    monkeypatch.setattr(harmony, "LARGEST_SAMPLE", 1500)
+    correct_batches(adata := study_of_batches(), "batch", Run(checkpoint=Checkpoint(tmp_path)))
+    theirs = harmonypy.run_harmony(adata.X - adata.X.mean(axis=0), adata.obs, "batch", verbose=False).Z_corr
+    batches, types = adata.obs["batch"].to_numpy(), adata.obs["type"].to_numpy()
+    near = [true_neighbors(values, 15)[1] for values in (adata.obsm["X_harmony"], theirs)]
+    for cells in (types == "4", types == "3", batches == "0"):
+        (own, their_own), (kept, they_keep) = (
+            [np.mean(labels[each[cells]] == labels[cells, None]) for each in near] for labels in (batches, types)
+        )
+        assert own < their_own + 0.05 and kept > they_keep - 0.02
+    monkeypatch.setattr(harmony, "_fit_rounds", lambda *_: pytest.fail("fitted again"))
+    correct_batches(resumed := study_of_batches(), "batch", Run(checkpoint=Checkpoint(tmp_path)))
+    np.testing.assert_array_equal(resumed.obsm["X_harmony"], adata.obsm["X_harmony"])
+
+
+def test_the_scores_tell_how_a_correction_did():
+    adata = study_of_batches(3000)
+    with says("differ in 'site', so"):
+        scale_tsne.tl.tsne(adata, correct="batch", max_iter=10)
+    scale_tsne.tl.leiden(adata, 0.1)
+    scores, batches = scale_tsne.tl.quality(adata), adata.obs["batch"]
+    by_chance = 1 - np.sum(batches.value_counts(normalize=True) ** 2)
+    for key, values in {"batch_mixing_before": adata.X, "batch_mixing": adata.obsm["X_harmony"]}.items():
+        assert scores[key] == pytest.approx((1 - alike(values, batches)) / by_chance, abs=0.005)
+    within = [
+        [true_neighbors(each[batches == one], 15)[1] for each in (adata.X, adata.obsm["X_harmony"])] for one in "0123"
+    ]
+    kept = np.mean([np.isin(a, b).mean() for then, now in within for a, b in zip(then, now, strict=True)])
+    assert scores["neighbors_kept_in_batches"] == pytest.approx(kept, abs=0.005)
+    ((cluster, batch),) = scores["clusters_of_one_batch"][["cluster", "batch"]].to_numpy()
+    assert batch == "1" and set(adata.obs["type"][adata.obs["leiden"] == cluster]) == {"3"}

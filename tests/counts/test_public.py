@@ -10,10 +10,9 @@ import scipy.sparse as sp
 from step_tools import counts_to_pcs, says
 
 import scale_tsne
-from scale_tsne._counts import collecting
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
-from scale_tsne._matrix import rows
+from scale_tsne._matrix import collecting, rows
 from scale_tsne._matrix.containers import is_dask, load
 from scale_tsne._options.counts import QUALITY_COLUMNS, CountsOptions
 from scale_tsne._runtime.run import Run

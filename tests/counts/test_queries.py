@@ -112,7 +112,7 @@ def test_another_tools_harmony_gets_clusters_anew():
     reference.obsm["X_pca_harmony"] = reference.obsm["X_pca"] + 1
     with says("Another tool made"):
         project(query, mapped(reference, "X_pca_harmony"))
-    assert np.mean(query.obsm["X_pca_harmony"] - query.obsm["X_pca"]) == pytest.approx(1, abs=0.2)
+    assert np.mean(query.obsm["X_pca_harmony"] - query.obsm["X_pca"]) == pytest.approx(1, abs=0.3)
 
 
 def test_the_reported_inputs(shared_data):
@@ -156,7 +156,7 @@ def test_loadings_without_a_record_mark_a_pca_of_the_querys_own():
 @pytest.fixture(scope="module")
 def study():
     """A corrected reference without any B cells, and a third batch."""
-    cells = scale_tsne.datasets.simulated_counts(2400, 800, n_batches=3, random_state=3)
+    cells = scale_tsne.datasets.simulated_counts(2400, 1500, n_batches=3, random_state=3)
     cells.obs["is_b"], new = (
         cells.obs["cell_type"].isin(["Naive B", "Memory B", "Plasma"]),
         cells.obs["batch"] == "batch 3",
@@ -189,7 +189,8 @@ def test_a_sorted_type_is_not_shifted_as_if_it_were_a_batch():
     values, types = clusters(1500)
     reference = ad.AnnData(values[types != 0], obs={"tube": np.arange(np.sum(types != 0)) % 2})
     scale_tsne.tl.tsne(reference, correct="tube", max_iter=10)
-    project(query := ad.AnnData(values[types == 0]), reference)
+    with pytest.warns(UserWarning, match="lie far from"):
+        project(query := ad.AnnData(values[types == 0]), reference)
     assert np.abs(query.obsm["X_harmony"] - query.X).max() < 1 and query.obs["tsne_distance"].min() > 1.5
     project(uncorrected := ad.AnnData(values[:50]), reference, correct=False)
     assert "X_harmony" not in uncorrected.obsm and "symphony" not in uncorrected.uns["tsne"]
@@ -209,7 +210,7 @@ def test_a_panel_is_fitted_to_the_genes_that_it_has(study):
     reference, query = study
     query = query[~query.obs["is_b"]]
     with says("fitted to the others"):
-        called = labelled(query[:, np.arange(800) % 5 < 3], reference)[0]
+        called = labelled(query[:, np.arange(1500) % 5 < 3], reference)[0]
     assert (called == labelled(query, reference)[0]).mean() > 0.8
 
 

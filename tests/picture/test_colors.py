@@ -144,6 +144,9 @@ def test_genes_are_read_from_any_container(counts, form, raw, tmp_path, monkeypa
     for adata in counts, backed, backed[::2], open_lazily(path, []), ad.experimental.read_lazy(path), chunked:
         found = read_colors(adata, ["GENE19", "GENE3"])
         expected = normalised[:: 300 // adata.n_obs, [19, 3]].T
+        if raw and adata.n_obs < 300:  # these cells have a median of their own
+            half, whole = (np.median(each[each > 0]) for each in (dense[::2].sum(axis=1), dense.sum(axis=1)))
+            expected = np.log1p(np.expm1(expected) * half / whole)
         np.testing.assert_allclose([each.values for each in found], expected, rtol=1e-5)
         top = np.quantile(expected[0][expected[0] > 0], 0.99) if raw else expected[0].max()
         assert found[0].limits == pytest.approx((0, top), rel=1e-5)

@@ -11,7 +11,6 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, KDTree
 from truth import branching, map_of, neighbors_kept, true_neighbors
 
-from scale_tsne._affinity import gather
 from scale_tsne._affinity.thinning import thin_rows
 from scale_tsne._layout import schedule
 from scale_tsne._matrix.rows import as_rows
@@ -19,7 +18,7 @@ from scale_tsne._neighbors import shards
 from scale_tsne._neighbors.points import read_points
 from scale_tsne._options import sizes
 from scale_tsne._options.maps import Options
-from scale_tsne._pipeline import cells, starts
+from scale_tsne._pipeline import cells, gather, starts
 from scale_tsne._pipeline.projection import nearest
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run

@@ -243,7 +243,8 @@ def test_only_the_last_runs_keep_their_widgets(outputs):
 
 
 def test_a_gene_colours_the_live_picture(outputs):
-    adata = ad.AnnData(np.array([[0, 9], [5, 0], [0, 3]]), var=pd.DataFrame(index=["A", "B"]))
+    counts = np.hstack([[[0], [9], [0]], np.random.default_rng(0).poisson(1, (3, 59))])
+    adata = ad.AnnData(counts, var=pd.DataFrame(index=["A", *map(str, range(59))]))
     with open_display(None, adata, "A") as display:
         display.finish(np.eye(3)[:, :2], RECORD)
     image = Image.open(io.BytesIO(base64.b64decode(outputs[0]["image/png"]))).convert("RGB")

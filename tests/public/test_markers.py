@@ -143,3 +143,18 @@ def test_wilcoxons_scores_are_scanpys(values, options, monkeypatch):
     pd.testing.assert_frame_equal(
         *(each.drop(columns="logfoldchanges") for each in (found, truth)), rtol=1e-3, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("ending", [".h5ad", ".zarr"])
+@pytest.mark.parametrize("groups", [["NK", "NK/T", "/", "B"], [f"cluster {number}" for number in range(900)]])
+def test_any_table_of_markers_is_saved_and_read_whole(groups, ending, tmp_path):
+    if len(groups) > 100 and ending == ".zarr":
+        groups = groups[:20]  # zarr has no such limit, and a file for each column
+    adata = anndata.AnnData(np.random.default_rng(0).poisson(2, (3 * len(groups), 8)).astype(np.float32))
+    adata.obs["group"] = pd.Categorical(groups * 3)
+    scale_tsne.tl.markers(adata, "group", pts=True)
+    scale_tsne.write(tmp_path / f"a{ending}", adata)
+    then, now = adata.uns["rank_genes_groups"], scale_tsne.read(tmp_path / f"a{ending}").uns["rank_genes_groups"]
+    for key in ("names", "scores", "pvals_adj"):
+        assert now[key].dtype.names == then[key].dtype.names and now[key].tolist() == then[key].tolist()
+    pd.testing.assert_frame_equal(now["pts"], then["pts"], check_index_type=False, check_column_type=False)

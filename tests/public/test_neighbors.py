@@ -16,6 +16,7 @@ from truth import annotated, clusters, label_agreement, true_neighbors
 import scale_tsne
 from scale_tsne._affinity import connectivities
 from scale_tsne._errors import InputError
+from scale_tsne._slots.objects import quietly
 
 X, LABELS = clusters(400)
 WITH_COPIES = np.vstack([X, X[:20], X[[20] * 6], X[[21] * 30]])
@@ -87,7 +88,6 @@ def test_slots_and_a_map_from_them(tmp_path):
 
 
 def test_what_we_corrected_is_searched_and_that_is_said(capsys):
-    pytest.importorskip("harmonypy")
     batch = np.arange(400) % 2
     adata = anndata.AnnData(X + 3 * np.float32(batch[:, None]), {"batch": batch})
 
@@ -162,3 +162,18 @@ def test_the_graph_is_scanpys_and_its_tools_run_on_it(tmp_path):
     np.testing.assert_array_equal(joined, np.kron(np.eye(5), [[0, 1], [1, 0]]))
     scale_tsne.tl.tsne(adata, neighbors_key="theirs")
     assert min(label_agreement(adata.obsm[key], LABELS) for key in ("X_tsne", "X_umap")) > 0.95
+
+
+def test_scanpys_ingest_takes_our_pcs_and_graph(monkeypatch):
+    import scanpy as sc
+
+    monkeypatch.setattr(sc.tl.Ingest, "_init_pynndescent", lambda *_: None, raising=False)  # it compiles for minutes
+    cells = scale_tsne.datasets.simulated_counts(900, 300)
+    scale_tsne.pp.pca_from_counts(reference := cells[:700].copy(), n_top_genes=200, target_sum=1e4)
+    scale_tsne.pp.neighbors(reference)
+    with quietly():
+        for each in (reference, query := cells[:700].copy()):
+            sc.pp.normalize_total(each, target_sum=1e4)
+            sc.pp.log1p(each)
+        sc.tl.ingest(query, reference, embedding_method="pca")
+    np.testing.assert_allclose(query.obsm["X_pca"], reference.obsm["X_pca"], atol=1e-3)

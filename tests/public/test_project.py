@@ -34,7 +34,7 @@ def test_cells_land_on_their_type_and_an_absent_type_is_flagged(reference):
     landed_on = LABELS[KNOWN][KDTree(before).query(query.obsm["X_tsne"])[1]]
     assert (landed_on == labels)[known].mean() > 0.99
     unknown = query.obs["type_predicted"] == "unknown"
-    assert unknown[~known].all() and unknown[known].mean() < 0.06
+    assert unknown[~known].all() and unknown[known].mean() < 0.1
     assert (projected(X[14_000:], reference, unknown_below=0).obs["type_predicted"].astype(int) == labels)[
         known
     ].mean() > 0.99

@@ -41,7 +41,6 @@ def test_the_methods_are_those_of_the_run(text_of):
 
 
 def test_a_study_is_described_from_its_counts(text_of):
-    pytest.importorskip("harmonypy")
     adata = simulated_counts(300, 200)
     adata.obs["sample"] = np.where(np.arange(300) % 2, "a", "b")
     least = int(np.quantile(np.diff(adata.X.indptr), 0.1))

@@ -11,11 +11,11 @@ import scipy.sparse as sp
 from truth import annotated, clusters, embedded, map_of
 
 import scale_tsne
-from scale_tsne._affinity import gather
 from scale_tsne._errors import TSNEWarning
 from scale_tsne._jit import compiling
 from scale_tsne._neighbors import shards
 from scale_tsne._options.maps import Options
+from scale_tsne._pipeline import gather
 from scale_tsne._runtime.estimate import estimate_maps
 from scale_tsne._storage import shelf
 from scale_tsne._storage.checkpoint import Checkpoint

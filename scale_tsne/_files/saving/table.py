@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..._errors import InputError, warn
+from ..._storage.paths import loupe_files
 from ..._storage.replacing import replacing
 from .targets import check_writable
 
@@ -21,11 +22,6 @@ _ROWS_AT_ONCE = 100_000
 def axis_names(key: str, places: np.ndarray) -> list[str]:
     """What the axes of the map under this obsm key are called outside AnnData."""
     return [f"{'tSNE' if key == 'X_tsne' else key}_{axis + 1}" for axis in range(places.shape[1])]
-
-
-def loupe_files(target: Path) -> list[Path]:
-    """Loupe Browser imports a map and groups of cells from a file each."""
-    return [target.with_suffix(f".loupe_{what}.csv") for what in ("map", "groups")]
 
 
 def save_csv(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from ..._matrix.collecting import pieces
 from ..._matrix.containers import load
@@ -129,4 +130,4 @@ def _bears(study: Study, key: str, maxima: np.ndarray, n_cells: int, tolerance: 
 
 
 def _has_all_neighbors(study: Study, key: str, k: int) -> bool:
-    return key in study.obsp and load(study.obsp[key]).nnz == k * study.n_obs
+    return key in study.obsp and sp.csr_array(load(study.obsp[key])).nnz == k * study.n_obs

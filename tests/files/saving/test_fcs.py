@@ -160,7 +160,7 @@ def test_a_tube_that_was_exported_anew_is_refused(pair, tmp_path, change):
     for adata in objects:
         assert_refused(adata, tmp_path, "not the events in .*a.fcs")
     with pytest.raises(InputError, match="exported anew"):
-        save_fcs(tmp_path / "out.fcs", parts, options, {"X_tsne": objects[1].obsm["X_tsne"]}, as_folder=False)
+        save_fcs(tmp_path / "out.fcs", parts, options, {"X_tsne": objects[1].obsm["X_tsne"]}, {}, as_folder=False)
 
 
 def test_a_tube_that_is_gone_or_damaged_is_named(pair, tmp_path):
