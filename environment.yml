@@ -24,6 +24,7 @@ dependencies:
   - psutil>=6
   - pydantic>=2.12
   - pynndescent>=0.5.13
+  - python-isal>=1.6
   - rich>=13.8
   - ruamel.yaml>=0.18.6
   - scanpy>=1.11.4
@@ -33,8 +34,9 @@ dependencies:
   - typer>=0.16
   - zarr>=3.1
   # The display in notebooks, and Dask's dashboard
-  - bokeh>=3.4
-  - ipywidgets>=8.1
+  - anywidget>=0.9
+  - bokeh>=3.9
+  - ipywidgets>=7.7
   - pip
   - pip:
       - .

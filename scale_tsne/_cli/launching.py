@@ -31,7 +31,8 @@ def launch(job: Job, how: Launch, voice: Voice) -> None:
     from .._job.runner import plan_job, run_job
     from .._job.stopping import explaining_stops
     from .._progress.display import open_display
-    from .._runtime.memory import available_memory, budget
+    from .._runtime.limits import available_memory
+    from .._runtime.memory import budget
     from .._runtime.run import Run
     from .._runtime.threads import allowed_threads
     from .._storage.checkpoint import Checkpoint

@@ -1,10 +1,9 @@
 """Lines of a job's header. A user's directive replaces ours for the same resource."""
 
-import math
 import re
 from collections.abc import Sequence
 
-from dask.utils import parse_bytes
+from .._runtime.limits import binary_size
 
 # Options that set one resource under different names. Any other option is a resource of its own.
 _SAME = {
@@ -52,10 +51,17 @@ def merged(kind: str, header: str, directives: Sequence[str]) -> str:
     return "\n".join([*kept, *(f"{prefix} {directive}" for directive in directives)])
 
 
-def slurm_memory(directives: Sequence[str], cores: int) -> int | None:
-    """The bytes on each node that the directives ask SLURM for, if they do."""
-    found = re.findall(r"--mem(-per-cpu)?[= ]+(\d+)([KMGT]?)", " ".join(directives), re.IGNORECASE)
-    if not found:
-        return None
-    per_cpu, number, unit = found[-1]
-    return math.ceil(parse_bytes(f"{number}{unit or 'M'}iB") * (cores if per_cpu else 1)) or None
+# How directives ask for memory; the first group is there if that is for each core. LSF's default unit is the site's.
+_MEMORY = {
+    "slurm": r"--mem(-per-cpu)?[= ]+(\d+[KMGT]?)",
+    "pbs": r"\b(p)?mem=(\d+[KMGT])",
+    "lsf": r"()(?:-M *|\bmem *= *)([\d.]+[KMGT])",
+    "sge": r"\b(?:mem_free|virtual_free|(m_mem_free|[hs]_vmem|h_data|mem))=([\d.]+[KMGT])",
+}
+
+
+def asked_memory(kind: str, directives: Sequence[str], cores: int) -> int | None:
+    """The bytes on each node that the directives ask for, if they do."""
+    for per_core, size in re.findall(_MEMORY[kind], " ".join(directives), re.IGNORECASE)[-1:]:
+        return binary_size(size + "M" * size.isdigit()) * (cores if per_core else 1) or None
+    return None

@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._runtime.memory import Estimate
+from .._runtime.estimate import Estimate
+from .._runtime.limits import JOB_MEMORY
 from . import directives as header_lines
 from .jobqueue import jobqueue
 from .site import Site
@@ -24,6 +25,8 @@ HEADROOM = 1.3  # a request that comes from the estimate is this much larger
 WORKER_HEADROOM = 2.0  # Dask spills at 60% of a worker's limit and pauses it at 80%
 LIMIT_SHARE = 0.95  # of a worker job's request; the rest is for the process that restarts the worker
 SLACK = 2**30  # for what does not grow with the cells: the Dask scheduler, readers, the covariance of genes, the plot
+# A job would get these from the one that submits it, beside its own request.
+NOT_INHERITED = (JOB_MEMORY, "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU")
 _MIB = 2**20
 _NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _PRIVATE = Path(".scale-tsne-ATTEMPT")  # stands for an attempt's own folder in a dry run
@@ -62,6 +65,8 @@ def driver_script(site: Site, cluster: Batch, estimate: Estimate) -> str:
     request = _request(cluster, _name(site), cluster.cores, memory, cluster.walltime, cluster.queue, directives)
     skip = {"job_directives_skip": ["#SBATCH -n 1"]} if isinstance(cluster, Slurm) else {}
     header = _job_class_for(site, cluster)(name="driver", **request, **skip).job_header
+    if "memory" not in header_lines.resources(cluster.type, cluster.directives) or _directed_memory(cluster, 1):
+        first_lines += [] if isinstance(cluster, Slurm) else [f"export {JOB_MEMORY}={memory}"]
     command = shlex.join([sys.executable, "-m", "scale_tsne", "run", str(site.file)])
     return "\n".join(["#!/usr/bin/env bash", header, "", *first_lines, *cluster.setup, f"exec {command}", ""])
 
@@ -128,7 +133,7 @@ def _job_class_for(site: Site, cluster: Batch) -> type["Job"]:
     from distributed.core import Status
 
     base = job_class(cluster)
-    piped = f'cd "$0" && exec {base.submit_command} < "$1"'
+    piped = f'cd "$0" && unset {" ".join(NOT_INHERITED)} && exec {base.submit_command} < "$1"'
 
     class PipedJob(base):  # type: ignore[valid-type, misc]
         submit_command = shlex.join(["sh", "-c", piped, str(job_folder(site))])
@@ -152,7 +157,7 @@ def _worker_python(cluster: Batch, private: Path) -> list[str]:
 
 
 def _directed_memory(cluster: Batch, cores: int) -> int | None:
-    return header_lines.slurm_memory(cluster.directives, cores) if isinstance(cluster, Slurm) else None
+    return header_lines.asked_memory(cluster.type, cluster.directives, cores)
 
 
 def _name(site: Site) -> str:

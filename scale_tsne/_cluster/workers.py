@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._errors import InputError, WorkerError
+from .._runtime.estimate import Estimate
 from .._runtime.events import Say
-from .._runtime.memory import Estimate
 from .._runtime.run import Run
 from .._storage.scratch import Scratch
 from . import scripts

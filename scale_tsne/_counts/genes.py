@@ -12,7 +12,7 @@ from .._matrix.containers import Block
 from .._matrix.rows import Rows
 from .._runtime.executor import constant, task
 from .kernels import take_logged
-from .sums import GENES, MITO, REMEMBERED_LOGS, TOTAL, arrays_of, no_counts
+from .sums import GENES, MITO, REMEMBERED_LOGS, TOTAL, arrays_of, no_counts, totals_of
 
 N_BINS = 20
 
@@ -101,8 +101,11 @@ def _log_normalise(
 ) -> sp.csr_array:
     block = sp.csr_array(block)
     out = np.empty(block.nnz + 1, np.float32), np.empty(block.nnz + 1, np.int32), np.zeros(len(block.indptr), np.int32)
-    if take_logged(*arrays_of(block), *map(frozen, genes), float(target_sum), np.empty(REMEMBERED_LOGS), out):
+    totals, are_counts = totals_of(block, genes[0])
+    if not are_counts:
         raise no_counts(block, name, first_row)
+    factors = target_sum / totals[:, TOTAL].clip(1e-30)
+    take_logged(*arrays_of(block), frozen(genes[1]), factors, np.empty(REMEMBERED_LOGS), out)
     kept = sp.csr_array((out[0][: out[2][-1]].copy(), out[1][: out[2][-1]].copy(), out[2]), (block.shape[0], width))
     kept.sort_indices()
     return kept

@@ -3,42 +3,59 @@
 import numpy as np
 from numpy import uint32, uint64
 
+from .._jit import lanes
 from .._jit.compiling import inlined, kernel
+from .._jit.lanes import WIDTH
 
 GENE, MITOCHONDRIAL = 1, 2
 
 
+@inlined
+def _add_up(values: np.ndarray, first: int, last: int) -> float:
+    """NaN if any is negative. Lanes add whole numbers exactly; others are added one by one."""
+    total, odd, rest = lanes.splat((0,), 0), lanes.splat((0,), 0), last - (last - first) % WIDTH
+    for at in range(first, rest, WIDTH):
+        some = lanes.load(values, at)
+        total, odd = total + some, odd + lanes.absolute(lanes.absolute(some) + 2.0**23 - 2.0**23 - some)
+    result = np.float64(lanes.total(total))
+    if not (lanes.total(odd) == 0 and result < 2**24):
+        result, rest = np.float64(0), first
+    for at in range(uint64(rest), uint64(last)):
+        result += values[at] if values[at] >= 0 else np.nan
+    return result
+
+
 @kernel
-def add_upper_products(
+def sum_cells(
     offsets: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
-    by_column: np.ndarray,
-    rows: np.ndarray,
+    kinds: np.ndarray,
+    low: int,
+    high: int,
     out: np.ndarray,
 ) -> None:
-    """Add the upper triangle of X'X for CSR X. Taking the entries column by column keeps one row of `out` in cache."""
-    for place in range(len(by_column)):
-        entry = by_column[place]
-        value, target = np.float64(values[entry]), out[columns[entry]]
-        for other in range(uint64(entry), uint64(offsets[rows[place] + 1])):
-            target[np.uint32(columns[other])] += value * values[other]
+    """Each cell's total, its genes with counts, and its mitochondrial total. With what is no count, the total is NaN.
 
-
-@kernel
-def sum_cells(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, kinds: np.ndarray, out: np.ndarray) -> int:
-    """Each cell's total, its genes with counts, and its mitochondrial total. Gives the entries that are no counts."""
-    n_bad = 0
+    Only the columns from `low` to `high` are looked up; the others are plain genes.
+    """
     for cell in range(len(out)):
-        total, n_genes, mito = 0.0, 0, 0.0
-        for entry in range(uint64(offsets[cell]), uint64(offsets[cell + 1])):
+        first, last = offsets[cell], offsets[cell + 1]
+        start, stop = _place_of(columns, first, last, low), _place_of(columns, first, last, high)
+        total, n_genes, mito = _add_up(values, first, start) + _add_up(values, stop, last), last - first, 0.0
+        for entry in range(uint64(start), uint64(stop)):
             value, kind = values[entry], kinds[uint32(columns[entry])]
-            total, n_genes = total + (value if kind else 0.0), n_genes + (kind != 0)
-            n_bad += not (value >= 0) & (value < np.inf)
-            if kind == MITOCHONDRIAL:
-                mito += value
+            total += (value if kind else 0 * value) if value >= 0 else np.nan
+            n_genes, mito = n_genes - (kind == 0), mito + (value if kind == MITOCHONDRIAL else 0.0)
         out[cell, 0], out[cell, 1], out[cell, 2] = total, n_genes, mito
-    return n_bad
+
+
+@inlined
+def _place_of(columns: np.ndarray, first: int, last: int, wanted: int) -> int:
+    while first < last:
+        middle = (first + last) >> 1
+        first, last = (middle + 1, last) if columns[uint64(middle)] < wanted else (first, middle)
+    return first
 
 
 @inlined
@@ -67,10 +84,7 @@ def sum_genes(
         known[:], factor = -1, factors[cell]
         for entry in range(uint64(offsets[cell]), uint64(offsets[cell + 1])):
             value = _logged(values[entry], factor, known) if len(known) else values[entry] * factor
-            gene = uint32(columns[entry])
-            out[gene, 0] += 1
-            out[gene, 1] += value
-            out[gene, 2] += value * value
+            lanes.add_moments(out, uint32(columns[entry]), value)
 
 
 @kernel
@@ -78,25 +92,18 @@ def take_logged(
     offsets: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
-    is_gene: np.ndarray,
     places: np.ndarray,
-    target_sum: float,
+    factors: np.ndarray,
     known: np.ndarray,
     out: tuple[np.ndarray, np.ndarray, np.ndarray],
-) -> int:
-    """The log-normalised genes whose places are not negative, as CSR. Gives the entries that are no counts."""
-    (new_values, new_columns, new_offsets), end, n_bad = out, uint64(0), 0
+) -> None:
+    """The log-normalised genes whose places are not negative, as CSR."""
+    (new_values, new_columns, new_offsets), end = out, uint64(0)
     for cell in range(len(offsets) - 1):
-        total, first = 0.0, end
+        first = end
         for entry in range(uint64(offsets[cell]), uint64(offsets[cell + 1])):
-            value, gene = values[entry], uint32(columns[entry])
-            total += value if is_gene[gene] else 0.0
-            n_bad += not (value >= 0) & (value < np.inf)
-            new_values[end], new_columns[end] = value, places[gene]
-            end += uint64(places[gene] >= 0)
-        if n_bad:
-            break
+            new_values[end], new_columns[end] = values[entry], (place := places[uint32(columns[entry])])
+            end += uint64(place >= 0)
         known[:], new_offsets[cell + 1] = -1, end
         for entry in range(first, end):
-            new_values[entry] = _logged(new_values[entry], target_sum / total, known)
-    return n_bad
+            new_values[entry] = _logged(new_values[entry], factors[cell], known)

@@ -1,9 +1,10 @@
-"""PCA of row blocks through their covariance. Sums run in float64 and in the blocks' order, so that neither the
+"""PCA of row blocks through their covariance. Sums run in the blocks' order, so that neither the
 number of threads nor that of workers changes a bit."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,17 +14,20 @@ from dask.delayed import Delayed
 
 from .._errors import InputError, Stopped
 from .._matrix.collecting import collect, pieces
-from .._matrix.containers import Block, Matrix, is_sparse
+from .._matrix.containers import Block, Matrix, as_dense, is_sparse
 from .._matrix.rows import as_rows
 from .._matrix.values import not_finite
 from .._options.counts import MAX_GENES
+from .._runtime.estimate import PROCESS
 from .._runtime.executor import Executor, constant, task
+from .._runtime.memory import budget
 from .._runtime.run import Run
 from .._storage.checkpoint import Checkpoint
 
 MAX_LOADED = 2**27  # rows times columns of a lazy X that is simply loaded for scanpy's PCA
 ELEMENTS_PER_TASK = 2**25
 MAX_PIECES = 64  # of the PCs, in a checkpoint
+_LOGARITHM = 30  # larger values may vary by too little beside their mean for sums in float32
 
 Span = tuple[int, int]
 
@@ -61,7 +65,7 @@ UNSAVED = Saved(Checkpoint(), {})
 def in_order(executor: Executor, tasks: Sequence[Delayed], span: Span, note: str, size: int) -> Iterator[Any]:
     """The results, of about `size` bytes each, in the tasks' order and with only a few held at a time."""
     run = executor.run
-    slots = run.threads if run.client is None else max(sum(run.client.nthreads().values()), 2)
+    slots = run.tasks if run.client is None else max(sum(run.client.nthreads().values()), 2)
     wave = max(min(max(slots, 2**26 // size), 32 * slots, 2**31 // size), 1)
     for first in range(0, len(tasks), wave):
         last = min(first + wave, len(tasks))
@@ -82,9 +86,6 @@ def principal_axes(
     saved: Saved = UNSAVED,
 ) -> tuple[Axes, np.ndarray]:
     """The axes, and each one's share of the variance."""
-    from scipy.linalg import eigh
-    from threadpoolctl import threadpool_limits
-
     if (found := saved.load(AXES)) is not None:
         return Axes(found["means"], found["scales"], found["loadings"]), found["shares"]
     group, n_rows = max(ELEMENTS_PER_TASK // (bounds[1] * width), 1), bounds[-1]
@@ -96,12 +97,11 @@ def principal_axes(
     covariance /= n_rows - 1
     scales, variances = np.ones(width), covariance.diagonal().copy()
     if scale:
-        varies = variances > 1e-12 * squares  # anything less is rounding
+        varies = variances > 1e-5 * squares  # anything less is rounding
         scales[varies] = np.sqrt(variances[varies])
         covariance /= np.outer(scales, scales)
     total = covariance.trace()
-    with threadpool_limits(1):  # LAPACK's last digits depend on its threads
-        values, vectors = eigh(covariance.T, lower=True, subset_by_index=(width - n_comps, width - 1), overwrite_a=True)
+    values, vectors = _leading(covariance, n_comps)
     vectors = vectors[:, ::-1]
     vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(n_comps)])
     shares = np.maximum(values[::-1], 0) / max(total, np.finfo(float).tiny)
@@ -150,9 +150,7 @@ def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Ma
 
     import scanpy
 
-    from .._runtime.memory import available_memory
-
-    parts, room = [], available_memory() // 4
+    parts, room = [], (budget(run) - int(PROCESS)) // 4
     for part in in_order(executor, blocks, (0, 30), "reading X", 2**26):
         parts.append(part)
         room -= 2 * part.data.nbytes if rows.sparse else part.nbytes
@@ -203,21 +201,29 @@ def _finite_columns(block: Block, genes: np.ndarray, first_row: int) -> Block:
 
 def _moments(*blocks: Block) -> tuple[np.ndarray, np.ndarray]:
     """The column sums, and X'X, of which only the upper triangle counts."""
-    from .kernels import add_upper_products
+    from .products import sparse_moments
 
-    width = blocks[0].shape[1]
-    sums, products = np.zeros(width), np.zeros((width, width))
-    for block in blocks:
-        if is_sparse(block):
-            sums += np.bincount(block.indices, block.data, width)
-            offsets, columns = block.indptr.astype(np.int64), block.indices.astype(np.int32, copy=False)
-            entries = sp.csr_array((np.arange(block.nnz), block.indices, block.indptr), block.shape).tocsc()
-            add_upper_products(offsets, columns, block.data, entries.data, entries.indices.astype(np.int32), products)
-        else:
-            exact = block.astype(np.float64)
-            sums += exact.sum(axis=0)
-            products += exact.T @ exact
+    if is_sparse(blocks[0]) and max(np.abs(sp.csr_array(block).data).max(initial=0) for block in blocks) < _LOGARITHM:
+        return sparse_moments([sp.csr_array(block) for block in blocks])
+    sums, products = np.zeros(width := blocks[0].shape[1]), np.zeros((width, width))
+    for exact in (as_dense(block).astype(np.float64) for block in blocks):
+        sums += exact.sum(axis=0)
+        products += exact.T @ exact
     return sums, products
+
+
+def _leading(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rising eigenvalues and their vectors, from the upper triangle."""
+    from scipy.linalg import blas, eigh
+    from scipy.sparse.linalg import LinearOperator, eigsh
+    from threadpoolctl import threadpool_limits
+
+    width, product = len(covariance), partial(blas.dsymv, 1.0, covariance.T, lower=True)
+    with threadpool_limits(1):  # the last digits depend on the threads
+        if width < 20 * count + 500 or not covariance.trace():
+            return eigh(covariance.T, lower=True, subset_by_index=(width - count, width - 1), overwrite_a=True)
+        start = np.random.default_rng(0).normal(size=width)
+        return eigsh(LinearOperator(covariance.shape, product, dtype=float), count, which="LA", v0=start, tol=1e-10)
 
 
 def _project(block: Block, shared: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from .._errors import InputError
 from .._jit.compiling import frozen
+from .._jit.lanes import aligned_empty
 from .._matrix.containers import Block
 from .._matrix.rows import Rows
 from .._matrix.values import not_finite, place_of
@@ -75,13 +76,18 @@ def no_counts(block: sp.csr_array, name: str, first_row: int) -> InputError:
 
 def totals_of(block: sp.csr_array, kinds: np.ndarray) -> tuple[np.ndarray, bool]:
     """And whether all values can be counts."""
-    totals = np.empty((block.shape[0], 3))
-    return totals, not kernels.sum_cells(*arrays_of(block), frozen(kinds.astype(np.uint8, copy=False)), totals)
+    totals, odd = np.empty((block.shape[0], 3)), np.flatnonzero(kinds != kernels.GENE)
+    span = (int(odd[0]), int(odd[-1]) + 1) if len(odd) else (0, 0)
+    kernels.sum_cells(*arrays_of(block), frozen(kinds.astype(np.uint8, copy=False)), *span, totals)
+    if np.isfinite(totals[:, TOTAL]).all():
+        return totals, True
+    totals[:, TOTAL] = block @ (kinds != 0).astype(float)
+    return totals, bool(np.isfinite(block.data).all() and block.data.min() >= 0)
 
 
 def _sum_blocks(
     how: Summing, *given: Block, groups: np.ndarray, name: str, first_row: int
-) -> tuple[np.ndarray, list[tuple[int, np.ndarray, np.ndarray]], list[str]] | InputError:
+) -> tuple[np.ndarray, list[tuple[int, np.ndarray | slice, np.ndarray]], list[str]] | InputError:
     blocks, totals = [sp.csr_array(block) for block in given], []
     for block in blocks:
         own, are_counts = totals_of(block, how.kinds)
@@ -98,19 +104,20 @@ def _sum_blocks(
 
 def _by_group(
     blocks: list[sp.csr_array], groups: np.ndarray, factors: np.ndarray, how: Summing
-) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """One group at a time, whose sums then stay in the cache. Only the genes that it has are handed on."""
-    sums, known = np.zeros((len(how.kinds), 3)), np.empty(REMEMBERED_LOGS * how.logged)
+) -> Iterator[tuple[int, np.ndarray | slice, np.ndarray]]:
+    """One group at a time, whose sums then stay in the cache. Of a few cells, only their genes are handed on."""
+    sums, known = aligned_empty((len(how.kinds), 4), np.float64), np.empty(REMEMBERED_LOGS * how.logged)
     arrays, tops = list(map(arrays_of, blocks)), np.cumsum([0, *(block.shape[0] for block in blocks)])
+    ignored = np.flatnonzero(how.kinds == 0)
     for group in np.unique(groups[groups >= 0]).tolist():
-        members = np.flatnonzero(groups == group)
+        members, sums[:] = np.flatnonzero(groups == group), 0
         for block, top, cells in zip(
             arrays, tops, np.split(members, np.searchsorted(members, tops[1:-1])), strict=False
         ):
             kernels.sum_genes(*block, cells - top, factors[top:], known, sums)
-        genes = np.flatnonzero(sums[:, 0] * how.kinds)
-        yield group, genes, sums.take(genes, axis=0)
-        sums[:] = 0
+        sums[ignored] = 0
+        genes = slice(None) if len(members) > 100 else np.flatnonzero(sums[:, 0])
+        yield group, genes, sums[genes, :3].copy()
 
 
 def _digest(block: sp.csr_array, kinds: np.ndarray) -> str:

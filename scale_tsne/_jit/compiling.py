@@ -22,7 +22,6 @@ if numba.config.DISABLE_JIT:
 
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in CPU_FEATURES.split(",")
-HAS_AVX = "+avx" in CPU_FEATURES.split(",")
 
 COMPILING = "compiling, which later runs skip"
 

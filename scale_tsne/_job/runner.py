@@ -12,9 +12,11 @@ from .._cluster.site import Site
 from .._cluster.spec import Batch
 from .._cluster.workers import worker_count, workers_for
 from .._errors import InputError, Stopped
+from .._files.readers import Input
 from .._pipeline.problem import needs_search
 from .._runtime.estimate import Estimate
 from .._runtime.events import Say
+from .._runtime.memory import budget, tasks_that_fit
 from .._runtime.run import Run
 from .._slots.records.kinds import MapRecord
 from .._slots.results import map_record
@@ -56,7 +58,7 @@ def plan_job(job: Job, site: Site, run: Run, voice: Voice) -> Plan:
 def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, object]:
     """Returns what was made, as JSON values."""
     job, opened, outputs = plan.job, plan.opened, plan.job.outputs
-    run.scratch = _scratch_parent(job, run)
+    run.scratch, run.held = _scratch_parent(job, run), _held(opened.source)
     with working_folder(run.scratch) as scratch:
         witness = Witness(job, opened.source, scratch.path, run)
         with _workers(plan, run, voice.say):
@@ -112,16 +114,23 @@ def _scratch_parent(job: Job, run: Run) -> Path:
     return folder
 
 
+def _held(source: Input) -> int:
+    return 0 if source.lazy else source.adata.__sizeof__()
+
+
 def _estimate(opened: Opened, site: Site, run: Run) -> Estimate:
     def on(threads: int) -> Estimate:
         return opened.plan.memory(threads, worker_count(site))
 
     cluster, source = site.cluster, opened.source
-    estimate = on(cluster.cores if isinstance(cluster, Batch) else run.threads)
+    held = _held(source)
+    cores, allowed = (
+        (cluster.cores, run.memory or cluster.memory) if isinstance(cluster, Batch) else (run.threads, budget(run))
+    )
+    estimate = replace(on(tasks_that_fit(on, cores, (allowed or math.inf) - held)), least=on(1).least)
     if isinstance(cluster, Batch) and cluster.workers:
         estimate = replace(estimate, worker=on(cluster.workers.cores).worker)
-    held = 0 if source.lazy else source.adata.__sizeof__()  # reading it takes as much again
-    return replace(estimate, driver=estimate.driver + 2 * held, least=estimate.least + held)
+    return replace(estimate, driver=estimate.driver + 2 * held, least=estimate.least + held)  # reading takes twice
 
 
 @contextmanager

@@ -97,7 +97,7 @@ def as_float32(block: Block, name: str = "The matrix", first_row: int = 0) -> Bl
     if not is_sparse(block):
         return values
     block = sp.csr_array((values, block.indices, block.indptr), block.shape)
-    if not values.all():
+    if not (values.min(initial=1) > 0 or values.all()):
         block = block.copy()
         block.eliminate_zeros()
     return block

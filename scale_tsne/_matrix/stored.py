@@ -177,11 +177,14 @@ class StoredMatrix:
             self._read_stretch(element, int(near[0]), int(near[-1]) + 1)[near - near[0]]
             for near in np.split(rows[order], np.flatnonzero(np.diff(stretch)) + 1)
         ]
-        return (sp.vstack(parts, format="csr") if self.sparse else np.concatenate(parts))[np.argsort(order)]
+        whole = (
+            parts[0] if len(parts) == 1 else sp.vstack(parts, format="csr") if self.sparse else np.concatenate(parts)
+        )
+        return whole if (np.diff(order) > 0).all() else whole[np.argsort(order)]
 
     def _read_stretch(self, element: Element, first: int, last: int) -> np.ndarray | sp.csr_array:
         if self.form == "dense":
-            block = element[first:last].astype(self.dtype, copy=False)
+            block = _read_rows(element, first, last).astype(self.dtype, copy=False)
         elif self.form == "table":
             block = np.column_stack(
                 [_read_column(element[name], first, last) for name in element.attrs["column-order"]]
@@ -199,14 +202,22 @@ class StoredMatrix:
 def read_compressed(group: Group, first: int, last: int, width: int, dtype: np.dtype) -> sp.csr_array:
     """Rows of a CSR group, or columns of a CSC group as rows. Offsets in the file may pass 2**31."""
     offsets = np.asarray(group["indptr"][first : last + 1], np.int64)
-    entries = slice(int(offsets[0]), int(offsets[-1]))
-    indices = group["indices"][entries]
-    offsets = (offsets - offsets[0]).astype(np.int32 if len(indices) < 2**31 else np.int64)
-    if indices.dtype.kind == "u":
-        indices = indices.astype(np.int64)
-    block = sp.csr_array((group["data"][entries].astype(dtype, copy=False), indices, offsets), (last - first, width))
-    block.check_format()  # SciPy's routines trust the indices, and crash on a damaged one
-    return block
+    indices, values = (_read_rows(group[name], int(offsets[0]), int(offsets[-1])) for name in ("indices", "data"))
+    # SciPy's routines trust the indices, and crash on a damaged one.
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))
+    if (np.diff(offsets) < 0).any() or (len(indices) and unsigned.max() >= width):
+        raise ValueError("its indices are out of range")
+    kind = np.int32 if max(len(indices), width) < 2**31 else np.int64
+    arrays = values.astype(dtype, copy=False), indices.astype(kind, copy=False), (offsets - offsets[0]).astype(kind)
+    return sp.csr_array(arrays, (last - first, width))
+
+
+def _read_rows(array: Element, first: int, last: int) -> np.ndarray:
+    if not hasattr(array, "file"):
+        return array[first:last]
+    from .chunks import read_rows
+
+    return read_rows(array, first, last)
 
 
 def length_of(column: Element) -> int:

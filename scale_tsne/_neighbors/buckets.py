@@ -12,6 +12,7 @@ SAMPLE_PER_BUCKET = 24
 _BUCKETS_PER_REGION = 64
 _SAMPLE_PER_REGION = 128
 _REGIONS_TO_ASSIGN, _REGIONS_TO_PROBE = 3, 16
+_FAR, _MOST_FAR = 1.6, 0.02  # times the usual squared distance; and the share of the rows
 _REGION_REACH = 2.0  # see `scan`
 
 
@@ -20,6 +21,7 @@ class Buckets(NamedTuple):
     regions: Tiles  # the regions' centres, in one bucket
     by_region: Tiles  # the buckets' centres, region by region
     region_of: np.ndarray
+    far: np.ndarray  # the squared distance from each centre beyond which a row is unlike the bucket's others
 
     def assign(self, rows: np.ndarray) -> np.ndarray:
         """The bucket in which each row is stored."""
@@ -28,6 +30,14 @@ class Buckets(NamedTuple):
     def probes(self, rows: np.ndarray, count: int) -> np.ndarray:
         """Each row's nearest buckets, nearest first. One past the last bucket marks an empty place."""
         return self._nearest(rows, count, _REGIONS_TO_PROBE)
+
+    def probes_by_need(self, rows: np.ndarray, count: int, most: int) -> np.ndarray:
+        """A far row probes the `most`. It may be of a small type, which is split among the buckets of a large one."""
+        probes = np.full((len(rows), most), len(self.centres), np.min_scalar_type(len(self.centres)))
+        probes[:, :count] = self.probes(rows, count)
+        if len(far := np.flatnonzero(_squared(rows, self.centres[probes[:, 0]]) > self.far[probes[:, 0]])):
+            probes[far] = self.probes(rows[far], most)
+        return probes
 
     def occupied(self, sizes: np.ndarray) -> Self:
         """Without the empty buckets. A heap of near copies leaves so many that a row beside it may probe no other."""
@@ -60,7 +70,16 @@ def train_buckets(sample: np.ndarray, count: int, seed: int) -> Buckets:
     groups = [_chain(k_means(sample[rows], max(round(count * len(rows) / len(sample)), 1))) for rows in members]
     centres, regions = np.concatenate(groups), regions[sizes > 0]
     region_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    return Buckets(centres, one_bucket(regions), make_tiles(centres, region_of, regions, 0), region_of)
+    buckets = Buckets(centres, one_bucket(regions), make_tiles(centres, region_of, regions, 0), region_of, np.empty(0))
+    squared = _squared(sample, centres[own := buckets.assign(sample)])
+    usual = (np.bincount(own, squared, len(centres)) + np.median(squared)) / np.bincount(
+        own, minlength=len(centres)
+    ).clip(1)
+    return buckets._replace(far=usual * max(_FAR, np.quantile(squared / usual[own].clip(1e-30), 1 - _MOST_FAR)))
+
+
+def _squared(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", offsets := rows - others, offsets)
 
 
 def one_bucket(rows: np.ndarray) -> Tiles:

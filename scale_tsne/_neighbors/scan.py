@@ -62,7 +62,8 @@ def scan(
     for first in range(0, n, _BATCH):
         some = slice(first, first + _BATCH)
         asking = frozen(queries[some])
-        visits = (tiers | probes[some].astype(np.int64) << 12 | np.arange(len(asking))[:, None]).ravel()
+        asker, rank = np.nonzero(real := probes[some] < cuts[-1])
+        visits = tiers[rank] | probes[some][real].astype(np.int64) << 12 | asker
         visits.sort()
         lists.counts[:], lists.bounds[:], room.nearest_centres[:] = 0, LOOSE, LOOSE
         for ends in np.searchsorted(visits, edges).tolist():

@@ -21,6 +21,7 @@ from .tiles import TILE, Tiles, tile_starts
 
 MEAN_RECALL, LOW_RECALL = 0.95, 0.7  # the aims for the mean over cells, and for their 5th percentile
 MAX_PROBES = 100
+FAR_PROBES = 6  # times the others'
 SKIPPED_RECALL = 0.02  # the most that skipping far buckets may cost
 _LEAST_REACH = 0.5  # takes in all the probes of a noisy group that is too small to show in the sample
 _RECALL_SAMPLE = 384
@@ -36,6 +37,7 @@ class _Probing(NamedTuple):
     n_probes: int
     reach: float  # see `scan`
     recall: float
+    most: int  # the probes of a cell that lies far from its bucket's centre
 
 
 class BucketIndex:
@@ -59,11 +61,13 @@ class BucketIndex:
         asking = self.shards if queries is None else regroup(queries, self.buckets, executor, (10, 10))
         n_buckets = len(self.shards.sizes)
         if k not in self._probes_for:
-            self._probes_for[k] = _Probing(n_buckets, np.inf, 1.0) if self.exact else self._choose_probes(k, executor)
-        n_probes, _, recall = self._probes_for[k]
+            self._probes_for[k] = (
+                _Probing(n_buckets, np.inf, 1.0, n_buckets) if self.exact else self._choose_probes(k, executor)
+            )
+        n_probes, _, recall, most = probing = self._probes_for[k]
         work = n_probes * self.n / n_buckets * (self.width + 16) * TILE
         spans, bounds = _cut_into_parts(
-            asking, int(np.clip(min(_PART_WORK / work, 2**21 / TILE / max(k, n_probes)), 1, 256))
+            asking, int(np.clip(min(_PART_WORK / work, 2**21 / TILE / max(k, most)), 1, 256))
         )
 
         probes: Sequence[np.ndarray | Delayed | None] = [np.flatnonzero(self.shards.sizes)] * len(spans)
@@ -74,7 +78,7 @@ class BucketIndex:
             probes = [self.occupied] * len(spans)  # each part chooses its own, so that they are never all held
         elif not self.exact:
             tasks = [
-                task("choose-probes", _probe, asking.tiles[shard], self.occupied, span=span, count=n_probes)
+                task("choose-probes", _probe, asking.tiles[shard], self.occupied, span=span, probing=probing)
                 for shard, span in spans
             ]
             probes = executor.keep(tasks, (13, 20), "probes")
@@ -82,7 +86,7 @@ class BucketIndex:
         common = {
             "cuts": self.shards.cuts,
             "k": k,
-            "probing": self._probes_for[k],
+            "probing": probing,
             "skip_own": queries is None,
             "manhattan": self.manhattan,
         }
@@ -117,12 +121,17 @@ class BucketIndex:
             if recall.mean() >= MEAN_RECALL and np.quantile(recall, 0.05) >= LOW_RECALL:
                 needed = np.take_along_axis(beyond, ranks.clip(max=most - 1), axis=1) / np.maximum(farthest, 1e-30)
                 reach = np.inf if self.manhattan else _least_reach(np.where(ranks < count, needed, np.inf))
-                return _Probing(count, reach, float(np.mean((ranks < count) & (needed <= reach))))
+                return _Probing(
+                    count,
+                    reach,
+                    float(np.mean((ranks < count) & (needed <= reach))),
+                    min(FAR_PROBES * count, n_buckets),
+                )
         warn(
             f"The search finds {recall.mean():.0%} of the true neighbours, and under {np.quantile(recall, 0.05):.0%} "
             "for a twentieth of the cells, as happens in noisy dimensions. Use fewer PCs, or `neighbors='exact'`."
         )
-        return _Probing(most, np.inf, float(recall.mean()))
+        return _Probing(most, np.inf, float(recall.mean()), most)
 
     def _only_probed(
         self, probes: list[Delayed], shard_of: list[int], executor: Executor
@@ -175,8 +184,8 @@ def _rank(buckets: Buckets, rows: np.ndarray, count: int) -> tuple[np.ndarray, n
     return ranked, squared - squared[:, :1]
 
 
-def _probe(shard: Tiles, buckets: Buckets, span: tuple[int, int], count: int) -> np.ndarray:
-    return buckets.probes(shard.rows(*span)[0], count)
+def _probe(shard: Tiles, buckets: Buckets, span: tuple[int, int], probing: _Probing) -> np.ndarray:
+    return buckets.probes_by_need(shard.rows(*span)[0], probing.n_probes, probing.most)
 
 
 def _probed(probes: list[np.ndarray], n_buckets: int) -> np.ndarray:
@@ -213,8 +222,11 @@ def _search(
 ) -> tuple[np.ndarray, np.ndarray]:
     queries, ids = shard.rows(*span)
     if isinstance(probes, Buckets):
-        probes = probes.probes(queries, probing.n_probes)
+        probes = probes.probes_by_need(queries, probing.n_probes, probing.most)
     probes, tiles = np.broadcast_to(probes, (len(ids), probes.shape[-1])), Spread(lambda at: fetched(sources[at]), cuts)
+    reach = np.where(
+        (probes[:, probing.n_probes :][:, :1] < cuts[-1]).any(axis=1), FAR_REACH * probing.reach, probing.reach
+    )
     return scan(
         queries, probes, tiles, k, ids if skip_own else None, by_id=True, manhattan=manhattan, reach=probing.reach
     )

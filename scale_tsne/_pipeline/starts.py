@@ -106,7 +106,7 @@ def atlas_start(points: Points, method: str, options: Options, run: Run) -> np.n
         first, last = spans[event.stage]
         run.report("sample", first + (last - first) * event.done // event.total, 100, workers=event.workers)
 
-    inner = Run(run.threads, run.client, relay, stop=run.stop, worker_wait=run.worker_wait, spill=run.spill)
+    inner = Run(run.tasks, run.client, relay, stop=run.stop, worker_wait=run.worker_wait, spill=run.spill)
     executor, sample = Executor(inner, "neighbors"), points.subset(points.sample(ATLAS_SAMPLE, SEED))
     n, seed = len(sample), options.random_state
     sample = replace(sample, blocks=executor.keep(sample.blocks, (0, 0)))

@@ -71,7 +71,7 @@ class Executor:
             self.run.report(self.stage, percent, 100, note=note, **details)
 
         if self.run.client is None:
-            _on_threads(tasks, receive, tick, self.run.threads)
+            _on_threads(tasks, receive, tick, self.run.tasks)
         else:
             with _explained(), self.run.client.as_current():
                 _on_workers(tasks, receive, tick, self.run)

@@ -1,36 +1,23 @@
-"""How much memory there is, and whether a run fits in it, must spill, or is refused."""
+"""Whether a run fits in its budget, must spill or use fewer threads, or is refused."""
 
 import ctypes
 import math
-import os
 import platform
 import shutil
+from bisect import bisect_right
 from collections.abc import Callable
-from pathlib import Path
-
-import psutil
+from dataclasses import replace
 
 from .._errors import InputError
 from .._storage.scratch import working_folder
 from .estimate import PROCESS, Estimate, row_bytes
+from .limits import available_memory, is_in_memory
 from .run import Run
-
-
-def available_memory() -> int:
-    """What this process can still take, of the machine's memory, its cgroup's and its SLURM job's."""
-    machine, used = psutil.virtual_memory(), psutil.Process().memory_info().rss
-    # macOS counts as taken what it would compress or drop at once, so there only wired memory is out of reach.
-    limits = [machine.total - machine.wired - used if hasattr(machine, "wired") else machine.available]
-    names = "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"
-    per_node, per_cpu, cpus = (int(text) if (text := os.environ.get(name, "")).isdigit() else 0 for name in names)
-    if mebibytes := per_node or per_cpu * cpus:
-        limits.append(mebibytes * 2**20 - used)
-    return int(min(limits + [limit - used for limit in _cgroup_limits()]))
 
 
 def budget(run: Run) -> int:
     """The bytes that the process may hold at its peak."""
-    return run.memory or available_memory() + int(PROCESS)
+    return (run.memory or run.free or available_memory() + int(PROCESS)) - run.held
 
 
 def spill_if_needed(n_cells: int, n_features: int, run: Run) -> None:
@@ -54,6 +41,8 @@ def release_freed_memory() -> None:
 def _start_spilling(size: int, run: Run) -> None:
     if run.spill is not None:
         return
+    if is_in_memory(run.scratch_parent) and size > budget(run) - PROCESS:
+        raise InputError(f"This run must spill, and {run.scratch_parent} is memory. Give `scratch` a folder on a disk.")
     scratch = working_folder(parent := run.scratch_parent)  # first, since it sweeps up after a run that was killed
     if (free := shutil.disk_usage(parent).free) < size:
         with scratch:
@@ -64,14 +53,29 @@ def _start_spilling(size: int, run: Run) -> None:
     run.spill = scratch
 
 
+def tasks_that_fit(estimate_for: Callable[[int], Estimate], threads: int, allowed: float) -> int:
+    """The most that can run at once, or one. What the estimate needs in any case is no reason to run fewer."""
+    enough = max(allowed, estimate_for(1).least)
+    return max(bisect_right(range(1, threads + 1), enough, key=lambda count: estimate_for(count).least), 1)
+
+
 def check_memory(n_cells: int, estimate_for: Callable[[int, int], Estimate], run: Run) -> None:
-    """Refuse what cannot fit, and let the run spill if it fits only so. The estimate is for threads and workers."""
+    """Refuse what cannot fit, set how many tasks run at once, and let the run spill if it fits only so.
+
+    The estimate is for that number and the workers'.
+    """
     workers = list(run.client.scheduler_info(n_workers=-1)["workers"].values()) if run.client else []
-    count = 0 if run.client is None else max(len(workers), 1)
-    threads = max((worker["nthreads"] for worker in workers), default=run.threads)
-    estimate = estimate_for(threads, count)
-    if estimate.least > (allowed := budget(run)):
+    count, allowed = 0 if run.client is None else max(len(workers), 1), budget(run)
+    in_memory = estimate_for(run.threads, count).driver > allowed and is_in_memory(run.scratch_parent)
+
+    def here(tasks: int) -> Estimate:
+        estimate = estimate_for(tasks, count)
+        return replace(estimate, least=estimate.driver) if in_memory else estimate
+
+    run.most_tasks = tasks_that_fit(here, run.threads, allowed)
+    if (estimate := here(run.tasks)).least > allowed:
         remedy = "Raise `memory`" if run.memory else "Use a machine with more memory"
+        remedy += f", give `scratch` a disk in place of {run.scratch_parent}, which is memory" * in_memory
         raise InputError(
             f"{n_cells:,} cells need a budget of at least {math.ceil(estimate.least / 1e8) / 10} GB, and there is "
             f"{max(allowed, 0) / 1e9:.1f} GB. {remedy}, lower the perplexity, or make one map at a time."
@@ -79,23 +83,10 @@ def check_memory(n_cells: int, estimate_for: Callable[[int, int], Estimate], run
     if estimate.driver > allowed and estimate.disk:
         _start_spilling(estimate.disk, run)
     # A job queue may still be delivering workers, so then only what any one of them needs is checked.
+    threads = max((worker["nthreads"] for worker in workers), default=1)
     least = estimate_for(threads, 10**6 if run.more_workers_may_come else count).worker
     if (limit := min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)) < least:
         raise InputError(
             f"{n_cells:,} cells need about {least / 1e9:.1f} GB on each worker, and one has {limit / 1e9:.1f} GB. "
             "Give the workers more memory, or start more of them."
         )
-
-
-def _cgroup_limits() -> list[int]:
-    """The limits of this process's cgroup and of those above it, in version 1 or 2."""
-    listing, limits = Path("/proc/self/cgroup"), []
-    for line in listing.read_text().splitlines() if listing.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        if controllers == "" or "memory" in controllers.split(","):
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
-            for group in (Path(path), *Path(path).parents):
-                file = Path("/sys/fs/cgroup", controllers, *group.parts[1:], name)
-                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                    limits.append(int(text))
-    return limits

@@ -39,6 +39,11 @@ class Run:
     """Called while the client has no worker; it raises if none can come any more."""
     memory: int | None = None
     """The budget in bytes for this process. By default what the machine, the cgroup or the job allows."""
+    free: int | None = None
+    """That default, as it was when the steps began."""
+    held: int = 0
+    """The part of it that a job's input and the results of earlier steps take."""
+    most_tasks: int | None = None
     scratch: Path | None = None
     """The folder for working files, if one was chosen."""
     spill: Scratch | None = None
@@ -46,6 +51,11 @@ class Run:
     seconds: dict[str, float] = field(default_factory=dict)
     """The time spent so far in each stage."""
     _last_report: float = field(default_factory=time.perf_counter)
+
+    @property
+    def tasks(self) -> int:
+        """The threads for work whose memory grows with them, as far as the budget allows."""
+        return min(self.threads, self.most_tasks or self.threads)
 
     @property
     def scratch_parent(self) -> Path:

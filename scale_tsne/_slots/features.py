@@ -1,6 +1,7 @@
 """What each feature is: a gene, a mitochondrial gene, an antibody, a peak, a control, or a technical channel."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -45,11 +46,7 @@ def is_control(name: str) -> bool:
 
 def feature_types(var: pd.DataFrame) -> np.ndarray:
     """By the column that tells genes from other features, if there is one, and by their names."""
-    types, names = np.full(len(var), GENE, object), var.index.astype(str)
-    for kind, pattern in _BY_NAME.items():
-        types[[pattern.fullmatch(name) is not None for name in names]] = kind
-    if np.count_nonzero(types == PEAK) < min(100, len(types) / 2):  # a few such names are those of genes
-        types[types == PEAK] = GENE
+    types = _by_name(tuple(var.index.astype(str))).copy()
     for stated in (var[title].dropna().astype(str) for title in var.columns if _TYPE_COLUMN.fullmatch(str(title))):
         kinds = {
             each: next((k for k, rule in _TYPES.items() if re.fullmatch(rule, each, re.I)), each)
@@ -61,10 +58,19 @@ def feature_types(var: pd.DataFrame) -> np.ndarray:
     return types
 
 
+@lru_cache(4)
+def _by_name(names: tuple[str, ...]) -> np.ndarray:
+    types = np.full(len(names), GENE, object)
+    for kind, pattern in _BY_NAME.items():
+        types[[pattern.fullmatch(name) is not None for name in names]] = kind
+    if np.count_nonzero(types == PEAK) < min(100, len(types) / 2):  # a few such names are those of genes
+        types[types == PEAK] = GENE
+    return types
+
+
 def counted_as_genes(types: np.ndarray) -> np.ndarray:
     """Where there are no genes, as in a panel of antibodies alone, the commonest type stands in for them."""
-    present, sizes = np.unique(types, return_counts=True)
-    return types == (GENE if GENE in present or not len(types) else present[sizes.argmax()])
+    return types == (GENE if GENE in types or not len(types) else pd.Series(types).mode()[0])
 
 
 def mitochondrial(var: pd.DataFrame) -> tuple[np.ndarray, list[str]]:

@@ -72,7 +72,7 @@ class Correct(Step):
                 say(f"All cells have the same obs[{column!r}], so there is nothing to correct for it")
         # Harmony clusters cells by their direction, which tells little unless they are centred, as PCs are.
         centre = np.zeros_like(centre) if chosen.use_rep in PCA_KEYS else centre
-        with Threads(run.threads) as threads:
+        with Threads(run.tasks) as threads:
             harmony = Harmony(values, centre, batches, threads, run)
             fit = harmony.fit(sample, rows, identity)
             corrected = collect(harmony.corrected(fit), (study.n_obs, len(centre)), run)

@@ -46,12 +46,14 @@ class MakeGraph(Step):
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         edges = study.n_obs * (self._size(study) - 1)
         search = estimate_search(study.n_obs, self._matrix(study).n_features, 8 * edges, threads, workers)
-        return search.then(Estimate.of(_BYTES_AN_EDGE * edges, pinned=_BYTES_STORED * edges))
+        return search.then(
+            Estimate.of(_BYTES_AN_EDGE * edges + min(threads * 10e6, 60 * edges), pinned=_BYTES_STORED * edges)
+        )
 
     def run(self, study: Study, run: Run) -> Changes:
         chosen, options, size = self._matrix(study), self.options, self._size(study)
         rows = study.hashed_on_the_way(as_rows(chosen.matrix, chosen.name, run), chosen.use_rep)
-        needed = self.memory(study, run.threads, 0).least
+        needed = self.memory(study, run.tasks, 0).least
         room = needed + rows_of_maps(study.n_obs, self.maps) <= budget(run)
         neighbors, distances, method, searched = nearest_cells(rows, size - 1, options, self.maps if room else (), run)
 
@@ -59,7 +61,7 @@ class MakeGraph(Step):
             run.raise_if_stopped()
             run.report("connectivities", done, total)
 
-        with Threads(run.threads) as threads:
+        with Threads(run.tasks) as threads:
             weights = connectivities(neighbors, distances, threads, tick)
         params = {"n_neighbors": size, "method": "umap", **options.model_dump(include={"random_state", "metric"})}
         if chosen.use_rep == "X_pca" and study.adata.n_vars > N_PCS and "pca" not in study.obsm:

@@ -62,7 +62,9 @@ class FindClusters(Step):
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         making, n = self._graph(study)[1], study.n_obs
-        own = Estimate.of((_BYTES_A_CELL + _STORED_GRAPH * (not making)) * n, 8e-6 * n / threads)
+        own = Estimate.of(
+            (_BYTES_A_CELL + _STORED_GRAPH * (not making)) * n + min(threads * 25e6, 500 * n), 8e-6 * n / threads
+        )
         return making.memory(study, threads, workers).then(own) if making else own
 
     def run(self, study: Study, run: Run) -> Changes:
@@ -74,7 +76,7 @@ class FindClusters(Step):
         of_graph = (key and read_record(study, key, GraphRecord)) or GraphRecord()
         origin = of_graph.made_from
         for turn, (name, resolution) in enumerate(options.keys.items()):
-            with Threads(run.threads) as threads:
+            with Threads(run.tasks) as threads:
                 how = resolution, options.n_iterations, options.random_state, threads, partial(self._tick, run, turn)
                 labels, modularity = leiden(graph, *how)
             record = ClustersRecord(

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import ClassVar
 
 from .._errors import noting_lines, noting_warnings, say
 from .._runtime.estimate import Estimate
-from .._runtime.memory import check_memory
+from .._runtime.memory import budget, check_memory
 from .._runtime.run import Run
 from .._slots.study import Changes, Study
 
@@ -59,11 +59,16 @@ class Plan:
 
     def run(self, run: Run, tell: Callable[[str], None]) -> Iterator[Study]:
         """Gives the study after each step. `tell` gets the lines that the checks could not yet give."""
-        study, said = self.states[0], set(self.notes)
+        study, said, before, held = self.states[0], set(self.notes), Estimate(), run.held
         try:
+            run.free = budget(run) + held
             check_memory(study.n_obs, self.memory, run)
-            for step in self.steps:
+            spills = run.spill is not None
+            for step, planned in zip(self.steps, self.states, strict=False):
                 run.raise_if_stopped()
+                run.held = held + before.pinned + before.stays * (not spills)
+                check_memory(study.n_obs, partial(step.memory, planned), run)
+                before = before.then(step.memory(planned, 1, 0))
                 with noting_warnings(study.warnings), noting_lines(lines := list[str]()):
                     changes = step.run(study, run)
                 for line in (line for line in lines if line not in said):
@@ -72,6 +77,7 @@ class Plan:
                 yield (study := study.after(changes))
         finally:
             run.end_spilling()
+            run.free, run.held = None, held
 
 
 def check_steps(study: Study, steps: Sequence[Step]) -> Plan:

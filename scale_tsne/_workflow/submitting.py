@@ -1,5 +1,6 @@
 """`scale-tsne submit`: check a workflow on the login node, and queue the job that runs it."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -40,7 +41,8 @@ def submit_workflow(file: Path, voice: Voice, *, dry_run: bool = False) -> None:
         script, folder = scripts.driver_script(workflow.site, cluster, estimate), scripts.job_folder(workflow.site)
         folder.mkdir(exist_ok=True)
         (folder / "driver.sh").write_text(script, encoding="utf-8")
-    answer = subprocess.run(command, input=script, cwd=folder, capture_output=True, encoding="utf-8")
+    env = {name: value for name, value in os.environ.items() if name not in scripts.NOT_INHERITED}
+    answer = subprocess.run(command, input=script, cwd=folder, env=env, capture_output=True, encoding="utf-8")
     said = " ".join((answer.stdout + answer.stderr).split())
     if answer.returncode != 0:
         raise InputError(f"{command[0]} refused the job ({said}). Check the cluster section of {file}.")

@@ -230,7 +230,7 @@ def test_shipped_files_load_and_match_the_schema(file, load):
 
 def test_the_conda_environment_has_the_dependencies_of_the_package():
     conda = YAML(typ="safe").load(ROOT / "environment.yml")
-    names = {"dask[array,distributed]": "dask-core", "matplotlib": "matplotlib-base"}
+    names = {"dask[array,distributed]": "dask-core", "matplotlib": "matplotlib-base", "isal": "python-isal"}
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     needed = [names.get(name, name) + ">=" + version for name, version in (line.split(">=") for line in needed)]
     assert [line for line in needed if line not in conda["dependencies"]] == []

@@ -23,6 +23,7 @@ from .arithmetic import (
     where_negative,
 )
 from .memory import (
+    add_moments,
     aligned_empty,
     broadcast,
     find,

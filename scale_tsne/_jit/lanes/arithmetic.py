@@ -10,7 +10,6 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, type_callable
 
-from ..compiling import HAS_AVX, HAS_AVX512
 from .type import BIT, F32, FLOATS, I64, INTEGERS, WIDTH, Code, Lanes, Lowered, lowered
 
 
@@ -60,16 +59,18 @@ def dot(_: Context, left: Lanes, right: Lanes, start: types.Type) -> Lowered:
 
 @intrinsic
 def reciprocal(_: Context, value: Lanes) -> Lowered:
-    """1 / value to at least three digits, which is more than Barnes-Hut keeps, and several times quicker."""
+    """1 / value to nearly four digits, for a positive value. A CPU's own estimate differs between types of CPU.
+
+    Subtracting the bits from a constant gives a guess whose product with the value lies within 0.707 and 0.729. The
+    best line through the reciprocal on that stretch corrects it.
+    """
+    low, high = 0.5**0.5, (1 + 2**0.5) ** 2 / 8
 
     def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
         (vector,) = code.parts(lanes, value)
-        if HAS_AVX512:
-            return [code.intrinsic("llvm.x86.avx512.rcp14.ps.512", FLOATS, vector, vector, ir.IntType(WIDTH)(-1))]
-        if HAS_AVX:
-            halves = [code.shuffle(vector, vector, range(first, first + 8)) for first in (0, 8)]
-            return [code.join([code.intrinsic("llvm.x86.avx.rcp.ps.256", half.type, half) for half in halves])]
-        return [code.fdiv(code.repeat(F32(1)), vector)]
+        guess = code.bitcast(code.sub(INTEGERS([0x7EB504F3] * WIDTH), code.bitcast(vector, INTEGERS)), FLOATS)
+        rest = code.multiply_add(code.fneg(vector), guess, code.repeat(F32(low + high)))
+        return [code.fmul(code.fmul(guess, code.repeat(F32(2 / (low * high + (low + high) ** 2 / 4)))), rest)]
 
     return lowered(Lanes(1)(value), emit)
 

@@ -212,6 +212,20 @@ def load_weights(_: Context, entries: Array, offset: Integer, down: Integer, up:
 
 
 @intrinsic
+def add_moments(_: Context, array: Array, row: Integer, value: types.Float) -> Lowered:
+    """Add 1, the value and its square to a row of four float64, at once."""
+    four = ir.VectorType(ir.DoubleType(), 4)
+
+    def emit(code: Code, data: Value, at: Value, number: Value) -> None:
+        rows = code.bitcast(code.context.make_array(array)(code.context, code.builder, data).data, four.as_pointer())
+        powers = code.insert_element(four([1.0, 0.0, 0.0, 0.0]), number, I32(1))
+        powers, place = code.insert_element(powers, code.fmul(number, number), I32(2)), code.gep(rows, [at])
+        code.store(code.fadd(code.load(place, align=8), powers), place, align=8)
+
+    return lowered(types.void(array, types.intp, types.float64), emit)
+
+
+@intrinsic
 def prefetch(_: Context, array: Array, offset: Integer) -> Lowered:
     """Ask for the cache line at an offset, which may lie beyond the array."""
 
