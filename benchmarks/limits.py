@@ -6,12 +6,10 @@ The phases of a step are told apart by leaving work out: P's entries, and then t
 import sys
 import time
 from collections.abc import Callable
-from unittest.mock import patch
 
 import data
 import numpy as np
 
-from scale_tsne._layout.barnes_hut import steps, tree
 from scale_tsne._layout.barnes_hut.steps import Stepper
 from scale_tsne._layout.descent import ROUND, descend
 from scale_tsne._matrix.rows import as_rows
@@ -36,25 +34,6 @@ def descent_seconds(problem: Problem, threads: int) -> float:
     return best(lambda: descend(problem.p, problem.start, problem.steps, Options(), Run(threads=threads)), 1)
 
 
-def serial_share(problem: Problem) -> float:
-    """Of a descent on one thread: all but the steps' kernel and the splits below the tree's root."""
-    shared = []
-
-    def timed(kernel: Callable, is_shared: Callable[..., bool]) -> Callable:
-        def call(*arguments: object) -> None:
-            shared.append(best(lambda: kernel(*arguments), 1) * is_shared(*arguments))
-
-        return call
-
-    with (
-        patch.object(steps, "_work", timed(steps._work, lambda *_: True)),
-        patch.object(tree, "_split_nodes", timed(tree._split_nodes, lambda *arguments: arguments[-2] > 0)),
-        patch("scale_tsne._layout.descent.steps_must_compile", lambda: False),
-    ):
-        whole = descent_seconds(problem, 1)
-    return 1 - sum(shared) / whole
-
-
 def main() -> None:
     values, _ = data.load(sys.argv[1])
     (problem,) = _prepare(Source(as_rows(values, "values")), [Request(Options())], Run())
@@ -75,7 +54,6 @@ def main() -> None:
     print(f"P has {len(p.entries):,} entries")
     one, two = np.median([[descent_seconds(problem, count) for count in (1, 2)] for _ in range(5)], axis=0)
     print(f"descent: {one:.2f} s on one thread, {one / two:.2f} times as fast on two")
-    print(f"serial share: {serial_share(problem):.1%}")
 
 
 if __name__ == "__main__":

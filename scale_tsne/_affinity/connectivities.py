@@ -27,7 +27,7 @@ def connectivities(
     n, k = neighbors.shape
     blocks = [slice(first, first + max(_ENTRIES // k, 1)) for first in range(0, n, max(_ENTRIES // k, 1))]
     weights = np.empty((n, k), np.float32)
-    for turn, part in enumerate(threads.pool.map(memberships, (distances[block] for block in blocks))):
+    for turn, part in enumerate(threads.stream(memberships, (distances[block] for block in blocks))):
         tick(turn, 2 * len(blocks))
         weights[blocks[turn]] = part
     forth = sp.csr_matrix((weights.ravel(), neighbors.ravel(), np.arange(0, n * k + 1, k)), (n, n))
@@ -41,7 +41,7 @@ def connectivities(
 
     # Room for the most that there can be; pages that are never written take no memory.
     values, columns, starts = np.empty(2 * n * k, np.float32), np.empty(2 * n * k, np.int32), np.zeros(n + 1, np.int64)
-    for turn, (block, either) in enumerate(zip(blocks, threads.pool.map(union, blocks), strict=True), len(blocks)):
+    for turn, (block, either) in enumerate(zip(blocks, threads.stream(union, blocks), strict=True), len(blocks)):
         tick(turn, 2 * len(blocks))
         first = starts[block.start]
         values[first : first + either.nnz], columns[first : first + either.nnz] = either.data, either.indices

@@ -13,6 +13,7 @@ from .._runtime.threads import Threads
 from .graph import Conditional, Joint
 
 _SORTING_WINDOW = 512  # rows; sorting them by length leaves little padding, and neighbours still near in memory
+_SORTED_AT_ONCE, _MOST_READERS = 32 * _SORTING_WINDOW, 16
 _NEGLIGIBLE, _LIGHT = 2.0**-20, 2.0**-3  # of the mean weight: the floor of a whole P, and of a thinned one
 
 
@@ -24,26 +25,33 @@ def symmetrise(conditional: Conditional, threads: Threads, *, thinned: bool) -> 
     """
     order, starts, columns, weights, sample = conditional
     n, total = len(order), 2 * _join(conditional, threads)
+    blocks = np.array_split(weights[: starts[-1]], -(-n // 16_384))
     floor = float32((_LIGHT if thinned else _NEGLIGIBLE) * total / 2 / starts[-1])
-    heaviest = max(float(weights[: starts[-1]].max()), -float(weights[: starts[-1]].min()), float(floor))
+    heaviest = float(max(floor, *threads.map(lambda block: np.abs(block).max(initial=0), blocks)))
 
     own, lengths = np.zeros(n, np.int32), np.zeros(n, np.int32)
     threads.over_rows(_count, n, starts, columns, weights, floor, own, lengths)
     lengths += own
-    by_length = np.argsort(np.arange(n) // _SORTING_WINDOW * (int(lengths.max()) + 1) + lengths, kind="stable")
-    position = np.empty(n, uint32)
-    position[by_length] = np.arange(n, dtype=uint32)
+    position, new_order, widths = np.empty(n, uint32), np.empty_like(order), np.empty(-(-n // WIDTH), np.int32)
 
-    widths = np.pad(lengths[by_length], (0, -n % WIDTH)).reshape(-1, WIDTH).max(axis=1)
-    order = order[by_length]
-    del by_length, lengths
+    def sort(first: int) -> None:
+        some = lengths[first : first + _SORTED_AT_ONCE]
+        by_length = np.argsort(np.arange(len(some)) // _SORTING_WINDOW << 32 | some, kind="stable") + first
+        position[by_length], new_order[first:][: len(some)] = np.arange(first, first + len(some)), order[by_length]
+        widths[first // WIDTH :][: -(-len(some) // WIDTH)] = np.maximum.reduceat(
+            lengths[by_length], range(0, len(some), WIDTH)
+        )
+
+    threads.map(sort, range(0, n, _SORTED_AT_ONCE))
+    order = new_order
     slices, coding = slice_starts(widths), weight_coding(n, float(floor), heaviest)
     entries = aligned_empty((slices[-1],), uint32)
     threads.over_rows(_pad, len(widths), slices, entries)
-    threads.over_rows(_fill, n, starts, columns, weights, position, own, slices, coding, entries, False)
-    # Other rows' one-way pairs go in on one thread, so that their order is fixed.
-    for first in range(0, n, 2**18):
-        _fill(starts, columns, weights, position, own, slices, coding, entries, True, first, min(first + 2**18, n))
+    arrays = starts, columns, weights, position, own, slices, coding, entries
+    threads.over_rows(_fill, n, *arrays, 0, 0)
+    # Each thread takes the one-way pairs that point at its own rows, so that their order is fixed.
+    cuts = np.linspace(0, n, min(threads.count, _MOST_READERS, n) + 1, dtype=int).tolist()
+    threads.map(lambda low, high: _fill(*arrays, low, high, 0, n), cuts[:-1], cuts[1:])
     pairs, sampled = _join_sample(sample)
     return Joint(
         order, slices, entries, coding, np.array(total), position[pairs], sampled / total, sampled / sampled.sum()
@@ -146,17 +154,19 @@ def _fill(
     slices: np.ndarray,
     coding: np.ndarray,
     entries: np.ndarray,
-    transposed: bool,
+    low: int,
+    high: int,
     first: int,
     last: int,
 ) -> None:
-    """Write each row's own entries; or, transposed, append its one-way entries to the rows that they point at."""
+    """Write each row's own entries; or append its one-way entries to those of the rows from `low` to `high`."""
+    transposed, reach = low < high, uint64(high - low) if low < high else uint64(2**32)
     column_bits, step, base = np.int64(coding[0]), np.int64(coding[1]), np.int64(coding[2])
     for i in range(first, last):
         rank = 0
         for place in range(uint64(starts[i]), uint64(starts[i + 1])):
-            if weights[place] > 0 or (weights[place] < 0 and not transposed):
-                j = columns[place]
+            j = columns[place]
+            if uint64(j - low) < reach and (weights[place] > 0 or (weights[place] < 0 and not transposed)):
                 row, column = np.int64(position[i]), np.int64(position[j])
                 # Rounding up or down by the pair's hash leaves no bias where a weight has few bits.
                 dither = np.int64(_pair_hash(row, column) >> uint64(40)) & ((1 << step) - 1)

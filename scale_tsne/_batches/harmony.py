@@ -128,7 +128,7 @@ def _fit_rounds(sample: np.ndarray, own: np.ndarray, batches: Batches, threads: 
         shifts = _shifts_from(added(values, shares), batches)
         rounds.append((directions, factors, shifts))
         yield Fit(*(np.array(field, np.float32) for field in zip(*rounds, strict=True)))
-        before, moved = moved, np.vstack([*threads.pool.map(partial(_moved, padded(shifts)), owns, values, shares)])
+        before, moved = moved, np.vstack(threads.map(partial(_moved, padded(shifts)), owns, values, shares))
         if np.square(moved - before).sum() <= _SETTLED**2 * np.square(moved - sample).sum():
             return
         units = threads.map(unit, np.array_split(moved, len(owns)))

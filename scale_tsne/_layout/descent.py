@@ -71,7 +71,7 @@ def descend(
     place = place if cell_rows is None else place[cell_rows]
     fast = schedule_name(options, len(p.order)) == "fast"
     with Threads(run.threads) as threads:
-        stepper, done = Stepper(p, start[p.order], dof, threads), 0
+        stepper, done = Stepper(p, start.take(p.order, axis=0), dof, threads), 0
         state = {"positions": stepper.positions, "velocity": stepper.velocity, "gains": stepper.gains}
         if origin is not None and (saved := run.checkpoint.load(name, origin)):
             done = int(saved.pop("done"))
@@ -79,7 +79,7 @@ def descend(
                 state[key][:] = saved.pop(key)
 
         def positions(cells: np.ndarray | slice) -> np.ndarray:
-            return stepper.positions[place[cells]]
+            return stepper.positions.take(place[cells], axis=0)
 
         saver, first_note = _Saver(run.checkpoint, name, origin), COMPILING if steps_must_compile() else note
         try:
@@ -99,7 +99,8 @@ def descend(
             run.report("layout", done, done, note="ended early", positions=positions)
         z = stepper.advance(np.zeros((1, 4)))
         coordinates = positions(slice(None))
-        coordinates -= coordinates.mean(axis=0, dtype=np.float64).astype(np.float32)
+        for axis in coordinates.T:
+            axis -= np.float32(axis.mean(dtype=np.float64))
         return Outcome(coordinates, kl_divergence(p, stepper.positions, z, dof), done)
 
 

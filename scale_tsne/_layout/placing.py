@@ -8,9 +8,10 @@ from .._jit.compiling import inlined, kernel
 from .._jit.lanes import WIDTH, Axes, Lanes
 from .._runtime.run import Run
 from .._runtime.threads import Threads
+from .barnes_hut.building import TreeBuilder
 from .barnes_hut.repulsion import SCRATCH, accuracy, add_close, node_lists, walk
 from .barnes_hut.similarity import Dof, compiled_dof, similarity
-from .barnes_hut.tree import Tree, TreeBuilder, fit_node
+from .barnes_hut.tree import Tree, fit_node
 
 _EXAGGERATION = float32(1.5)  # keeps a cell from drifting into the gap beside its cluster
 _FREE_STEPS, _REPELLED_STEPS = 12, 8
@@ -36,7 +37,7 @@ def place_cells(places: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, 
 
         firsts = range(0, count, _CELLS_A_TASK)
         run.report("layout", 0, len(firsts))
-        for done, _ in enumerate(threads.pool.map(place, firsts), 1):
+        for done, _ in enumerate(threads.stream(place, firsts), 1):
             run.report("layout", done, len(firsts))
     return placed
 

@@ -46,11 +46,12 @@ def prepare_start(start: np.ndarray, kind: StartKind, seed: int) -> np.ndarray:
     widths = np.quantile(np.abs(sample - centre), 0.8, axis=0, method="lower")
     width = widths.max() or np.abs(sample - centre).max() or 1.0
     keeps_size = kind in ("placed", "finished") and START_WIDTH < width < 10 * np.sqrt(len(start)) + 100
-    scaled = np.clip((start - centre) / width, -20, 20).astype(np.float32)
-    jitter = _JITTER / max(width, 1) if keeps_size else _JITTER
-    noise = np.random.default_rng(seed).standard_normal(start.shape, np.float32)
-    scaled += noise * np.where(widths < 1e-3 * width, 0.1, jitter).astype(np.float32)  # a flat axis must unfold, too
-    return scaled * np.float32(width if keeps_size else START_WIDTH)
+    jitters = np.where(widths < 1e-3 * width, 0.1, _JITTER / max(width, 1) if keeps_size else _JITTER)  # flat axes too
+    ready = np.random.default_rng(seed).standard_normal(start.shape, np.float32)
+    for axis, given, middle, jitter in zip(ready.T, start.T, centre, jitters.astype(np.float32), strict=True):
+        scaled = np.clip((given - middle) / width, -20, 20).astype(np.float32)
+        axis[:] = (scaled + axis * jitter) * np.float32(width if keeps_size else START_WIDTH)
+    return ready
 
 
 def fix_signs(columns: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The one seam between any matrix and the pipeline: float32 row blocks whose bounds depend on the shape alone."""
+"""The one seam between any matrix and the pipeline: float32 row blocks."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
+from dask.optimization import cull
 
 from .._errors import InputError
 from .._runtime.executor import task
@@ -44,9 +45,9 @@ class Rows:
     """A search gives it the blocks' hashes, so that they need not be read again for those."""
 
 
-def block_bounds(n_rows: int, n_columns: int) -> list[int]:
-    """8 to 64 blocks where size allows: regrouping them takes a task for each pair of blocks."""
-    wanted = max(min(max(-(-n_rows // 8), 4096), 65_536), -(-n_rows // 64))
+def block_bounds(n_rows: int, n_columns: int, least: int = 8) -> list[int]:
+    """`least` to 64 blocks where size allows: regrouping them takes a task for each pair of blocks."""
+    wanted = max(min(max(-(-n_rows // min(least, 64)), 4096), 65_536), -(-n_rows // 64))
     size = max(min(wanted, 2**25 // max(n_columns, 1)), 64)
     return [*range(0, n_rows, size), n_rows]
 
@@ -55,7 +56,8 @@ def as_rows(matrix: object, name: str, run: Run | None = None, stage: str = "che
     """Blocks of any container. Only a large matrix stored by columns is read now, to be rewritten by rows."""
     matrix = numeric_matrix(matrix, name)
     shape = (int(matrix.shape[0]), int(matrix.shape[1]))
-    bounds = block_bounds(*shape)
+    # A search's result is the same in any blocks. Sums over counts are not.
+    bounds = block_bounds(*shape, max(2 * run.tasks, 8) if run and run.client is None and stage == "check" else 8)
 
     parent = scratch_parent(None) if run is None else run.scratch_parent
 
@@ -142,12 +144,13 @@ def _has_tall_sparse_chunks(matrix: "da.Array") -> bool:
 def _dask_blocks(matrix: "da.Array", spans: list[tuple[int, int]], name: str) -> list[Delayed]:
     """Each block is put together from the chunks that overlap it, whatever their sizes and sparse formats."""
     chunks, tops = matrix.to_delayed(), np.cumsum([0, *matrix.chunks[0]]).tolist()
-    blocks = []
+    graph, blocks = dict(chunks.flat[0].dask), []
     for first, last in spans:
         bands = range(bisect_right(tops, first) - 1, bisect_left(tops, last))
         cuts = [slice(max(first - tops[band], 0), last - tops[band]) for band in bands]
         how = {"cuts": cuts, "sparse": has_sparse_chunks(matrix), "origin": (name, first)}
-        blocks.append(task("read-rows", _assemble, *chunks[bands.start : bands.stop].ravel(), **how))
+        needed = [Delayed(each.key, cull(graph, [each.key])[0]) for each in chunks[bands.start : bands.stop].flat]
+        blocks.append(task("read-rows", _assemble, *needed, **how))
     return blocks
 
 

@@ -3,17 +3,39 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from dask.delayed import Delayed
 
 from .._jit.keys import NONE
+from .._options.sizes import along
+from .._runtime.executor import Executor, task
+from .._storage.shelf import fetched
+from .points import Points
 from .scan import scan
 from .tiles import Tiles, make_tiles
 
-SAMPLE_PER_BUCKET = 24
+_BUCKET_SIZES = {100_000: 256, 10_000_000: 512}  # cells
+_SAMPLE_PER_BUCKET = 24
 _BUCKETS_PER_REGION = 64
 _SAMPLE_PER_REGION = 128
 _REGIONS_TO_ASSIGN, _REGIONS_TO_PROBE = 3, 16
-_FAR, _MOST_FAR = 1.6, 0.02  # times the usual squared distance; and the share of the rows
+_FAR, _MOST_FAR = 1.6, 0.01  # times the usual squared distance; and the share of the rows
 _REGION_REACH = 2.0  # see `scan`
+
+
+class Sorted(NamedTuple):
+    """A block's rows, by rising labels."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+
+    def between(self, first: int, last: int) -> "Sorted":
+        inside = slice(*np.searchsorted(self.labels, np.array([first, last], self.labels.dtype)))
+        return Sorted(self.rows[inside], self.labels[inside])
+
+
+def sort_rows(block: np.ndarray, labels: np.ndarray) -> Sorted:
+    order = np.argsort(labels, kind="stable")
+    return Sorted(block.take(order, axis=0), labels[order])
 
 
 class Buckets(NamedTuple):
@@ -56,26 +78,49 @@ class Buckets(NamedTuple):
 
 def bucket_count(n: int) -> int:
     # Even a small input gets several, so that its rows lie near a centre and their distances keep their digits.
-    return max(n // (256 if n < 200_000 else 512), min(n // 16, 16), 1)
+    return max(n // round(along(n, _BUCKET_SIZES)), min(n // 16, 16), 1)
 
 
-def train_buckets(sample: np.ndarray, count: int, seed: int) -> Buckets:
-    """About `count` centres, numbered so that consecutive ones are near each other."""
-    sample = sample[np.random.default_rng(seed).permutation(len(sample))]
-    n_regions = -(-count // _BUCKETS_PER_REGION)
-    regions = _chain(k_means(sample[: n_regions * _SAMPLE_PER_REGION], n_regions))
-    owner = nearest_in_one(sample, one_bucket(regions), 1)[0][:, 0]
-    sizes = np.bincount(owner, minlength=len(regions))
-    members = [rows for rows in np.split(np.argsort(owner, kind="stable"), np.cumsum(sizes)) if len(rows)]
-    groups = [_chain(k_means(sample[rows], max(round(count * len(rows) / len(sample)), 1))) for rows in members]
-    centres, regions = np.concatenate(groups), regions[sizes > 0]
-    region_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    buckets = Buckets(centres, one_bucket(regions), make_tiles(centres, region_of, regions, 0), region_of, np.empty(0))
-    squared = _squared(sample, centres[own := buckets.assign(sample)])
-    usual = (np.bincount(own, squared, len(centres)) + np.median(squared)) / np.bincount(
-        own, minlength=len(centres)
-    ).clip(1)
-    return buckets._replace(far=usual * max(_FAR, np.quantile(squared / usual[own].clip(1e-30), 1 - _MOST_FAR)))
+def train_buckets(points: Points, seed: int, executor: Executor, note: str) -> Delayed:
+    """About `bucket_count` centres, numbered so that consecutive ones are near each other."""
+    count = bucket_count(len(points))
+    n_regions, sample = -(-count // _BUCKETS_PER_REGION), points.subset(points.sample(_SAMPLE_PER_BUCKET * count, seed))
+    few = sample.take(sample.sample(n_regions * _SAMPLE_PER_REGION, seed))
+    regions = task("train-regions", _centres, few, count=n_regions, seed=seed)
+    blocks = [task("sort-sample", _by_region, block, regions) for block in sample.blocks]
+    regions, *blocks = executor.keep([regions, *blocks], (0, 1), note)
+    shared, share = executor.bundle(blocks), count / len(sample)
+    groups = [
+        task("train-buckets", _train_region, shared, region=at, share=share, seed=seed) for at in range(n_regions)
+    ]
+    return task("join-regions", _joined, regions, groups)
+
+
+def _centres(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+    return _chain(k_means(rows[np.random.default_rng(seed).permutation(len(rows))], count))
+
+
+def _by_region(rows: np.ndarray, regions: np.ndarray) -> Sorted:
+    return sort_rows(rows, nearest_in_one(rows, one_bucket(regions), 1)[0][:, 0])
+
+
+def _train_region(blocks: list[Sorted], region: int, share: float, seed: int) -> tuple[np.ndarray, ...] | None:
+    """Its centres, each one's usual squared distance from its rows, and each row's multiple of that."""
+    if not len(rows := np.concatenate([fetched(block).between(region, region + 1).rows for block in blocks])):
+        return None
+    centres = _centres(rows, max(round(share * len(rows)), 1), seed)
+    own, squared = (side[:, 0] for side in nearest_in_one(rows, one_bucket(centres), 1))
+    usual = np.bincount(own, squared, len(centres)) + np.median(squared) + 1e-30
+    usual /= np.bincount(own, minlength=len(centres)).clip(1)
+    return centres, usual, squared / usual[own]
+
+
+def _joined(regions: np.ndarray, groups: list[tuple[np.ndarray, ...] | None]) -> Buckets:
+    regions, used = regions[[group is not None for group in groups]], [group for group in groups if group is not None]
+    centres, usual, multiples = (np.concatenate(part) for part in zip(*used, strict=True))
+    region_of = np.repeat(np.arange(len(used)), [len(group[0]) for group in used])
+    far = usual * max(_FAR, np.quantile(multiples, 1 - _MOST_FAR))
+    return Buckets(centres, one_bucket(regions), make_tiles(centres, region_of, regions, 0), region_of, far)
 
 
 def _squared(rows: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -10,9 +10,10 @@ from dask.delayed import Delayed
 from .._errors import warn
 from .._jit.compiling import COMPILING
 from .._jit.lanes import aligned_empty
+from .._options.sizes import along
 from .._runtime.executor import Executor, task
 from .._storage.shelf import Shelved, fetched
-from .buckets import SAMPLE_PER_BUCKET, Buckets, bucket_count, train_buckets
+from .buckets import Buckets, train_buckets
 from .found import SEED, Found
 from .points import Points
 from .regroup import Shards, regroup
@@ -30,7 +31,7 @@ _PART_WORK = 1e10  # multiplications in one task: under a second, so that an int
 
 def least_probes(n: int) -> int:
     """With fewer, noise is drawn as one island for each bucket, whatever the recall says."""
-    return 12 if n < 200_000 else 20
+    return round(along(n, {100_000: 12, 1_000_000: 20}))
 
 
 class _Probing(NamedTuple):
@@ -45,12 +46,9 @@ class BucketIndex:
 
     def __init__(self, points: Points, executor: Executor, *, exact: bool, manhattan: bool) -> None:
         self.n, self.width, self.manhattan = len(points), points.width, manhattan
-        count = bucket_count(self.n)
-        training = points.take(points.sample(SAMPLE_PER_BUCKET * count, SEED))
-        trained = task("train-buckets", train_buckets, training, count=count, seed=SEED)
+        trained = train_buckets(points, SEED, executor, COMPILING if scan_must_compile() else "buckets")
         self.checked = points.sample(_RECALL_SAMPLE, SEED + 1)
-        note = COMPILING if scan_must_compile() else "buckets"
-        self.buckets, self.checked_rows = executor.keep([trained, points.take(self.checked)], (0, 3), note)
+        self.buckets, self.checked_rows = executor.keep([trained, points.take(self.checked)], (1, 3), "buckets")
         self.shards = regroup(points, self.buckets, executor, (3, 10))
         self.exact = exact or len(self.shards.sizes) <= least_probes(self.n)
         occupied = task("drop-empty", Buckets.occupied, self.buckets, sizes=self.shards.sizes)
@@ -71,9 +69,8 @@ class BucketIndex:
         )
 
         probes: Sequence[np.ndarray | Delayed | None] = [np.flatnonzero(self.shards.sizes)] * len(spans)
-        sources: Sequence[Delayed | Sequence[Delayed | None]] = [self.shards.tiles] * len(asking.tiles)
-        if executor.run.client is None:  # one task for all, or the graph has an edge for each part and shard
-            sources = [task("list-shards", list, self.shards.tiles)] * len(asking.tiles)
+        sources: Sequence[Delayed | Sequence[Delayed | None]]
+        sources = [executor.bundle(self.shards.tiles)] * len(asking.tiles)
         if not self.exact and executor.run.client is None:
             probes = [self.occupied] * len(spans)  # each part chooses its own, so that they are never all held
         elif not self.exact:
@@ -224,9 +221,6 @@ def _search(
     if isinstance(probes, Buckets):
         probes = probes.probes_by_need(queries, probing.n_probes, probing.most)
     probes, tiles = np.broadcast_to(probes, (len(ids), probes.shape[-1])), Spread(lambda at: fetched(sources[at]), cuts)
-    reach = np.where(
-        (probes[:, probing.n_probes :][:, :1] < cuts[-1]).any(axis=1), FAR_REACH * probing.reach, probing.reach
-    )
     return scan(
         queries, probes, tiles, k, ids if skip_own else None, by_id=True, manhattan=manhattan, reach=probing.reach
     )

@@ -1,7 +1,10 @@
 """What the options leave to the number of cells. Nothing here depends on the machine or the budget."""
 
 import math
+from collections.abc import Mapping
 from typing import Literal
+
+import numpy as np
 
 from .maps import Options
 
@@ -10,6 +13,11 @@ NEIGHBORS_PER_PERPLEXITY = 3
 _FEWEST_KEPT = 10
 # From so many cells on, the fast schedule keeps so many of each 90 entries of p(j|i).
 KEPT_OF_90 = {0: 25, 3_000_000: 16, 20_000_000: 12, 50_000_000: 10}
+
+
+def along(n: int, values: Mapping[int, float]) -> float:
+    """From the values at some numbers of cells: evenly in the logarithm between them, and level beyond."""
+    return float(np.interp(math.log(n), [math.log(cells) for cells in values], list(values.values())))
 
 
 def schedule_name(options: Options, n: int) -> Literal["fast", "classic"]:

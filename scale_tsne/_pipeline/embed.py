@@ -89,7 +89,7 @@ def _symmetrise_each(rows: dict[RowRule, Conditional], run: Run) -> dict[RowRule
     run.report("affinities", 0, len(rules))
     with Threads(run.threads) as threads:
         for done, rule in enumerate(rules, 1):
-            release_freed_memory()
+            release_freed_memory(run)
             joints[rule] = symmetrise(rows.pop(rule), threads, thinned=rule.thinning.most is not None)
             run.report("affinities", done, len(rules))
     return joints

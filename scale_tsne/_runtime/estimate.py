@@ -70,7 +70,7 @@ def estimate_counts(n_cells: int, n_genes: int, n_pcs: int, threads: int, worker
 
 def estimate_search(n: int, n_features: int, gathered: float, threads: int, workers: int) -> Estimate:
     row = row_bytes(n, n_features)
-    shard, tasks = row * min(n, max(65_536, n / 64)), min(threads * _TASK, 4000 * n)
+    shard, tasks = row * min(n, max(min(65_536, n / threads), n / 64)), min(threads * _TASK, 4000 * n)
     seconds = n * 0.5e-6 * (n_features + 16) * max(n / 1e6, 0.05) ** 0.2 / (threads * max(workers, 1))
     if workers:  # they hold the rows, and Dask spills what passes 60% of their limit
         worker = PROCESS + max(3 * n * row / workers + 2 * shard, n * row / workers + 6 * shard + tasks)

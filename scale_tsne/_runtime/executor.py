@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import dask
 import dask.threaded
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
 from .._errors import WorkerError
@@ -31,17 +30,17 @@ def task(name: str, function: Callable[..., object], /, *inputs: object, **const
 
     An input that was spilled is fetched for the call. One inside a list is left for the function to fetch.
     """
-    key, needed = f"{name}-{uuid.uuid4().hex}", list[Delayed]()
+    key, graph = f"{name}-{uuid.uuid4().hex}", dict[object, object]()
 
     def argument(value: object) -> object:
         if isinstance(value, Delayed):
-            needed.append(value)
+            graph.update(value.dask)
             return TaskRef(value.key)
         return List([argument(each) for each in value]) if isinstance(value, list) else value
 
-    # dask.delayed optimises the graph of every input, which costs a millisecond for each task, and on one core.
-    call = Task(key, partial(_call, partial(function, **constants)), *map(argument, inputs))
-    return Delayed(key, HighLevelGraph.from_collections(key, {key: call}, needed))  # type: ignore[arg-type]
+    # dask.delayed and its layered graphs cost up to a millisecond for each task, and on one core.
+    graph[key] = Task(key, partial(_call, partial(function, **constants)), *map(argument, inputs))
+    return Delayed(key, graph)
 
 
 def constant(name: str, value: object) -> Delayed:
@@ -55,20 +54,21 @@ class Executor:
     def __init__(self, run: Run, stage: str) -> None:
         self.run, self.stage = run, stage
 
-    def compute(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Any]:
+    def compute(self, tasks: Sequence[Delayed], span: tuple[int, int] | None = (0, 100), note: str = "") -> list[Any]:
         results: list[Any] = [None] * len(tasks)
         self.stream(tasks, results.__setitem__, span, note)
         return results
 
     def stream(
-        self, tasks: Sequence[Delayed], receive: Receiver, span: tuple[int, int] = (0, 100), note: str = ""
+        self, tasks: Sequence[Delayed], receive: Receiver, span: tuple[int, int] | None = (0, 100), note: str = ""
     ) -> None:
         """Hand each result to receive(index, result) as it comes, in any order and on any thread, and drop it."""
 
         def tick(done: int, **details: object) -> None:
             self.run.raise_if_stopped()
-            percent = span[0] + (span[1] - span[0]) * done // max(len(tasks), 1)
-            self.run.report(self.stage, percent, 100, note=note, **details)
+            if span:
+                percent = span[0] + (span[1] - span[0]) * done // max(len(tasks), 1)
+                self.run.report(self.stage, percent, 100, note=note, **details)
 
         if self.run.client is None:
             _on_threads(tasks, receive, tick, self.run.tasks)
@@ -90,6 +90,10 @@ class Executor:
             kept = self.run.client.persist(list(tasks), optimize_graph=False)
         self.compute([task("wait", _nothing, value) for value in kept], span, note)
         return list(kept)
+
+    def bundle(self, kept: list[Delayed]) -> Delayed | list[Delayed]:
+        """For many tasks that each read all of these. On threads it spares the graph an edge for each pair."""
+        return kept if self.run.client else constant("bundle", self.compute([task("list", list, kept)], None)[0])
 
 
 def _call(function: Callable[..., object], *inputs: object) -> object:
@@ -116,7 +120,7 @@ def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
     pool = ThreadPoolExecutor(threads, thread_name_prefix="scale-tsne")
     try:
         hooks = [(None, None, None, after_task, None)]
-        graph = HighLevelGraph.merge(*(sink.dask for sink in sinks)).to_dict()
+        graph = {key: node for sink in sinks for key, node in sink.dask.items()}
         dask.threaded.get(graph, [sink.key for sink in sinks], pool=pool, callbacks=hooks)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

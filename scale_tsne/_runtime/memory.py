@@ -8,6 +8,8 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import replace
 
+import psutil
+
 from .._errors import InputError
 from .._storage.scratch import working_folder
 from .estimate import PROCESS, Estimate, row_bytes
@@ -32,9 +34,9 @@ def spill_above(size: int, run: Run) -> None:
         _start_spilling(size, run)
 
 
-def release_freed_memory() -> None:
+def release_freed_memory(run: Run) -> None:
     """glibc keeps what a search's threads have freed, just when P needs the room."""
-    if platform.libc_ver()[0] == "glibc":
+    if platform.libc_ver()[0] == "glibc" and psutil.Process().memory_info().rss > budget(run) / 8:
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -44,8 +44,8 @@ class Threads:
     def __exit__(self, failure: object, *_: object) -> None:
         self.pool.shutdown(wait=failure is None, cancel_futures=True)
 
-    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        return list(self.pool.map(function, items))
+    def map(self, function: Callable[..., _Result], *arguments: Iterable[object]) -> list[_Result]:
+        return list(self.pool.map(function, *arguments))
 
     def stream(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """As `map`, but with only a few items and results held at a time."""
@@ -56,13 +56,13 @@ class Threads:
                 yield running.popleft().result()
         yield from (each.result() for each in running)
 
-    def unfold(self, function: Callable[[_Item], list[_Item]], root: _Item) -> None:
-        """Call a function on the root and on every item that a call returns. No level waits for the one before."""
+    def unfold(self, function: Callable[[_Item], list[_Item]], roots: list[_Item]) -> None:
+        """Call a function on the roots and on every item that a call returns. No level waits for the one before."""
 
         def visit(item: _Item) -> list[Future]:
             return [self.pool.submit(visit, child) for child in function(item)]
 
-        waiting = [self.pool.submit(visit, root)]
+        waiting = [self.pool.submit(visit, root) for root in roots]
         while waiting:
             waiting += waiting.pop().result()
 

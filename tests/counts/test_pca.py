@@ -30,7 +30,7 @@ SMALL = {"n_top_genes": 60, "n_comps": 8}
 @pytest.fixture
 def adata(monkeypatch):
     """Counts that make ten blocks and four covariance tasks."""
-    monkeypatch.setattr(rows, "block_bounds", lambda n_rows, _: [*range(0, n_rows, 64), n_rows])
+    monkeypatch.setattr(rows, "block_bounds", lambda n_rows, *_: [*range(0, n_rows, 64), n_rows])
     monkeypatch.setattr(pca, "ELEMENTS_PER_TASK", 3 * 64 * 60)
     monkeypatch.setattr(by_columns, "ENTRIES_PER_STRIP", 5000)
     return simulated_counts(600, 200, n_batches=3)

@@ -26,7 +26,7 @@ SMALL = {"n_top_genes": 60, "n_comps": 8}
 
 @pytest.fixture
 def adata(monkeypatch):
-    monkeypatch.setattr(rows, "block_bounds", lambda n_rows, _: [*range(0, n_rows, 128), n_rows])
+    monkeypatch.setattr(rows, "block_bounds", lambda n_rows, *_: [*range(0, n_rows, 128), n_rows])
     adata = simulated_counts(500, 200, n_batches=3)
     adata.var_names = [f"mt-{name}" if number < 15 else name for number, name in enumerate(adata.var_names)]
     adata.obs["sample"] = adata.obs["batch"]

@@ -23,7 +23,7 @@ VALUES = VALUES.astype(np.float32)
 @pytest.fixture(scope="module", autouse=True)
 def several_blocks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "block_bounds", lambda n_rows, _: [*range(0, n_rows, 128), n_rows])
+        patch.setattr(rows, "block_bounds", lambda n_rows, *_: [*range(0, n_rows, 128), n_rows])
         yield
 
 

@@ -61,7 +61,7 @@ def test_options_mean_what_they_mean_in_scanpy(options):
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csc_matrix])
 def test_counts_on_disk_in_many_blocks(form, truth, tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "block_bounds", lambda n, _: [*range(0, n, 70), n])
+    monkeypatch.setattr(rows, "block_bounds", lambda n, *_: [*range(0, n, 70), n])
     annotated(form(COUNTS)).write_h5ad(tmp_path / "in.h5ad")
     adata = scale_tsne.read(tmp_path / "in.h5ad", verbose=False)
     assert_same(ours(adata), truth)
@@ -132,7 +132,7 @@ def test_on_workers_and_in_scanpys_plots(truth, worker_client, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"reference": "B"}])
 @pytest.mark.parametrize("values", [COUNTS, LOGS.round(1) - 4 * (LOGS > 5)])
 def test_wilcoxons_scores_are_scanpys(values, options, monkeypatch):
-    monkeypatch.setattr(rows, "block_bounds", lambda n, _: [*range(0, n, 70), n])
+    monkeypatch.setattr(rows, "block_bounds", lambda n, *_: [*range(0, n, 70), n])
     monkeypatch.setattr("scale_tsne._counts.ranks._ENTRIES_A_STRIP", 2000)
     theirs = annotated(LOGS if values is COUNTS else values)
     sc.tl.rank_genes_groups(theirs, "type", method="wilcoxon", **options)

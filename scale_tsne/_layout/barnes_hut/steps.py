@@ -15,9 +15,10 @@ from ..._jit.compiling import helper, kernel, must_compile
 from ..._jit.lanes import WIDTH, Axes, aligned_empty
 from ..._runtime.threads import Threads
 from .attraction import Entries, Motion, Step, attract_and_move
+from .building import TreeBuilder
 from .repulsion import SCRATCH, Accuracy, accuracy, node_lists, repel_group
 from .similarity import Dof, compiled_dof
-from .tree import LEAVES, Tree, TreeBuilder, fit_node
+from .tree import LEAVES, Tree, fit_node
 
 # The shared counters; the busy ones lie a cache line apart. Work is counted in meetings of a leaf and a close node.
 _TAKEN, _DONE, _WORK, _STEPS, _ABANDONED, _FRESH_WORK, _ADDED_WORK = 0, 8, 16, 24, 25, 26, 27

@@ -7,13 +7,11 @@ shape is built now and then. Between builds the points keep their leaves, and on
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32, uint32, uint64
+from numpy import float32, uint64
 
 from ..._jit import lanes
-from ..._jit.compiling import helper, inlined, kernel
-from ..._jit.keys import bits_of, pack, select
+from ..._jit.compiling import helper, inlined
 from ..._jit.lanes import WIDTH, Axes
-from ..._runtime.threads import Threads
 
 FIRST_LEAF, LEAVES = 0, 1  # columns of `spans`
 # Columns of `moments`; then come the box's low and high corner, and the covariance.
@@ -35,85 +33,6 @@ def moment_columns(axes: Axes) -> tuple[int, int, int, int]:
     """Where a node's low corner, high corner and second moments begin, and the length of its record."""
     d = len(axes)
     return CENTRE + d, CENTRE + 2 * d, CENTRE + 3 * d, 8 * d
-
-
-class TreeBuilder:
-    """Owns the tree's buffers, so that a descent allocates them once."""
-
-    def __init__(self, n: int, n_axes: int, threads: Threads) -> None:
-        n_leaves = -(-n // WIDTH)
-        self.n, self.axes, self.threads = n, tuple(range(n_axes)), threads
-        self.branch_leaves = max(32, n_leaves // 1024)
-        self.keys = np.empty(n, uint64)
-        self.order = np.empty(n_leaves * WIDTH, uint32)
-        self.points = np.empty((n_leaves * WIDTH, n_axes), float32)
-        self.spans = np.empty((2 * n_leaves - 1, 2), np.int32)
-        self.moments = np.zeros((2 * n_leaves - 1, 8 * n_axes), float32)
-
-    def build(self, positions: np.ndarray) -> Tree:
-        """The shape of the tree for these positions, which depends on nothing else. It is not yet fitted."""
-        self.spans[0] = 0, len(self.order) // WIDTH
-        leaves = self.spans[:, LEAVES]
-        whole = max(leaves[0] // (2 * self.threads.count), 256)
-
-        def split(node: int) -> list[int]:
-            """The first levels are split node by node; from there a thread finishes a whole subtree."""
-            last = node + (1 if leaves[node] > whole else 2 * int(leaves[node]) - 1)
-            _split_nodes(self.axes, positions, self.keys, self.order, self.spans, node, last)
-            return [node + 1, node + 2 * int(leaves[node + 1])] if leaves[node] > whole else []
-
-        self.threads.unfold(split, 0)
-        trunk = np.flatnonzero(leaves > self.branch_leaves)
-        children = np.concatenate([[0], trunk + 1, trunk + 2 * leaves[trunk + 1]])
-        branches = np.sort(children[leaves[children] <= self.branch_leaves])
-        return Tree(self.order, self.points, self.spans, self.moments, branches, trunk[::-1].copy())
-
-
-@kernel
-def _split_nodes(
-    axes: Axes,
-    positions: np.ndarray,
-    keys: np.ndarray,
-    order: np.ndarray,
-    spans: np.ndarray,
-    first_node: int,
-    last_node: int,
-) -> None:
-    """Cut each node near the middle of its longest side, at a whole number of leaves."""
-    if first_node == 0:
-        for index in range(len(keys)):
-            keys[index] = index
-    for node in range(first_node, last_node):
-        leaf, leaves = int(spans[node, FIRST_LEAF]), int(spans[node, LEAVES])
-        first, last = leaf * WIDTH, min((leaf + leaves) * WIDTH, len(keys))
-        if leaves == 1:
-            for lane in range(WIDTH):
-                order[first + lane] = uint32(keys[min(first + lane, last - 1)])
-            continue
-        stride = 1 + leaves // 8  # about a hundred points are enough to choose the cut
-        longest, length, middle = 0, float32(-1), float32(0)
-        for axis in range(len(axes)):
-            low, high = float32(np.inf), float32(-np.inf)
-            for index in range(first, last, stride):
-                x = positions[uint32(keys[uint64(index)]), axis]
-                low, high = min(low, x), max(high, x)
-            if high - low > length:
-                longest, length, middle = axis, high - low, (low + high) / float32(2)
-        above = uint64(first)  # where the points beyond the middle begin
-        for index in range(uint64(first), uint64(last)):
-            row = uint32(keys[index])
-            x = positions[row, longest]
-            bits = np.int32(bits_of(x))
-            keys[index] = keys[above]
-            keys[above] = pack(uint32(bits ^ (bits >> 31 | -(2**31))), row)  # sorts as x does, whatever its sign
-            above += uint64(x < middle)
-        beyond = int(np.int64(above))
-        margin = max(leaves // 8, 1)  # bounds the depth
-        left = min(max((beyond - first + WIDTH // 2) // WIDTH, margin), leaves - margin)
-        cut = first + left * WIDTH  # only the side that holds it is still to be divided
-        select(keys, first if cut < beyond else beyond, beyond if cut < beyond else last, cut)
-        spans[node + 1, FIRST_LEAF], spans[node + 1, LEAVES] = leaf, left
-        spans[node + 2 * left, FIRST_LEAF], spans[node + 2 * left, LEAVES] = leaf + left, leaves - left
 
 
 @helper
