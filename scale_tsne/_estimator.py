@@ -25,7 +25,7 @@ from ._slots.results import read_coordinates
 
 _PASSED_ON = (
     *("n_components", "perplexity", "early_exaggeration", "learning_rate", "max_iter", "metric"),
-    *("schedule", "neighbors", "exaggeration", "dof", "recipe"),
+    *("schedule", "neighbors", "exaggeration", "dof", "recipe", "distance_weight"),
 )
 
 
@@ -50,6 +50,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         >>> places = scale_tsne.TSNE(perplexity=50).fit_transform(adata.obsm["X_pca"])
     """
 
+    distance_weight = 0.0  # for one that was pickled without it
+
     def __init__(
         self,
         n_components: int = 2,
@@ -73,6 +75,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         exaggeration: float | None = None,
         dof: float = 1.0,
         recipe: str | None = None,
+        distance_weight: float = 0.0,
     ) -> None:
         self.n_components = n_components
         self.perplexity = perplexity
@@ -94,6 +97,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.exaggeration = exaggeration
         self.dof = dof
         self.recipe = recipe
+        self.distance_weight = distance_weight
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Compute the map of the rows of X, or with `metric="precomputed"` of a square matrix of distances."""

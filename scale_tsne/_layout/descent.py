@@ -9,13 +9,15 @@ import numpy as np
 from .._affinity.graph import Joint
 from .._jit.compiling import COMPILING
 from .._options.maps import Options
-from .._options.sizes import schedule_name
+from .._options.sizes import haste_of
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._storage.checkpoint import Checkpoint
+from .anchoring import Anchors, Pull
 from .barnes_hut.steps import Stepper, steps_must_compile
 from .start import START_WIDTH
 
+SETTLE = 0
 ROUND = 10  # steps between reports; each round begins with a new tree, so a checkpoint needs none
 
 
@@ -58,6 +60,7 @@ def descend(
     run: Run,
     *,
     cell_rows: np.ndarray | None = None,
+    anchors: Anchors | None = None,
     name: str = "layout",
     origin: Mapping[str, object] | None = None,
     note: str = "",
@@ -69,7 +72,7 @@ def descend(
     dof, place = options.dof, np.empty(len(p.order), np.int32)
     place[p.order] = np.arange(len(place), dtype=np.int32)
     place = place if cell_rows is None else place[cell_rows]
-    fast = schedule_name(options, len(p.order)) == "fast"
+    haste = haste_of(options, len(p.order))
     with Threads(run.threads) as threads:
         stepper, done = Stepper(p, start.take(p.order, axis=0), dof, threads), 0
         state = {"positions": stepper.positions, "velocity": stepper.velocity, "gains": stepper.gains}
@@ -81,13 +84,16 @@ def descend(
         def positions(cells: np.ndarray | slice) -> np.ndarray:
             return stepper.positions.take(place[cells], axis=0)
 
+        pull = anchors and Pull(anchors, p.order, options.distance_weight, threads)
         saver, first_note = _Saver(run.checkpoint, name, origin), COMPILING if steps_must_compile() else note
         try:
             ended = run.report("layout", done, len(steps), note=first_note, positions=positions)
             while done < len(steps) and not ended:
                 run.raise_if_stopped()
-                reuse = 2 if fast and done + ROUND < len(steps) else 1  # near neighbours settle under fresh forces
-                z = stepper.advance(steps[done : done + ROUND], fast, reuse)
+                is_last = done + ROUND >= len(steps)  # near neighbours settle under fresh forces
+                if pull and done + ROUND <= max(len(steps) - SETTLE, ROUND):
+                    pull(stepper.positions)
+                z = stepper.advance(steps[done : done + ROUND], haste, 1 if is_last or haste < 0.5 else 2)
                 done = min(done + ROUND, len(steps))
                 _keep_in_range(stepper)
                 saver.remember(done, state)

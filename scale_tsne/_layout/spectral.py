@@ -7,16 +7,16 @@ exactly on a coarse graph. They also fold the branches of a tree onto each other
 import numpy as np
 import scipy.sparse as sp
 
-from .schedule import StartKind
 from .start import fix_signs
 from .untangling import shortest_paths, untangle
 
 _GROUPS = 300
 _SMOOTHING_STEPS = 10
-_THREAD_HOPS = 40  # between two typical cells; in clusters and thick trajectories it is about ten
+_THREAD_HOPS = 30, 50  # between two typical cells; in clusters and thick trajectories it is about ten
 
 
-def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> tuple[np.ndarray, StartKind]:
+def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> tuple[np.ndarray, float]:
+    """And how thin a thread the cells are, from 0 to 1."""
     group, radii = _groups(p, np.random.default_rng(seed))
     members = sp.csr_array((np.ones(len(group), np.float32), (np.arange(len(group)), group)))
     coarse = (members.T @ p @ members).toarray().astype(np.float64)
@@ -25,7 +25,7 @@ def spectral_start(p: sp.csr_array, n_axes: int, seed: int) -> tuple[np.ndarray,
     degrees = np.maximum(p.sum(axis=1), 1e-30)[:, None]
     for _ in range(_SMOOTHING_STEPS):
         places = (places + p @ places / degrees) / 2
-    return places, "threads" if np.median(lengths) > _THREAD_HOPS else "untangled"
+    return places, float(np.interp(np.median(lengths), _THREAD_HOPS, (0, 1)))
 
 
 def _hop_length(weights: np.ndarray, p: sp.csr_array) -> np.ndarray:

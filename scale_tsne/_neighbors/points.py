@@ -115,7 +115,9 @@ def _rescale(block: Block, scale: float) -> Block:
 
 def _prepare(block: Block, metric: str, dense: bool) -> Block:
     if not dense:
-        return sp.csr_array(block)
+        block = sp.csr_array(block)
+        norms = np.sqrt(block.astype(np.float64).power(2).sum(axis=1))[:, None] if metric == "cosine" else np.nan
+        return sp.csr_array(block / np.where(norms, norms, 1), dtype=np.float32) if np.isfinite(norms).all() else block
     block = as_dense(block)
     if metric not in ("cosine", "correlation"):
         return block

@@ -50,7 +50,7 @@ class Options(BaseModel):
     init: Key = "pca"
     """The start: "pca", "random", "spectral", or a key of obsm."""
     schedule: Literal["auto", "fast", "classic"] = "auto"
-    """The steps of the descent. "auto" is classic below 10,000 cells and fast from there."""
+    """The steps of the descent. "auto" is classic up to 3,000 cells, and turns into the fast one as they grow."""
     max_iter: Annotated[int, Field(ge=1, le=MAX_ITER), Number] | None = None
     """The number of steps, the exaggerated ones included. By default the schedule's own."""
     learning_rate: Positive | Literal["auto"] = "auto"
@@ -61,6 +61,8 @@ class Options(BaseModel):
     """The factor on attraction in the last phase. By default 1, and 4 in the atlas recipe."""
     dof: Annotated[float, Field(ge=0.1, le=100), Number] = 1.0
     """The tail of the map's kernel. Below 1 it is heavier, and splits clusters more finely."""
+    distance_weight: Annotated[float, Field(ge=0, le=1), Number] = 0.0
+    """How strongly the distances between clusters follow those in the data. 0 is plain t-SNE; 0.5 is a good choice."""
     recipe: Literal["atlas"] | None = None
     """With "atlas", start from a multi-scale map of a sample, which keeps more of the global structure."""
     random_state: Annotated[int, Field(ge=0, lt=2**63), Number] = 0

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
 
 from .maps import Options
 
-FAST_FROM = 10_000  # cells; below this the classic schedule costs a second, and the fast one can be worse
+HASTE = {3000: 0, 10_000: 1}  # by the cells; a small map's classic steps cost a second, and can be better
 NEIGHBORS_PER_PERPLEXITY = 3
 _FEWEST_KEPT = 10
-# From so many cells on, the fast schedule keeps so many of each 90 entries of p(j|i).
-KEPT_OF_90 = {0: 25, 3_000_000: 16, 20_000_000: 12, 50_000_000: 10}
+KEPT_OF_90 = {1_500_000: 25, 4_000_000: 16, 100_000_000: 10}  # of the entries of p(j|i), by the cells
 
 
 def along(n: int, values: Mapping[int, float]) -> float:
@@ -20,15 +18,16 @@ def along(n: int, values: Mapping[int, float]) -> float:
     return float(np.interp(math.log(n), [math.log(cells) for cells in values], list(values.values())))
 
 
-def schedule_name(options: Options, n: int) -> Literal["fast", "classic"]:
-    if options.schedule != "auto":
-        return options.schedule
-    return "fast" if n >= FAST_FROM and options.learning_rate == "auto" else "classic"
+def haste_of(options: Options, n: int) -> float:
+    """0 for the classic schedule, and 1 for the fast one."""
+    if options.schedule == "classic" or options.learning_rate != "auto":
+        return 0.0
+    return 1.0 if options.schedule == "fast" else along(n, HASTE)
 
 
 def entries_kept(options: Options, n: int) -> int | None:
     """How many entries each row of p(j|i) keeps; None for all."""
-    if schedule_name(options, n) == "classic":
+    if not (haste := haste_of(options, n)):
         return None
-    share = min(kept for cells, kept in KEPT_OF_90.items() if n >= cells) / 90
-    return max(math.ceil(share * NEIGHBORS_PER_PERPLEXITY * max(options.perplexities) - 1e-9), _FEWEST_KEPT)
+    share = 1 - haste + haste * along(n, KEPT_OF_90) / 90
+    return max(round(share * NEIGHBORS_PER_PERPLEXITY * max(options.perplexities)), _FEWEST_KEPT)

@@ -13,11 +13,11 @@ from .._affinity.symmetrise import symmetrise
 from .._errors import warn
 from .._layout.compile_ahead import compiling_ahead
 from .._layout.descent import descend
-from .._layout.schedule import SCANPY_RATE, StartKind, plan_steps
+from .._layout.schedule import SCANPY_RATE, plan_steps
 from .._layout.spectral import spectral_start
 from .._layout.start import prepare_start
 from .._options.maps import Options
-from .._options.sizes import schedule_name
+from .._options.sizes import haste_of
 from .._runtime.estimate import estimate_maps
 from .._runtime.memory import check_memory, release_freed_memory
 from .._runtime.run import Run
@@ -28,7 +28,7 @@ from .cells import Cells, Source, check_size, read_cells
 from .gather import RowRule
 from .nearest import searched_before
 from .problem import Problem, Request, needs_search
-from .starts import ATLAS_EXAGGERATION, choose_start
+from .starts import ATLAS_EXAGGERATION, Start, choose_start
 
 
 class Result(NamedTuple):
@@ -75,7 +75,7 @@ def _prepare(source: Source, requests: Sequence[Request], run: Run) -> list[Prob
         joints, facts = _symmetrise_each(searched.rows, run), searched.facts
     for at in missing:
         request, used = requests[at], facts | {"perplexity": list(rules[at].perplexities)}
-        problems[at] = problem = _pose(request, joints[rules[at]], *starts.pop(at), used, cells, k)
+        problems[at] = problem = _pose(request, joints[rules[at]], starts.pop(at), used, cells, k)
         problem.save(run.checkpoint, request)
     if not needs_search(run.checkpoint, [request.options for request in requests]):
         run.checkpoint.discard(search_name(cells, requests[0].options))
@@ -95,28 +95,27 @@ def _symmetrise_each(rows: dict[RowRule, Conditional], run: Run) -> dict[RowRule
     return joints
 
 
-def _pose(
-    request: Request, p: Joint, start: np.ndarray | None, kind: StartKind, facts: dict[str, Any], cells: Cells, k: int
-) -> Problem:
-    options = _settled(request.options, cells.count)
-    used = options.model_dump(exclude_none=True) | facts
-    if start is None:
-        start, kind = spectral_start(p.to_matrix(), options.n_components, options.random_state)
-        used["init"] = "spectral"
-        start = prepare_start(start, kind, options.random_state)
-    used |= {"untangled": True} if kind in ("untangled", "threads") else {}
-    return Problem(p, start, plan_steps(options, cells.count, kind), used, _origin(request, cells, k), cells.cell_rows)
+def _pose(request: Request, p: Joint, start: Start, facts: dict[str, Any], cells: Cells, k: int) -> Problem:
+    options, (places, kind, thinness, anchors) = request.options, start
+    options = options.replacing(exaggeration=options.exaggeration or (ATLAS_EXAGGERATION if options.recipe else 1.0))
+    used = (
+        options.model_dump(exclude_none=True)
+        | facts
+        | {"schedule": "fast" if haste_of(options, cells.count) else "classic"}
+    )
+    if places is None:
+        places, thinness = spectral_start(p.to_matrix(), options.n_components, options.random_state)
+        used["init"], kind = "spectral", "untangled"
+        places = prepare_start(places, kind, options.random_state)
+    used |= {"untangled": True} if kind == "untangled" else {}
+    steps = plan_steps(options, cells.count, kind, thinness)
+    return Problem(p, places, steps, used, _origin(request, cells, k), cells.cell_rows, anchors)
 
 
 def _origin(request: Request, cells: Cells, k: int) -> dict[str, Any]:
     """All that a map depends on. Defaults are left out, since later releases add options."""
     origin = request.options.model_dump(exclude_defaults=True) | {"data": cells.fingerprint, "neighbour count": k}
     return origin if request.start is None else origin | {"start": digest(request.start)}
-
-
-def _settled(options: Options, n: int) -> Options:
-    exaggeration = options.exaggeration or (ATLAS_EXAGGERATION if options.recipe else 1.0)
-    return options.model_copy(update={"schedule": schedule_name(options, n), "exaggeration": exaggeration})
 
 
 def _check_rate(options: Options, n: int) -> None:
@@ -140,6 +139,7 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
         options,
         run,
         cell_rows=problem.cell_rows,
+        anchors=problem.anchors,
         name=request.checkpoint_name("descent"),
         origin=problem.origin,
         note=options.uns_key if named else "",

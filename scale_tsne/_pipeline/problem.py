@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._affinity.graph import Joint
+from .._layout.anchoring import Anchors
 from .._layout.schedule import StartKind
 from .._options.maps import Options
 from .._storage.checkpoint import Checkpoint
@@ -45,9 +46,11 @@ class Problem:
     origin: dict[str, Any]
     """All that it depends on."""
     cell_rows: np.ndarray | None
+    anchors: Anchors | None = None
 
     def save(self, checkpoint: Checkpoint, request: Request) -> None:
         arrays = {"start": self.start, "steps": self.steps, "facts": json.dumps(self.facts), **self.p._asdict()}
+        arrays |= self.anchors._asdict() if self.anchors else {}
         checkpoint.save(request.checkpoint_name("p"), self.origin, arrays)
 
     @classmethod
@@ -58,4 +61,5 @@ class Problem:
             return None
         facts = json.loads(str(saved["facts"]).replace('"neighbor_recall":', '"search_recall":'))  # its name up to 0.2
         p = Joint(*(saved[field] for field in Joint._fields))
-        return cls(p, saved["start"], saved["steps"], facts, origin, cell_rows)
+        anchors = Anchors(*map(saved.pop, Anchors._fields)) if request.options.distance_weight else None
+        return cls(p, saved["start"], saved["steps"], facts, origin, cell_rows, anchors)

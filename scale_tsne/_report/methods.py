@@ -11,6 +11,8 @@ from .._slots.study import Study
 from .findings import Findings
 
 REFERENCES = {
+    "de Leeuw, 1977": "de Leeuw (1977). Applications of convex analysis to multidimensional scaling. Recent "
+    "Developments in Statistics.",
     "Dong et al., 2011": "Dong, Charikar and Li (2011). Efficient k-nearest neighbor graph construction for generic "
     "similarity measures. Proceedings of the 20th International Conference on World Wide Web.",
     "Kang et al., 2021": "Kang et al. (2021). Efficient and precise single-cell reference atlas mapping with Symphony. "

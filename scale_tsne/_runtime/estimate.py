@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .._options.maps import Options
-from .._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, schedule_name
+from .._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, haste_of
 
 PROCESS = 420e6  # Python, the libraries and the compiled kernels
 _LEFT_OVER = 180e6  # at most, of what the compiler and earlier stages do not give back
 _TASK = 50e6  # one search task's own arrays
 _COUNTS_TASK = 200e6  # one block of counts, its copies, and a covariance matrix
-_PAIRS_PER_ENTRY = {"classic": 1.5, "fast": 1.8}  # entries of the packed P for each that p(j|i) keeps
-_ROUGH_STEPS = {"classic": 750, "fast": 130}
 
 
 @dataclass(frozen=True)
@@ -89,9 +87,12 @@ def rows_of_maps(n: int, maps: Sequence[Options]) -> int:
 def estimate_maps(n: int, n_features: int, maps: Sequence[Options], threads: int, workers: int = 0) -> Estimate:
     conditional, joint, steps = rows_of_maps(n, maps), 0.0, 0.0
     for options in maps:
-        kept, schedule = _kept(options, n), schedule_name(options, n)
-        joint += n * (4 * kept * _PAIRS_PER_ENTRY[schedule] + 4 + 4 * options.n_components)  # with the start
-        steps += (options.max_iter or _ROUGH_STEPS[schedule]) * (0.1 + 0.003 * kept)
+        kept, haste = _kept(options, n), haste_of(options, n)
+        # The packed P has 1.5 to 1.8 entries for each that p(j|i) keeps.
+        joint += n * (
+            4 * kept * (1.5 + 0.3 * haste) + 4 + 56 * bool(options.distance_weight) + 4 * options.n_components
+        )  # with the start
+        steps += (options.max_iter or 750 - 620 * haste) * (0.1 + 0.003 * kept)
     packing, descent = conditional + joint + 12 * n, joint + n * (16 + 46 * max(each.n_components for each in maps))
     layout = Estimate.of(max(packing, descent) + min(45 * n, _LEFT_OVER), n * steps * 1e-6 / threads)
     return estimate_search(n, n_features, conditional, threads, workers).then(layout)

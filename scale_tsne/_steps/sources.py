@@ -51,7 +51,11 @@ def open_source(study: Study, maps: Sequence[Options], run: Run) -> Opened:
         chosen, rows, origin = _beside_graph(study, options, record), None, record.made_from
         if chosen is not None:
             params |= {"use_rep": chosen.use_rep, "n_features": chosen.n_features}
-            rows = as_rows(chosen.matrix, chosen.name, run) if any(each.init == "pca" for each in maps) else None
+            rows = (
+                as_rows(chosen.matrix, chosen.name, run)
+                if any(each.init == "pca" or each.distance_weight for each in maps)
+                else None
+            )
             origin = origin or origin_of(study, chosen.use_rep, chosen.n_features).model_copy(update={"history": []})
         origin = origin and origin.model_copy(update={"history": [*origin.history, *record.methods]})
         if options.neighbors_key:

@@ -46,6 +46,7 @@ def tsne(
     max_iter: int | None = None,
     exaggeration: float | None = None,
     dof: float = 1.0,
+    distance_weight: float = 0.0,
     recipe: Literal["atlas"] | None = None,
     neighbors_key: str | None = None,
     affinities_key: str | None = None,
@@ -90,6 +91,8 @@ def tsne(
         max_iter: The number of steps, the exaggerated ones included.
         exaggeration: The factor on attraction in the last phase; above 1, clusters are more compact. By default 1.
         dof: The tail of the map's kernel. Below 1 it is heavier, and splits clusters more finely.
+        distance_weight: From 0 to 1, how strongly the distances between clusters follow those in the data. 0 is plain
+            t-SNE, and 0.5 is a good choice.
         recipe: `"atlas"` starts from a multi-scale map of a sample, and refines it with exaggeration 4.
         neighbors_key: Use the graph that `scanpy.pp.neighbors`, BBKNN or the like stored under this key of `uns`.
         affinities_key: Lay out the P that `pp.affinities` stored under this key.

@@ -36,8 +36,8 @@ class Accuracy(NamedTuple):
     reuse: int  # the steps that one repulsion serves for
 
 
-def accuracy(n_axes: int, coarse: bool = False, reuse: int = 1) -> Accuracy:
-    theta, smooth = (0.8, 1.2) if coarse else (0.6, 0.9)
+def accuracy(n_axes: int, coarse: float = 0.0, reuse: int = 1) -> Accuracy:
+    theta, smooth = 0.6 + 0.2 * coarse, 0.9 + 0.3 * coarse
     grid = np.array([point[::-1] for point in product(_NODES, repeat=n_axes)], float32)
     return Accuracy(float32(theta**2), float32(smooth**2), 12 if n_axes == 2 else 24, grid, reuse)
 

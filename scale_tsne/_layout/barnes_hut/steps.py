@@ -64,7 +64,7 @@ class Stepper:
         self.positions[:], self.gains[:] = start, 1
         self.builder = TreeBuilder(self.n, n_axes, threads)
 
-    def advance(self, steps: np.ndarray, coarse: bool = False, reuse: int = 1) -> float:
+    def advance(self, steps: np.ndarray, coarse: float = 0.0, reuse: int = 1) -> float:
         """Take one step for each row of a schedule, and return the latest Z. A repulsion serves for `reuse` steps."""
         steps, z = (steps / [float(self.p.total), 1, 1, 1]).astype(float32), 0.0
         most, rule = len(steps), accuracy(len(self.builder.axes), coarse, reuse)

@@ -191,6 +191,11 @@ class MapRecord(Record):
             "Barnes-Hut forces (van der Maaten, 2014)"
             f"{', on a sample of the weak affinities' if params['schedule'] == 'fast' else ''}."
         )
+        if weight := params.get("distance_weight"):
+            yield (
+                f"Unlike in plain t-SNE, landmarks among the cells were drawn, with weight {weight:g}, towards their "
+                "distances in the data by stress majorisation (de Leeuw, 1977)."
+            )
         if self.n_projected:
             yield f"Another {self.n_projected:,} cells were placed on that map by their nearest neighbours."
         if params["neighbors"] == "exact":
