@@ -1,5 +1,5 @@
 site_name: scale_tsne
-site_description: Fast t-SNE for single-cell data of any size
+site_description: Whole single-cell studies, from files to clusters, markers and a t-SNE map
 strict: true
 use_directory_urls: false  # so that the pages also open from a folder
 hooks: [docs/examples_hook.py]
@@ -53,7 +53,8 @@ nav:
   - Run a pipeline:
       - Run from the shell: command-line.md
       - Write a workflow file: workflows.md
-      - Run on a cluster: clusters.md
+      - Use a batch scheduler: schedulers.md
+      - Call it from other tools: pipelines.md
       - Size a large run: scaling.md
   - Reference:
       - Python API: api.md

@@ -93,10 +93,10 @@ def stand_ins(tmp_path_factory):
     """A folder with small simulated files, under the names that the snippets use."""
     folder = tmp_path_factory.mktemp("stand_ins")
     cells = scale_tsne.datasets.simulated_counts(700, 800, n_batches=2)
-    named = ["MS4A1", "MT-CO1", "145-CD4", "142-CD19"]
+    proteins = ("ND1", "ND2", "ND3", "ND4", "ND4L", "ND5", "ND6", "CO1", "CO2", "CO3", "ATP6", "ATP8", "CYB")
+    named = ["MS4A1", *(f"MT-{protein}" for protein in proteins)]
     cells.var_names = [*named, *cells.var_names[len(named) :]]
     cells.obs["sample"] = cells.obs.pop("batch").cat.rename_categories(["s1", "s2"])
-    cells.obs["gate"] = cells.obs["cell_type"]
     cells[600:].copy().write_h5ad(folder / "new.h5ad")
     cells = cells[:600].copy()
     cells.write_h5ad(folder / "counts.h5ad")
