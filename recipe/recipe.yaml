@@ -57,11 +57,11 @@ tests:
   - python:
       imports:
         - scale_tsne
-      pip_check: true
+      pip_check: false  # conda-forge's python-isal 1.8.0 tells pip that its version is 0.0.0
   - script:
       - scale-tsne demo --n-cells 1000
 
 about:
-  summary: Fast t-SNE for single-cell data of any size, on Dask and Numba
+  summary: "Whole single-cell studies on a CPU: from samples' files to clusters, markers and a t-SNE map"
   license: BSD-3-Clause
   license_file: LICENSE

@@ -13,7 +13,8 @@ FUNCTION = Path(__file__).resolve().parents[2] / "workflows" / "R" / "scale_tsne
 pytestmark = pytest.mark.slow
 # 400 cells of four types, with names that a CSV would spoil.
 OBJECT = r"""
-if (!requireNamespace("SeuratObject", quietly = TRUE)) { cat("no SeuratObject"); quit() }
+skip <- function(reason) { cat("skip:", reason); quit() }
+if (!requireNamespace("SeuratObject", quietly = TRUE)) skip("R lacks the package SeuratObject")
 suppressPackageStartupMessages(library(SeuratObject))
 source(commandArgs(TRUE)[1])
 set.seed(0)
@@ -35,8 +36,8 @@ def r(engine, tmp_path):
 
     def run(script):
         (tmp_path / "test.R").write_text(OBJECT + script)
-        if "no SeuratObject" in rscript("--vanilla", "test.R", FUNCTION):
-            pytest.skip("R lacks the package SeuratObject")
+        if reason := rscript("--vanilla", "test.R", FUNCTION).partition("skip: ")[2]:
+            pytest.skip(reason)
 
     return run
 
@@ -65,6 +66,7 @@ def test_each_cell_gets_the_place_and_the_cluster_that_python_gives_it(r, tmp_pa
 
 def test_another_reduction_of_some_cells_with_options(r):
     r(r"""
+    if (packageVersion("SeuratObject") < "5") skip("before SeuratObject 5, a reduction has all the cells")
     some <- cells[-(11:60)]
     noise <- matrix(rnorm(350 * 2, sd = 1000), 350)
     values <- cbind(noise, pcs[some, 1:8])

@@ -7,7 +7,7 @@ keywords:
   - marker genes
 tools:
   - scaletsne:
-      description: Fast t-SNE for single-cell data of any size
+      description: "Whole single-cell studies on a CPU: from samples' files to clusters, markers and a t-SNE map"
       doi: ""
       licence: ["BSD-3-Clause"]
       identifier: ""
