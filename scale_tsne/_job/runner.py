@@ -79,7 +79,8 @@ def run_job(plan: Plan, run: Run, voice: Voice) -> dict[str, object]:
         if outputs.report:
             with _beside_the_map(outputs.report, job, voice.say):
                 with_columns(made, opened.colors)
-                WriteReport(outputs.report, list(records), opened.colors, None, notes, voice.warnings).run(made, run)
+                said = notes, voice.warnings, job.inputs
+                WriteReport(outputs.report, list(records), opened.colors, None, *said).run(made, run)
     return {
         "input": str(job.inputs[0]),
         "inputs": list(map(str, job.inputs)),

@@ -71,18 +71,22 @@ def save_figure(figure: "Figure", target: Path, bbox_inches: str | None = None) 
         figure.savefig(staged, format=target.suffix[1:].lower(), dpi=_DPI, facecolor="white", bbox_inches=bbox_inches)
 
 
-def picture_png(adata: "AnnData", key: str, colors: Sequence[str] = (), links: "bool | Islands" = False) -> bytes:
-    """`links` is True for the stored ones, or those to draw."""
+def picture_png(
+    adata: "AnnData", key: str, colors: Sequence[str] = (), links: "bool | Islands" = False, on_data: bool = False
+) -> bytes:
+    """`links` is True for the stored ones, or those to draw. `on_data` puts the labels on their cells."""
     from .colors import read_colors
     from .places import Places
 
     file = io.BytesIO()
-    figure = _figure(adata, [Places(adata, key)], read_colors(adata, colors), links)
+    figure = _figure(adata, [Places(adata, key)], read_colors(adata, colors), links, on_data)
     figure.savefig(file, format="png", dpi=_DPI, facecolor="white")
     return file.getvalue()
 
 
-def _figure(adata: "AnnData", maps: "list[Places]", colorings: "list[Colors]", links: "bool | Islands") -> "Figure":
+def _figure(
+    adata: "AnnData", maps: "list[Places]", colorings: "list[Colors]", links: "bool | Islands", on_data: bool = False
+) -> "Figure":
     from matplotlib.figure import Figure
 
     from .figure import Look, draw_figure, plan_panels
@@ -93,5 +97,5 @@ def _figure(adata: "AnnData", maps: "list[Places]", colorings: "list[Colors]", l
         found = {places: read_links(adata, places) if links is True else links for places in maps}
         groups = [[replace(each, links=found[each.places]) for each in group] for group in groups]
     figure = Figure(dpi=_DPI)
-    draw_figure(groups, Look(), lambda: figure, _PANEL_INCHES)
+    draw_figure(groups, Look("on data", "large") if on_data else Look(), lambda: figure, _PANEL_INCHES)
     return figure

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from .._slots.records.kinds import MarkersRecord, Record
 from .._slots.records.origins import our_records
 from .._slots.results import describes
 from .._slots.study import Study
-from .findings import Findings
+from .findings import Findings, is_current
 
 REFERENCES = {
     "de Leeuw, 1977": "de Leeuw (1977). Applications of convex analysis to multidimensional scaling. Recent "
@@ -41,7 +38,7 @@ class Methods:
         sentences = [sentence for each in maps for sentence in each.record.history]
         sentences += [sentence for each in maps for sentence in _of_map(study, each)]
         for _, record in our_records(study):  # of other steps, what rests on nothing but the maps' own history
-            if not record.matrices and set(record.history) <= set(sentences) and _is_current(study, record):
+            if not record.matrices and set(record.history) <= set(sentences) and is_current(study, record):
                 sentences += record.methods
         self.paragraph = " ".join(dict.fromkeys(sentences))
         self.references = [entry for name, entry in REFERENCES.items() if name in self.paragraph]
@@ -60,12 +57,3 @@ def _of_map(study: Study, found: Findings) -> Iterator[str]:
             f"The map keeps {scores['neighbors_kept']:.0%} of each cell's ten nearest neighbours, and its distances "
             f"have a Spearman correlation of {scores['distance_correlation']:.2f} with those in the data."
         )
-
-
-def _is_current(study: Study, record: Record) -> bool:
-    if isinstance(record, MarkersRecord) and record.group_sizes is not None:
-        if (column := record.params["groupby"]) not in study.columns("obs"):
-            return False
-        sizes = study.column("obs", column).value_counts().to_numpy()
-        return np.array_equal(np.sort(sizes[sizes > 0]), record.group_sizes)
-    return record.n_cells == study.n_obs

@@ -1,14 +1,17 @@
 """Fills the page in, and saves it."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from .._errors import InputError
+from .._slots.records.kinds import shown
 from .._slots.study import Study
 from .._storage.replacing import replacing
 from .._version import __version__
-from .findings import Findings, describe_input
+from .findings import Findings, Input
 from .methods import Methods
 
 
@@ -18,7 +21,12 @@ def check_report(target: Path) -> None:
 
 
 def write_page(
-    target: Path, study: Study, maps: Sequence[Findings], notes: Sequence[str], warnings: Sequence[str]
+    target: Path,
+    study: Study,
+    source: Input,
+    groups: Mapping[str, pd.DataFrame],
+    maps: Sequence[Findings],
+    warnings: Sequence[str],
 ) -> None:
     import jinja2
 
@@ -29,8 +37,10 @@ def write_page(
     environment.filters |= {"count": lambda n: f"{int(n):,}", "base64": lambda data: base64.b64encode(data).decode()}
     page = environment.get_template("page.html").render(
         version=__version__,
-        n_cells=study.n_obs,
-        input=describe_input(study, maps, notes),
+        study=study,
+        input=source,
+        groups=groups,
+        shown=shown,
         warnings=list(dict.fromkeys([*warnings, *recorded, *(text for each in maps for text in each.warnings)])),
         maps=maps,
         methods=Methods(study, maps),

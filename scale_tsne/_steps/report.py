@@ -9,13 +9,13 @@ import pandas as pd
 from .._errors import InputError, noting_warnings, warn
 from .._files.saving.targets import check_writable
 from .._picture.saving import picture_png
-from .._report.findings import Findings
+from .._report.findings import Findings, Input, group_tables
 from .._report.page import check_report, write_page
 from .._runtime.run import Run
-from .._slots.islands import stored_islands
+from .._slots.islands import Islands, stored_islands
 from .._slots.objects import assemble
 from .._slots.records.kinds import Judgement
-from .._slots.records.origins import correction_of, read_record
+from .._slots.records.origins import correction_of, in_memory, origin_of, read_record
 from .._slots.results import map_key, map_record, read_map, result_key
 from .._slots.study import Changes, Study
 from .._trust.islands import find_pieces
@@ -23,6 +23,8 @@ from .islands import link_pieces
 from .judging import open_judged
 from .quality import batch_scores, sample_scores, stored_scores
 from .step import Step
+
+_MOST_GROUPINGS, _MOST_LABELS = 4, 60  # in pictures
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class WriteReport(Step):
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     """What the user was told on the way. Without them, those in the records are shown."""
+    files: Sequence[Path] = ()
+    """Those that were read. By default those that the object names."""
 
     def check(self, study: Study) -> Changes:
         check_report(self.target)
@@ -45,13 +49,16 @@ class WriteReport(Step):
         return Changes()
 
     def run(self, study: Study, run: Run) -> Changes:
-        maps = [self._examine(study, map_key(study, key), run) for key in self.keys]
-        write_page(self.target, study, maps, self.notes, self.warnings)
+        groups = group_tables(study)
+        maps = [self._examine(study, map_key(study, key), list(groups)[:_MOST_GROUPINGS], run) for key in self.keys]
+        write_page(self.target, study, Input(study, maps, self.notes, self.files), groups, maps, self.warnings)
         return Changes()
 
-    def _examine(self, study: Study, key: str, run: Run) -> Findings:
-        found, places = Findings(key, map_record(study, key)), read_map(study, key)
-        for color in self.colors:
+    def _examine(self, study: Study, key: str, groups: Sequence[str], run: Run) -> Findings:
+        found = Findings(key, map_record(study, key))
+        for name in groups:
+            found.pictures[f"Coloured by {name}."] = _draw(study, key, name, study.column("obs", name).array)
+        for color in (name for name in self.colors if name not in groups):
             found.pictures[f"Coloured by {color}."] = picture_png(study.adata, key, [color])
         with noting_warnings() as found.warnings:
             try:
@@ -60,17 +67,22 @@ class WriteReport(Step):
                 if self.use_rep is not None:
                     raise
                 warn(f"obsm[{key!r}] has no scores. {error}")
+        for name in found.correction.columns if found.correction else ():
+            if study.has(f"obs/{name}") and (caption := f"Coloured by {name}.") not in found.pictures:
+                batches = pd.Categorical(study.column("obs", name))
+                found.pictures[caption] = _draw(study, key, name, batches, on_data=False)
         if found.islands is not None:
-            alone = assemble(None, pd.DataFrame({"island": found.islands.column}), pd.DataFrame(), obsm={key: places})
-            caption = "Coloured by island. A line joins two that lie apart here, but touch in the data."
-            found.pictures[caption] = picture_png(alone, key, ["island"], found.islands)
-        elif not self.colors:
+            caption = "Coloured by island." + " A line marks where two touch in the data." * bool(
+                len(found.islands.cells)
+            )
+            found.pictures[caption] = _draw(study, key, "island", found.islands.column, found.islands)
+        elif not found.pictures:
             found.pictures["Coloured by density."] = picture_png(study.adata, key)
         return found
 
     def _judge(self, found: Findings, study: Study, run: Run) -> None:
         judged = open_judged(study, found.key, self.use_rep)
-        found.compared_with = f"{judged.chosen.n_features:,} columns of {judged.chosen.name}"
+        found.compared_with = str(origin_of(study, judged.chosen.use_rep, judged.chosen.n_features))
         found.scores = stored_scores(study, found.key, judged) or sample_scores(study, judged, judged.read(run))
         found.scores |= batch_scores(study, judged, run)
         found.correction = correction_of(study, judged.chosen.use_rep)
@@ -78,3 +90,13 @@ class WriteReport(Step):
             found.islands = stored_islands(study, found.key)
         if found.islands is None and judged.places.shape[1] == 2:
             found.islands = link_pieces(judged, find_pieces(judged.places), run)
+
+
+def _draw(
+    study: Study, key: str, name: str, groups: object, links: bool | Islands = False, on_data: bool = True
+) -> bytes:
+    """A column that need not be in the object, in the colours that the object has for it."""
+    obs = pd.DataFrame({name: groups}).astype("category")
+    colors = {entry: value for entry, value in study.uns.items() if entry.startswith(f"{name}_colors")}
+    alone = assemble(None, obs, pd.DataFrame(), obsm={key: read_map(study, key)}, uns=in_memory(colors))
+    return picture_png(alone, key, [name], links, on_data and obs[name].nunique() <= _MOST_LABELS)

@@ -24,7 +24,7 @@ def report(
     client: "Client | None" = None,
     progress: Progress = None,
 ) -> None:
-    """Write one offline page: the input, warnings, map, scores, linked islands, options, and a paragraph of methods.
+    """Write one offline page: the input, warnings, map, clusters, markers, islands, scores, options and methods.
 
     The paragraph and its citations are made from the records in `uns`. Other tools' steps are yours to add.
 
@@ -32,7 +32,7 @@ def report(
         adata: An object with a map and the representation that it was made from. It is not changed.
         path: The page's name, which ends in `.html`.
         key: The `key_added` that the map was made with, or several.
-        color: Columns of `obs`, or genes. Each gets a picture.
+        color: Columns of `obs`, or genes. Each gets a picture, as the clusters and the corrected batches do anyway.
         use_rep: The representation to compare with. By default the one in the map's record.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.

@@ -192,6 +192,7 @@ def test_a_stored_map_is_drawn(cli, study):
 def test_the_report_holds_what_the_run_said(cli, study):
     said = cli("embed runs/a.h5ad -o out.h5ad --report report.html --color cell_type --downsample 80 -q", QUICK).err
     page = Path("report.html").read_text()
+    assert "cells from a.h5ad</h1>" in page
     assert (
         "Perplexity 30" in said and "Perplexity 30" in page and "as by --counts" in page and "Read runs/a.h5ad" in page
     )
