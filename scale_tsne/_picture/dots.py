@@ -36,7 +36,7 @@ def draw_dots(
     look = {"dot_size_df": pd.DataFrame(shares).fillna(0)[genes], "standard_scale": scale, "var_group_rotation": 90}
     plot = DotPlot(one_cell_each, sets.get("", sets), "/", ax=ax, **look)
     plot.style(dot_max=None if any(share.any() for share in shares.values()) else 1)  # scanpy would divide by zero
-    unit = "Mean, scaled" if scale else "Mean of log(1 +\ncounts per 10,000)" if counted else "Mean"
+    unit = "Mean, scaled" if scale else "Mean of log(1 +\nnormalised counts)" if counted else "Mean"
     parts = plot.legend(colorbar_title=unit).get_axes()
     set_fonts(*parts.values())
     return parts["mainplot_ax"]

@@ -47,6 +47,11 @@ def assert_same_dots(ours, theirs):
     np.testing.assert_allclose(ours.collections[0].get_facecolors(), theirs.collections[0].get_facecolors(), atol=0.01)
 
 
+def test_the_key_names_no_total_that_was_not_used(counts):
+    titles = [axes.get_title() for axes in pl.dotplot(counts, "gene1", "first", return_fig=True).axes]
+    assert "Mean of log(1 +\nnormalised counts)" in titles
+
+
 @pytest.mark.parametrize("opened", [open_lazily, ad.experimental.read_lazy])
 def test_the_stored_markers_of_counts_on_disk(counts, opened, tmp_path, monkeypatch):
     monkeypatch.setattr(dots, "_VALUES_AT_ONCE", 1000)
