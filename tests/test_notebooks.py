@@ -15,6 +15,16 @@ NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.i
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 STUDY = NOTEBOOKS[1]
 ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # more spin on a busy machine
+NO_EXTRAS = "import sys; sys.modules |= dict.fromkeys(['anywidget', 'bokeh', 'harmonypy', 'igraph', 'ipywidgets'])"
+HOLD_THE_LAYOUT = """
+import time
+from scale_tsne._runtime.run import Run
+report = Run.report
+def hold(run, stage, *rest, **more):
+    time.sleep(200 * (stage == "layout"))
+    return report(run, stage, *rest, **more)
+Run.report = hold
+"""
 
 
 def execute(notebook, folder):
@@ -44,7 +54,10 @@ def test_it_is_stored_without_outputs_and_has_one_line_for_the_readers_file(path
 @pytest.mark.slow
 @each_notebook
 def test_it_runs_and_keeps_a_picture_and_a_summary(path, tmp_path):
-    outputs = execute(nbformat.read(path, 4), tmp_path)
+    notebook = nbformat.read(path, 4)
+    if path == STUDY:
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_EXTRAS))
+    outputs = execute(notebook, tmp_path)
     shown = texts(outputs)
     assert "image/png" in outputs[shown.index("<t-SNE map>")]["data"]
     assert any(re.fullmatch(r"t-SNE of [\d,]+ cells in .*, KL [\d.]+.*", text) for text in shown)
@@ -53,6 +66,11 @@ def test_it_runs_and_keeps_a_picture_and_a_summary(path, tmp_path):
     assert not any("TSNEWarning" in text for text in shown)
     written = {file.name for file in tmp_path.iterdir()} - {"executed.ipynb"}
     assert written == ({"study"} if path == STUDY else set())
+    if path == STUDY:
+        page = (tmp_path / "study" / "report.html").read_text("utf-8")
+        top = (tmp_path / "study" / "markers.csv").read_text().splitlines()[1].split(",")[2]
+        assert all(words in page for words in ("<td>sample3.h5ad", f"<td>{top}, ", "batch_mixing"))
+        assert str(tmp_path) not in page
 
 
 @pytest.mark.slow
@@ -93,16 +111,19 @@ def test_the_study_survives_an_interrupt_and_cells_that_run_again(kernel):
         if message["msg_type"] == "display_data" and not interrupts:
             interrupts.append(manager.interrupt_kernel())
 
-    *before, mapping, showing, closing = sources_of(STUDY)
+    *before, mapping, showing, reporting, closing = sources_of(STUDY)
     cluster, interrupts = before[1], []
     run_all(*before, "import os, multiprocessing; workers = client.run(os.getpid); assert len(workers) == 2")
+    run_all(HOLD_THE_LAYOUT)  # or the map might be done before the interrupt arrives
     assert run(mapping, interrupt_when_the_display_appears)[0] == "KeyboardInterrupt"
     run_all(
+        "Run.report = report",
         "assert 'X_tsne' not in adata.obsm",
         mapping,
         cluster,
         "assert client.run(os.getpid) == workers and len(multiprocessing.active_children()) == 2",
         showing,
+        reporting,
         "assert (result.obsm['X_tsne'] == adata.obsm['X_tsne']).all() and hasattr(adata.X, 'dask')",
         closing,
         closing,
