@@ -92,7 +92,7 @@ def group_tables(study: Study) -> dict[str, pd.DataFrame]:
         table = pd.DataFrame({"Group": sizes.index.astype(str), "Cells": sizes, "Share": shares})
         if (record := markers.get(column)) and (ranked := record.model_extra):
             genes, scores = pd.DataFrame(ranked["names"]), pd.DataFrame(ranked["scores"])
-            top = {group: ", ".join(genes[group][scores[group] > 0][:_TOP_GENES]) for group in genes}
+            top = {group: ", ".join(genes[group][scores[group] > 0][:_TOP_GENES]) or "none" for group in genes}
             against = "all other cells" if record.params["reference"] == "rest" else record.params["reference"]
             table[f"Marker genes, against {against}"] = [top.get(group, "not tested") for group in table["Group"]]
         tables[column] = table
