@@ -49,10 +49,10 @@ class Notebook:
         self.page, self.folder, self.problems = page, folder, watch(page, address)
 
     def save(self, text):
-        """Save, and wait until the file holds this text."""
+        """Save, and wait until the file is whole and holds this text."""
         self.command("docmanager:save")
         deadline = time.monotonic() + PATIENCE
-        while text not in (self.folder / "test.ipynb").read_text():
+        while text not in (saved := (self.folder / "test.ipynb").read_text()) or not saved.endswith("\n}\n"):
             assert time.monotonic() < deadline
             self.page.wait_for_timeout(200)
 

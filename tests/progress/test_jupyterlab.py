@@ -33,7 +33,7 @@ steps, pause, report = [], 0.7, Run.report
 def braked(run, stage, done, total, **details):
     if stage == "layout" and done:
         steps.append(done)
-        time.sleep(pause)
+        time.sleep(pause * (1 + (done / 400) ** 2))  # ever longer, so that it outlasts a slow browser
     return report(run, stage, done, total, **details)
 Run.report = braked
 print("ready")
