@@ -22,13 +22,11 @@ import psutil
 N_GENES, CELLS_PER_PIECE, N_FILES = 20_000, 1000, 40
 
 STUDY = """
-import scanpy as sc
 import scale_tsne
 
 adata = scale_tsne.read("runs/*/filtered_feature_bc_matrix.h5", samples="sheet.csv")
 scale_tsne.pp.pca_from_counts(adata, min_genes=200, max_mito=0.1, correct="sample")
-scale_tsne.pp.neighbors(adata)
-sc.tl.leiden(adata, flavor="igraph")
+scale_tsne.tl.leiden(adata)
 scale_tsne.tl.markers(adata, "leiden")
 scale_tsne.tl.tsne(adata, color="leiden")
 scale_tsne.write("study.h5ad", adata)

@@ -33,6 +33,10 @@ def embed(program: str, values: np.ndarray, options: dict[str, Any]) -> np.ndarr
         if isinstance(options.get("perplexity"), tuple):
             options = options | {"perplexity": list(options["perplexity"])}
         return np.asarray(TSNE(n_jobs=CORES, random_state=0, **options).fit(values))
+    if program == "umap":
+        return __import__("umap").UMAP(**options).fit_transform(values)
+    if program == "pacmap":
+        return __import__("pacmap").PaCMAP(**options).fit_transform(values)
     # These take 1,000 steps by default; they get the 750 that openTSNE and the classic schedule take.
     if program == "manifolds":
         from manifolds_rs import TSNE

@@ -6,10 +6,12 @@ programs as peers.py takes them.
 
 import sys
 
-import data
 import numpy as np
-from peers import embed, parse
+from anndata import AnnData
 from scipy.spatial import KDTree
+from sklearn.neighbors import NearestNeighbors
+
+import scale_tsne
 
 COMMON, RARE, WIDTH = 10, 90, 30
 
@@ -26,17 +28,35 @@ def cells(n: int) -> tuple[np.ndarray, np.ndarray]:
     return values + centres.astype(np.float32)[labels], labels
 
 
-def judge(places: np.ndarray, labels: np.ndarray) -> str:
-    members = [places[labels == COMMON + kind] for kind in range(RARE)]
-    middles, common = [np.median(each, axis=0) for each in members], labels < COMMON
-    beside = labels[common][KDTree(places[common]).query(middles)[1]] == np.arange(RARE) % COMMON
-    tree = KDTree(places)
-    own = [np.mean(labels[tree.query(each, 11)[1][:, 1:]] == COMMON + kind) for kind, each in enumerate(members)]
-    return f"{beside.sum()} of {RARE} beside their parent | {np.mean(own):.3f} of their neighbours their own"
+def own_share(rows: np.ndarray, labels: np.ndarray) -> float:
+    """Of the rare cells' ten nearest, in the data or in a map."""
+    rare = labels >= COMMON
+    nearest = NearestNeighbors().fit(rows).kneighbors(rows[rare], 11, return_distance=False)[:, 1:]
+    return float(np.mean(labels[nearest] == labels[rare, None]))
+
+
+def beside_their_parents(places: np.ndarray, labels: np.ndarray) -> int:
+    middles, common = [np.median(places[labels == COMMON + kind], axis=0) for kind in range(RARE)], labels < COMMON
+    return int(np.sum(labels[common][KDTree(places[common]).query(middles)[1]] == np.arange(RARE) % COMMON))
+
+
+def recall(values: np.ndarray, rare: np.ndarray, k: int) -> float:
+    """The share of these cells' k true neighbours that our search finds."""
+    scale_tsne.pp.neighbors(adata := AnnData(obsm={"X_pca": values}), n_neighbors=k + 1, use_rep="X_pca")
+    true = NearestNeighbors().fit(values).kneighbors(values[rare], k + 1, return_distance=False)[:, 1:]
+    return float(np.mean(adata.obsp["distances"][rare[:, None], true].toarray() > 0))
 
 
 if __name__ == "__main__":
+    import data
+    from peers import embed, parse
+
     values, labels = cells(data.cell_count(sys.argv[1]))
+    print(f"In the data, {own_share(values, labels):.3f} of the rare cells' neighbours are of their type.")
+    for k in (14, 90):
+        print(f"The search finds {recall(values, np.flatnonzero(labels >= COMMON), k):.3f} of their {k} nearest.")
     for description in sys.argv[2:]:
         program, options = parse(description)
-        print(f"| {description} | {judge(np.asarray(embed(program, values, options)), labels)} |", flush=True)
+        places = np.asarray(embed(program, values, options))
+        beside, own = beside_their_parents(places, labels), own_share(places, labels)
+        print(f"| {description} | {beside} of {RARE} beside their parent | {own:.3f} of their own type |", flush=True)

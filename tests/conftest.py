@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -38,3 +39,10 @@ def mudata():
     except TypeError as error:  # mudata 0.4.1 beside anndata 0.14
         pytest.skip(f"mudata cannot be imported beside this anndata: {error}")
     return mudata
+
+
+@pytest.fixture
+def disk():
+    """A folder to spill to, which `tmp_path` is not where it lies in memory."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp" if os.access("/var/tmp", os.W_OK) else None) as folder:
+        yield Path(folder)

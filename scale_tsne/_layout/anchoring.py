@@ -13,6 +13,7 @@ from .._runtime.threads import Threads
 
 _CELLS_A_TASK = 2**15
 _MAJORISING_STEPS = 5
+_REACH = 0.6  # of the map's radius; landmarks within it share their moves, which else would squeeze clusters
 
 
 class Anchors(NamedTuple):
@@ -39,15 +40,35 @@ class Pull:
         runs = np.split(positions, range(_CELLS_A_TASK, len(positions), _CELLS_A_TASK))
         centres = sum(self.threads.map(lambda block, run: block.T @ run, self.blocks, runs), np.zeros(1))
         centres /= self.masses[:, None]
-        moves = (self.weight * (_fitted(centres, self.apart, self.masses / self.masses.sum()) - centres)).astype("f4")
+        moves = _moves(centres, self.apart, self.masses / self.masses.sum(), self.weight).astype(np.float32)
         self.threads.map(lambda block, run: np.add(run, block @ moves, out=run), self.blocks, runs)
 
 
-def _fitted(centres: np.ndarray, apart: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    """Stress majorisation (de Leeuw 1977), with pairs weighted by their masses. The middle and the size stay."""
-    middle, places = np.einsum("i,ia->a", masses, centres), centres
+def _moves(centres: np.ndarray, apart: np.ndarray, masses: np.ndarray, weight: float) -> np.ndarray:
+    centres = centres - np.einsum("i,ia->a", masses, centres)
+    fitted, now = _fitted(centres, apart, masses), cdist(centres, centres)
+    radius, fitted_radius = (np.sqrt(np.einsum("i,ia->", masses, np.square(each))) for each in (centres, fitted))
+    if not fitted_radius:
+        return np.zeros_like(centres)
+    near = np.maximum(1 - np.square(now / (_REACH * radius)), 0)
+    near *= masses * near * near
+    moves = _weighted_sums(near, fitted * (radius / fitted_radius) - centres) / near.sum(axis=1, keepdims=True)
+    # Near landmarks keep their spacing, so that clusters move apart instead of shrinking.
+    moved, nearest = centres + weight * moves, np.nonzero(now <= np.sort(now)[:, :4][:, -1:])
+    before, after = (np.sum(masses[nearest[0]] * each[nearest]) for each in (now, cdist(moved, moved)))
+    return moved * (before / after if after else 1) - centres
+
+
+def _fitted(places: np.ndarray, apart: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """Stress majorisation (de Leeuw 1977), with pairs weighted by their masses."""
     for _ in range(_MAJORISING_STEPS):
-        ratios = masses * np.divide(apart, now := cdist(places, places), out=np.zeros_like(apart), where=now > 0)
-        places = ratios.sum(axis=1)[:, None] * places - np.einsum("ij,ja->ia", ratios, places)
-    before, after = (np.einsum("i,ia->", masses, np.square(each)) for each in (centres - middle, places))
-    return middle + places * np.sqrt(before / after) if after else centres
+        now = cdist(places, places)
+        now[now == 0] = np.inf
+        ratios = masses * apart / now
+        places = ratios.sum(axis=1)[:, None] * places - _weighted_sums(ratios, places)
+    return places
+
+
+def _weighted_sums(weights: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Without BLAS, whose last digits vary with the CPU."""
+    return np.einsum("ij,aj->ia", weights, places.T.copy())

@@ -17,7 +17,6 @@ from .anchoring import Anchors, Pull
 from .barnes_hut.steps import Stepper, steps_must_compile
 from .start import START_WIDTH
 
-SETTLE = 0
 ROUND = 10  # steps between reports; each round begins with a new tree, so a checkpoint needs none
 
 
@@ -91,7 +90,7 @@ def descend(
             while done < len(steps) and not ended:
                 run.raise_if_stopped()
                 is_last = done + ROUND >= len(steps)  # near neighbours settle under fresh forces
-                if pull and done + ROUND <= max(len(steps) - SETTLE, ROUND):
+                if pull and done + ROUND <= len(steps):
                     pull(stepper.positions)
                 z = stepper.advance(steps[done : done + ROUND], haste, 1 if is_last or haste < 0.5 else 2)
                 done = min(done + ROUND, len(steps))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -13,7 +14,9 @@ from dask.delayed import Delayed
 from .._errors import InputError, warn
 from .._jit.keys import NONE
 from .._matrix.containers import Block, as_dense
+from .._runtime.estimate import Estimate, row_bytes
 from .._runtime.executor import Executor, task
+from .._runtime.memory import check_memory
 from .found import SEED, Found
 from .points import Points, stack
 
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from pynndescent import NNDescent
 
 _RECALL_SAMPLE = 100
+_COMPILER, _GRAPH_OF_A_CELL = 300e6, 2000  # bytes
 _BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 _ONE_AT_A_TIME = threading.Lock()  # Numba's workqueue layer aborts when two threads enter parallel kernels
 
@@ -40,6 +44,9 @@ class DescentIndex:
 
     def __init__(self, points: Points, metric: str, executor: Executor) -> None:
         self.points, self.metric, self.whole = points, metric, task("stack-rows", stack, points.blocks)
+        if executor.run.client is None:  # it holds three copies of the rows and its graph, and cannot spill
+            size = _COMPILER + len(points) * (3 * row_bytes(len(points), points.width) + _GRAPH_OF_A_CELL)
+            check_memory(len(points), lambda *_: Estimate.of(size), replace(executor.run))
         note = "building pynndescent's index; it compiles first, which can take minutes"
         (self.index,) = executor.keep([task("build-index", _build, self.whole, metric=metric)], (0, 15), note)
 

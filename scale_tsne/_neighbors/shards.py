@@ -31,7 +31,7 @@ _PART_WORK = 1e10  # multiplications in one task: under a second, so that an int
 
 def least_probes(n: int) -> int:
     """With fewer, noise is drawn as one island for each bucket, whatever the recall says."""
-    return round(along(n, {100_000: 12, 1_000_000: 20}))
+    return round(along(n, {100_000: 12, 200_000: 20}))
 
 
 class _Probing(NamedTuple):

@@ -56,13 +56,13 @@ class Options(BaseModel):
     learning_rate: Positive | Literal["auto"] = "auto"
     """A number is a constant rate in scanpy's units, on the classic schedule."""
     early_exaggeration: Positive | None = None
-    """The factor on attraction in the first steps. By default 12, and none when init is a finished map."""
+    """The factor on attraction in the first steps. By default 12, less in large maps, and none from a finished map."""
     exaggeration: Positive | None = None
     """The factor on attraction in the last phase. By default 1, and 4 in the atlas recipe."""
     dof: Annotated[float, Field(ge=0.1, le=100), Number] = 1.0
     """The tail of the map's kernel. Below 1 it is heavier, and splits clusters more finely."""
     distance_weight: Annotated[float, Field(ge=0, le=1), Number] = 0.0
-    """How strongly the distances between clusters follow those in the data. 0 is plain t-SNE; 0.5 is a good choice."""
+    """How strongly the distances between clusters follow those in the data. 0 is plain t-SNE; 0.3 is a good choice."""
     recipe: Literal["atlas"] | None = None
     """With "atlas", start from a multi-scale map of a sample, which keeps more of the global structure."""
     random_state: Annotated[int, Field(ge=0, lt=2**63), Number] = 0

@@ -43,7 +43,9 @@ def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run) -> list[
         for request in requests:
             _check_rate(request.options, len(source))
         width = 0 if source.rows is None else source.rows.shape[1]
-        check_memory(len(source), partial(estimate_maps, len(source), width, [each.options for each in requests]), run)
+        stored = 0 if source.graph is None else source.graph.nnz
+        estimate_for = partial(estimate_maps, len(source), width, [each.options for each in requests], stored=stored)
+        check_memory(len(source), estimate_for, run)
     try:
         with compiling_ahead(groups[0][1][0].options, run.threads):
             problems = [problem for source, requests in groups for problem in _prepare(source, requests, run)]

@@ -72,7 +72,7 @@ def _along(block: Block, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
 
 
 def _linked_centres(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centres = k_means(np.random.default_rng(SEED).permutation(sample), _LANDMARKS)
+    centres = k_means(np.random.default_rng(SEED).permutation(sample), max(len(sample) // _CELLS_A_LANDMARK, 16))
     return centres, np.sort(nearest_in_one(sample, one_bucket(centres), 2)[0])
 
 

@@ -10,6 +10,7 @@ from .._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, haste_of
 PROCESS = 420e6  # Python, the libraries and the compiled kernels
 _LEFT_OVER = 180e6  # at most, of what the compiler and earlier stages do not give back
 _TASK = 50e6  # one search task's own arrays
+_SPECTRAL, _STORED = 50, 36  # bytes of SciPy's copies for an entry: of P, and of a stored graph
 _COUNTS_TASK = 200e6  # one block of counts, its copies, and a covariance matrix
 
 
@@ -84,18 +85,28 @@ def rows_of_maps(n: int, maps: Sequence[Options]) -> int:
     return sum(n * (8 * _kept(options, n) + 8) for options in maps)
 
 
-def estimate_maps(n: int, n_features: int, maps: Sequence[Options], threads: int, workers: int = 0) -> Estimate:
-    conditional, joint, steps = rows_of_maps(n, maps), 0.0, 0.0
+def estimate_maps(
+    n: int, n_features: int, maps: Sequence[Options], threads: int, workers: int = 0, stored: int = 0
+) -> Estimate:
+    """`stored` counts the entries of a graph that they are made from. Its start is spectral if it has no features."""
+    conditional, joint, spectral, steps = rows_of_maps(n, maps), 0.0, 0.0, 0.0
     for options in maps:
         kept, haste = _kept(options, n), haste_of(options, n)
-        # The packed P has 1.5 to 1.8 entries for each that p(j|i) keeps.
-        joint += n * (
-            4 * kept * (1.5 + 0.3 * haste) + 4 + 56 * bool(options.distance_weight) + 4 * options.n_components
-        )  # with the start
+        entries = n * kept * (1.5 + 0.3 * haste)  # of the packed P, which has more than p(j|i) keeps
+        joint += 4 * entries + n * (4 + 4 * options.n_components + 56 * bool(options.distance_weight))  # with the start
+        if options.init == "spectral" or (stored and not n_features and options.init == "pca"):
+            spectral = max(spectral, _SPECTRAL * min(entries, 2 * stored or entries))
         steps += (options.max_iter or 750 - 620 * haste) * (0.1 + 0.003 * kept)
     packing, descent = conditional + joint + 12 * n, joint + n * (16 + 46 * max(each.n_components for each in maps))
-    layout = Estimate.of(max(packing, descent) + min(45 * n, _LEFT_OVER), n * steps * 1e-6 / threads)
+    largest = max(packing + _STORED * stored, descent, joint + spectral)
+    layout = Estimate.of(largest + min(45 * n, _LEFT_OVER), n * steps * 1e-6 / threads)
     return estimate_search(n, n_features, conditional, threads, workers).then(layout)
+
+
+def estimate_judging(n: int, searched: int, n_features: int, threads: int, workers: int) -> Estimate:
+    """Scores or islands of a map, for which so many of its cells are searched."""
+    gathered = 24 * n + 160 * min(searched, 2**22) + 240 * min(searched, 2**18)
+    return estimate_search(searched, n_features, gathered, threads, workers)
 
 
 def _kept(options: Options, n: int) -> int:

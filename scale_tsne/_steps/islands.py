@@ -8,13 +8,14 @@ import numpy as np
 from .._errors import InputError
 from .._options.analysis import IslandsOptions
 from .._options.maps import Options
+from .._runtime.estimate import Estimate, estimate_judging
 from .._runtime.run import Run
 from .._slots.islands import Islands
 from .._slots.results import map_key, result_key
 from .._slots.study import COMING, Changes, Study
 from .._trust.islands import Pieces, find_pieces
-from .._trust.links import NEIGHBORS, as_links, cells_to_search, find_links
-from .judging import Judged, open_judged
+from .._trust.links import NEIGHBORS, SEARCHED, as_links, cells_to_search, find_links
+from .judging import Judged, judged_width, open_judged
 from .step import Step
 
 
@@ -32,6 +33,11 @@ class FindIslands(Step):
         if study.matrix(key)[0].shape[1] == 3:
             raise InputError(f"obsm[{key!r}] has three axes, and islands are found in flat maps. Make a 2-D map.")
         return Changes({f"obs/{result_key(key, 'island')}": COMING, f"uns/{result_key(key, 'islands')}": COMING})
+
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        return estimate_judging(
+            study.n_obs, min(study.n_obs, SEARCHED), judged_width(study, self.key), threads, workers
+        )
 
     def run(self, study: Study, run: Run) -> Changes:
         judged = open_judged(study, self.key, self.use_rep)

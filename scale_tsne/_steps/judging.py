@@ -15,7 +15,7 @@ from .._runtime.memory import spill_if_needed
 from .._runtime.run import Run
 from .._slots.records.kinds import Judgement, MapRecord
 from .._slots.records.origins import origin_of, read_record
-from .._slots.representation import Chosen, mapped_matrix
+from .._slots.representation import N_PCS, Chosen, mapped_matrix
 from .._slots.results import map_key, map_record, read_map
 from .._slots.study import Study
 from .._trust.scores import Data
@@ -65,3 +65,9 @@ def open_judged(study: Study, key: str | None, use_rep: str | None) -> Judged:
         of_map=study.fingerprint(key).checksum,
     )
     return Judged(key, places, chosen, options, subject)
+
+
+def judged_width(study: Study, key: str | None) -> int:
+    """For an estimate. That of a map that is yet to be made, or another tool's, is taken to be the usual PCs'."""
+    key = map_key(study, key)
+    return N_PCS if study.is_coming(f"obsm/{key}") else map_record(study, key).params.get("n_features", N_PCS)

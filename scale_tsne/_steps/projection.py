@@ -13,7 +13,8 @@ from .._matrix.rows import as_rows
 from .._options.maps import Options
 from .._options.projection import ProjectOptions
 from .._pipeline.profiles import UNLIKE, like_groups, unlikeness
-from .._pipeline.projection import Projection, Vote, project
+from .._pipeline.projection import CELLS_A_BATCH, Projection, Vote, project
+from .._runtime.estimate import Estimate, estimate_search
 from .._runtime.executor import Executor
 from .._runtime.run import Run
 from .._slots.parts import layer_keys
@@ -50,6 +51,11 @@ class Project(Step):
             say(f"The map was made from {recorded!r}, but cells are compared by {mapped.name}, as `use_rep` says")
         say(Detail(f"Comparing the reference's {mapped.name} with {route}"))
         return Changes(entries)
+
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        n, results = self.reference.n_obs, study.n_obs * (32 + 12 * len(self.options.labels))
+        held = 800 * min(study.n_obs, CELLS_A_BATCH) + 60 * n + results  # a batch's neighbours, and the map's tree
+        return estimate_search(n, self._mapped()[0].n_features, held, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
         reference, options, (mapped, search) = self.reference, self.options, self._mapped()

@@ -11,6 +11,7 @@ from .._errors import InputError
 from .._matrix.containers import as_dense, load, take_rows
 from .._options.analysis import QualityOptions
 from .._options.maps import STARTS, Options, make_options
+from .._runtime.estimate import Estimate, estimate_judging
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._slots.batches import batches_of
@@ -22,7 +23,7 @@ from .._trust.islands import Pieces, find_pieces
 from .._trust.scores import Data, score, score_cells
 from .._trust.stability import compare_islands
 from .islands import FindIslands, island_entries, link_pieces
-from .judging import Judged, open_judged
+from .judging import Judged, judged_width, open_judged
 from .maps import MakeMaps
 from .step import Step
 
@@ -48,6 +49,9 @@ class ScoreMap(Step):
         name = result_key(map_key(study, self.key), "quality")
         islands = FindIslands(self.key).check(study).entries if self.options.seeds else {}
         return Changes({f"obs/{name}": COMING, f"uns/{name}": COMING, **islands})
+
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        return estimate_judging(study.n_obs, study.n_obs, judged_width(study, self.key), threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
         judged, seeds, entries = open_judged(study, self.key, self.use_rep), self.options.seeds, dict[str, object]()

@@ -72,8 +72,8 @@ def tsne(
             which keeps more of the global structure.
         metric: `"euclidean"`, `"cosine"`, `"correlation"` and `"manhattan"` are the fast ones. `"jaccard"` and others
             are searched by scikit-learn or pynndescent. With `"precomputed"` the matrix holds the distances.
-        early_exaggeration: The factor on attraction in the first steps. By default 12, and none when `init` names a
-            finished map.
+        early_exaggeration: The factor on attraction in the first steps. By default 12, falling to 4 between
+            200,000 and a million cells; none when `init` names a finished map.
         learning_rate: A number is a constant rate in scanpy's units, on the classic schedule.
         random_state: An integer, `None`, a `RandomState` or a `Generator`.
         rng: Another name for `random_state`.
@@ -84,15 +84,15 @@ def tsne(
             returned, and nothing is written.
         copy: Return a copy with the result, and leave `adata` as it is.
         schedule: `"classic"` is the full P and the usual 250 + 500 steps; `"fast"` thins P and takes fewer steps.
-            `"auto"` is classic below 10,000 cells.
+            `"auto"` is classic up to 3,000 cells, and turns evenly into the fast one by 10,000.
         neighbors: The search. `"auto"` is exact for small inputs, and otherwise buckets or pynndescent.
-        init: `"pca"` (untangled, from 10,000 cells on), `"random"`, `"spectral"`, an array, or a key of `obsm`.
+        init: `"pca"` (untangled in large maps), `"random"`, `"spectral"`, an array, or a key of `obsm`.
             The key of a t-SNE map continues from it; any other start is shrunk and unfolded anew.
         max_iter: The number of steps, the exaggerated ones included.
         exaggeration: The factor on attraction in the last phase; above 1, clusters are more compact. By default 1.
         dof: The tail of the map's kernel. Below 1 it is heavier, and splits clusters more finely.
         distance_weight: From 0 to 1, how strongly the distances between clusters follow those in the data. 0 is plain
-            t-SNE, and 0.5 is a good choice.
+            t-SNE, and 0.3 is a good choice.
         recipe: `"atlas"` starts from a multi-scale map of a sample, and refines it with exaggeration 4.
         neighbors_key: Use the graph that `scanpy.pp.neighbors`, BBKNN or the like stored under this key of `uns`.
         affinities_key: Lay out the P that `pp.affinities` stored under this key.

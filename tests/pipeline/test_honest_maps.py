@@ -3,18 +3,24 @@
 Each shortcut is also taken once, to show that its test can tell the two apart.
 """
 
+from functools import partial
+
 import anndata
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, KDTree
-from truth import branching, map_of, neighbors_kept, true_neighbors
+from sklearn.neighbors import NearestNeighbors
+from truth import annotated, branching, clusters, distance_correlation, map_of, neighbors_kept, true_neighbors
 
+import scale_tsne
+from benchmarks import rare_types as rare_types_benchmark
 from scale_tsne._affinity.thinning import thin_rows
 from scale_tsne._layout import schedule
 from scale_tsne._matrix.rows import as_rows
 from scale_tsne._neighbors import shards
+from scale_tsne._neighbors.buckets import Buckets
 from scale_tsne._neighbors.points import read_points
 from scale_tsne._options import sizes
 from scale_tsne._options.maps import Options
@@ -23,11 +29,16 @@ from scale_tsne._pipeline.projection import nearest
 from scale_tsne._runtime.executor import Executor
 from scale_tsne._runtime.run import Run
 
-THINNEST = {0: min(sizes.KEPT_OF_90.values())}
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The search finds")]
+THINNEST = {1: min(sizes.KEPT_OF_90.values())}
+pytestmark = pytest.mark.filterwarnings("ignore:The search finds")
+slow = pytest.mark.slow
 
 
-@pytest.fixture(params=["usual", "thinnest"])
+def quick_and_slow(name, quick, *others):
+    return pytest.mark.parametrize(name, [quick, *(pytest.param(each, marks=slow) for each in others)])
+
+
+@pytest.fixture(params=["usual", pytest.param("thinnest", marks=slow)])
 def each_thinning(request, monkeypatch):
     if request.param == "thinnest":
         monkeypatch.setattr(sizes, "KEPT_OF_90", THINNEST)
@@ -41,8 +52,9 @@ def empty_share(Y):
     return (gaps > 2 * radius / np.sqrt(0.7 * len(Y))).mean()
 
 
-def test_noise_is_not_drawn_as_islands(monkeypatch):
-    noise = np.random.default_rng(0).normal(size=(40_000, 50))
+@quick_and_slow("n", 20_000, 40_000)
+def test_noise_is_not_drawn_as_islands(monkeypatch, n):
+    noise = np.random.default_rng(0).normal(size=(n, 50))
     # The floor on the probes must do it alone, without the aim for recall.
     monkeypatch.setattr(shards, "MEAN_RECALL", 0)
     monkeypatch.setattr(shards, "LOW_RECALL", 0)
@@ -52,6 +64,29 @@ def test_noise_is_not_drawn_as_islands(monkeypatch):
         assert max(honest, empty_share(map_of(noise))) < 0.08
     monkeypatch.setattr(shards, "least_probes", lambda n: 2)
     assert 2 * honest < empty_share(map_of(noise))
+
+
+@quick_and_slow("case", (20_000, 12), (200_000, 20))
+def test_easy_data_is_still_probed_widely(monkeypatch, case):
+    (n, least), counts, probe = case, [], Buckets.probes_by_need
+    monkeypatch.setattr(Buckets, "probes_by_need", lambda *given: counts.append(given[2]) or probe(*given))
+    map_of(np.random.default_rng(0).random((n, 2)), perplexity=3, max_iter=1)
+    assert min(counts) == least
+
+
+@quick_and_slow("n", 150_000, 1_000_000)
+def test_rare_cells_get_their_true_neighbours(monkeypatch, n):
+    X, labels = rare_types_benchmark.cells(n)
+    rare = np.flatnonzero(labels >= rare_types_benchmark.COMMON)[::4]
+    true = NearestNeighbors(algorithm="brute").fit(X).kneighbors(X[rare], 15, return_distance=False)[:, 1:]
+
+    def recall():
+        scale_tsne.pp.neighbors(adata := annotated(X), use_rep="rep")
+        return np.mean(adata.obsp["distances"][rare[:, None], true].toarray() > 0)
+
+    honest = recall()
+    monkeypatch.setattr(shards, "FAR_PROBES", 1)
+    assert recall() < 0.95 <= honest, honest
 
 
 def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
@@ -95,7 +130,7 @@ def keep_the_heaviest(starts, columns, weights, first_row, thinning, share):
     return thin_rows(starts, columns, (cut / cut.sum(axis=1, keepdims=True)).ravel(), first_row, thinning, share)
 
 
-@pytest.mark.parametrize("offset", [1.8, 3])
+@quick_and_slow("offset", 1.8, 3)
 def test_rare_types_stay_beside_their_parents(monkeypatch, offset):
     beside_their_parents = rare_types(offset)
     classic, usual = beside_their_parents(schedule="classic"), beside_their_parents()
@@ -103,6 +138,7 @@ def test_rare_types_stay_beside_their_parents(monkeypatch, offset):
     assert 0.85 * classic <= min(usual, beside_their_parents())
 
 
+@slow
 def test_thinning_keeps_the_few_links_from_a_rare_type_to_its_parent(monkeypatch):
     """From a random start, only P can bring the two together."""
     beside_their_parents = rare_types(offset=1.8)
@@ -123,11 +159,13 @@ def pieces_of(Y):
     return np.sum(np.bincount(connected_components(links, directed=False)[1]) >= len(Y) / 100)
 
 
-@pytest.mark.parametrize("init", ["pca", "spectral"])
-def test_a_large_tree_stays_whole(init):
-    assert [pieces_of(map_of(branching(100_000, seed), init=init)) for seed in range(3)] == [1] * 3
+@quick_and_slow("case", ("pca", [0]), ("pca", [1, 2]), ("spectral", [0, 1, 2]))
+def test_a_large_tree_stays_whole(case):
+    init, seeds = case
+    assert {pieces_of(map_of(branching(100_000, seed), init=init)) for seed in seeds} == {1}
 
 
+@slow
 def test_untangling_prevents_most_tears_of_a_thin_tree(monkeypatch):
     """A thread this thin still snaps in about one map of four, so the tears are counted over many."""
 
@@ -135,12 +173,12 @@ def test_untangling_prevents_most_tears_of_a_thin_tree(monkeypatch):
         return sum(pieces_of(map_of(branching(20_000, seed), **options)) - 1 for seed in range(12))
 
     untangled = max(tears(), tears(init="spectral"))
-    monkeypatch.setattr(starts, "NARROW", 0)  # the plain PCA
+    monkeypatch.setattr(starts, "HASTE", {1: 0})  # the plain PCA
     assert untangled <= 7 and 3 * untangled < tears(), untangled
 
 
 def hollowness(Y, labels):
-    """How much of a type's convex hull is far from all its cells. The mean, since one stray cell can swell a hull."""
+    """How much of its convex hull is far from all its cells, in the worst type."""
     shares = []
     for kind in np.unique(labels):
         own = Y[labels == kind]
@@ -148,17 +186,18 @@ def hollowness(Y, labels):
         hull = ConvexHull(own)
         places = places[(places @ hull.equations[:, :2].T + hull.equations[:, 2] < 0).all(axis=1)]
         shares.append((KDTree(own).query(places)[0] > np.sqrt(hull.volume) / 40).mean())
-    return np.mean(shares)
+    return max(shares)
 
 
-def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning):
+@quick_and_slow("types", 5, 20)
+def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning, types):
     rng = np.random.default_rng(0)
-    labels = rng.integers(20, size=300_000)
-    X = rng.normal(size=(20, 10))[labels] * 20 + rng.normal(size=(300_000, 10)) * np.geomspace(3, 1, 10)
+    labels = rng.integers(types, size=15_000 * types)
+    X = rng.normal(size=(types, 10))[labels] * 20 + rng.normal(size=(len(labels), 10)) * np.geomspace(3, 1, 10)
     honest = hollowness(map_of(X), labels)
-    hasty = schedule.SCHEDULES["fast"]._replace(exaggerated=30, easing=10, final=70, growing=60)
-    monkeypatch.setitem(schedule.SCHEDULES, "fast", hasty)
-    assert honest < 0.04 < hollowness(map_of(X), labels), honest
+    monkeypatch.setattr(schedule, "EASING", {1: 10})
+    print(honest, hasty := hollowness(map_of(X), labels))
+    assert honest < 0.1 < hasty, honest
 
 
 def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinning):
@@ -180,7 +219,7 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinni
         return count / 3
 
     honest = pieces()
-    monkeypatch.setattr(schedule, "ARBITRARY_START_STEPS", schedule.SCHEDULES["fast"].exaggerated)
+    monkeypatch.setattr(schedule, "CLASSIC_STEPS", (schedule.PLAIN_START_STEPS, 0, 500))
     assert honest < 2 < pieces(), honest
 
 
@@ -191,8 +230,8 @@ def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning)
     alone, honest = (neighbors_kept(X, map_of(rows)[:12_600]) for rows in (with_copies[:12_601], with_copies))
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
     assert honest == pytest.approx(alone, abs=0.002)
-    if sizes.KEPT_OF_90 is THINNEST:  # with fuller rows, the harm is too slight to tell from noise
-        assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.01, alone
+    print(alone, harmed := neighbors_kept(X, map_of(with_copies)[:12_600]))
+    assert harmed < alone - 0.005, alone
 
 
 def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data, each_thinning):
@@ -202,3 +241,19 @@ def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data, ea
     assert np.sqrt(fast.var(axis=0).sum() / classic.var(axis=0).sum()) < 1.1
     for places in fast, map_of(values, recipe="atlas"):
         assert KDTree(places).query(places, 11)[0].max() < 3
+
+
+@quick_and_slow("n", 10_000, 3000, 50_000, 60_000, 200_000)
+def test_one_more_cell_does_not_change_the_look_of_a_map(n):
+    X = clusters(n + 1, types=8)[0]
+    maps = [map_of(X[:count])[: n - 1] for count in (n - 1, n + 1)]
+    for look in (np.std, lambda Y: np.median(KDTree(Y).query(Y, [11])[0]), partial(distance_correlation, X)):
+        assert look(maps[0]) == pytest.approx(look(maps[1]), rel=0.05)
+
+
+@pytest.mark.parametrize("n", [3000, 10_000, 50_000, 60_000, 200_000, 3_000_000])
+@pytest.mark.parametrize("thinness", [0, 1])
+def test_the_steps_change_smoothly_with_the_size(n, thinness):
+    below, above = (schedule.plan_steps(Options(), count, "untangled", thinness) for count in (n - 1, n + 1))
+    assert abs(len(below) - len(above)) <= 1
+    np.testing.assert_allclose(below.mean(axis=0), above.mean(axis=0), rtol=0.02, atol=1e-5)

@@ -38,7 +38,7 @@ def test_cells_land_on_their_type_and_an_absent_type_is_flagged(reference):
     assert (projected(X[14_000:], reference, unknown_below=0).obs["type_predicted"].astype(int) == labels)[
         known
     ].mean() > 0.99
-    assert query.obs["type_confidence"][known].between(0.5, 1).mean() > 0.92
+    assert query.obs["type_confidence"][known].between(0.5, 1).mean() > 0.95
     assert query.obs["type_confidence"][~known].max() < 0.05
     assert query.obs["tsne_distance"][known].median() == pytest.approx(1, abs=0.05)
     assert query.obs["tsne_distance"][~known].min() > 2 > query.obs["tsne_distance"][known].max()

@@ -16,7 +16,7 @@ from scale_tsne._jit import compiling
 from scale_tsne._neighbors import shards
 from scale_tsne._options.maps import Options
 from scale_tsne._pipeline import gather
-from scale_tsne._runtime.estimate import estimate_maps
+from scale_tsne._runtime.estimate import estimate_judging, estimate_maps
 from scale_tsne._storage import shelf
 from scale_tsne._storage.checkpoint import Checkpoint
 from scale_tsne._storage.scratch import Scratch
@@ -35,39 +35,40 @@ def expected():
     return short_map()
 
 
-def test_a_tight_budget_spills_and_changes_no_bit(expected, tmp_path):
+def test_a_tight_budget_spills_and_changes_no_bit(expected, disk):
     spilled = []
-    options = {"scratch": tmp_path, "progress": lambda _: spilled.append(len(list(tmp_path.rglob("*.npz"))))}
+    options = {"scratch": disk, "progress": lambda _: spilled.append(len(list(disk.rglob("*.npz"))))}
     short_map(memory=ESTIMATE.driver, **options)
     assert not any(spilled)
     np.testing.assert_array_equal(short_map(memory=ESTIMATE.least, **options), expected)
-    assert max(spilled) > 5 and not list(tmp_path.iterdir())
+    assert max(spilled) > 5 and not list(disk.iterdir())
 
 
-def test_scores_spill_under_a_budget_and_stay_the_same(expected, tmp_path):
+def test_scores_spill_under_a_budget_and_stay_the_same(expected, disk):
     adata, spilled = annotated(X), []
     adata.obsm["X_tsne"] = expected
     free = scale_tsne.tl.quality(adata, use_rep="rep")
-    options = {"scratch": tmp_path, "progress": lambda _: spilled.append(len(list(tmp_path.rglob("*.npz"))))}
-    assert scale_tsne.tl.quality(adata, use_rep="rep", memory="425MB", **options) == free
-    assert max(spilled) > 5 and not list(tmp_path.iterdir())
+    options = {"scratch": disk, "progress": lambda _: spilled.append(len(list(disk.rglob("*.npz"))))}
+    least = estimate_judging(len(X), len(X), 50, threads=1, workers=0).least
+    assert scale_tsne.tl.quality(adata, use_rep="rep", memory=least, **options) == free
+    assert max(spilled) > 5 and not list(disk.iterdir())
 
 
-def test_what_cannot_fit_is_refused_with_a_budget_that_would_do(expected, tmp_path, monkeypatch):
+def test_what_cannot_fit_is_refused_with_a_budget_that_would_do(expected, disk, monkeypatch):
     events = []
     with pytest.raises(ValueError, match="need a budget of at least") as refusal:
         short_map(memory="100MB", progress=events.append)
     np.testing.assert_array_equal(short_map(memory=str(refusal.value).split("least ")[1].split(",")[0]), expected)
-    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    usage = shutil.disk_usage(disk)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(ValueError, match=r"must spill .* free"):
-        short_map(memory=ESTIMATE.least, scratch=tmp_path, progress=events.append)
+        short_map(memory=ESTIMATE.least, scratch=disk, progress=events.append)
     with pytest.raises(ValueError, match="with its unit"):
         short_map(memory=8)
-    assert not events and not list(tmp_path.iterdir())
+    assert not events and not list(disk.iterdir())
 
 
-def test_a_scratch_disk_that_fills_up_ends_the_run_with_one_line(expected, tmp_path, monkeypatch):
+def test_a_scratch_disk_that_fills_up_ends_the_run_with_one_line(expected, disk, monkeypatch):
     write, room = shelf.write_arrays, iter(range(9))
 
     def write_while_there_is_room(*arguments):
@@ -77,9 +78,9 @@ def test_a_scratch_disk_that_fills_up_ends_the_run_with_one_line(expected, tmp_p
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"^The scratch folder .*No space.*again\.$"):
         patch.setattr(shelf, "write_arrays", write_while_there_is_room)
-        short_map(memory=ESTIMATE.least, checkpoint=tmp_path)
-    assert not list(tmp_path.iterdir())
-    np.testing.assert_array_equal(short_map(memory=ESTIMATE.least, checkpoint=tmp_path), expected)
+        short_map(memory=ESTIMATE.least, checkpoint=disk)
+    assert not list(disk.iterdir())
+    np.testing.assert_array_equal(short_map(memory=ESTIMATE.least, checkpoint=disk), expected)
 
 
 def test_a_search_stopped_half_way_does_only_the_other_half(expected, tmp_path, monkeypatch):
@@ -142,9 +143,9 @@ def test_disabled_jit_is_named(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
-def test_the_estimate_covers_the_measured_peak_with_and_without_spilling(expected, tmp_path):
+def test_the_estimate_covers_the_measured_peak_with_and_without_spilling(expected, disk):
     values = clusters(400_000, width=100, types=200)[0]
-    annotated(values).write_h5ad(tmp_path / "in.h5ad")
+    annotated(values).write_h5ad(disk / "in.h5ad")
     estimate = estimate_maps(*values.shape, [Options()], threads=1)
     script = (
         "import atexit, scale_tsne._cli.app as app; atexit.register(lambda: print(open('/proc/self/status').read())); "
@@ -152,9 +153,7 @@ def test_the_estimate_covers_the_measured_peak_with_and_without_spilling(expecte
     command = [sys.executable, "-c", script + "app.main()", "embed", "in.h5ad", "-o", "out.h5ad", "--small"]
     command += ["--use-rep", "rep", "--max-iter", "2", "--threads", "1", "--memory"]
     runs = {
-        budget: subprocess.Popen(
-            [*command, f"{budget / 1e6 + 1:.0f}MB"], cwd=tmp_path, stdout=subprocess.PIPE, text=True
-        )
+        budget: subprocess.Popen([*command, f"{budget / 1e6 + 1:.0f}MB"], cwd=disk, stdout=subprocess.PIPE, text=True)
         for budget in (estimate.driver, estimate.least)
     }
     peaks = {budget: 1024 * int(run.communicate()[0].split("VmHWM:")[1].split()[0]) for budget, run in runs.items()}
