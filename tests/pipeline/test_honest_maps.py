@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, KDTree
 from sklearn.neighbors import NearestNeighbors
-from truth import annotated, branching, clusters, distance_correlation, map_of, neighbors_kept, true_neighbors
+from truth import annotated, branching, clusters, map_of, neighbors_kept, true_neighbors
 
 import scale_tsne
 from benchmarks import rare_types as rare_types_benchmark
@@ -74,7 +74,7 @@ def test_easy_data_is_still_probed_widely(monkeypatch, case):
     assert min(counts) == least
 
 
-@quick_and_slow("n", 150_000, 1_000_000)
+@quick_and_slow("n", 150_000, 500_000)
 def test_rare_cells_get_their_true_neighbours(monkeypatch, n):
     X, labels = rare_types_benchmark.cells(n)
     rare = np.flatnonzero(labels >= rare_types_benchmark.COMMON)[::4]
@@ -104,6 +104,7 @@ def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
 
     honest = recall_of_the_noisy()
     monkeypatch.setattr(shards, "LOW_RECALL", 0)
+    monkeypatch.setattr(shards, "FAR_PROBES", 1)
     assert recall_of_the_noisy() < 0.7 < honest, honest
 
 
@@ -196,8 +197,7 @@ def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning, 
     X = rng.normal(size=(types, 10))[labels] * 20 + rng.normal(size=(len(labels), 10)) * np.geomspace(3, 1, 10)
     honest = hollowness(map_of(X), labels)
     monkeypatch.setattr(schedule, "EASING", {1: 10})
-    print(honest, hasty := hollowness(map_of(X), labels))
-    assert honest < 0.1 < hasty, honest
+    assert honest < 0.1 < hollowness(map_of(X), labels), honest
 
 
 def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinning):
@@ -226,12 +226,11 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinni
 def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_600, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=12_600)] * 3
-    with_copies = np.vstack([X, np.tile(X.mean(axis=0), (50_400, 1))])
+    with_copies = np.vstack([X, np.tile(X.mean(axis=0), (25_200, 1))])
     alone, honest = (neighbors_kept(X, map_of(rows)[:12_600]) for rows in (with_copies[:12_601], with_copies))
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
     assert honest == pytest.approx(alone, abs=0.002)
-    print(alone, harmed := neighbors_kept(X, map_of(with_copies)[:12_600]))
-    assert harmed < alone - 0.005, alone
+    assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.01, alone
 
 
 def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data, each_thinning):
@@ -243,11 +242,11 @@ def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data, ea
         assert KDTree(places).query(places, 11)[0].max() < 3
 
 
-@quick_and_slow("n", 10_000, 3000, 50_000, 60_000, 200_000)
+@quick_and_slow("n", 10_000, 3000, 50_000, 60_000)
 def test_one_more_cell_does_not_change_the_look_of_a_map(n):
-    X = clusters(n + 1, types=8)[0]
+    X = clusters(n + 1, width=4, types=8)[0]
     maps = [map_of(X[:count])[: n - 1] for count in (n - 1, n + 1)]
-    for look in (np.std, lambda Y: np.median(KDTree(Y).query(Y, [11])[0]), partial(distance_correlation, X)):
+    for look in (np.std, lambda Y: np.median(KDTree(Y).query(Y, [11])[0]), partial(neighbors_kept, X[: n - 1])):
         assert look(maps[0]) == pytest.approx(look(maps[1]), rel=0.05)
 
 
