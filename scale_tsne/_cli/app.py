@@ -35,7 +35,10 @@ def _before_any_command(
         bool, option(None, "Print the version.", "--version", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Fast t-SNE for single-cell data of any size. To try it, run: scale-tsne demo"""
+    """Take a whole single-cell study, of any size, from the samples' files to clusters, markers and a t-SNE map.
+
+    To try it, run: scale-tsne demo
+    """
 
 
 def main(arguments: list[str] | None = None) -> None:

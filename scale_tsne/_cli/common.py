@@ -17,12 +17,17 @@ def option(panel: str | None, help: str, *names: str, **more: Any) -> Any:
 
 
 _FORMATS = "h5ad, zarr, Cell Ranger output, h5mu, loom, FCS, CSV, TSV, Parquet or npy."
-_OUTPUTS = "An .h5ad or .zarr with the input and the map, or a .csv of the map. For FCS also an .fcs, or a FOLDER/."
+_OUTPUTS = (
+    "An .h5ad or .zarr with the input and the results, or a .csv of the map and the labels. "
+    "For FCS also an .fcs, or a FOLDER/."
+)
 
 Inputs = Annotated[list[str], typer.Argument(metavar="INPUT", help=f"Files, folders or patterns: {_FORMATS}")]
 Output = Annotated[str | None, option(OUTPUT, _OUTPUTS, "-o", "--output", metavar="PATH")]
 InPlace = Annotated[bool, option(OUTPUT, "Add the map to the input, an h5ad or zarr.", "--in-place")]
-Small = Annotated[bool, option(OUTPUT, "Save only the map, the cell names and the map's record.", "--small")]
+Small = Annotated[
+    bool, option(OUTPUT, "Save only the map and its record, and the cells' names, labels and scores.", "--small")
+]
 Plot = Annotated[str | None, option(OUTPUT, "Draw the map as .png, .pdf or .svg, or as an .html page.", metavar="PATH")]
 Color = Annotated[list[str] | None, option(OUTPUT, "Colour the plot by columns of obs or genes.", metavar="KEY,...")]
 Report = Annotated[

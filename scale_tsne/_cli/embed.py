@@ -50,7 +50,7 @@ def embed_command(
     quiet: common.Quiet = False,
     **flags: Typed,
 ) -> None:
-    """Make a t-SNE map of the cells in one file or many."""
+    """Make a t-SNE map of the cells in one file or many, and find their clusters and markers if asked."""
     with exit_statuses(), speaking(as_flag, quiet and not dry_run) as voice:
         for name in [] if counts else sorted(given(CountsOptions, flags).keys() - {"correct"}):
             raise InputError(f"{flag(name)} is about raw counts. Add --counts, or leave it out.")

@@ -55,7 +55,7 @@ def _site(how: Launch) -> "Site":
     from .._cluster.spec import DaskScheduler, LocalMachine
 
     if how.workers and how.scheduler:
-        raise InputError("--workers starts a cluster here, and --scheduler uses one that runs. Pass only one.")
+        raise InputError("--workers starts a Dask scheduler here, and --scheduler uses one that runs. Pass only one.")
     if how.scheduler:
         return Site(validated(DaskScheduler, {"type": "dask", "address": how.scheduler}, lambda _: "--scheduler"))
     return Site(validated(LocalMachine, {"type": "local", "workers": how.workers}, lambda _: "--workers"))

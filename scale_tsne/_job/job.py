@@ -28,7 +28,7 @@ class Outputs:
     """The path is a folder, for one FCS file for each input."""
     in_place: bool = False
     small: bool = False
-    """Save only the maps, the cell names and the maps' records."""
+    """Save only the maps and their records, and the cells' names, labels and scores."""
     plot: Path | None = None
     colors: tuple[str, ...] = ()
     report: Path | None = None

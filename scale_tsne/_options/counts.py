@@ -29,7 +29,8 @@ class CountsOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     layer: Key | None = None
-    """The layer that holds the raw counts, or "raw" for .raw. By default X."""
+    """The layer that holds the raw counts, or "raw" for .raw. By default X, or the one matrix that holds counts if
+    X is normalised."""
     target_sum: Positive | None = None
     """Each cell's total after normalising. By default the median of the cells' totals."""
     n_top_genes: Count = 2000

@@ -80,11 +80,12 @@ class Output(Section):
     """Where the maps go."""
 
     path: FilePath | None = None
-    """An .h5ad, .zarr or .csv. For FCS input also an .fcs, or a folder ending in / for a file for each tube."""
+    """An .h5ad or .zarr with the input and the results, or a .csv of the maps and the labels. For FCS input also an
+    .fcs, or a folder ending in / for a file for each tube."""
     in_place: bool = False
     """In place of a path: add the maps to the input."""
     small: bool = False
-    """Write only the maps, the cells' names and the run's record."""
+    """Write only the maps and their records, and the cells' names, labels and scores."""
     plot: FilePath | None = None
     """A .png, .pdf or .svg with a panel for each map and colour, or an .html page of the first map."""
     color: Key | tuple[Key, ...] | None = None

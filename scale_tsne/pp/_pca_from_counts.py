@@ -60,8 +60,8 @@ def pca_from_counts(
         max_mito: Drop the cells with a greater share of mitochondrial counts, such as 0.1. Those genes are the ones in
             `var["mt"]`, or else those with names such as `MT-ND1`, `mm10_mt-Nd1` or `COX1`.
         mask_obs: The cells to keep: a true/false column of `obs`, or an array.
-        correct: Columns of `obs` whose batches Harmony evens out. It needs the extra `harmony`. Some of the cells of a
-            corrected study are by default corrected as it was; `False` declines.
+        correct: Columns of `obs` whose batches Harmony evens out. Some of the cells of a corrected study are by
+            default corrected as it was; `False` declines.
         n_jobs: The number of threads.
         client: A `distributed.Client` to read the counts on.
         progress: As in `tl.tsne`.
