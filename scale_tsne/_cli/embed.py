@@ -11,10 +11,9 @@ from .._job.paths import typed_inputs, typed_path
 from .._options.counts import CountsOptions
 from .._options.maps import Options
 from .._options.reading import ReadOptions
-from . import common
-from .common import READING, RUNNING, chosen_cells, chosen_outputs, option
-from .flags import Typed, flag, from_flags, further_steps, given, with_flags
-from .launching import Launch, launch
+from .common import READING, RUNNING, Cells, Inputs, OutputFlags, RunningFlags, chosen_cells, option
+from .flags import Typed, flag, from_flags, further_steps, gathered, given, with_flags
+from .launching import launch
 from .spelling import as_flag
 from .terminal import exit_statuses, speaking
 
@@ -23,39 +22,27 @@ _MAP, _COUNTS = "The map", "Raw counts and batches"
 
 @with_flags({Options: _MAP, CountsOptions: _COUNTS, ReadOptions: READING})
 def embed_command(
-    inputs: common.Inputs,
+    inputs: Inputs,
     *,
-    output: common.Output = None,
-    in_place: common.InPlace = False,
-    small: common.Small = False,
-    plot: common.Plot = None,
-    color: common.Color = None,
-    report: common.Report = None,
     counts: Annotated[
         bool, option(_COUNTS, "Normalise raw counts, take logs, pick genes, and embed their PCs.", "--counts")
     ] = False,
     downsample: Annotated[
         int | None, option(_MAP, "Map N cells of each input, and place the others on that map.", metavar="N", min=1)
     ] = None,
-    cells: common.Cells = None,
-    threads: common.Threads = None,
-    workers: common.Workers = 0,
-    scheduler: common.Scheduler = None,
+    cells: Cells = None,
     checkpoint: Annotated[
         str | None, option(RUNNING, "Save progress here. The same command then continues.", metavar="DIR")
     ] = None,
-    memory: common.Memory = None,
-    scratch: common.Scratch = None,
-    dry_run: common.DryRun = False,
-    quiet: common.Quiet = False,
     **flags: Typed,
 ) -> None:
     """Make a t-SNE map of the cells in one file or many, and find their clusters and markers if asked."""
-    with exit_statuses(), speaking(as_flag, quiet and not dry_run) as voice:
+    how = gathered(RunningFlags, flags)
+    with exit_statuses(), speaking(as_flag, how.quiet and not how.dry_run) as voice:
         for name in [] if counts else sorted(given(CountsOptions, flags).keys() - {"correct"}):
             raise InputError(f"{flag(name)} is about raw counts. Add --counts, or leave it out.")
         further = further_steps(flags)
-        outputs = chosen_outputs(output, in_place, small, plot, color, report).with_table_of(further)
+        outputs = gathered(OutputFlags, flags).outputs().with_table_of(further)
         recipe = from_flags(CountsOptions, flags)
         job = Job(
             typed_inputs(inputs, outputs),
@@ -68,7 +55,7 @@ def embed_command(
             maps=(from_flags(Options, flags),),
             further=further,
         )
-        launch(job, Launch(threads, workers, scheduler, memory, scratch, dry_run, quiet, checkpoint), voice)
+        launch(job, how, voice, checkpoint)
 
 
 def demo_command(
@@ -92,4 +79,4 @@ def demo_command(
         words = ["scale-tsne", "embed", counts, "--counts", "-o", result, "--plot", plot, "--color", "cell_type"]
         voice.say(f"Simulated {n_cells:,} cells. The rest is the same as:\n  {shlex.join(map(str, words))}")
         job = Job((counts,), Outputs(result, plot=plot, colors=("cell_type",)), counts=CountsOptions())
-        launch(job, Launch(), voice)
+        launch(job, RunningFlags(), voice)

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Callable, Iterator, Mapping
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
@@ -14,10 +14,12 @@ from .._errors import InputError
 from .._job.paths import typed_path
 from .._options.analysis import FURTHER_STEPS, SHORTHANDS
 from .._options.checks import Model, validated
+from .common import OutputFlags, RunningFlags
 
 Command = Callable[..., None]
 Typed = str | list[str] | bool | None
 Flags = Mapping[str, Typed]
+Group = TypeVar("Group", OutputFlags, RunningFlags)
 _AFTER = "Clusters, markers and scores"
 
 
@@ -27,20 +29,25 @@ def flag(name: str) -> str:
 
 
 def with_flags(panels: Mapping[type[BaseModel], str]) -> Callable[[Command], Command]:
-    """Give a command a flag for each field of these models and of the further steps, in its `**flags`."""
+    """Give a command the flags of a job, and one for each field of these models, all in its `**flags`."""
 
     def add(command: Command) -> Command:
-        own = [each for each in signature(command).parameters.values() if each.kind != Parameter.VAR_KEYWORD]
+        inputs, *own, _ = signature(command).parameters.values()
+        output, running = (signature(group).parameters.values() for group in (OutputFlags, RunningFlags))
         added = [each for model, panel in panels.items() for each in _flags_of(model, panel)]
         for name, model in FURTHER_STEPS.items():
             short = SHORTHANDS.get(name)
             metavar = short and _metavar(list(_kinds(model.model_fields[short].annotation)))
             added.append(_parameter(name, str if short else bool, flag(name), model.__doc__, metavar, _AFTER))
             added += [each for each in _flags_of(model, _AFTER, f"{name}_") if each.name != f"{name}_{short}"]
-        command.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
+        command.__signature__ = Signature([inputs, *output, *own, *running, *added])  # type: ignore[attr-defined]
         return command
 
     return add
+
+
+def gathered(group: type[Group], flags: Flags) -> Group:
+    return group(**{name: flags[name] for name in signature(group).parameters})  # type: ignore[arg-type]
 
 
 def _flags_of(model: type[BaseModel], panel: str, prefix: str = "") -> Iterator[Parameter]:
@@ -51,9 +58,8 @@ def _flags_of(model: type[BaseModel], panel: str, prefix: str = "") -> Iterator[
         spelling += f"/--no-{spelling[2:]}" if kind is bool and field.default is not False else ""
         yield _parameter(name, kind, spelling, _help(field, kinds), _metavar(kinds), panel)
         if any(kind is False for kind in _kinds(field.annotation)):
-            yield _parameter(
-                f"no_{name}", bool, flag(f"no_{name}"), f"Decline the default of {flag(name)}.", None, panel
-            )
+            declining = f"no_{name}"
+            yield _parameter(declining, bool, flag(declining), f"Decline the default of {flag(name)}.", None, panel)
 
 
 def _parameter(name: str, kind: Any, spelling: str, help: str | None, metavar: str | None, panel: str) -> Parameter:
@@ -127,9 +133,8 @@ def _choices(kinds: list[Any]) -> list[Any]:
 
 def _metavar(kinds: list[Any]) -> str | None:
     names = [name for kind, name in ((int, "N"), (float, "NUMBER"), (str, "NAME"), (Path, "PATH")) if kind in kinds]
-    names = (
-        ["NAME"] if len(_choices(kinds)) > 2 else [*names, *map(str, _choices(kinds))]
-    )  # a long list goes in the help
+    choices = _choices(kinds)
+    names = ["NAME"] if len(choices) > 2 else [*names, *map(str, choices)]  # a long list goes in the help
     return "|".join(names) + (",..." if tuple in kinds else "") or None
 
 

@@ -1,6 +1,5 @@
 """Hands a job to the runner, with the site and the display that its flags ask for."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._errors import InputError, warn
@@ -8,25 +7,13 @@ from .._job.exits import stop_on_signals
 from .._job.job import Job
 from .._job.messages import Voice
 from .._options.checks import bytes_from, validated
-from .common import path_or_none
+from .common import RunningFlags, path_or_none
 
 if TYPE_CHECKING:
     from .._cluster.site import Site
 
 
-@dataclass(frozen=True)
-class Launch:
-    threads: int | None = None
-    workers: int = 0
-    scheduler: str | None = None
-    memory: str | None = None
-    scratch: str | None = None
-    dry_run: bool = False
-    quiet: bool = False
-    checkpoint: str | None = None
-
-
-def launch(job: Job, how: Launch, voice: Voice) -> None:
+def launch(job: Job, how: RunningFlags, voice: Voice, checkpoint: str | None = None) -> None:
     site, memory = _site(how), None if how.memory is None else bytes_from(how.memory)
     from .._job.runner import plan_job, run_job
     from .._job.stopping import explaining_stops
@@ -45,12 +32,12 @@ def launch(job: Job, how: Launch, voice: Voice) -> None:
             warn("The driver needs more memory than is free here. Lower the perplexity, or use a larger machine.")
         voice.say("Will write " + " and ".join(map(str, job.targets)) + " in place" * job.outputs.in_place)
         return
-    run.checkpoint = Checkpoint(path_or_none(how.checkpoint))
+    run.checkpoint = Checkpoint(path_or_none(checkpoint))
     with stop_on_signals(run) as signals, explaining_stops(run, signals), open_display(not how.quiet) as run.listener:
         run_job(plan, run, voice)
 
 
-def _site(how: Launch) -> "Site":
+def _site(how: RunningFlags) -> "Site":
     from .._cluster.site import Site
     from .._cluster.spec import DaskScheduler, LocalMachine
 
