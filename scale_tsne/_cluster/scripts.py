@@ -30,7 +30,7 @@ NOT_INHERITED = (JOB_MEMORY, "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_M
 _MIB = 2**20
 _NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _PRIVATE = Path(".scale-tsne-ATTEMPT")  # stands for an attempt's own folder in a dry run
-_JOB_ID = {"slurm": "SLURM_JOB_ID", "pbs": "PBS_JOBID", "lsf": "LSB_JOBID", "sge": "JOB_ID"}
+JOB_ID_VARIABLES = {"slurm": "SLURM_JOB_ID", "pbs": "PBS_JOBID", "lsf": "LSB_JOBID", "sge": "JOB_ID"}
 
 
 def job_folder(site: Site) -> Path:
@@ -47,8 +47,8 @@ def job_class(cluster: Batch) -> type["Job"]:
 
 
 def driver_memory(cluster: Batch, estimate: Estimate) -> int:
-    shares_node = isinstance(cluster, Slurm) and cluster.nodes > 1
-    needed = SLACK + HEADROOM * estimate.driver + shares_node * WORKER_HEADROOM * estimate.worker / LIMIT_SHARE
+    beside_it = WORKER_HEADROOM * estimate.worker / LIMIT_SHARE if cluster.worker_nodes else 0
+    needed = SLACK + HEADROOM * estimate.driver + beside_it
     return _directed_memory(cluster, cluster.cores) or cluster.memory or math.ceil(needed)
 
 
@@ -79,7 +79,7 @@ def worker_options(site: Site, cluster: Batch, estimate: Estimate, private: Path
     walltime, queue = workers.walltime or cluster.walltime, workers.queue or cluster.queue
     name = f"{_name(site)}-worker"
     directives, first_lines = _output(site, cluster, name)
-    sign_off = f'touch {shlex.quote(str(private))}/"ended-${_JOB_ID[cluster.type]}" 2>/dev/null'
+    sign_off = f'touch {shlex.quote(str(private))}/"ended-${JOB_ID_VARIABLES[cluster.type]}" 2>/dev/null'
     on_exit = shlex.join(["trap", sign_off, "EXIT"])
     return {
         "job_cls": _job_class_for(site, cluster),
@@ -100,11 +100,12 @@ def worker_job(site: Site, cluster: Batch, estimate: Estimate, address: str, pri
     return _job_class_for(site, cluster)(address, name="worker-0", **options)
 
 
-def srun_command(cluster: Slurm, estimate: Estimate, address: str, private: Path = _PRIVATE) -> list[str]:
+def srun_command(cluster: Batch, estimate: Estimate, address: str, private: Path = _PRIVATE) -> list[str]:
     """Starts one worker on each node of the allocation that this process runs in."""
+    nodes = cluster.worker_nodes
     limit = int(LIMIT_SHARE * max(driver_memory(cluster, estimate) - estimate.driver, estimate.worker))
     return [
-        *("srun", "--overlap", f"--nodes={cluster.nodes}", f"--ntasks={cluster.nodes}", "--ntasks-per-node=1"),
+        *("srun", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"),
         *(f"--cpus-per-task={cluster.cores}", *_worker_python(cluster, private), "-m", "distributed.cli.dask_worker"),
         *(address, "--nthreads", str(cluster.cores), "--memory-limit", str(limit), "--death-timeout", "60"),
         *(*_NO_DASHBOARD, "--protocol", "tls" if cluster.tls else "tcp"),
@@ -123,7 +124,7 @@ def describe_jobs(site: Site, estimate: Estimate, with_driver: bool) -> str:
     if cluster.workers:
         script = worker_job(site, cluster, estimate, address, job_folder(site) / _PRIVATE).job_script()
         parts.append(f"# A worker's job; the driver submits {cluster.workers.jobs}\n{script}")
-    elif isinstance(cluster, Slurm) and cluster.nodes > 1:
+    elif cluster.worker_nodes:
         parts.append(f"# The driver starts its workers with\n{shlex.join(srun_command(cluster, estimate, address))}\n")
     return "\n".join(parts)
 

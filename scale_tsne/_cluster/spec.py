@@ -3,8 +3,9 @@
 import re
 from typing import Annotated, Literal, Self
 
-from dask.utils import parse_bytes
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+
+from .._options.checks import Number, bytes_from
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _CLOCK = r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)"
@@ -22,8 +23,8 @@ def _seconds(value: object) -> int:
 
 
 def _bytes(value: object) -> int:
-    if size := re.fullmatch(_SIZE, str(value)):
-        return parse_bytes(f"{size[1]}{size[2]}{size[3] or 'iB'}")  # to schedulers, 8G is 8 GiB
+    if re.fullmatch(_SIZE, str(value)):
+        return bytes_from(str(value))
     raise ValueError("should be a number with its unit, such as 8GB or 8GiB")
 
 
@@ -39,12 +40,6 @@ def _word(value: object) -> object:
     return value
 
 
-def _whole_number(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("should be a number, not true or false")
-    return value
-
-
 def as_list(value: object) -> list | tuple:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -56,8 +51,8 @@ def _text_like(pattern: str) -> WithJsonSchema:
 Duration = Annotated[int, Field(ge=0), BeforeValidator(_seconds), _text_like(f"{_CLOCK}|{_SPAN}")]
 Walltime = Annotated[int, Field(gt=0), BeforeValidator(_seconds), _text_like(f"{_CLOCK}|{_SPAN}")]
 Memory = Annotated[int, Field(gt=0), BeforeValidator(_bytes), _text_like(_SIZE)]
-Count = Annotated[int, Field(ge=1, le=10_000), BeforeValidator(_whole_number)]
-CountOrZero = Annotated[int, Field(ge=0, le=10_000), BeforeValidator(_whole_number)]
+Count = Annotated[int, Field(ge=1, le=10_000), Number]
+CountOrZero = Annotated[int, Field(ge=0, le=10_000), Number]
 Word = Annotated[str, BeforeValidator(_word, json_schema_input_type=str | int)]
 Line = Annotated[str, Field(min_length=1), BeforeValidator(_one_line)]
 Lines = Annotated[tuple[Line, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
@@ -141,6 +136,11 @@ class Batch(Section):
     directives: Lines = ()
     """More options for the header of every job, such as "--constraint=avx512". They are passed as they stand."""
 
+    @property
+    def worker_nodes(self) -> int:
+        """The nodes of the driver's own job that each run a worker."""
+        return 0
+
 
 class Slurm(Batch):
     """SLURM. The sizes are those of the driver's job, which runs the descent."""
@@ -151,9 +151,13 @@ class Slurm(Batch):
     requeues: CountOrZero = 20
     """How often the job may put itself back in the queue before its walltime."""
 
+    @property
+    def worker_nodes(self) -> int:
+        return self.nodes if self.nodes > 1 else 0
+
     @model_validator(mode="after")
     def _one_source_of_workers(self) -> Self:
-        if self.nodes > 1 and self.workers:
+        if self.worker_nodes and self.workers:
             raise ValueError("has both nodes and workers, and each gives the workers; keep one")
         return self
 

@@ -18,7 +18,7 @@ from . import scripts
 from .clients import connect, interrupts_held, local_client
 from .jobqueue import jobqueue
 from .site import Site
-from .spec import Batch, DaskScheduler, LocalMachine, Slurm
+from .spec import Batch, DaskScheduler, LocalMachine
 
 if TYPE_CHECKING:
     from dask_jobqueue import JobQueueCluster
@@ -32,9 +32,7 @@ def worker_count(site: Site) -> int:
         return cluster.workers
     if isinstance(cluster, DaskScheduler):
         return 1
-    if isinstance(cluster, Slurm) and cluster.nodes > 1:
-        return cluster.nodes
-    return cluster.workers.jobs if cluster.workers else 0
+    return cluster.workers.jobs if cluster.workers else cluster.worker_nodes
 
 
 @contextmanager
@@ -85,10 +83,9 @@ def _batch_client(
     import psutil
     from distributed import Client
 
-    in_allocation = isinstance(cluster, Slurm) and cluster.nodes > 1
-    if in_allocation and "SLURM_JOB_ID" not in os.environ:
+    if cluster.worker_nodes and "SLURM_JOB_ID" not in os.environ:
         raise InputError("cluster.nodes needs a SLURM allocation. Use `scale-tsne submit`, or run this inside one.")
-    require_command("srun" if in_allocation else str(scripts.job_class(cluster).submit_command))
+    require_command("srun" if cluster.worker_nodes else str(scripts.job_class(cluster).submit_command))
     if cluster.interface and cluster.interface not in (interfaces := psutil.net_if_addrs()):
         raise InputError(f"This node has no interface {cluster.interface!r}. Choose from {', '.join(interfaces)}.")
 
@@ -99,10 +96,10 @@ def _batch_client(
     say(f"The Dask scheduler listens at {jobs.scheduler_address}.")
 
     client = stack.enter_context(Client(jobs, set_as_default=False, direct_to_workers=True))
-    if isinstance(cluster, Slurm) and in_allocation:
+    if cluster.worker_nodes:
         command = scripts.srun_command(cluster, estimate, jobs.scheduler_address, private)
         step = stack.enter_context(_job_step(command, folder))
-        say(f"Started a worker on each of {cluster.nodes} nodes.")
+        say(f"Started a worker on each of {cluster.worker_nodes} nodes.")
         return client, lambda: step.poll() is not None
     for _ in range(count := worker_count(site)):
         say(f"Submitted worker job {_submit_one(jobs)}.")

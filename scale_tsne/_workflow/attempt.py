@@ -25,7 +25,6 @@ from .workflow import Workflow, load_workflow
 def attempt_workflow(file: Path, run: Run, signals: list[int], voice: Voice, *, dry_run: bool) -> None:
     workflow = load_workflow(file)
     if dry_run:
-        print(History(workflow).what_is_left() or finished_line(workflow))
         show_plan(workflow, voice, with_driver=False)
         return
     with holding_workdir(workflow):

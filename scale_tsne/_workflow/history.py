@@ -12,6 +12,7 @@ from typing import Any
 
 import locket
 
+from .._cluster.scripts import JOB_ID_VARIABLES
 from .._errors import InputError
 from .._files.readers import files_of
 from .._job import exits
@@ -56,7 +57,7 @@ class History:
         return None
 
     def begin(self) -> None:
-        job_ids = filter(None, map(os.environ.get, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")))
+        job_ids = filter(None, map(os.environ.get, JOB_ID_VARIABLES.values()))
         attempt = {"started": _now(), "host": socket.gethostname(), "job_id": next(job_ids, None)}
         self.values = {
             "format_version": FORMAT_VERSION,

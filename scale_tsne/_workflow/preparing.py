@@ -5,13 +5,14 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from .._cluster.scripts import describe_jobs
-from .._cluster.spec import Batch, Slurm
+from .._cluster.spec import Batch
 from .._errors import InputError
 from .._job.messages import Voice
 from .._job.runner import Plan, plan_job
 from .._runtime.estimate import Estimate
 from .._runtime.run import Run
 from .._runtime.threads import allowed_threads
+from .history import History, finished_line
 from .workflow import Workflow
 
 
@@ -41,9 +42,8 @@ def prepare(workflow: Workflow, run: Run, voice: Voice) -> Plan:
 
 
 def _check_requests(cluster: Batch, estimate: Estimate) -> None:
-    shares_node = isinstance(cluster, Slurm) and cluster.nodes > 1
     for key, asked, needed in (
-        ("cluster.memory", cluster.memory, estimate.least + shares_node * estimate.worker),
+        ("cluster.memory", cluster.memory, estimate.least + (estimate.worker if cluster.worker_nodes else 0)),
         ("cluster.workers.memory", cluster.workers.memory if cluster.workers else None, estimate.worker),
     ):
         if asked and asked < needed:
@@ -54,6 +54,7 @@ def _check_requests(cluster: Batch, estimate: Estimate) -> None:
 
 
 def show_plan(workflow: Workflow, voice: Voice, *, with_driver: bool) -> None:
+    print(History(workflow).what_is_left() or finished_line(workflow))
     plan = prepare(workflow, Run(), voice)
     print("Will write", " and ".join(map(str, workflow.job.targets)))
     if scripts := describe_jobs(workflow.site, plan.estimate, with_driver):

@@ -23,16 +23,9 @@ _KEYS = (
 )
 
 
-def as_key(name: str, value: object) -> str | None:
-    return _with_value(_KEYS.get(name), value)
-
-
-def as_key_of_projection(name: str, value: object) -> str | None:
-    """For a workflow with a project section, which shares some names with tsne and counts."""
-    return _with_value(f"project.{name}" if name in Project.model_fields else _KEYS.get(name), value)
-
-
-def _with_value(key: str | None, value: object) -> str | None:
+def as_key(name: str, value: object, projects: bool = False) -> str | None:
+    """`projects` is for a workflow with a project section, which shares some names with tsne and counts."""
+    key = f"project.{name}" if projects and name in Project.model_fields else _KEYS.get(name)
     return key if key is None or value is ... else f"'{key}: {_as_yaml(value)}'"
 
 

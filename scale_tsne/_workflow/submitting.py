@@ -17,19 +17,17 @@ from .preparing import prepare, show_plan
 from .workflow import load_workflow
 
 
-def submit_workflow(file: Path, voice: Voice, *, dry_run: bool = False) -> None:
+def submit_workflow(file: Path, voice: Voice, *, dry_run: bool) -> None:
     workflow = load_workflow(file)
     cluster = workflow.spec.cluster
     if not isinstance(cluster, Batch):
         raise InputError(
             f"{file} names no batch scheduler. Set cluster.type to slurm, pbs, lsf or sge, or use `scale-tsne run`."
         )
-    left = History(workflow).what_is_left()
     if dry_run:
-        print(left or finished_line(workflow))
         show_plan(workflow, voice, with_driver=True)
         return
-    if left is None:
+    if History(workflow).what_is_left() is None:
         print(finished_line(workflow))
         return
 

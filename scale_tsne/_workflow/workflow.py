@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,7 +19,7 @@ from .._options.checks import reason, telling_error
 from .._options.maps import Options
 from .._options.reading import ReadOptions
 from .spec import FORMAT_VERSION, Spec
-from .spelling import as_key, as_key_of_projection
+from .spelling import as_key
 from .yaml_file import Document, Place, read_yaml
 
 WORKDIR_NAMES = ("record.json", "run.log", "lock", "checkpoints", "jobs")  # the rest in it is the user's
@@ -44,19 +44,19 @@ class Workflow:
 
     @property
     def spelling(self) -> Spelling:
-        return as_key_of_projection if self.spec.project else as_key
+        return partial(as_key, projects=bool(self.spec.project))
 
     @cached_property
     def job(self) -> Job:
         """Patterns are matched once, so that a file that arrives during an attempt counts as a change."""
-        spec, source, outputs = self.spec, self.spec.input, self._outputs()
+        spec, source = self.spec, self.spec.input
         simulated = (self.workdir / f"simulated-{source.simulated_cells}.h5ad",)
         read = source.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
         counts = spec.counts and spec.counts.model_copy(update={} if spec.correct == () else {"correct": spec.correct})
         further = {name: options for name in FURTHER_STEPS if (options := getattr(spec, name)) is not None}
         if spec.markers and spec.markers.path:
             further["markers"] = spec.markers.model_copy(update={"path": self.locate(str(spec.markers.path))})
-        outputs = outputs.with_table_of(further)
+        outputs = self._outputs().with_table_of(further)
         return Job(
             typed_inputs(as_list(source.path), outputs, self.file.parent) if source.path else simulated,
             outputs,
@@ -90,7 +90,7 @@ def load_workflow(path: Path) -> Workflow:
     try:
         spec = Spec.model_validate(document.values)
     except ValidationError as failure:
-        raise _first_error(document, failure, Spec) from None
+        raise _first_error(document, failure) from None
     _check_sections(document, spec)
     if spec.maps:
         spec = spec.model_copy(update={"maps": {key: _whole_map(document, spec, key) for key in spec.maps}})
@@ -142,19 +142,19 @@ def _whole_map(document: Document, spec: Spec, key: str) -> Options:
         raise document.error(("maps", key), f"The map {key!r}: {_reason(failure.errors()[0])}.") from None
 
 
-def _first_error(document: Document, failure: ValidationError, model: type[BaseModel]) -> InputError:
+def _first_error(document: Document, failure: ValidationError) -> InputError:
     error = telling_error(failure)
     place, value = _follow(document.values, error["loc"])
     name = ".".join(map(str, place))
     if error["type"] == "extra_forbidden":
         within = f" in {'.'.join(map(str, place[:-1]))}" if place[:-1] else ""
-        known = _section_at(model, error["loc"][:-1]).model_fields
-        message = f"Unknown key {place[-1]!r}{within}. {_home_of(place[-1], model)}{suggest(place[-1], known)}"
+        known = _section_at(error["loc"][:-1]).model_fields
+        message = f"Unknown key {place[-1]!r}{within}. {_home_of(place[-1])}{suggest(place[-1], known)}"
     elif error["type"] == "missing":
         example = f" Add 'version: {FORMAT_VERSION}'." if error["loc"] == ("version",) else " Add it."
         message = f"{name or 'The file'} lacks the key {error['loc'][-1]!r}.{example}"
     elif error["type"] in ("union_tag_invalid", "union_tag_not_found") and isinstance(value, dict):
-        kinds = [kind for section in _sections(model.model_fields[name].annotation) for kind in _kinds(section)]
+        kinds = [kind for section in _sections(Spec.model_fields[name].annotation) for kind in _kinds(section)]
         place = (*place, "type")
         fault = f"{value['type']!r:.80} is not a known type" if value.get("type") else "type is missing"
         message = f"{name}: {fault}. {suggest(value.get('type', ''), kinds)}"
@@ -200,7 +200,8 @@ def _kinds(section: type[BaseModel]) -> tuple[str, ...]:
     return get_args(section.model_fields["type"].annotation)
 
 
-def _section_at(model: type[BaseModel], location: Place) -> type[BaseModel]:
+def _section_at(location: Place) -> type[BaseModel]:
+    model: type[BaseModel] = Spec
     steps = iter(location)
     for step in steps:
         field = model.model_fields[str(step)]
@@ -214,11 +215,11 @@ def _section_at(model: type[BaseModel], location: Place) -> type[BaseModel]:
     return model
 
 
-def _home_of(key: str | int, model: type[BaseModel]) -> str:
+def _home_of(key: str | int) -> str:
     """A hint for a good key with the wrong indentation."""
-    if key in model.model_fields:
+    if key in Spec.model_fields:
         return "It belongs at the top, without indentation. "
     for name in ("input", "counts", "tsne", "project", "output"):
-        if key in _section_at(model, (name,)).model_fields:
+        if key in _section_at((name,)).model_fields:
             return f"It belongs under {name}. "
     return ""
