@@ -1,16 +1,15 @@
 """Files to an AnnData, as the command line reads them."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from anndata import AnnData
 
-from ._errors import InputError
+from ._errors import InputError, log
 from ._files.readers import find_inputs, read_input
 from ._files.readers.many.study import read_study
-from ._options.checks import bytes_from, validated
+from ._options.checks import bytes_from, from_arguments
 from ._options.reading import ReadOptions
 from ._runtime.run import Run
 from ._runtime.threads import allowed_threads
@@ -79,13 +78,12 @@ def read(
     if backed not in (None, "r", True, False):
         raise InputError(f"`backed={backed!r}` is not offered: files are only read. Save with scale_tsne.write.")
     columns, exclude_columns = ((each,) if isinstance(each, str) else each for each in (columns, exclude_columns))
-    given = {name: value for name, value in locals().items() if name in ReadOptions.model_fields}
-    options, found = validated(ReadOptions, given), find_inputs(paths)
+    options, found = from_arguments(ReadOptions, locals()), find_inputs(paths)
     run = Run(allowed_threads(n_jobs), memory=None if memory is None else bytes_from(memory))
     if isinstance(paths, str | os.PathLike) and found == (local_path(paths),) and samples is None:
         source = read_input(found[0], options)
     else:
         source = read_study(found, options, None, run)
     for line in source.notes if verbose else source.decisions:
-        logging.getLogger("scale_tsne").info(line)
+        log.info(line)
     return source.adata.to_memory() if backed is False else source.adata

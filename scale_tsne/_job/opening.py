@@ -8,8 +8,8 @@ from pathlib import Path
 from .._errors import InputError
 from .._files.lazy import StoredColumns, can_stay_on_disk, open_lazily
 from .._files.readers import Input, format_of, read_inputs
-from .._files.saving.annotated import check_writable
 from .._files.saving.fcs import check_fcs_output
+from .._files.saving.targets import check_writable
 from .._picture.columns import check_colors
 from .._runtime.run import Run
 from .._slots.records.kinds import RECIPE_KEY

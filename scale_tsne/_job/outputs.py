@@ -12,8 +12,9 @@ from anndata import AnnData
 
 from .._files.lazy import cell_name_blocks, open_lazily
 from .._files.readers import Input
-from .._files.saving.annotated import copy_cell_names, rescuing, save_anndata, save_with_input
+from .._files.saving.annotated import copy_cell_names, save_anndata, save_with_input
 from .._files.saving.fcs import save_fcs
+from .._files.saving.rescue import rescuing
 from .._files.saving.table import save_csv
 from .._slots.labels import label_columns
 from .._slots.records.origins import our_records

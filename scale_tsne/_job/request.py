@@ -4,8 +4,8 @@ from collections import Counter
 from pathlib import Path
 
 from .._errors import InputError
-from .._files.saving.annotated import check_writable
 from .._files.saving.table import check_table
+from .._files.saving.targets import check_writable
 from .._picture.saving import check_picture
 from .._report.page import check_report
 from .._storage.paths import loupe_files
@@ -14,7 +14,8 @@ from .job import OUTPUT_ENDINGS, Job, Outputs
 
 def check_request(job: Job) -> None:
     _check_outputs(job.outputs)
-    _check_steps(job)
+    if job.counts is not None and job.read.cofactor:
+        raise InputError("`cofactor` and `counts` are two ways to transform the values. Pass only one.")
     for path, count in Counter(path.resolve() for path in job.outputs.files).items():
         if count > 1:
             raise InputError(f"Two outputs both name {path}. Give each its own file.")
@@ -50,8 +51,3 @@ def _check_outputs(outputs: Outputs) -> None:
         check_picture(outputs.plot)
     elif outputs.colors and not outputs.report:
         raise InputError("`color` colours a picture. Add `plot='map.png'`, or leave it out.")
-
-
-def _check_steps(job: Job) -> None:
-    if job.counts is not None and job.read.cofactor:
-        raise InputError("`cofactor` and `counts` are two ways to transform the values. Pass only one.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._errors import InputError, Stopped
-from .._files.saving.annotated import SaveError
+from .._files.saving.rescue import SaveError
 from .._runtime.run import Run
 
 

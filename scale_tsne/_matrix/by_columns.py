@@ -1,66 +1,39 @@
 """Turns a sparse matrix that can only be read by columns into a CSR scratch file, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._storage.scratch import filling, working_folder
-from .stored import StoredMatrix, read_compressed
-
-if TYPE_CHECKING:
-    import dask.array as da
+from .containers import Matrix
+from .stored import StoredMatrix
+from .tiles import Tile, column_strips, tiles
 
 ENTRIES_PER_STRIP = 2**22
 
-Tile = tuple[int, int, sp.sparray | sp.spmatrix]
-"""The first row and the first column of a sparse piece, and the piece."""
 
+def by_rows(matrix: Matrix, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None) -> Matrix:
+    """A CSC element, or a sparse Dask array with tall chunks, as a StoredMatrix in CSR. One piece is held at a time.
 
-def stored_by_rows(
-    matrix: StoredMatrix, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None
-) -> StoredMatrix | sp.csr_array:
-    """A CSC element as a StoredMatrix in CSR, or as a csr_array when it is no larger than one strip."""
-    with matrix.opened() as element:
-        offsets = np.asarray(element["indptr"][:], np.int64)
-    if offsets[-1] <= ENTRIES_PER_STRIP:
+    An element that is no larger than one strip is simply loaded.
+    """
+    if not isinstance(matrix, StoredMatrix):
+        pieces, width, columns = tiles(matrix), matrix.shape[1], None
+    elif matrix.n_entries > ENTRIES_PER_STRIP:
+        pieces, width, columns = column_strips(matrix, None, ENTRIES_PER_STRIP), matrix.stored_shape[1], matrix.columns
+    else:
         return matrix.read()
-    cuts = np.searchsorted(offsets, np.arange(ENTRIES_PER_STRIP, offsets[-1], ENTRIES_PER_STRIP))
-    everything = isinstance(matrix.rows, range) and matrix.rows == range(matrix.stored_shape[0])
-
-    def strips() -> Iterator[Tile]:
-        for first, last in pairwise(np.unique([0, *cuts, matrix.stored_shape[1]]).tolist()):
-            with matrix.opened() as element:
-                strip = read_compressed(element, first, last, matrix.stored_shape[0], matrix.dtype).T
-            yield 0, first, strip if everything else strip[np.asarray(matrix.rows)]
-
-    converted = _convert(strips(), bounds, matrix.stored_shape[1], matrix.dtype, tick, parent)
-    return replace(converted, columns=matrix.columns)
-
-
-def dask_by_rows(
-    matrix: "da.Array", bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None
-) -> StoredMatrix:
-    """A sparse Dask array with tall column chunks, as a StoredMatrix in CSR. One chunk is held at a time."""
-    tops, lefts = (np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks)
-    tiles = ((tops[i], lefts[j], matrix.blocks[i, j].compute()) for i, j in np.ndindex(matrix.numblocks))
-    return _convert(tiles, bounds, matrix.shape[1], matrix.dtype, tick, parent)
-
-
-def _convert(
-    tiles: Iterable[Tile], bounds: list[int], width: int, dtype: np.dtype, tick: Callable[[], None], parent: Path
-) -> StoredMatrix:
-    entry, n_entries = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)]), 0
-    with filling(scratch := working_folder(parent)):
-        for tile in tiles:
+    entry, n_entries = np.dtype([("row", np.int32), ("column", np.int32), ("value", matrix.dtype)]), 0
+    with filling(scratch := working_folder(parent)), closing(pieces):  # a stopped run must not hold the file
+        for tile in pieces:
             tick()
             n_entries += _deal_out(tile, bounds, entry, scratch.path)
         path = _join_bands(bounds, width, entry, n_entries, scratch.path, tick)
-    return StoredMatrix(path, "X", "csr", dtype, (bounds[-1], width), range(bounds[-1]), keep_alive=scratch)
+    return StoredMatrix(path, "X", "csr", matrix.dtype, (bounds[-1], width), range(bounds[-1]), columns, scratch)
 
 
 def _deal_out(tile: Tile, bounds: list[int], entry: np.dtype, folder: Path) -> int:

@@ -18,7 +18,11 @@ def collect(parts: Iterable[np.ndarray], shape: tuple[int, ...], run: Run) -> Ma
     """The parts, one below the other, as an array; or as a Dask array, whose file goes when nothing refers to it."""
     in_reach = run.client is None or run.scratch is not None  # workers seldom see a folder that nobody chose for them
     if run.spill is None and not (in_reach and 4 * shape[0] * shape[1] > budget(run) // 4):
-        return _fill(np.empty(shape, np.float32), parts)
+        values, first = np.empty(shape, np.float32), 0
+        for part in parts:
+            values[first : first + len(part)] = part
+            first += len(part)
+        return values
     import h5py
 
     scratch = working_folder(run.scratch_parent)
@@ -44,11 +48,3 @@ def pieces(matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         for first in range(0, len(block), CELLS_AT_ONCE):
             piece = block[first : first + CELLS_AT_ONCE]
             yield slice(top + first, top + first + len(piece)), piece
-
-
-def _fill(values: np.ndarray, parts: Iterable[np.ndarray]) -> np.ndarray:
-    first = 0
-    for part in parts:
-        values[first : first + len(part)] = part
-        first += len(part)
-    return values

@@ -15,7 +15,7 @@ from .._errors import InputError
 from .._runtime.executor import task
 from .._runtime.run import Run
 from .._storage.scratch import scratch_parent
-from .by_columns import dask_by_rows, stored_by_rows
+from .by_columns import by_rows
 from .containers import Block, Matrix, has_sparse_chunks, is_dask, is_sparse, is_table, load, numeric_matrix
 from .hashing import Hashes
 from .stored import StoredMatrix
@@ -44,6 +44,11 @@ class Rows:
     on_hashes: Callable[[list[Hashes]], None] | None = None
     """A search gives it the blocks' hashes, so that they need not be read again for those."""
 
+    def each(self, label: str, function: Callable[..., object], *shared: object, **options: object) -> list[Delayed]:
+        """A task for each block, which also gets the number of its `first_row`, for messages."""
+        places = zip(self.blocks, self.bounds, strict=False)
+        return [task(label, function, block, *shared, first_row=first, **options) for block, first in places]
+
 
 def block_bounds(n_rows: int, n_columns: int, least: int = 8) -> list[int]:
     """`least` to 64 blocks where size allows: regrouping them takes a task for each pair of blocks."""
@@ -66,10 +71,8 @@ def as_rows(matrix: object, name: str, run: Run | None = None, stage: str = "che
             run.raise_if_stopped()
             run.report(stage, 0, 100, note="converting columns to rows")
 
-    if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
-        matrix = stored_by_rows(matrix, bounds, parent, tick)
-    elif is_dask(matrix) and _has_tall_sparse_chunks(matrix):
-        matrix = dask_by_rows(matrix, bounds, parent, tick)
+    if _is_by_columns(matrix):
+        matrix = by_rows(matrix, bounds, parent, tick)
 
     spans = list(pairwise(bounds))
     if isinstance(matrix, StoredMatrix):
@@ -136,7 +139,9 @@ def _from_views(arrays: tuple[np.ndarray, ...], width: int, origin: tuple[str, i
     return as_float32(sp.csr_array((data, indices, offsets - offsets[0]), (len(offsets) - 1, width)), *origin)
 
 
-def _has_tall_sparse_chunks(matrix: "da.Array") -> bool:
+def _is_by_columns(matrix: Matrix) -> bool:
+    if not is_dask(matrix):
+        return isinstance(matrix, StoredMatrix) and matrix.form == "csc"
     by_columns = has_sparse_chunks(matrix) and matrix.numblocks[1] > 1
     return by_columns and max(matrix.chunks[0]) * matrix.shape[1] > MAX_CHUNK_BAND
 

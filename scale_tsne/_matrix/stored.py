@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
@@ -177,18 +178,16 @@ class StoredMatrix:
             self._read_stretch(element, int(near[0]), int(near[-1]) + 1)[near - near[0]]
             for near in np.split(rows[order], np.flatnonzero(np.diff(stretch)) + 1)
         ]
-        whole = (
-            parts[0] if len(parts) == 1 else sp.vstack(parts, format="csr") if self.sparse else np.concatenate(parts)
-        )
+        stack = partial(sp.vstack, format="csr") if self.sparse else np.concatenate
+        whole = parts[0] if len(parts) == 1 else stack(parts)
         return whole if (np.diff(order) > 0).all() else whole[np.argsort(order)]
 
     def _read_stretch(self, element: Element, first: int, last: int) -> np.ndarray | sp.csr_array:
         if self.form == "dense":
             block = _read_rows(element, first, last).astype(self.dtype, copy=False)
         elif self.form == "table":
-            block = np.column_stack(
-                [_read_column(element[name], first, last) for name in element.attrs["column-order"]]
-            )
+            names = element.attrs["column-order"]
+            block = np.column_stack([_read_column(element[name], first, last) for name in names])
         elif self.form == "csr":
             block = read_compressed(element, first, last, self.stored_shape[1], self.dtype)
         else:

@@ -1,6 +1,6 @@
 """One pass over a matrix, in the order in which it is stored."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import pairwise
 
 import numpy as np
@@ -10,11 +10,15 @@ from .stored import StoredMatrix, read_compressed
 
 _ENTRIES_PER_READ = 2**23
 
+Tile = tuple[int, int, Block]
+"""The first row and the first column of a piece, and the piece."""
+Tiles = Generator[Tile, None, None]
 
-def tiles(matrix: Matrix, only: np.ndarray | None = None) -> Iterator[tuple[int, int, Block]]:
-    """Loaded pieces in the matrix's own order, each with its first row and column. Some without `only` are skipped."""
+
+def tiles(matrix: Matrix, only: np.ndarray | None = None) -> Tiles:
+    """Loaded pieces in the matrix's own order. Some without `only` are skipped."""
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc" and matrix.columns is None:
-        yield from _column_strips(matrix, only)
+        yield from column_strips(matrix, only)
     elif is_dask(matrix):
         tops, lefts = (np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks)
         for down, across in np.ndindex(matrix.numblocks):
@@ -30,12 +34,13 @@ def tiles(matrix: Matrix, only: np.ndarray | None = None) -> Iterator[tuple[int,
             yield top, 0, load(take_rows(matrix, slice(top, top + height)))
 
 
-def _column_strips(matrix: StoredMatrix, only: np.ndarray | None) -> Iterator[tuple[int, int, Block]]:
+def column_strips(matrix: StoredMatrix, only: np.ndarray | None, entries: int = _ENTRIES_PER_READ) -> Tiles:
+    """Of a CSC element, whatever its chosen columns: all, about so many entries at a time, or these one by one."""
     height, width = matrix.stored_shape
     with matrix.opened() as element:
         if only is None:
             offsets = np.asarray(element["indptr"][:], np.int64)
-            cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], _ENTRIES_PER_READ))
+            cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], entries))
             spans = list(pairwise(np.unique([0, *cuts, width]).tolist()))
         else:
             spans = [(column, column + 1) for column in only.tolist()]

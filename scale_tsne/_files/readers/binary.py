@@ -12,10 +12,6 @@ from .columns import choose_features, from_table, one_spelling, table_features
 from .report import Report
 
 
-def read_parquet(path: Path, options: ReadOptions, report: Report) -> AnnData:
-    return _from_frame(read_frame(path), options, report)
-
-
 def read_frame(path: Path) -> pd.DataFrame:
     """A Parquet table or a structured array. Bytes, lists and other objects become text."""
     is_npy = path.suffix.lower() == ".npy"
@@ -29,7 +25,7 @@ def read_frame(path: Path) -> pd.DataFrame:
 def read_npy(path: Path, options: ReadOptions, report: Report) -> AnnData:
     array = np.lib.format.open_memmap(path, mode="r")  # this never unpickles
     if array.dtype.names and array.ndim == 1:
-        return _from_frame(read_frame(path), options, report)
+        return read_typed_table(path, options, report)
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise InputError(
             f"This is a {array.dtype} array of shape {array.shape}. Save real numbers, with one row for each cell."
@@ -51,13 +47,12 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, np.float32)
 
 
-def _from_frame(frame: pd.DataFrame, options: ReadOptions, report: Report) -> AnnData:
-    frame = frame.rename(columns=str)
+def read_typed_table(path: Path, options: ReadOptions, report: Report) -> AnnData:
+    frame = read_frame(path).rename(columns=str)
     names, kinds = list(frame.columns), [dtype.kind for dtype in frame.dtypes]
     numeric = [at for at, kind in enumerate(kinds) if kind in "iuf"]
-    features = table_features(
-        names, numeric, frame.iloc[:100, numeric].to_numpy(float, na_value=np.nan), options, report
-    )
+    first_rows = frame.iloc[:100, numeric].to_numpy(float, na_value=np.nan)
+    features = table_features(names, numeric, first_rows, options, report)
     if text := [names[at] for at in features if kinds[at] not in "biuf"]:
         raise InputError(f"Column {text[0]!r} does not hold numbers. Leave it out of `columns`.")
     values = np.ascontiguousarray(frame.iloc[:, features].to_numpy(np.float32, na_value=np.nan))

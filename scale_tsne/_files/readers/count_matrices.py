@@ -158,9 +158,8 @@ def _choose_features(var: pd.DataFrame, options: ReadOptions, report: Report) ->
         report.decisions.append(f"Features left out (see `modality`): {', '.join(left_out)}")
     if options.genome:
         genomes = var.get("genome", pd.Series("", var.index))
-        kept &= genomes.to_numpy() == choose(
-            "genome", options.genome, [name for name in genomes[kept].unique() if name]
-        )
+        named = [name for name in genomes[kept].unique() if name]
+        kept &= genomes.to_numpy() == choose("genome", options.genome, named)
     if not options.modality:
         kept[kept] = no_controls(var.index[kept], report)
     return kept

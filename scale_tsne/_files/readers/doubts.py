@@ -17,9 +17,8 @@ _SUMMARY = re.compile(r"(grand |col(umn)? )?(total|sum|mean|average|avg|median|s
 _MARKS = {10.0**digits - 1 for digits in range(3, 8)} | {2.0**31, 2.0**32}  # -999, and integers' limits in float32
 _GENE_NAME = re.compile(r"ENS[A-Z]*G\d{11}.*|ACTB|GAPDH|MALAT1|A1BG|XKR4", re.I)
 _BARCODE = re.compile(r"[ACGT]{12}")
-_AXIS = re.compile(
-    r"(pc|dim|factor|[vx]|)[-_. ]?\d+", re.I
-)  # cells without names, or the axes of an embedding of genes
+# Cells without names, or the axes of an embedding of genes.
+_AXIS = re.compile(r"(pc|dim|factor|[vx]|)[-_. ]?\d+", re.I)
 
 
 class GenesInRows(Exception):
@@ -32,9 +31,8 @@ def check_rows_are_cells(title: str, rows: Sequence[str], features: Sequence[str
     if any(map(_GENE_NAME.fullmatch, features)) or any(map(_BARCODE.search, rows[:1])):
         return
     genes = any(map(_GENE_NAME.fullmatch, rows[:100_000]))
-    if 2 * len([*filter(_BARCODE.search, features)]) > len(features) or (
-        genes and not all(map(_AXIS.fullmatch, features))
-    ):
+    barcodes = 2 * len([*filter(_BARCODE.search, features)]) > len(features)
+    if barcodes or (genes and not all(map(_AXIS.fullmatch, features))):
         raise GenesInRows
     if genes or names_genes(title):
         raise InputError(

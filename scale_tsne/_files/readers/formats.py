@@ -63,7 +63,7 @@ class Format:
 
 _COLUMNS = ("columns", "exclude_columns", "cofactor")
 TEXT = Format("a text table", "text.read_text", (*_COLUMNS, "transpose", "header", "decimal", "encoding"))
-PARQUET = Format("a Parquet table", "binary.read_parquet", (*_COLUMNS, "transpose"))
+PARQUET = Format("a Parquet table", "binary.read_typed_table", (*_COLUMNS, "transpose"))
 NPY = Format("a NumPy array", "binary.read_npy", (*_COLUMNS, "transpose"))
 _ZARR = Format("a zarr store", "")
 _MATRIX = Format("a count matrix", "count_matrices.read_matrix", ("modality", "genome"))
@@ -102,9 +102,8 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
     adata = read_file(path, options, report, obs_columns)
     notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes, *report.decisions)
     lazy = not form.reader and can_stay_on_disk(path)
-    source = Input(
-        adata, lazy, notes, (Part(path, stem(path), range(adata.n_obs)).tied_to(adata),), tuple(report.decisions)
-    )
+    whole = Part(path, stem(path), range(adata.n_obs)).tied_to(adata)
+    source = Input(adata, lazy, notes, (whole,), tuple(report.decisions))
     return source if not form.reader else recorded(source, options)
 
 

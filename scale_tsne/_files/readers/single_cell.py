@@ -17,6 +17,9 @@ from ..._options.reading import ReadOptions
 from .columns import without_controls
 from .report import Report, choose
 
+_CELL_NAMES = ("CellID", "obs_names", "colnames", "cell_names")  # among a loom file's attributes, best first
+_GENE_NAMES = ("Gene", "var_names", "rownames", "gene_names")
+
 
 def read_h5mu(path: Path, options: ReadOptions, report: Report) -> AnnData:
     with open_hdf5(path) as file:
@@ -41,12 +44,8 @@ def read_loom(path: Path, options: ReadOptions, report: Report) -> AnnData:
         if not isinstance(file.get("matrix"), h5py.Dataset):
             raise InputError("It holds no matrix, so it is no loom file. Give it the ending of its format.")
         n_genes, n_cells = file["matrix"].shape
-        obs, obsm = _loom_attributes(
-            file.get("col_attrs", {}), n_cells, ("CellID", "obs_names", "colnames", "cell_names")
-        )
-        var, varm = _loom_attributes(
-            file.get("row_attrs", {}), n_genes, ("Gene", "var_names", "rownames", "gene_names")
-        )
+        obs, obsm = _loom_attributes(file.get("col_attrs", {}), n_cells, _CELL_NAMES)
+        var, varm = _loom_attributes(file.get("row_attrs", {}), n_genes, _GENE_NAMES)
         layers = {name: _loom_matrix(layer) for name, layer in file.get("layers", {}).items()}
         var.index = anndata.utils.make_index_unique(var.index)
         adata = AnnData(_loom_matrix(file["matrix"]), obs=obs, var=var, obsm=obsm, varm=varm, layers=layers)

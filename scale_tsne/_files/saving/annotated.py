@@ -20,20 +20,10 @@ from ..._storage.replacing import only_writer, replacing
 from ..lazy import cell_name_blocks, count_rows, open_anndata
 from .copying import copy_files, copy_group, rewrite_nullable_text
 from .elements import open_for_writing, write_entries
-from .rescue import CELL_SLOTS, GENE_SLOTS, SaveError, rescuing
+from .rescue import CELL_SLOTS, GENE_SLOTS, rescuing
 from .stores import consolidate, edit_store, groups_of, summaries_renewed
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
-
-__all__ = [
-    "SaveError",
-    "check_writable",
-    "copy_cell_names",
-    "rescuing",
-    "save_anndata",
-    "save_cell_names",
-    "save_with_input",
-]
 
 ATTEMPTS = 5
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from ..._matrix.by_columns import dask_by_rows, stored_by_rows
+from ..._matrix.by_columns import by_rows
 from ..._matrix.containers import MAX_CHUNKS, has_sparse_chunks, load
 from ..._matrix.stored import StoredMatrix
 from ..._storage.scratch import scratch_parent
@@ -79,10 +79,9 @@ def write_lazy(group: Any, key: str, matrix: Any) -> None:
 
 
 def _sparse_rows(matrix: Any, bounds: list[int]) -> Iterator[Any]:
-    if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
-        matrix = stored_by_rows(matrix, bounds, scratch_parent(None))
-    elif not isinstance(matrix, StoredMatrix) and matrix.numblocks[1] > 1:
-        matrix = dask_by_rows(matrix, bounds, scratch_parent(None))
+    by_columns = matrix.form == "csc" if isinstance(matrix, StoredMatrix) else matrix.numblocks[1] > 1
+    if by_columns:
+        matrix = by_rows(matrix, bounds, scratch_parent(None))
     yield from [matrix] if sp.issparse(matrix) else (block for _, block in _tiles(matrix, bounds))
 
 

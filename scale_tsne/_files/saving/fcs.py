@@ -21,7 +21,7 @@ from ..readers.fcs_segments import MATRICES, open_fcs
 from ..readers.formats import explained, format_of
 from ..readers.report import Report
 from .fcs_format import write_fcs
-from .table import axis_names
+from .table import named_axes
 from .targets import check_writable, resolved
 
 SAMPLE_CHANNEL = "SampleID"
@@ -66,7 +66,7 @@ def save_fcs(
     plan = _plan(target, parts, options, as_folder)
     if as_folder:
         target.mkdir(parents=True, exist_ok=True)
-    axes = {name: places[:, at] for key, places in maps.items() for at, name in enumerate(axis_names(key, places))}
+    axes = named_axes(maps)
     legend = dict[str, str]()
     for name, column in labels.items():
         texts = [str(label) for label in column.categories]

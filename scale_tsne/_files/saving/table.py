@@ -19,9 +19,10 @@ _FORMULA = re.compile(r"(?!-\d+$)[=+\-@\t\r]")
 _ROWS_AT_ONCE = 100_000
 
 
-def axis_names(key: str, places: np.ndarray) -> list[str]:
-    """What the axes of the map under this obsm key are called outside AnnData."""
-    return [f"{'tSNE' if key == 'X_tsne' else key}_{axis + 1}" for axis in range(places.shape[1])]
+def named_axes(maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each axis of the maps, which are given under their obsm keys, under the name that it has outside AnnData."""
+    named = {"tSNE" if key == "X_tsne" else key: places for key, places in maps.items()}
+    return {f"{name}_{number}": axis for name, places in named.items() for number, axis in enumerate(places.T, 1)}
 
 
 def save_csv(
@@ -31,11 +32,11 @@ def save_csv(
     labels: Mapping[str, pd.Categorical],
 ) -> list[Path]:
     """One row for each cell: its name, the axes of each map, which is given under its obsm key, and its labels."""
-    axes = {name: places[:, at] for key, places in maps.items() for at, name in enumerate(axis_names(key, places))}
-    first = dict(islice(axes.items(), 2))
-    files = {target: {**axes, **labels}} | (
-        dict(zip(loupe_files(target), (first, labels), strict=True)) if labels else {}
-    )
+    axes = named_axes(maps)
+    files: dict[Path, Mapping] = {target: {**axes, **labels}}
+    if labels:
+        of_map, of_groups = loupe_files(target)
+        files |= {of_map: dict(islice(axes.items(), 2)), of_groups: labels}
     with ExitStack() as stack:
         formulas = [_write(stack.enter_context(replacing(path)), names(), columns) for path, columns in files.items()]
     if formulas[0]:

@@ -26,7 +26,9 @@ from scale_tsne._errors import InputError
 from scale_tsne._files import lazy as lazy_files
 from scale_tsne._files.lazy import cell_name_blocks, open_lazily
 from scale_tsne._files.saving import annotated, arrays, table, targets
-from scale_tsne._files.saving.annotated import SaveError, check_writable, copy_cell_names, save_anndata, save_with_input
+from scale_tsne._files.saving.annotated import copy_cell_names, save_anndata, save_with_input
+from scale_tsne._files.saving.rescue import SaveError
+from scale_tsne._files.saving.targets import check_writable
 from scale_tsne._matrix.containers import load
 from scale_tsne._slots.objects import quietly
 from scale_tsne._storage import replacing as saving_steps

@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from ...._matrix.by_columns import stored_by_rows
+from ...._matrix.by_columns import by_rows
 from ...._matrix.containers import is_sparse, load, unwrap
 from ...._matrix.hdf5 import writable_hdf5
 from ...._matrix.rows import block_bounds
@@ -24,7 +24,7 @@ def on_disk(matrix: object, folder: Scratch) -> StoredMatrix:
     """The matrix in a file, by rows: its own if that is one. The folder lasts as long as any matrix in it."""
     source = unwrap(matrix)
     if isinstance(source, StoredMatrix) and source.form == "csc":
-        source = stored_by_rows(source, block_bounds(*source.shape), folder.path.parent)
+        source = by_rows(source, block_bounds(*source.shape), folder.path.parent)
     if isinstance(source, StoredMatrix):
         return source
     values = source.tocsr() if is_sparse(source) else np.asarray(load(source))

@@ -75,9 +75,8 @@ def read_study(paths: Sequence[Path], options: ReadOptions, scratch: Path | None
     add_samples(adata.obs, samples, sheet, report)
     rows = [range(*span) for span in pairwise([0, *accumulate(sizes)])]
     parts = tuple(Part(*part).tied_to(adata) for part in zip(paths, names, rows, strict=True))
-    head = (
-        f"Read {f'{len(paths):,} files' if paths[1:] else paths[0]}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
-    )
+    files_read = f"{len(paths):,} files" if len(paths) > 1 else paths[0]
+    head = f"Read {files_read}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
     counted = listed([f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)])
     of_the_first = [f"{paths[0]}: {note}" for note in reports[0].notes]
     decisions = (*_once_each(paths, reports), *dict.fromkeys(report.decisions))
