@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 from .._jit.compiling import frozen
 from .._matrix.containers import Block
 from .._matrix.rows import Rows
-from .._runtime.executor import constant, task
+from .._runtime.executor import constant
 from .kernels import take_logged
 from .sums import GENES, MITO, REMEMBERED_LOGS, TOTAL, arrays_of, no_counts, totals_of
 
@@ -88,12 +88,8 @@ def normalised_blocks(
     """log(1 + normalised counts), of a new width, in which these columns take these places."""
     place_of = np.full(rows.shape[1], -1, np.int32)
     place_of[columns] = places
-    shared, common = (
-        constant("genes", (is_gene, place_of)),
-        {"width": width, "target_sum": target_sum, "name": rows.name},
-    )
-    spans = zip(rows.blocks, rows.bounds, strict=False)
-    return [task("normalise", _log_normalise, block, shared, first_row=first, **common) for block, first in spans]
+    genes = constant("genes", (is_gene, place_of))
+    return rows.each("normalise", _log_normalise, genes, width=width, target_sum=target_sum, name=rows.name)
 
 
 def _log_normalise(

@@ -134,16 +134,14 @@ def project(
 
 def variances(pcs: Matrix) -> np.ndarray:
     """Of centred columns."""
-    return np.sum([np.square(piece, dtype=np.float64).sum(axis=0) for _, piece in pieces(pcs)], axis=0) / (
-        pcs.shape[0] - 1
-    )
+    squares = [np.square(piece, dtype=np.float64).sum(axis=0) for _, piece in pieces(pcs)]
+    return np.sum(squares, axis=0) / (pcs.shape[0] - 1)
 
 
 def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Matrix:
     """What scanpy.pp.pca gives for these columns of X: by scanpy itself, unless X is lazy and large."""
     rows, executor = as_rows(matrix, "X", run, "counts"), Executor(run, "counts")
-    places = zip(rows.blocks, rows.bounds, strict=False)
-    blocks = [task("take-genes", _finite_columns, block, genes=genes, first_row=first) for block, first in places]
+    blocks = rows.each("take-genes", _finite_columns, genes=genes)
     if rows.lazy and rows.shape[0] * len(genes) > MAX_LOADED and len(genes) <= MAX_GENES:
         axes, _ = principal_axes(blocks, rows.bounds, len(genes), n_comps, False, executor, (0, 70))
         return project(blocks, rows.bounds, axes, executor, (70, 100))

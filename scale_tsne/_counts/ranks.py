@@ -28,9 +28,8 @@ def count_wins(
         task("sort-entries", _keys, block, groups=own, shift=shift) for block, own in zip(blocks, groups, strict=True)
     ]
     step = -(-len(keys) // _MOST_TASKS)
-    keys = (
-        [task("merge-entries", _merged, keys[at : at + step]) for at in range(0, len(keys), step)] if step > 1 else keys
-    )
+    if step > 1:
+        keys = [task("merge-entries", _merged, keys[at : at + step]) for at in range(0, len(keys), step)]
     keys, tasks = executor.keep(keys, (40, 70), "sorting"), []
     cuts = np.flatnonzero(np.diff(np.cumsum(n_entries) // _ENTRIES_A_STRIP)) + 1
     for first, last in pairwise([0, *cuts.tolist(), len(n_entries)]):

@@ -111,9 +111,8 @@ def _by_group(
     ignored = np.flatnonzero(how.kinds == 0)
     for group in np.unique(groups[groups >= 0]).tolist():
         members, sums[:] = np.flatnonzero(groups == group), 0
-        for block, top, cells in zip(
-            arrays, tops, np.split(members, np.searchsorted(members, tops[1:-1])), strict=False
-        ):
+        in_blocks = np.split(members, np.searchsorted(members, tops[1:-1]))
+        for block, top, cells in zip(arrays, tops, in_blocks, strict=False):
             kernels.sum_genes(*block, cells - top, factors[top:], known, sums)
         sums[ignored] = 0
         genes = slice(None) if len(members) > 100 else np.flatnonzero(sums[:, 0])

@@ -47,9 +47,8 @@ def confounded_columns(study: Study, corrected: Sequence[str], batches: np.ndarr
         if 0 < codes.max() <= batches.max():
             table = np.zeros((batches.max() + 1, codes.max() + 1))
             np.add.at(table, (batches[codes >= 0], codes[codes >= 0]), 1 / np.sum(codes >= 0))
-            by_chance, by_batch = (
-                np.sum(table.sum(axis=0) ** 2),
-                np.sum(table**2 / table.sum(axis=1, keepdims=True).clip(1e-30)),
-            )
-            found += [str(name)] * bool(by_batch - by_chance >= _CONFOUNDED * (1 - by_chance))
+            by_chance = np.sum(table.sum(axis=0) ** 2)
+            by_batch = np.sum(table**2 / table.sum(axis=1, keepdims=True).clip(1e-30))
+            if by_batch - by_chance >= _CONFOUNDED * (1 - by_chance):
+                found.append(str(name))
     return found

@@ -5,8 +5,10 @@ import pandas as pd
 
 from .._counts.genes import Filters
 from .._counts.sums import GENES, MITO, TOTAL
-from .._errors import InputError
+from .._errors import InputError, say, warn
 from .._options.counts import QUALITY_COLUMNS, CountsOptions
+from .count_matrix import Counts
+from .features import mitochondrial
 from .study import Study
 
 _SAMPLES_NAMED = 100
@@ -23,6 +25,29 @@ def allowed_cells(study: Study, options: CountsOptions, given: np.ndarray | None
     if options.mask_obs:
         return true_or_false(study.column("obs", options.mask_obs), f"obs[{options.mask_obs!r}]")
     return np.ones(study.n_obs, bool) if given is None else given
+
+
+def mitochondrial_genes(counts: Counts, options: CountsOptions) -> np.ndarray:
+    is_mito, missing = mitochondrial(counts.var)
+    if not (is_mito := is_mito & counts.is_gene).any() and options.max_mito is not None:
+        raise InputError("`max_mito` finds no gene such as 'MT-ND1'. Mark the mitochondrial genes in var['mt'].")
+    if is_mito.any() and missing and options.max_mito is not None:
+        warn(
+            f"The mitochondrial share is of {is_mito.sum()} genes, without {', '.join(missing)}, and so is too low. "
+            "If they have other names here, mark all such genes in var['mt']."
+        )
+    elif is_mito.any() and missing:
+        say(f"pct_counts_mt is of only {is_mito.sum()} mitochondrial genes")
+    return is_mito
+
+
+def check_totals(name: str, totals: np.ndarray) -> None:
+    if len(totals) < 2:
+        raise InputError(f"The filters leave {len(totals)} cells. Lower `min_genes`, or raise `max_mito`.")
+    if not totals.any():
+        raise InputError(f"{name} holds only zeros, not raw counts. Name those with `layer`.")
+    if n_empty := np.count_nonzero(totals == 0):
+        say(f"{n_empty} cells have no counts in {name}, and so share one place. `min_genes=1` drops them")
 
 
 def quality_columns(of_cells: np.ndarray, has_mito: bool) -> dict[str, np.ndarray]:

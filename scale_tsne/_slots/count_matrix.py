@@ -15,9 +15,8 @@ from .._runtime.run import Run
 from .features import PEAK, counted_as_genes, feature_types
 from .fingerprints import Fingerprint, fingerprint
 from .parts import layer_keys, matrix_x
-from .records.kinds import RECIPE_KEY, Recipe
-from .records.migrations import step_of
-from .records.origins import in_memory, read_record
+from .records.kinds import Recipe
+from .records.origins import in_memory, stored_recipe
 from .selection import raw_parts
 from .study import Study
 from .values import Values, look_at, sample_of
@@ -45,15 +44,14 @@ class Counts:
 
     @cached_property
     def recipe(self) -> Recipe | None:
-        return read_record(self.study, RECIPE_KEY, Recipe) if step_of(self.study.uns.get(RECIPE_KEY)) else None
+        return stored_recipe(self.study)
 
     @cached_property
     def values(self) -> Values:
         uns, (sample, whole_rows) = self.study.uns, sample_of(self.matrix)
         paths = np.ravel(in_memory(uns.get("inputs", {})).get("path", ()))
-        if self.key == "X" and (
-            "arcsinh" in uns or any(str(path).lower().endswith((".fcs", ".lmd")) for path in paths)
-        ):
+        from_fcs = any(str(path).lower().endswith((".fcs", ".lmd")) for path in paths)
+        if self.key == "X" and ("arcsinh" in uns or from_fcs):
             return Values("intensities")
         # scanpy's record of a logarithm does not say of which matrix, but that is seldom a layer.
         logged = "log1p" in uns and self.key in ("X", "raw")

@@ -9,7 +9,7 @@ from .._errors import InputError, say, suggest
 from .._matrix.containers import Block, is_sparse, load, numeric_matrix
 from .._options.maps import Options
 from .records.kinds import GraphRecord
-from .records.origins import correction_of, is_gone, is_ours, our_records, read_record, recipe_of
+from .records.origins import correction_of, is_gone, is_ours, is_overtaken, our_records, read_record
 from .study import Study
 
 _OUR_KEY = "tsne_neighbors"
@@ -58,13 +58,13 @@ def _is_outdated(study: Study, key: str, record: GraphRecord) -> bool:
     """Whether PCs or a correction of ours came after it."""
     if key == _OUR_KEY:
         return bool(latest := correction_of(study)) and record.use_rep != (latest and latest.key)
-    return any(each and each.older_graph == record.signature for each in (correction_of(study), recipe_of(study)))
+    return is_overtaken(study, record)
 
 
 def is_foreign(study: Study) -> bool:
     """Whether the usual graph is another tool's, and no older than our PCs."""
     record = read_record(study, "neighbors", GraphRecord)
-    return record is not None and not record.step and not _is_outdated(study, "neighbors", record)
+    return record is not None and not record.step and not is_overtaken(study, record)
 
 
 def free_graph_key(study: Study) -> str:

@@ -9,7 +9,7 @@ from .._matrix.containers import Matrix, first_columns
 from .._options.maps import Options, make_options
 from .parts import matrix_x
 from .records.kinds import RECIPE_KEY, GraphRecord, Record
-from .records.origins import correction_of, is_gone, read_record, recipe_of
+from .records.origins import correction_of, is_gone, is_overtaken, read_record
 from .study import Study
 
 N_PCS = 50  # scanpy's default number of PCs, and the most variables that it embeds directly
@@ -40,7 +40,7 @@ def find_matrix(study: Study, use_rep: str | None, n_pcs: int | None) -> Chosen:
             raise InputError(f"`n_pcs=0` means X, but `use_rep` is {use_rep!r}. Leave `n_pcs` out to use all of it.")
         use_rep, n_pcs = "X", None
     if use_rep is None:
-        key = latest.key if (latest := correction_of(study)) else _uncorrected_key(study)
+        key = _default_key(study)
         return replace(find_matrix(study, key, n_pcs) if key else _pca_to_compute(study, n_pcs), named=False)
     matrix, name = study.matrix(use_rep)
     if not matrix.shape[1]:
@@ -94,6 +94,10 @@ def other_representations(study: Study, chosen: Chosen) -> list[str]:
     return [key for key in keys if np.prod(getattr(study.obsm[key], "shape", ())[1:]) > 3]
 
 
+def _default_key(study: Study) -> str | None:
+    return latest.key if (latest := correction_of(study)) else _uncorrected_key(study)
+
+
 def _uncorrected_key(study: Study) -> str | None:
     """scanpy's default: X if it is narrow, and else the PCs, which are None if they are yet to be computed."""
     stored, wide = stored_pcs(study), study.adata.n_vars > N_PCS
@@ -113,15 +117,11 @@ def _cut(chosen: Chosen, width: int | None) -> Chosen:
 def space_of_graph(study: Study) -> Chosen | None:
     """What the stored graph was built on, if that is not the default, and no newer PCs or correction of ours exist."""
     graph = read_record(study, "neighbors", GraphRecord)
-    if graph is None or not graph.use_rep or not study.has_matrix(graph.use_rep):
+    if graph is None or not graph.use_rep or not study.has_matrix(graph.use_rep) or is_overtaken(study, graph):
         return None
-    latest = correction_of(study)
-    if any(each and each.older_graph == graph.signature for each in (latest, recipe_of(study))):
+    if graph.use_rep == _default_key(study) or (graph.made_from and is_gone(study, graph.made_from)):
         return None
-    is_default = graph.use_rep == (latest.key if latest else _uncorrected_key(study))
-    return (
-        None if is_default or (graph.made_from and is_gone(study, graph.made_from)) else recorded_matrix(study, graph)
-    )
+    return recorded_matrix(study, graph)
 
 
 def remark_on(study: Study, chosen: Chosen) -> None:

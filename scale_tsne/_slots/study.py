@@ -130,10 +130,8 @@ class Study:
     def matrix(self, key: str) -> tuple[Matrix, str]:
         """The numeric matrix under a key of obsm, "X", or a key of layers, and its name in messages."""
         if not self.has_matrix(key):
-            known = [
-                *(name for name in self.obsm if name not in getattr(self.adata, "mod", ())),
-                *layer_keys(self.adata),
-            ]
+            modalities = getattr(self.adata, "mod", ())
+            known = [name for name in self.obsm if name not in modalities] + layer_keys(self.adata)
             if key == "X":
                 raise InputError(f"There is no X. Name a matrix in obsm or layers with `use_rep`. {suggest('', known)}")
             raise InputError(f"There is no {key!r} in obsm or layers. {suggest(key, known)}")

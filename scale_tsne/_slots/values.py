@@ -3,6 +3,7 @@
 A matrix in obsm is a latent space, and is not looked at.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -35,7 +36,7 @@ class Values:
     has_fractions: bool = True
     total: float | None = None
     """What all cells were normalised to, if that shows."""
-    log_base: float = np.e
+    log_base: float = math.e
     largest: float = 0.0
 
     def __str__(self) -> str:
@@ -76,9 +77,8 @@ def _look_at(sample: sp.csr_array, whole_rows: bool, log_base: float | None) -> 
     if np.count_nonzero(in_rows == 1) > 9 and np.count_nonzero(in_rows < 0.05) > 9:
         return Values("mixed")
     for base in (log_base,) if log_base else (np.e, 2) if top < _LARGEST_LOG else ():
-        plain = sp.csr_array(
-            (np.expm1(values.clip(max=99) * np.log(base)), sample.indices, sample.indptr), sample.shape
-        )
+        unlogged = np.expm1(values.clip(max=99) * np.log(base))
+        plain = sp.csr_array((unlogged, sample.indices, sample.indptr), sample.shape)
         total = _shared_total(plain) if whole_rows else None
         if top < _LARGEST_LOG and (log_base or (total and total > 10) or (whole_rows and _are_multiples(plain))):
             return Values("logged", total=total, log_base=base)
@@ -100,7 +100,6 @@ def _shared_total(sample: sp.csr_array) -> float | None:
 def _are_multiples(sample: sp.csr_array) -> bool:
     """Whether each row is whole numbers times a factor of its own, as counts are after any normalising."""
     lengths = np.diff(sample.indptr)
-    ratios = sample.data / np.repeat(
-        np.minimum.reduceat(sample.data, sample.indptr[:-1][lengths > 0]), lengths[lengths > 0]
-    )
+    smallest = np.minimum.reduceat(sample.data, sample.indptr[:-1][lengths > 0])
+    ratios = sample.data / np.repeat(smallest, lengths[lengths > 0])
     return bool(np.count_nonzero(larger := ratios > 1.01) > 10 and np.mean(_is_whole(ratios[larger])) > 0.8)

@@ -20,7 +20,7 @@ from .._slots.records.kinds import CORRECTION_KEY, Correction
 from .._slots.records.origins import (
     correction_of,
     graph_signature,
-    is_replaced,
+    is_gone,
     maker_of,
     origin_of,
     our_records,
@@ -102,7 +102,7 @@ class Correct(Step):
             return find_matrix(study, study.use_rep, self.n_pcs)
         chosen = find_matrix(study, self.use_rep, self.n_pcs)
         if (earlier := correction_of(study, chosen.use_rep)) and (origin := earlier.made_from):
-            if is_replaced(study, origin.key, origin.fingerprint):
+            if is_gone(study, origin):
                 raise InputError(f"{chosen.name} is corrected already, and its source is gone. Name another `use_rep`.")
             return find_matrix(study, origin.key, self.n_pcs)
         return chosen
@@ -118,7 +118,7 @@ class Correct(Step):
             name: record
             for name, record in our_records(study, "map", "graph")
             if name not in self.replaced and record.n_cells == study.n_obs and (origin := record.made_from)
-            if origin.key == key and not is_replaced(study, key, origin.fingerprint)
+            if origin.key == key and not is_gone(study, origin)
         }
         if not users:
             return entries

@@ -58,9 +58,8 @@ class MapSample(Step):
                 made_from=origin_of(study, record.params["use_rep"], record.params["n_features"]),
                 wrote=[f"obs/{SAMPLED}"],
             )
-            entries |= map_changes(
-                study, options, spread_rows(sample.obsm[options.obsm_key], sampled, study.n_obs), record
-            )
+            places = spread_rows(sample.obsm[options.obsm_key], sampled, study.n_obs)
+            entries |= map_changes(study, options, places, record)
         return Changes(entries)
 
     def _sample(self, study: Study) -> np.ndarray:

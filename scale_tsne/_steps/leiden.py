@@ -62,9 +62,8 @@ class FindClusters(Step):
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         making, n = self._graph(study)[1], study.n_obs
-        own = Estimate.of(
-            (_BYTES_A_CELL + _STORED_GRAPH * (not making)) * n + min(threads * 25e6, 500 * n), 8e-6 * n / threads
-        )
+        per_cell = _BYTES_A_CELL + (0 if making else _STORED_GRAPH)
+        own = Estimate.of(per_cell * n + min(threads * 25e6, 500 * n), 8e-6 * n / threads)
         return making.memory(study, threads, workers).then(own) if making else own
 
     def run(self, study: Study, run: Run) -> Changes:

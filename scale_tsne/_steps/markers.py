@@ -10,7 +10,7 @@ import pandas as pd
 from natsort import natsorted
 
 from .._counts.genes import median_total, normalised_blocks
-from .._counts.markers import Group, adjusted, fold_changes, welch, wilcoxon
+from .._counts.markers import Group, compare_groups, fold_changes, ranked_tables
 from .._counts.ranks import count_wins
 from .._counts.sums import Summing, sum_counts
 from .._errors import InputError, say, suggest
@@ -60,9 +60,8 @@ class MarkClusters(Step):
         return self._each(study)[0].memory(study, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
-        return Changes(
-            {path: value for step in self._each(study) for path, value in step.run(study, run).entries.items()}
-        )
+        made = [step.run(study, run) for step in self._each(study)]
+        return Changes({path: value for changes in made for path, value in changes.entries.items()})
 
     def _each(self, study: Study) -> list["FindMarkers"]:
         columns = self.options.groupby or study.clusters or [name for name in ["leiden"] if study.has(f"obs/{name}")]
@@ -93,33 +92,21 @@ class FindMarkers(Step):
     def run(self, study: Study, run: Run) -> Changes:
         options, counts, executor = self.options, self._matrix(study), Executor(run, STAGE)
         codes, names, tested = _groups(study, options, counts.matrix.shape[1])
-        rows, sizes, target_sum = counts.rows(run, STAGE), np.bincount(codes, minlength=len(names) + 1), None
+        rows, sizes = counts.rows(run, STAGE), np.bincount(codes, minlength=len(names) + 1)
+        target_sum = None
         if self._is_normalised(counts):
-            target_sum = options.target_sum or counts.target_sum
-            if not target_sum:
-                totals = sum_counts(rows, np.full(len(codes), -1), 0, Summing(counts.is_gene), executor, (0, 10))
-                target_sum = median_total(totals.of_cells)
+            target_sum = options.target_sum or counts.target_sum or _median_total(rows, counts.is_gene, executor)
         is_tested = counts.is_gene if target_sum else np.ones_like(counts.is_gene)
         how, span = Summing(is_tested, target_sum, bool(target_sum)), (10, 99 if options.method == "t-test" else 40)
         sums = sum_counts(rows, codes, len(sizes), how, executor, span)
         of_genes = sums.of_genes[:, is_tested]
-        against = (
-            np.ones(len(sizes), bool)
-            if options.reference == "rest"
-            else np.arange(len(sizes)) == names.index(options.reference)
-        )
+        against = np.ones(len(sizes), bool)
+        if options.reference != "rest":
+            against = np.arange(len(sizes)) == names.index(options.reference)
+        wins = None
         if options.method == "wilcoxon":
             wins = _wins(rows, codes, against, of_genes[:, :, 0].sum(axis=0), is_tested, target_sum, executor)
-        total, pairs, tests = of_genes[against].sum(axis=0), {}, {}
-        for at in tested:
-            group, rest = Group(sizes[at], *of_genes[at].T), total - against[at] * of_genes[at]
-            pairs[names[at]] = pair = group, Group(sizes[against].sum() - against[at] * sizes[at], *rest.T)
-            # Against all cells, a group has also met itself, and won half of those pairs.
-            tests[names[at]] = (
-                welch(*pair)
-                if options.method == "t-test"
-                else wilcoxon(wins[at] - against[at] * float(sizes[at]) ** 2 / 2, *pair)
-            )
+        tests = compare_groups({names[at]: at for at in tested}, against, sizes, of_genes, wins)
         folds = _fold_changes(counts, bool(target_sum), of_genes[:, :, 1].min() < 0)
         params = options.model_dump(include={"groupby", "reference", "method", "corr_method"})
         params |= {"use_raw": counts.name == "raw.X", "layer": counts.key if "layers" in counts.name else None}
@@ -131,7 +118,7 @@ class FindMarkers(Step):
             n_cells=study.n_obs,
             made_from=Origin(key=counts.key, fingerprint=fingerprint_of_cells(sums.of_cells), history=history),
             group_sizes=np.sort(sizes[:-1]),
-            **_tables(pairs, tests, folds, counts.var.index[is_tested], options),
+            **ranked_tables(tests, folds, counts.var.index[is_tested], options),
         )
         return Changes(record.entries(options.key_added))
 
@@ -188,6 +175,10 @@ def _groups(study: Study, options: MarkerOptions, n_genes: int) -> tuple[np.ndar
     return codes, names, [names.index(name) for name in large]
 
 
+def _median_total(rows: Rows, is_gene: np.ndarray, executor: Executor) -> float:
+    return median_total(sum_counts(rows, np.full(rows.shape[0], -1), 0, Summing(is_gene), executor, (0, 10)).of_cells)
+
+
 def _wins(
     rows: Rows,
     codes: np.ndarray,
@@ -201,9 +192,8 @@ def _wins(
     genes, blocks = np.flatnonzero(is_gene), rows.blocks
     if target_sum:
         blocks = normalised_blocks(rows, is_gene, genes, np.arange(len(genes)), len(genes), target_sum)
-    return count_wins(
-        blocks, [codes[a:b] for a, b in pairwise(rows.bounds)], against, n_entries.astype(np.int64), executor
-    )
+    groups = [codes[a:b] for a, b in pairwise(rows.bounds)]
+    return count_wins(blocks, groups, against, n_entries.astype(np.int64), executor)
 
 
 def _fold_changes(counts: Counts, normalised: bool, signed: bool) -> Callable[[Group, Group], np.ndarray]:
@@ -216,31 +206,3 @@ def _fold_changes(counts: Counts, normalised: bool, signed: bool) -> Callable[[G
     unit = np.log(2) if "arcsinh" in counts.study.uns else 1  # far from zero, arcsinh is a natural logarithm
     say(f"{counts.name} has negative values, which have no ratio, so logfoldchanges holds the differences of the means")
     return lambda group, other: (group.means - other.means) / unit
-
-
-def _tables(
-    pairs: dict[str, tuple[Group, Group]],
-    tests: dict[str, tuple[np.ndarray, np.ndarray]],
-    folds: Callable[[Group, Group], np.ndarray],
-    genes: pd.Index,
-    options: MarkerOptions,
-) -> dict:
-    """For each statistic a record array, with a field for each group and its best genes first."""
-    ranked, orders, names = dict[str, list[np.ndarray]](), [], genes.to_numpy(object)
-    for name, (scores, pvals) in tests.items():
-        columns = {"names": names, "scores": (scores := scores.astype(np.float32)), "pvals": pvals}
-        columns |= {
-            "pvals_adj": adjusted(pvals, options.corr_method),
-            "logfoldchanges": folds(*pairs[name]).astype("f4"),
-        }
-        order = np.argsort(-(np.abs(scores) if options.rankby_abs else scores), kind="stable")[: options.n_genes]
-        orders.append(order)
-        for statistic, values in columns.items():
-            ranked.setdefault(statistic, []).append(values[order])
-    tables: dict[str, object] = {
-        statistic: np.rec.fromarrays(columns, dtype=[(name, columns[0].dtype) for name in pairs])
-        for statistic, columns in ranked.items()
-    }
-    for side, key in enumerate(("pts", "pts_rest") if options.pts else ()):
-        tables[key] = pd.DataFrame({name: pair[side].present / pair[side].cells for name, pair in pairs.items()}, genes)
-    return tables | ({"gene_rows": np.array(orders, np.int32)} if options.pts else {})

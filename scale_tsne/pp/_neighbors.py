@@ -71,11 +71,6 @@ def neighbors(
     steps, (options,) = before_a_search(
         study, [options.replacing(key_added=key_added or "neighbors")], batches_from(correct), follow_graph=False
     )
-    call(
-        study,
-        [*steps, MakeGraph(graph.n_neighbors, options.replacing(key_added=key_added), [options])],
-        n_jobs,
-        client,
-        progress,
-    )
+    steps.append(MakeGraph(graph.n_neighbors, options.replacing(key_added=key_added), [options]))
+    call(study, steps, n_jobs, client, progress)
     return study.adata if copy else None

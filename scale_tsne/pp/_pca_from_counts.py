@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -87,12 +87,9 @@ def pca_from_counts(
     call(study, steps, n_jobs, client, progress, memory=memory, scratch=scratch, checkpoint=checkpoint)
 
 
-def _cell_mask(adata: AnnData, mask: object) -> np.ndarray:
-    if (
-        isinstance(mask, pd.Series)
-        and not isinstance(mask.index, pd.RangeIndex)
-        and not mask.index.equals(adata.obs_names)
-    ):
+def _cell_mask(adata: AnnData, mask: Any) -> np.ndarray:
+    is_labelled = isinstance(mask, pd.Series) and not isinstance(mask.index, pd.RangeIndex)
+    if is_labelled and not mask.index.equals(adata.obs_names):
         raise InputError("`mask_obs` is labelled by other cells, or in another order. Reindex it by obs_names.")
     allowed = np.asarray(mask)
     if allowed.dtype != bool or allowed.shape != (adata.n_obs,):

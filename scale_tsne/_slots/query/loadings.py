@@ -57,11 +57,8 @@ def through_loadings(query: Study, reference: Study, key: str, layer: str | None
         shared = np.isin(np.arange(len(counts.var)), match_genes(gene_names(var), counts.var, least=0))
         counts = replace(counts, is_gene=shared)
         # A query that was cut to fewer genes after its normalising no longer shows its totals.
-        total = (
-            None
-            if counts.values.kind == "logged" and shared.sum() < len(var) and not counts.values.total
-            else theirs.total
-        )
+        was_cut = counts.values.kind == "logged" and shared.sum() < len(var) and not counts.values.total
+        total = None if was_cut else theirs.total
     elif (counts.values.kind == "counts") == (theirs.kind == "counts"):
         total = None
     else:
@@ -108,10 +105,8 @@ def _unscaled(known: np.ndarray, var: pd.DataFrame, genes: np.ndarray) -> tuple[
         means, deviations = (var[key].to_numpy(np.float64) for key in ("mean", "std"))
         if (plain := known * deviations + means).min() > -1e-3:
             clipped = np.count_nonzero(known.max(axis=0) == known.max()) > 1
-            scaling = _Scaling(
-                means[genes], np.where(deviations, deviations, 1)[genes], known.max() if clipped else np.inf
-            )
-            return plain, scaling
+            ceiling = known.max() if clipped else np.inf
+            return plain, _Scaling(means[genes], np.where(deviations, deviations, 1)[genes], ceiling)
     raise InputError(
         "The reference's PCs are of values that were centred or regressed in a way that var['mean'] and var['std'] do "
         f"not tell. Prepare the query in the same way, and name the result with `layer`. {_OTHER_WAYS}"

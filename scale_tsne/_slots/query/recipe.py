@@ -52,13 +52,8 @@ class ThroughPCA:
             fate = "so its PCs are fitted to the others" if self.is_panel else "which count as zero"
             say(f"The query lacks {missing:,} of the reference's {len(there):,} genes, {fate}")
         theirs = self.axes.means[there]
-        if (
-            self.of_logs
-            and whole_rows
-            and sample.shape[0] >= 20
-            and len(theirs) >= 50
-            and theirs.std() > theirs.mean() / 3
-        ):
+        can_tell = sample.shape[0] >= 20 and len(theirs) >= 50 and theirs.std() > theirs.mean() / 3
+        if self.of_logs and whole_rows and can_tell:
             sample.data = sample.data if self.counts.values.kind == "logged" else np.log1p(sample.data.clip(0))
             likeness = pd.Series(sample.mean(axis=0)[self.columns[there]]).corr(pd.Series(theirs), "spearman")
             if not likeness > _LEAST_LIKENESS:
@@ -73,13 +68,11 @@ class ThroughPCA:
         width = len(self.columns)
         if self.target_sum is None:
             placing = sp.csr_array((np.ones(len(found), "f4"), (self.columns[found], found)), (rows.shape[1], width))
-            shared, spans = constant("genes", placing), zip(rows.blocks, rows.bounds, strict=False)
-            blocks = [task("take-genes", _placed, block, shared, name=rows.name, first_row=a) for block, a in spans]
+            blocks = rows.each("take-genes", _placed, constant("genes", placing), name=rows.name)
         else:
             if values.kind == "logged":
-                rows = replace(
-                    rows, blocks=[task("undo-log", _unlogged, each, base=values.log_base) for each in rows.blocks]
-                )
+                plain = [task("undo-log", _unlogged, block, base=values.log_base) for block in rows.blocks]
+                rows = replace(rows, blocks=plain)
             blocks = normalised_blocks(rows, self.counts.is_gene, self.columns[found], found, width, self.target_sum)
         return replace(rows, blocks=blocks, shape=(rows.shape[0], width))
 

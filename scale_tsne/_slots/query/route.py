@@ -42,12 +42,10 @@ class Route:
 
     def __str__(self) -> str:
         start = f"the query's {self.own.name}" if self.own else "the query, through the reference's PCA"
-        columns = " and ".join(map(repr, self.batch_columns or ()))
-        return (
-            start
-            if self.batch_columns is None
-            else f"{start}, corrected {f'for {columns}' if columns else 'as one batch'}"
-        )
+        if self.batch_columns is None:
+            return start
+        columns = " and ".join(map(repr, self.batch_columns))
+        return f"{start}, corrected for {columns}" if columns else f"{start}, corrected as one batch"
 
 
 class Arrived(NamedTuple):
@@ -76,7 +74,7 @@ def find_route(query: Study, reference: Study, mapped: Chosen, options: ProjectO
     theirs = correction.columns if (correction := correction_of(reference, mapped.use_rep)) else ()
     columns = options.correct or tuple(key for key in theirs if key in query.columns("obs"))
     batch_codes(query, columns)
-    return Route(route.known, route.own, route.to_pcs, columns)
+    return replace(route, batch_columns=columns)
 
 
 def follow_route(route: Route, query: Study, reference: Study, mapped: Chosen, run: Run) -> Arrived:
@@ -95,9 +93,8 @@ def follow_route(route: Route, query: Study, reference: Study, mapped: Chosen, r
                 raise error
         shifts = query_shifts(values, batches, clusters, _batch_effect(reference, route.known, mapped))
         judged = _shifted(as_rows(first_columns(values, mapped.n_features), own.name, run), batches, shifts.overall)
-        own = _computed(
-            query, mapped.use_rep, collect(correct_query(values, batches, clusters, shifts), values.shape, run)
-        )
+        corrected = collect(correct_query(values, batches, clusters, shifts), values.shape, run)
+        own = _computed(query, mapped.use_rep, corrected)
         run.report(STAGE, 100, 100)
         computed[own.use_rep] = own.matrix
     entries: dict[str, object] = {}
@@ -179,9 +176,8 @@ def _made_together(query: Study, reference: Study, key: str) -> bool:
         return getattr(correction_of(query, key), "digest", None) == correction.digest
     if key == "X_pca" and (recipe := recipe_of(reference)):
         return np.array_equal(getattr(recipe_of(query), "loadings", ()), recipe.loadings)
-    if (name := loadings_key(query, "X_pca" if key == "X_pca_harmony" else key)) and not _same_loadings(
-        query, reference, name
-    ):
+    name = loadings_key(query, "X_pca" if key == "X_pca_harmony" else key)
+    if name and not _same_loadings(query, reference, name):
         return False
     if key in (*PCA_KEYS, "X_pca_harmony"):
         own, theirs = query.uns.get("pca", query.uns.get(RECIPE_KEY)), reference.uns.get("pca", {})
@@ -221,9 +217,8 @@ def _own_matrix(query: Study, reference: Study, known: Chosen, key: str) -> Chos
     if own.n_features != known.n_features:
         check_widths(own.name, own.n_features, find_matrix(reference, known.use_rep, None).n_features)
     by_variable = key not in query.obsm and known.use_rep not in reference.obsm
-    if by_variable and list(query.adata.var_names[: known.n_features]) != list(
-        reference.adata.var_names[: known.n_features]
-    ):
+    used = slice(known.n_features)
+    if by_variable and list(query.adata.var_names[used]) != list(reference.adata.var_names[used]):
         raise InputError("The query's variables are not the reference's. Pass query[:, reference.var_names].copy().")
     return own
 

@@ -103,9 +103,13 @@ def cells_chosen(now: int, before: int) -> list[str]:
     return [f"Of those {before:,} cells, {now:,} were then chosen."] if now < before else []
 
 
+def stored_recipe(study: Study) -> Recipe | None:
+    return read_record(study, RECIPE_KEY, Recipe) if step_of(study.uns.get(RECIPE_KEY)) else None
+
+
 def recipe_of(study: Study) -> Recipe | None:
     """The recipe, unless other PCs have taken the place of its own."""
-    recipe = read_record(study, RECIPE_KEY, Recipe) if step_of(study.uns.get(RECIPE_KEY)) else None
+    recipe = stored_recipe(study)
     return None if recipe is None or is_replaced(study, "X_pca", recipe.matrices["X_pca"]) else recipe
 
 
@@ -117,6 +121,11 @@ def correction_of(study: Study, key: str | None = None) -> Correction | None:
     if latest is None or latest.key not in study.obsm or is_replaced(study, latest.key, latest.matrices[latest.key]):
         return None
     return None if latest.made_from is None or is_gone(study, latest.made_from) else latest
+
+
+def is_overtaken(study: Study, graph: GraphRecord) -> bool:
+    """Whether PCs or a correction of ours came after the usual graph."""
+    return any(each and each.older_graph == graph.signature for each in (correction_of(study), recipe_of(study)))
 
 
 def is_gone(study: Study, origin: Origin) -> bool:
