@@ -46,7 +46,14 @@ def test_every_record_opens(study, query):
 def test_the_reports_tell_how_the_maps_were_made(study, query, tmp_path):
     scale_tsne.tl.report(study, tmp_path / "study.html")
     page = (tmp_path / "study.html").read_text(encoding="utf-8")
-    for said in ("removed 1 of 100 cells", "with Harmony", "A graph of 15", "perplexity 8"):
+    for said in (
+        "removed 1 of 100 cells",
+        "with Harmony",
+        "A graph of 15",
+        "perplexity 8",
+        "found 4 clusters",
+        "Marker genes of each",
+    ):
         assert said in page
     scale_tsne.tl.report(query, tmp_path / "query.html")
     assert "of 99 reference cells" in (tmp_path / "query.html").read_text(encoding="utf-8")

@@ -48,10 +48,10 @@ def _groups(p: sp.csr_array, rng: np.random.Generator) -> tuple[np.ndarray, np.n
 
 
 def _slowest_modes(graph: np.ndarray, count: int) -> np.ndarray:
-    from threadpoolctl import threadpool_limits
-
+    """LAPACK's last digits vary with the CPU and its threads. So ties are broken here, and the modes are rounded."""
     degrees = np.maximum(graph.sum(axis=1), 1e-30)
     scale, steady = degrees**-0.5, np.sqrt(degrees / degrees.sum())
     walk = graph * np.outer(scale, scale) - 2 * np.outer(steady, steady)  # so that the steady state comes last
-    with threadpool_limits(1):  # LAPACK's last digits depend on its threads
-        return fix_signs(np.linalg.eigh(walk)[1][:, : -count - 1 : -1] * scale[:, None])
+    walk += np.random.default_rng(0).uniform(-1e-7, 1e-7, walk.shape)
+    modes = np.linalg.eigh(walk)[1][:, : -count - 1 : -1] * scale[:, None]
+    return fix_signs(np.rint(1024 * modes / np.abs(modes).max()))

@@ -37,7 +37,8 @@ class Methods:
     def __init__(self, study: Study, maps: Sequence[Findings]) -> None:
         sentences = [sentence for each in maps for sentence in each.record.history]
         sentences += [sentence for each in maps for sentence in _of_map(study, each)]
-        for _, record in our_records(study):  # of other steps, what rests on nothing but the maps' own history
+        # Of other steps, what rests on nothing but the maps' own history. A saved study has lost their order.
+        for record in sorted((each for _, each in our_records(study)), key=lambda each: len(each.history)):
             if not record.matrices and set(record.history) <= set(sentences) and is_current(study, record):
                 sentences += record.methods
         self.paragraph = " ".join(dict.fromkeys(sentences))

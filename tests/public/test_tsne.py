@@ -41,7 +41,7 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
     calls = [
         {"use_rep": "rep", "n_pcs": 3, "key_added": "k", "n_components": 3, "perplexity": (5, 9), "metric": "cosine"},
         {"neighbors": "exact", "schedule": "classic", "max_iter": 7, "learning_rate": 9, "early_exaggeration": 3},
-        {"exaggeration": 2, "dof": 0.7, "recipe": "atlas", "random_state": 4},
+        {"exaggeration": 2, "dof": 0.7, "recipe": "atlas", "random_state": 4, "distance_weight": 0.3},
         {"neighbors_key": "graph", "init": "random"},
         {"affinities_key": "p"},
     ]
@@ -56,8 +56,10 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
 def test_the_map_is_as_good_as_scikit_learns():
     theirs = TSNE(random_state=0, max_iter=750).fit(X)
     assert embedded(X).uns["tsne"]["kl_divergence"] < 1.03 * theirs.kl_divergence_
-    ours = np.mean([neighbors_kept(X, map_of(X, random_state=seed)) for seed in range(4)])
-    assert ours > neighbors_kept(X, theirs.embedding_) - 0.01
+    ours = np.mean([neighbors_kept(X, map_of(X, random_state=seed)) for seed in range(8)])
+    # Rescaling gives it other draws. One alone varies by 0.01 with the CPU.
+    draws = [theirs.embedding_, *(TSNE(random_state=0, max_iter=750).fit_transform(X * by) for by in (1.001, 1.004))]
+    assert ours > np.mean([neighbors_kept(X, each) for each in draws]) - 0.015
 
 
 @pytest.mark.parametrize("options", [{}, {"schedule": "fast"}, {"n_components": 3}, {"dof": 0.5}], ids=str)

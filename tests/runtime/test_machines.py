@@ -1,7 +1,6 @@
 """Other machines: more cores, other CPUs, cgroups and batch jobs."""
 
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 from truth import annotated, clusters, embedded
 
 import scale_tsne
-from scale_tsne._jit.compiling import HAS_AVX512
+from scale_tsne._jit.compiling import CPU_FEATURES
 from scale_tsne._runtime import limits
 
 GB = 2**30
@@ -110,15 +109,15 @@ for options in {}, {"distance_weight": 0.3}, {"init": "spectral"}, {"schedule": 
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64" or not HAS_AVX512, reason="it needs a CPU that can act as an older")
-def test_a_cpu_without_avx512_makes_the_same_map():
+@pytest.mark.skipif("+avx2" not in CPU_FEATURES, reason="it needs an x86 CPU that can act as an older one")
+def test_an_older_cpu_makes_the_same_map():
     from numpy._core._multiarray_umath import __cpu_dispatch__ as levels
 
     older = {
         "NUMBA_CPU_NAME": "haswell",
         "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2,+popcnt",
-        "OPENBLAS_CORETYPE": "Haswell",
-        "NPY_DISABLE_CPU_FEATURES": " ".join(level for level in levels if "512" in level or level == "X86_V4"),
+        "OPENBLAS_CORETYPE": "Sandybridge",
+        "NPY_DISABLE_CPU_FEATURES": " ".join(levels),
     }
     here, there = (
         subprocess.check_output([sys.executable, "-c", MAPS], env=os.environ | each, cwd=Path(__file__).parents[1])

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import anndata
 import pytest
 from workflow_tools import command, log_of, maps_of, record_of, write_workflow
 
@@ -21,6 +22,9 @@ pytestmark = pytest.mark.slow
 
 SECTIONS = {
     "counts": {"n_top_genes": 100, "n_comps": 10},
+    "correct": "batch",
+    "leiden": {},
+    "markers": {},
     "tsne": {"neighbors": "buckets"},
     "maps": {"fast": {"schedule": "fast"}, "classic": {"schedule": "classic", "perplexity": 10, "max_iter": 300}},
 }
@@ -84,7 +88,7 @@ def run_until_output_is_renamed(file):
 
 def exit_code(target, *arguments):
     context = multiprocessing.get_context("forkserver")  # the imports are paid for once
-    context.set_forkserver_preload(["scanpy", "pytest", "scale_tsne._workflow.attempt", "scale_tsne._slots.maps"])
+    context.set_forkserver_preload(["scanpy", "pytest", "scale_tsne._workflow.attempt", "scale_tsne._steps.maps"])
     process = context.Process(target=target, args=arguments)
     process.start()
     process.join(300)
@@ -92,12 +96,17 @@ def exit_code(target, *arguments):
     return process.exitcode
 
 
+def clusters_of(file):
+    study = anndata.read_h5ad(file.parent / "out.h5ad")
+    return study.obs["leiden"].tolist(), study.uns["rank_genes_groups"]["scores"].tolist()
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     file = write_workflow(tmp_path_factory.mktemp("unbroken"), **SECTIONS)
-    simulated_counts(700, 200).write_h5ad(file.parent / "in.h5ad")
+    simulated_counts(700, 200, n_batches=2).write_h5ad(file.parent / "in.h5ad")
     command("run", file)
-    assert maps_of(file).keys() == {"X_pca", "fast", "classic"}
+    assert maps_of(file).keys() == {"X_pca", "X_pca_harmony", "fast", "classic"}
     return file
 
 
@@ -112,6 +121,9 @@ def file(unbroken, tmp_path):
     ("stage", "share", "map_number"),
     [
         ("counts", 0.3, 0),
+        ("correction", 0.3, 0),
+        ("clusters", 0, 0),
+        ("markers", 0, 0),
         ("check", 0, 0),
         ("neighbors", 0.3, 0),
         ("affinities", 0, 0),
@@ -135,12 +147,13 @@ def test_a_signal_in_any_stage_changes_no_bit(file, unbroken, monkeypatch, numbe
     monkeypatch.setattr(Run, "report", watch)
     if stage != "counts":
         monkeypatch.setattr("scale_tsne._counts.pca.principal_axes", lambda *_: pytest.fail("the PCs were made again"))
+    if stage == "layout":
+        monkeypatch.setattr("scale_tsne._neighbors.shards._search", lambda *_, **__: pytest.fail("it searched again"))
     command("run", file)
-    assert maps_of(file) == maps_of(unbroken)
+    assert maps_of(file) == maps_of(unbroken) and clusters_of(file) == clusters_of(unbroken)
 
     under_way = [(name, part) for name, part in events if 0 < part < 1]  # it continued, and did not start again
     if stage == "layout":
-        assert "neighbors" not in dict(under_way)
         assert next(part for name, part in under_way if name == "layout") > share - 0.1
 
 
