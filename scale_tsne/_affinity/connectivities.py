@@ -1,10 +1,11 @@
 """The two graphs of scanpy: distances to the nearest cells, and UMAP's weights on them (McInnes et al. 2018)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy.sparse as sp
 
+from .._matrix.stacking import stack_rows
 from .._runtime.threads import Threads
 
 _ENTRIES = 2**17  # in a block, which should stay in the cache
@@ -39,17 +40,14 @@ def connectivities(
         other.sum_duplicates()
         return one + other - one.multiply(other)
 
-    # Room for the most that there can be; pages that are never written take no memory.
-    values, columns, starts = np.empty(2 * n * k, np.float32), np.empty(2 * n * k, np.int32), np.zeros(n + 1, np.int64)
-    for turn, (block, either) in enumerate(zip(blocks, threads.stream(union, blocks), strict=True), len(blocks)):
-        tick(turn, 2 * len(blocks))
-        first = starts[block.start]
-        values[first : first + either.nnz], columns[first : first + either.nnz] = either.data, either.indices
-        starts[1:][block] = first + either.indptr[1:]
+    def in_turn() -> Iterator[slice]:
+        for turn, block in enumerate(blocks, len(blocks)):
+            tick(turn, 2 * len(blocks))
+            yield block
+
+    either = stack_rows(threads.stream(union, in_turn()), n, 2 * n * k)
     tick(1, 1)
-    values.resize(starts[-1], refcheck=False)
-    columns.resize(starts[-1], refcheck=False)
-    return sp.csr_matrix((values, columns, starts), (n, n))
+    return either
 
 
 def memberships(distances: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
+from .._matrix.stacking import stack_rows
 from .._runtime.threads import Threads
 from .moves import Mover
 
@@ -42,7 +43,7 @@ def _iterate(
     tick: Callable[[], None],
 ) -> tuple[np.ndarray, sp.csr_array]:
     """Better clusters, and the graph of those. Each is one node of the last level, and so is connected."""
-    steps = []
+    whole, node_of = graph, np.arange(len(labels), dtype=np.int32)
     while True:
         nodes = order = _shuffled(len(labels), rng)
         mover = Mover(graph, degrees, cost, labels, None)
@@ -57,13 +58,15 @@ def _iterate(
         Mover(graph, degrees, cost, parts, labels).sweep(_shuffled(len(labels), rng), threads)
         if (parts := _renumbered(parts)).max() == len(parts) - 1:
             break
-        steps.append(parts)
-        graph, degrees = _merged(graph, parts, threads), np.bincount(parts, degrees)
+        node_of, degrees = parts[node_of], np.bincount(parts, degrees)
+        if 2 * graph.nnz > whole.nnz:  # two such levels would not fit beside the whole graph
+            del graph
+            graph = _merged(whole, node_of, threads)
+        else:
+            graph = _merged(graph, parts, threads)
         labels, before = np.empty(len(degrees), np.int32), labels
         labels[parts] = _renumbered(before)
-    for step in reversed(steps):
-        parts = parts[step]
-    return parts, graph
+    return parts[node_of], graph
 
 
 def _shuffled(n: int, rng: np.random.Generator) -> np.ndarray:
@@ -88,4 +91,4 @@ def _merged(graph: sp.csr_array, parts: np.ndarray, threads: Threads) -> sp.csr_
         adding = sp.csr_array((some.data, np.arange(some.nnz, dtype=np.int32), some.indptr), (some.shape[0], some.nnz))
         return adding @ sp.csr_array((rows.data, parts.take(rows.indices), rows.indptr), (some.nnz, count))
 
-    return sp.vstack(threads.map(merge, pairwise(cuts)), format="csr")
+    return sp.csr_array(stack_rows(threads.stream(merge, pairwise(cuts)), count, graph.nnz))

@@ -19,7 +19,7 @@ from .pca import Span, in_order
 
 TOTAL, GENES, MITO = range(3)  # what is known of each cell
 REMEMBERED_LOGS = 32
-_BLOCKS_A_TASK = 4  # so that few sums travel
+_BLOCKS_A_TASK = 2  # so that fewer sums travel; more of them, with deep cells, would pass the budget
 
 
 class Summing(NamedTuple):

@@ -13,6 +13,7 @@ from .._errors import InputError, say
 from .._options.analysis import GraphOptions, LeidenOptions
 from .._options.maps import Options
 from .._runtime.estimate import Estimate
+from .._runtime.memory import release_freed_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._slots.graphs import connectivities_key, current_graph, edge_weights, free_graph_key
@@ -75,6 +76,7 @@ class FindClusters(Step):
         of_graph = (key and read_record(study, key, GraphRecord)) or GraphRecord()
         origin = of_graph.made_from
         for turn, (name, resolution) in enumerate(options.keys.items()):
+            release_freed_memory(run)
             with Threads(run.tasks) as threads:
                 how = resolution, options.n_iterations, options.random_state, threads, partial(self._tick, run, turn)
                 labels, modularity = leiden(graph, *how)

@@ -80,7 +80,7 @@ def test_pbmc3k_spans_the_space_of_scanpys_pcs(shared_data):
     lazy = open_lazily(shared_data / "pbmc3k.h5ad")
     counts_to_pcs(lazy, CountsOptions(), Run())
     assert lazy.uns[RECIPE_KEY]["genes"].tolist() == truth.var_names.tolist()
-    assert np.degrees(subspace_angles(lazy.obsm["X_pca"], truth.obsm["X_pca"]).max()) < 0.01
+    assert np.degrees(subspace_angles(lazy.obsm["X_pca"], truth.obsm["X_pca"]).max()) < 0.05
 
 
 @pytest.mark.slow

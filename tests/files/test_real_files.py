@@ -24,6 +24,7 @@ from scale_tsne._runtime.run import Run
 pytestmark = pytest.mark.filterwarnings("ignore")  # about old formats, few cells and raw counts
 
 COUNTS = {"counts": CountsOptions(n_comps=10)}
+AS_IT_IS = {"use_rep": "X"}  # counts of twenty genes
 EMBEDDED = {
     "10x-10k-subset.zarr": {},
     "10x-v1/filtered_gene_bc_matrices": {},
@@ -33,8 +34,8 @@ EMBEDDED = {
     "10x-v3/filtered_feature_bc_matrix.h5": COUNTS,
     "Lib1-4_E3.5.csv.gz": COUNTS,
     "anndata_archive_v0.5.0.h5ad": {},
-    "anndata_archive_v0.7.8.h5ad": {},
-    "anndata_archive_v0.7.8.zarr.zip": {},
+    "anndata_archive_v0.7.8.h5ad": AS_IT_IS,
+    "anndata_archive_v0.7.8.zarr.zip": AS_IT_IS,
     "bendall300.csv": {},
     "pbmc68k_reduced_rewritten.h5ad": {},
     "scirpy_wu2020_200.h5ad": {},
@@ -42,8 +43,8 @@ EMBEDDED = {
 REFUSED = {"anndata_archive_v0.11.4.h5ad": "X", "10x-v1/multiple_genomes.h5": "genome.*'hg19_chr21'"}
 
 
-def embed(source, output=None, **how):
-    job = Job((source,), Outputs(output, in_place=output is None), maps=(Options(max_iter=20),), **how)
+def embed(source, output=None, use_rep=None, **how):
+    job = Job((source,), Outputs(output, in_place=output is None), maps=(Options(max_iter=20, use_rep=use_rep),), **how)
     run, voice = Run(), Voice(lambda *_: None, print, print)
     run_job(plan_job(job, Site(LocalMachine(type="local")), run, voice), run, voice)
 
@@ -105,8 +106,8 @@ def test_as_zarr_and_in_place(shared_data, tmp_path, name):
     (shutil.copytree if source.is_dir() else shutil.copy)(source, copy)
     for path in tmp_path.rglob("*"):
         path.chmod(0o700)
-    embed(source, output=tmp_path / "out.zarr")
-    embed(copy)
+    embed(source, output=tmp_path / "out.zarr", **EMBEDDED[name])
+    embed(copy, **EMBEDDED[name])
     assert_embedded(load(source), load(tmp_path / "out.zarr"))
     assert_embedded(load(source), load(copy))
 

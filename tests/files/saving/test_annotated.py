@@ -173,7 +173,9 @@ def test_names_pass_through_in_blocks(tmp_path, monkeypatch):
     tracemalloc.start()
     copy_cell_names(source, small_file := tmp_path / "small.h5ad", rows)
     save_with_input(small_file, small_file, {"obsm/X_tsne": places})
-    table.save_csv(tmp_path / "out.csv", chain.from_iterable(cell_name_blocks(small_file)), {"X_tsne": places})
+    table.save_csv(
+        tmp_path / "out.csv", lambda: chain.from_iterable(cell_name_blocks(small_file)), {"X_tsne": places}, {}
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 * len(rows)  # less than the chosen names' letters
@@ -210,14 +212,9 @@ def test_folders_with_odd_names(folder, tmp_path, monkeypatch):
     assert open_lazily(Path(folder, "in.h5ad")).n_obs == read(tmp_path / folder / "in.h5ad").n_obs == 6
 
 
-REAL_FILES = [
-    *("anndata_archive_v0.5.0.h5ad", "anndata_archive_v0.7.8.h5ad", "anndata_archive_v0.7.8.zarr.zip"),
-    *(
-        "anndata_archive_v0.11.4.h5ad",
-        "pbmc68k_reduced_rewritten.h5ad",
-        "scirpy_wu2020_200.h5ad",
-        "10x-10k-subset.zarr",
-    ),
+REAL_FILES = [  # those from before anndata 0.7 cannot stay on disk; test_real_files.py saves them
+    *("anndata_archive_v0.7.8.h5ad", "anndata_archive_v0.7.8.zarr.zip", "anndata_archive_v0.11.4.h5ad"),
+    *("pbmc68k_reduced_rewritten.h5ad", "scirpy_wu2020_200.h5ad"),
 ]
 
 
