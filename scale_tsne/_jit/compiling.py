@@ -21,7 +21,7 @@ if numba.config.DISABLE_JIT:
     raise InputError("NUMBA_DISABLE_JIT is set, and scale_tsne's kernels exist only as compiled code. Unset it.")
 
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-HAS_AVX512 = "+avx512f" in CPU_FEATURES.split(",")
+HAS_AVX2, HAS_AVX512 = (name in CPU_FEATURES.split(",") for name in ("+avx2", "+avx512f"))
 
 COMPILING = "compiling, which later runs skip"
 

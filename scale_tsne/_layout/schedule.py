@@ -19,7 +19,7 @@ SCANPY_RATE = 4  # scanpy keeps the factor 4 of the gradient, which the kernels 
 CLASSIC_STEPS = 250, 0, 500  # exaggerated, easing and final ones
 EASING = {1_000_000: 70, 100_000_000: 130}  # of a fast schedule, by the cells
 FINAL = {10_000: 120, 120_000: 40}  # a small map needs more for its nearest neighbours
-GENTLE = {40_000: 0.7, 400_000: 0}  # how much of the haste a thin trajectory gives up
+GENTLE = {30_000: 0.7, 160_000: 0}  # the share of its growth that a thin trajectory gives up for more steps
 MOMENTUM, FAST_MOMENTUM, FAST_RATES, GROWTH = 0.8, 0.1, (1.0, 1.5), 1.65
 PLAIN_START_STEPS = 30  # exaggerated ones, from a PCA that was not untangled
 _GROWING, _COOLING = 30, 10  # the first of the final steps; and the last, whose low momentum brings the points to rest
@@ -31,9 +31,8 @@ def plan_steps(options: Options, n: int, start: StartKind, thinness: float = 0.0
     `thinness` is 1 for a trajectory that is only a few neighbourhoods wide. It snaps unless it is stretched gently.
     """
     haste, gentle, last = haste_of(options, n), thinness * along(n, GENTLE), options.exaggeration or 1.0
-    fast = np.array([0, along(n, EASING), along(n, FINAL)])
+    fast = np.array([0, along(n, EASING), along(n, FINAL)]) * (1 + 2 * gentle)
     exaggerated, easing, final = counts = _counts(options, (1 - haste) * np.array(CLASSIC_STEPS) + haste * fast, start)
-    haste *= 1 - gentle
     first = options.early_exaggeration or along(n if start == "untangled" and last == 1 else 1, EARLY_EXAGGERATION)
     exaggeration = np.concatenate(
         [np.full(exaggerated, first), np.geomspace(first, last, easing), np.full(final, last)]
@@ -50,7 +49,7 @@ def plan_steps(options: Options, n: int, start: StartKind, thinness: float = 0.0
         rate[:] = min(SCANPY_RATE * options.learning_rate, 1e20)
     # Most late steps of a plain descent only expand the map, slowly, so they are helped along. Larger maps go farther.
     growth, growing = np.zeros(len(rate)), _GROWING
-    total = (GROWTH * min(max(n / 1000, 1) ** (1 / 3), 8)) ** (2 / options.n_components * speed)
+    total = (GROWTH * min(max(n / 1000, 1) ** (1 / 3), 8)) ** (2 / options.n_components * speed * (1 - gentle))
     growth[exaggerated + easing :][: min(growing, final * 3 // 4)] = (total ** (1 / growing) - 1) * bool(
         exaggerated + easing
     )

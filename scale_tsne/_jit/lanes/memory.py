@@ -16,7 +16,7 @@ from numba.core.typing import Context
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
-from ..compiling import HAS_AVX512
+from ..compiling import HAS_AVX2, HAS_AVX512
 from .type import BIT, F32, FLOATS, I32, I64, INTEGERS, WIDTH, Code, Lanes, Lowered, lowered
 
 
@@ -103,6 +103,9 @@ def store_picked(_: Context, array: Array, offset: Integer, value: Lanes, bits: 
             _write(code, array, data, at, packed)
             return
         target = code.bitcast(_pointer(code, array, data, at), F32.as_pointer())
+        if HAS_AVX2:
+            _store_picked_by_table(code, target, vector, picked)
+            return
         left = cgutils.alloca_once_value(code.builder, picked)
         with cgutils.for_range(code.builder, code.ctpop(picked)) as loop:
             rest = code.load(left)
@@ -110,6 +113,23 @@ def store_picked(_: Context, array: Array, offset: Integer, value: Lanes, bits: 
             code.store(code.and_(rest, code.sub(rest, I64(1))), left)
 
     return lowered(types.void(array, types.intp, value, types.int64), emit)
+
+
+def _store_picked_by_table(code: Code, target: Value, vector: Value, picked: Value) -> None:
+    """Eight lanes at a time, in an order that their bits look up. A loop over the bits would be guessed wrongly."""
+    floats, places, order = (ir.VectorType(kind, 8) for kind in (F32, I32, ir.IntType(8)))
+    orders = [order(sorted(range(8), key=lambda lane: not bits >> lane & 1)) for bits in range(256)]
+    name = "picked_first"
+    table = code.builder.module.globals.get(name) or cgutils.global_constant(
+        code.builder.module, name, ir.ArrayType(order, 256)(orders)
+    )
+    for first in (0, 8):
+        bits = code.and_(code.lshr(picked, I64(first)), I64(255))
+        half = code.shuffle(vector, vector, range(first, first + 8))
+        wanted = code.zext(code.load(code.gep(table, [I64(0), bits])), places)
+        packed = code.intrinsic("llvm.x86.avx2.permps", floats, half, wanted)
+        code.store(packed, code.bitcast(target, floats.as_pointer()), align=4)
+        target = code.gep(target, [code.ctpop(bits)])
 
 
 @intrinsic
