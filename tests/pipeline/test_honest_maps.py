@@ -105,6 +105,7 @@ def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
     honest = recall_of_the_noisy()
     monkeypatch.setattr(shards, "LOW_RECALL", 0)
     monkeypatch.setattr(shards, "FAR_PROBES", 1)
+    monkeypatch.setattr(shards, "least_probes", lambda n: 12)
     assert recall_of_the_noisy() < 0.7 < honest, honest
 
 

@@ -150,7 +150,7 @@ def test_a_part_of_a_corrected_study_is_corrected_as_it_was(adata, caplog):
         pp.pca_from_counts(part)
 
 
-@pytest.mark.parametrize("neighbors", [pp.neighbors, sc.pp.neighbors])
+@pytest.mark.parametrize("neighbors", [pp.neighbors, pytest.param(sc.pp.neighbors, marks=pytest.mark.slow)])
 def test_the_parents_graph_is_not_taken_for_a_subsets(adata, neighbors):
     pp.pca_from_counts(adata, 10)
     neighbors(adata)

@@ -139,7 +139,7 @@ def test_the_filters_say_what_they_dropped_and_a_partial_set_is_named(caplog):
     assert f"{few.sum()} with fewer than 120 counts, {dying.sum()} with over 5% mitochondrial" in caplog.text
 
 
-@pytest.mark.parametrize("neighbors", [pp.neighbors, sc.pp.neighbors])
+@pytest.mark.parametrize("neighbors", [pp.neighbors, pytest.param(sc.pp.neighbors, marks=pytest.mark.slow)])
 def test_the_map_follows_the_graph_until_newer_pcs_come(neighbors):
     adata = cells(COUNTS, obsm={"X_scVI": RNG.normal(size=(600, 8))})
     pp.pca_from_counts(adata, 5, correct="batch")
