@@ -9,11 +9,13 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-
 
 
 def load(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """`fashion`; `atlas` with a number of cells, as in atlas100k; an .npz with X and y; or an h5ad."""
+    """`fashion`; `atlas` or `branches` with a number of cells, as in atlas100k; an .npz with X and y; or an h5ad."""
     if name == "fashion":
         return fashion()
     if name.startswith("atlas"):
         return atlas(cell_count(name.removeprefix("atlas")))
+    if name.startswith("branches"):
+        return branches(cell_count(name.removeprefix("branches")), 0)
     if name.endswith(".npz"):
         with np.load(name) as arrays:
             return arrays["X"], arrays["y"]

@@ -76,7 +76,7 @@ def peak_gigabytes() -> float:
 def draw(maps: dict[str, np.ndarray], labels: np.ndarray, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4.5 * len(maps), 4.7), layout="constrained")
+    figure = Figure(figsize=(3.6 * len(maps), 4.1), layout="constrained")
     for axes, (title, places) in zip(figure.subplots(1, len(maps), squeeze=False)[0], maps.items(), strict=True):
         axes.scatter(*places[:, :2].T, c=labels % 20, s=min(8, 2e4 / len(places)), cmap="tab20", linewidths=0)
         axes.set(title=title, aspect="equal")
@@ -98,9 +98,10 @@ def main() -> None:
     score, maps, first = Scorer(values, labels, not given.no_kl), {}, 0.0
     for program in given.programs:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            maps[program], seconds, peak = process.submit(timed, program, values).result()
+            places, seconds, peak = process.submit(timed, program, values).result()
         first = first or seconds
-        scores = " | ".join(f"{name} {value:.3f}" for name, value in score(maps[program]).items())
+        scores = " | ".join(f"{name} {value:.3f}" for name, value in score(places).items())
+        maps[f"{program}\n{scores}"] = places
         print(f"| {program} | {seconds:.2f} s | {seconds / first:.1f} x | {peak:.2f} GB | {scores} |", flush=True)
     if given.plot:
         draw(maps, labels, given.plot)
