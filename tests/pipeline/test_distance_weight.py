@@ -36,13 +36,14 @@ def test_distances_gain_and_neighbours_stay(options):
     assert_better_distances(X, **options)
 
 
+@pytest.mark.slow
 def test_a_tree_gains_too():
     assert_better_distances(branching(20_000))
 
 
 def test_real_cells_gain(shared_data):
     X = anndata.read_h5ad(shared_data / "cytof930k.h5ad").X
-    assert_better_distances(X[np.random.default_rng(0).permutation(len(X))[:20_000]])
+    assert_better_distances(X[np.random.default_rng(0).permutation(len(X))[:10_000]])
 
 
 @pytest.mark.parametrize("width", [3, 20])

@@ -224,14 +224,15 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinni
     assert honest < 2 < pieces(), honest
 
 
-def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning):
+@quick_and_slow("n", 4000, 12_600)
+def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning, n):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(12_600, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=12_600)] * 3
-    with_copies = np.vstack([X, np.tile(X.mean(axis=0), (25_200, 1))])
-    alone, honest = (neighbors_kept(X, map_of(rows)[:12_600]) for rows in (with_copies[:12_601], with_copies))
+    X = rng.normal(size=(n, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=n)] * 3
+    with_copies = np.vstack([X, np.tile(X.mean(axis=0), (2 * n, 1))])
+    alone, honest = (neighbors_kept(X, map_of(rows)[:n]) for rows in (with_copies[: n + 1], with_copies))
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
-    assert honest == pytest.approx(alone, abs=0.002)
-    assert neighbors_kept(X, map_of(with_copies)[:12_600]) < alone - 0.01, alone
+    assert honest == pytest.approx(alone, abs=0.002 * 12_600 / n)
+    assert neighbors_kept(X, map_of(with_copies)[:n]) < alone - 0.01, alone
 
 
 def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data, each_thinning):

@@ -147,8 +147,8 @@ def test_a_signal_in_any_stage_changes_no_bit(file, unbroken, monkeypatch, numbe
     monkeypatch.setattr(Run, "report", watch)
     if stage != "counts":
         monkeypatch.setattr("scale_tsne._counts.pca.principal_axes", lambda *_: pytest.fail("the PCs were made again"))
-    if stage == "layout":
-        monkeypatch.setattr("scale_tsne._neighbors.shards._search", lambda *_, **__: pytest.fail("it searched again"))
+    if stage == "layout":  # the graph of so few cells is not saved, but P is
+        monkeypatch.setattr("scale_tsne._pipeline.embed.symmetrise", lambda *_, **__: pytest.fail("P was made again"))
     command("run", file)
     assert maps_of(file) == maps_of(unbroken) and clusters_of(file) == clusters_of(unbroken)
 
