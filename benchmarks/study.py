@@ -32,7 +32,8 @@ def scale_tsne(path: str) -> ArrayLike:
 def brisc(path: str) -> ArrayLike:
     from brisc import SingleCell
 
-    cells = SingleCell(path).skip_qc().hvg(num_genes=2000).normalize(allow_float=True, inplace=True).pca()
+    cells = SingleCell(path).qc(allow_float=True, min_genes=0, max_mito_fraction=None, nonzero_MALAT1=False)
+    cells = cells.hvg(num_genes=2000).normalize(inplace=True).pca()
     cells = cells.harmonize(batch_column="sample").neighbors(PC_key="harmony").shared_neighbors().cluster()
     cells.find_markers("cluster")
     return cells.pacmap(PC_key="harmony").obs["cluster"].cast(str)
@@ -56,8 +57,11 @@ def crest(path: str) -> ArrayLike:
 def scanpy(path: str) -> ArrayLike:
     from harmonypy import run_harmony
     from scanpy import pp, read_h5ad, tl
+    from scipy.sparse import csr_matrix
 
-    pp.normalize_total(cells := read_h5ad(path))
+    cells = read_h5ad(path)
+    cells.X = csr_matrix(cells.X)  # its marker test fails on SciPy's sparse arrays
+    pp.normalize_total(cells)
     pp.log1p(cells)
     pp.highly_variable_genes(cells, n_top_genes=2000)
     pp.pca(cells, svd_solver="covariance_eigh")

@@ -7,7 +7,6 @@ call then takes as long as its longest piece at least. They leave out the memory
 
 import os
 import sys
-import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -77,12 +76,11 @@ class Clock:
 
 def study(pattern: str, threads: int) -> None:
     how = QUIET | {"n_jobs": threads}
-    with tempfile.TemporaryDirectory() as folder:
-        adata = scale_tsne.read(pattern, n_jobs=threads, scratch=folder)
-        scale_tsne.pp.pca_from_counts(adata, correct="sample", **how)
-        scale_tsne.tl.leiden(adata, **how)
-        scale_tsne.tl.markers(adata, "leiden", **how)
-        scale_tsne.tl.tsne(adata, **how)
+    adata = scale_tsne.read(pattern, n_jobs=threads)
+    scale_tsne.pp.pca_from_counts(adata, correct="sample", **how)
+    scale_tsne.tl.leiden(adata, **how)
+    scale_tsne.tl.markers(adata, "leiden", **how)
+    scale_tsne.tl.tsne(adata, **how)
 
 
 def main(name: str) -> None:
