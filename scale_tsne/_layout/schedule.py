@@ -39,20 +39,16 @@ def plan_steps(options: Options, n: int, start: StartKind, thinness: float = 0.0
     )
     # An exaggerated map has little way to go. At full speed it overshoots, which tears its thin bridges.
     speed = haste / max(last, 1) ** 2
-    momentum, cooling = (
-        MOMENTUM + speed * np.repeat([0, FAST_MOMENTUM, FAST_MOMENTUM], counts),
-        min(_COOLING, final // 4),
-    )
-    momentum[len(momentum) - cooling :] = MOMENTUM - haste * FAST_MOMENTUM
+    momentum = MOMENTUM + speed * np.repeat([0, FAST_MOMENTUM, FAST_MOMENTUM], counts)
+    momentum[len(momentum) - min(_COOLING, final // 4) :] = MOMENTUM - haste * FAST_MOMENTUM
     rate = n / np.maximum(exaggeration, 1) * (1 + speed * np.repeat([0, *FAST_RATES], counts))
     if options.learning_rate != "auto":
         rate[:] = min(SCANPY_RATE * options.learning_rate, 1e20)
     # Most late steps of a plain descent only expand the map, slowly, so they are helped along. Larger maps go farther.
-    growth, growing = np.zeros(len(rate)), _GROWING
-    total = (GROWTH * min(max(n / 1000, 1) ** (1 / 3), 8)) ** (2 / options.n_components * speed * (1 - gentle))
-    growth[exaggerated + easing :][: min(growing, final * 3 // 4)] = (total ** (1 / growing) - 1) * bool(
-        exaggerated + easing
-    )
+    growth = np.zeros(len(rate))
+    if exaggerated + easing:
+        total = (GROWTH * min(max(n / 1000, 1) ** (1 / 3), 8)) ** (2 / options.n_components * speed * (1 - gentle))
+        growth[exaggerated + easing :][: min(_GROWING, final * 3 // 4)] = total ** (1 / _GROWING) - 1
     return np.stack([exaggeration, rate, momentum, growth], axis=1)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._slots.islands import Islands
+from .._slots.labels import cluster_columns
 from .._slots.records.kinds import Correction, MapRecord, MarkersRecord, Record
 from .._slots.records.origins import in_memory, our_records, recipe_of
 from .._slots.study import Study
@@ -84,9 +85,8 @@ def is_current(study: Study, record: Record) -> bool:
 def group_tables(study: Study) -> dict[str, pd.DataFrame]:
     """For each column of clusters, or with marker genes: its groups' sizes and top genes."""
     markers = {each.params["groupby"]: each for _, each in our_records(study, "markers") if is_current(study, each)}
-    clusters = [path[4:] for _, each in our_records(study, "clusters") for path in each.wrote]
     tables = {}
-    for column in (name for name in dict.fromkeys([*markers, *clusters]) if study.has(f"obs/{name}")):
+    for column in (name for name in dict.fromkeys([*markers, *cluster_columns(study)]) if study.has(f"obs/{name}")):
         sizes = study.column("obs", column).value_counts(sort=False).loc[lambda sizes: sizes > 0].rename(str)
         shares = (sizes / study.n_obs).map("{:.1%}".format)
         table = pd.DataFrame({"Group": sizes.index.astype(str), "Cells": sizes, "Share": shares})

@@ -9,7 +9,7 @@ from .._errors import InputError, say
 from .._matrix.rows import as_rows
 from .._options.maps import Options
 from .._pipeline.nearest import nearest_cells
-from .._runtime.estimate import Estimate, estimate_search, rows_of_maps
+from .._runtime.estimate import CLUSTERING, Estimate, estimate_search, rows_of_maps
 from .._runtime.memory import budget, release_freed_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
@@ -22,7 +22,6 @@ from .step import Step
 
 _BYTES_AN_EDGE = 32  # both graphs, and the weights on their way
 _BYTES_STORED = 23
-_BYTES_BETWEEN = 260  # a cell, for the clusters and the markers that come before a map
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,8 @@ class MakeGraph(Step):
         chosen, options, size = self._matrix(study), self.options, self._size(study)
         rows = study.hashed_on_the_way(as_rows(chosen.matrix, chosen.name, run), chosen.use_rep)
         needed = self.memory(study, run.tasks, 0).least
-        room = needed + _BYTES_BETWEEN * study.n_obs + rows_of_maps(study.n_obs, self.maps) <= budget(run)
+        # The clusters come before a map, so their memory must fit beside its rows.
+        room = needed + CLUSTERING * study.n_obs + rows_of_maps(study.n_obs, self.maps) <= budget(run)
         neighbors, distances, method, searched = nearest_cells(rows, size - 1, options, self.maps if room else (), run)
 
         def tick(done: int, total: int) -> None:

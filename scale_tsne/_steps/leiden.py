@@ -12,7 +12,7 @@ from .._clusters.leiden import leiden
 from .._errors import InputError, say
 from .._options.analysis import GraphOptions, LeidenOptions
 from .._options.maps import Options
-from .._runtime.estimate import Estimate
+from .._runtime.estimate import CLUSTERING, Estimate
 from .._runtime.memory import release_freed_memory
 from .._runtime.run import Run
 from .._runtime.threads import Threads
@@ -26,7 +26,7 @@ from .graph import MakeGraph
 from .step import Step
 
 STAGE = "clusters"
-_BYTES_A_CELL, _STORED_GRAPH = 260, 190  # for the coarser graphs and the labels; and at scanpy's default size
+_STORED_GRAPH = 190  # bytes a cell, at scanpy's default size
 
 
 def steps_of_a_job(options: LeidenOptions, maps: Sequence[Options]) -> list[Step]:
@@ -63,7 +63,7 @@ class FindClusters(Step):
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         making, n = self._graph(study)[1], study.n_obs
-        per_cell = _BYTES_A_CELL + (0 if making else _STORED_GRAPH)
+        per_cell = CLUSTERING + (0 if making else _STORED_GRAPH)
         own = Estimate.of(per_cell * n + min(threads * 25e6, 500 * n), 8e-6 * n / threads)
         return making.memory(study, threads, workers).then(own) if making else own
 

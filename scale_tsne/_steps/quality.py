@@ -15,8 +15,9 @@ from .._runtime.estimate import Estimate, estimate_judging
 from .._runtime.run import Run
 from .._runtime.threads import Threads
 from .._slots.batches import batches_of
+from .._slots.labels import cluster_columns
 from .._slots.records.kinds import Judgement
-from .._slots.records.origins import correction_of, is_gone, our_records, read_record
+from .._slots.records.origins import correction_of, is_gone, read_record
 from .._slots.results import map_key, map_record, result_key
 from .._slots.study import COMING, Changes, Study
 from .._trust.islands import Pieces, find_pieces
@@ -98,7 +99,7 @@ def batch_scores(study: Study, judged: Judged, run: Run) -> Scores:
     with Threads(run.threads) as threads:
         before, after = (np.ascontiguousarray(each, np.float32) for each in both)
         scores: Scores = {**judge_mixing(before, after, batches.of_cells[rows], threads)}
-    columns = [path[4:] for _, each in our_records(study, "clusters") for path in each.wrote] or ["leiden"]
+    columns = cluster_columns(study) or ["leiden"]
     tables = [
         clusters_of_one_batch(study.column("obs", name), study.column("obs", batch)).assign(column=name)
         for name in columns

@@ -11,10 +11,8 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import ConvexHull, KDTree
-from sklearn.neighbors import NearestNeighbors
-from truth import annotated, branching, clusters, map_of, neighbors_kept, true_neighbors
+from truth import branching, clusters, map_of, neighbors_kept, true_neighbors
 
-import scale_tsne
 from benchmarks import rare_types as rare_types_benchmark
 from scale_tsne._affinity.thinning import thin_rows
 from scale_tsne._layout import schedule
@@ -78,12 +76,7 @@ def test_easy_data_is_still_probed_widely(monkeypatch, case):
 def test_rare_cells_get_their_true_neighbours(monkeypatch, n):
     X, labels = rare_types_benchmark.cells(n)
     rare = np.flatnonzero(labels >= rare_types_benchmark.COMMON)[::4]
-    true = NearestNeighbors(algorithm="brute").fit(X).kneighbors(X[rare], 15, return_distance=False)[:, 1:]
-
-    def recall():
-        scale_tsne.pp.neighbors(adata := annotated(X), use_rep="rep")
-        return np.mean(adata.obsp["distances"][rare[:, None], true].toarray() > 0)
-
+    recall = partial(rare_types_benchmark.recall, X, rare, 14)
     honest = recall()
     monkeypatch.setattr(shards, "FAR_PROBES", 1)
     assert recall() < 0.95 <= honest, honest
