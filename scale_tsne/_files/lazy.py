@@ -28,7 +28,7 @@ def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) 
     """
     path = local_path(path)
     with open_anndata(path) as root:
-        if not is_group(root["obs"]):
+        if not _has_tables_by_name(root):
             return ad.read_zarr(root) if is_zarr(path) else ad.read_h5ad(path)
         obs, var = _read_obs(root["obs"], obs_columns), ad.io.read_elem(root["var"])
         uns = ad.io.read_elem(root["uns"]) if "uns" in root else {}
@@ -95,9 +95,16 @@ def _read_names(path: Path, span: slice) -> pd.Index:
 
 
 def can_stay_on_disk(path: Path) -> bool:
-    """Before anndata 0.7 tables were single arrays. Only its own readers piece such a file together, in memory."""
     with open_anndata(path) as root:
-        return is_group(root["obs"])
+        return _has_tables_by_name(root)
+
+
+def _has_tables_by_name(root: Any) -> bool:
+    """Only anndata's own readers piece the other layouts together, in memory.
+
+    Before anndata 0.7 a table was a single array, and with `compat="0.14"` its columns go by number.
+    """
+    return is_group(root["obs"]) and "column-order" in root["obs"].attrs
 
 
 def count_rows(root: Any, table: str) -> int:

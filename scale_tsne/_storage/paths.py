@@ -14,6 +14,15 @@ def local_path(path: AnyPath) -> Path:
     return path.absolute()
 
 
+def exists(path: Path) -> bool:
+    """Raises where that cannot be told, as in a locked folder. From Python 3.14 on, Path.exists says no there."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def loupe_files(target: Path) -> list[Path]:
     """Loupe Browser imports a map and groups of cells from a file each."""
     return [target.with_suffix(f".loupe_{what}.csv") for what in ("map", "groups")]

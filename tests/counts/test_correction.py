@@ -120,9 +120,9 @@ def test_a_stored_correction_of_format_1_takes_a_query():
 
 
 def test_three_chemistries_mix_as_well_as_by_hand(blood):
-    import harmonypy
     import scanpy as sc
 
+    harmonypy = pytest.importorskip("harmonypy")
     hand = ad.AnnData(blood.X.toarray(), obs=blood.obs)
     with quietly():
         sc.pp.normalize_total(hand)
@@ -183,8 +183,7 @@ def study_of_batches(n=6000):
 
 
 def test_a_sample_corrects_rare_types_and_small_batches_as_all_cells_do(monkeypatch, tmp_path):
-    import harmonypy
-
+    harmonypy = pytest.importorskip("harmonypy")
     monkeypatch.setattr(harmony, "LARGEST_SAMPLE", 1500)
     correct_batches(adata := study_of_batches(), "batch", Run(checkpoint=Checkpoint(tmp_path)))
     theirs = harmonypy.run_harmony(adata.X - adata.X.mean(axis=0), adata.obs, "batch", verbose=False).Z_corr

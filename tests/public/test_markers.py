@@ -146,7 +146,9 @@ def test_wilcoxons_scores_are_scanpys(values, options, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", [".h5ad", ".zarr"])
-@pytest.mark.parametrize("groups", [["NK", "NK/T", "/", "B"], [f"cluster {number}" for number in range(900)]])
+@pytest.mark.parametrize(
+    "groups", [["NK/T", "Mono/DC", "B"], ["NK", "NK/T", "/", "B"], [f"cluster {number}" for number in range(900)]]
+)
 def test_any_table_of_markers_is_saved_and_read_whole(groups, ending, tmp_path):
     if len(groups) > 100 and ending == ".zarr":
         groups = groups[:20]  # zarr has no such limit, and a file for each column
@@ -158,3 +160,14 @@ def test_any_table_of_markers_is_saved_and_read_whole(groups, ending, tmp_path):
     for key in ("names", "scores", "pvals_adj"):
         assert now[key].dtype.names == then[key].dtype.names and now[key].tolist() == then[key].tolist()
     pd.testing.assert_frame_equal(now["pts"], then["pts"], check_index_type=False, check_column_type=False)
+
+
+def test_scanpy_reads_the_saved_markers_of_a_group_with_a_slash(tmp_path):
+    import scanpy as sc
+
+    adata = anndata.AnnData(np.random.default_rng(0).poisson(2, (30, 8)).astype(np.float32))
+    adata.obs["group"] = pd.Categorical(["NK/T", "B"] * 15)
+    scale_tsne.tl.markers(adata, "group", pts=True)
+    scale_tsne.write(tmp_path / "a.h5ad", adata)
+    then, now = (sc.get.rank_genes_groups_df(each, "NK/T") for each in (adata, anndata.read_h5ad(tmp_path / "a.h5ad")))
+    assert "pct_nz_group" in now and now.to_csv() == then.to_csv()

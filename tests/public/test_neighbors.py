@@ -167,7 +167,8 @@ def test_the_graph_is_scanpys_and_its_tools_run_on_it(tmp_path):
 def test_scanpys_ingest_takes_our_pcs_and_graph(monkeypatch):
     import scanpy as sc
 
-    monkeypatch.setattr(sc.tl.Ingest, "_init_pynndescent", lambda *_: None, raising=False)  # it compiles for minutes
+    # It would compile for minutes.
+    monkeypatch.setattr(sc.tl.Ingest, "_init_pynndescent", lambda *_, **__: None, raising=False)
     cells = scale_tsne.datasets.simulated_counts(900, 300)
     scale_tsne.pp.pca_from_counts(reference := cells[:700].copy(), n_top_genes=200, target_sum=1e4)
     scale_tsne.pp.neighbors(reference)

@@ -68,8 +68,10 @@ def fit_header(header: Row, body: dict[int, Row]) -> Row:
 def text_frame(header: Row, body: dict[int, Row]) -> pd.DataFrame:
     """Empty fields are missing values, and a column with neither a name nor values is left out."""
     header = fit_header(header, body)
-    table = pd.DataFrame(list(body.values()), dtype=object).reindex(columns=range(len(header))).set_axis(header, axis=1)
-    table = table.astype(object).mask(table == "")
+    width = len(header)
+    rows = [row[:width] + [""] * (width - len(row)) for row in body.values()]
+    table = pd.DataFrame(rows, columns=header, dtype=object)
+    table = table.mask(table == "")
     return table.loc[:, (table.columns != "") | table.notna().any().to_numpy()]
 
 

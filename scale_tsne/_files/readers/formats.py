@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from ..._errors import InputError
 from ..._options.reading import ReadOptions
+from ..._storage.paths import exists
 from .matrix_files import companions, find_list, find_matrix
 from .report import Report
 
@@ -197,7 +198,7 @@ def format_of(path: Path) -> Format:
 
 
 def _by_name(path: Path) -> Format:
-    if not path.exists():
+    if not exists(path):
         raise InputError(f"{path} does not exist. Pass the path of a local file or folder.")
     name = path.name.lower()
     if path.is_dir():

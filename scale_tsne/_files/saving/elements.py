@@ -12,7 +12,7 @@ import pandas as pd
 from ..._errors import InputError
 from ..._matrix.containers import is_dask, is_lazy, is_lazy_table, take_rows, unwrap
 from ..._matrix.hdf5 import writable_hdf5
-from ..._matrix.stored import StoredMatrix, is_zarr
+from ..._matrix.stored import StoredMatrix, is_group, is_zarr
 from ..._slots.marker_tables import storable
 from ..._slots.objects import quietly
 from ..._slots.parts import matrix_x
@@ -126,16 +126,29 @@ def _write_table(parent: Any, key: str, table: Any, names: Iterable[pd.Index] | 
         _write_element(group, index_key, table.index.to_numpy())
     else:
         write_text(group, index_key, len(table), _blocks(table.index) if names is None else names)
-    for name, (_, column) in zip(columns, table.items(), strict=True):
+    by_name = dict(zip(columns, (column for _, column in table.items()), strict=True))
+    for name in sorted(columns, key=lambda name: name.count("/")):  # "type" would wipe out an earlier "type/fine"
         if name != index_key:
-            _write_column(group, name, column)
+            _write_column(group, name, by_name[name])
 
 
-def _write_column(group: Any, key: str, column: pd.Series) -> None:
+def _place_of_column(table: Any, column: str) -> tuple[Any, str]:
+    """HDF5 keeps "NK/T" as T in a folder NK. Every anndata reads that, but newer ones refuse to write it."""
+    *folders, key = column.split("/")
+    if folders and not hasattr(table, "file"):
+        raise InputError(f"zarr cannot store the column {column!r}, because of its slash. Rename it, or save as h5ad.")
+    for folder in folders:
+        is_nameless = folder in ("", ".") or key in ("", ".")
+        if is_nameless or (folder in table and not is_group(table[folder])):
+            raise InputError(f"h5ad cannot store the column {column!r}, because of its slash. Rename it.")
+        table = table.require_group(folder)
+    return table, key
+
+
+def _write_column(table: Any, name: str, column: pd.Series) -> None:
+    group, key = _place_of_column(table, name)
     if key in group:
         del group[key]
-    if "/" in key and not hasattr(group, "file"):
-        raise InputError(f"zarr cannot store the column {key!r}, because of its slash. Rename it, or save as h5ad.")
     if pd.api.types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype):
         if pd.api.types.infer_dtype(column) not in ("string", "empty"):
             column = column.convert_dtypes()  # numbers or truth values, perhaps with gaps

@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 
 from ..._errors import InputError
 from ..._matrix.stored import is_zarr
-from ..._storage.paths import AnyPath, local_path
+from ..._storage.paths import AnyPath, exists, local_path
 from ..._storage.scratch import Scratch
 from ..lazy import open_anndata
 from .copying import stored_bytes
@@ -32,9 +32,9 @@ def check_writable(target: AnyPath, source: AnyPath | None = None) -> None:
         raise InputError(f"{target} is a zip archive, which cannot be written safely. Choose an .h5ad or .zarr output.")
     if source is not None and source != target and (target.is_relative_to(source) or source.is_relative_to(target)):
         raise InputError(f"{target} and the input {source} lie one inside the other. Choose another output.")
-    if not target.parent.is_dir():
-        raise InputError(f"The folder {target.parent} does not exist. Create it, or choose another output.")
     try:
+        if not (exists(target.parent) and target.parent.is_dir()):
+            raise InputError(f"The folder {target.parent} does not exist. Create it, or choose another output.")
         Scratch(target.parent).remove()
         _check_replaceable(target, in_place=source == target)
     except OSError as error:
@@ -43,7 +43,7 @@ def check_writable(target: AnyPath, source: AnyPath | None = None) -> None:
 
 
 def _check_replaceable(target: Path, in_place: bool) -> None:
-    if not target.exists():
+    if not exists(target):
         return
     if target.is_dir():
         is_store = is_group_folder(target) or not any(target.iterdir())

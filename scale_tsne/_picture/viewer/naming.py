@@ -37,5 +37,5 @@ def with_name(old: pd.Series | None, mask: np.ndarray, name: str, replace: bool)
         raise WouldReplace(f"{taken.sum():,} of these cells have another name there, such as {names[taken][0]!r}.")
     emptied = set(names[mask].unique()) - {name, *names[~mask].unique()}
     names = names.set_categories([each for each in dict.fromkeys([*names.categories, name]) if each not in emptied])
-    names[mask] = name
-    return names
+    codes = np.where(mask, names.categories.get_loc(name), names.codes)
+    return pd.Categorical.from_codes(codes, dtype=names.dtype)

@@ -1,5 +1,7 @@
 """Which features of many files are the same, and what becomes of those that some lack."""
 
+import copy
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -22,7 +24,7 @@ def saved(tmp_path, monkeypatch):
 
     def save(name, values, names, ids=None, **slots):
         var = pd.DataFrame({} if ids is None else {"gene_ids": ids}, pd.Index(names, object))
-        anndata.AnnData(values, var=var, **slots).write_h5ad(path := tmp_path / f"{name}.h5ad")
+        anndata.AnnData(values, var=var, **copy.deepcopy(slots)).write_h5ad(path := tmp_path / f"{name}.h5ad")
         return path
 
     return save

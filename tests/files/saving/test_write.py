@@ -1,6 +1,7 @@
 """`write` saves any AnnData as anndata itself would read it, without loading what lies on disk."""
 
 import tracemalloc
+from importlib.metadata import version
 
 import anndata as ad
 import dask.array as da
@@ -9,9 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from packaging.version import Version
 from saving_tools import encodings, files, plain, read, rich, write
 
 import scale_tsne
+from scale_tsne._cli.app import main
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
 from scale_tsne._files.saving import arrays
@@ -137,3 +140,34 @@ def test_what_cannot_be_written_changes_nothing(tmp_path):
     with pytest.raises(TypeError, match="a path and then an AnnData"):
         scale_tsne.write(adata, path)
     assert files(tmp_path) == before
+
+
+def test_columns_with_a_slash_come_back_from_an_h5ad_under_their_names(tmp_path):
+    obs = pd.DataFrame(index=pd.Index(["c", "d"], object))
+    obs["CD4/CD8"], obs["type/fine"], obs["type"] = [0.5, 2.0], pd.Categorical(["x", "y"]), pd.Categorical(["z", "z"])
+    obs["a/b/c"], obs["with/gaps"] = ["one", "two"], pd.array([1, None], "Int64")
+    scale_tsne.write(tmp_path / "out.h5ad", ad.AnnData(obs=obs))
+    for reader in ad.read_h5ad, open_lazily:
+        assert reader(tmp_path / "out.h5ad").obs.to_csv() == obs.to_csv()
+
+
+@pytest.mark.parametrize("columns", [["CD4/CD8", "CD4"], ["/X"], ["per/"]])
+def test_a_slash_that_would_damage_an_h5ad_is_refused(tmp_path, columns):
+    obs = pd.DataFrame(1.5, pd.Index(["c", "d"], object), columns)
+    with pytest.raises(InputError, match=f"{columns[0]!r}, because of its slash"):
+        scale_tsne.write(tmp_path / "out.h5ad", ad.AnnData(obs=obs))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(Version(version("anndata")) < Version("0.14"), reason="this anndata has no such layout")
+@pytest.mark.parametrize("ending", ["h5ad", "zarr"])
+def test_a_file_whose_keys_go_by_number_is_read_and_embedded(tmp_path, ending):
+    adata = scale_tsne.datasets.simulated_counts(200, 60)
+    adata.obsm["X_pca"] = np.random.default_rng(0).normal(size=(200, 5))
+    getattr(adata, f"write_{ending}")(path := tmp_path / f"in.{ending}", compat="0.14")
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["embed", str(path), "--use-rep", "X_pca", "-o", str(tmp_path / "out.h5ad")])
+    for found in scale_tsne.read(path), read(tmp_path / "out.h5ad"):
+        assert found.obs.to_csv() == adata.obs.to_csv()
+        np.testing.assert_array_equal(found.obsm["X_pca"], adata.obsm["X_pca"])
+    assert found.obsm["X_tsne"].shape == (200, 2)
