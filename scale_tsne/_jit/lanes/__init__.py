@@ -36,7 +36,7 @@ from .memory import (
     store,
     store_picked,
     store_points,
-    store_totals,
+    store_weighted_totals,
     transform,
 )
 from .type import WIDTH, Lanes

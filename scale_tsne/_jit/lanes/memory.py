@@ -80,15 +80,22 @@ def store(_: Context, array: Array, offset: Integer, value: Lanes) -> Lowered:
 
 
 @intrinsic
-def store_totals(_: Context, array: Array, offset: Integer, value: Lanes) -> Lowered:
-    """Write one number for each part: the sum of its lanes."""
+def store_weighted_totals(_: Context, array: Array, offset: Integer, weights: Lanes, value: Lanes) -> Lowered:
+    """Write one number for each part: the sum of its lanes times their weights.
 
-    def emit(code: Code, data: Value, at: Value, lanes: Value) -> None:
+    Left to itself, LLVM fuses the first additions with their products only on a CPU that holds half the lanes at once.
+    """
+    low, high = range(WIDTH // 2), range(WIDTH // 2, WIDTH)
+
+    def emit(code: Code, data: Value, at: Value, factors: Value, lanes: Value) -> None:
+        (factor,) = code.parts(factors, weights)
         for index, part in enumerate(code.parts(lanes, value)):
-            single = code.insert_element(ir.VectorType(F32, 1)(None), code.fold(part, code.fadd), I32(0))
+            lower, upper = ([code.shuffle(each, each, half) for each in (factor, part)] for half in (low, high))
+            pairs = code.intrinsic(f"llvm.fmuladd.v{len(low)}f32", lower[0].type, *lower, code.fmul(*upper))
+            single = code.insert_element(ir.VectorType(F32, 1)(None), code.fold(pairs, code.fadd), I32(0))
             _write(code, array, data, code.add(at, I64(index)), single)
 
-    return lowered(types.void(array, types.intp, value), emit)
+    return lowered(types.void(array, types.intp, weights, value), emit)
 
 
 @intrinsic

@@ -55,7 +55,7 @@ def fit_node(axes: Axes, tree: Tree, positions: np.ndarray, n: int, node: int, s
         offsets = (points - lanes.broadcast(axes, m, node * stride + CENTRE, 1)) * present
         lanes.store(scratch, 0, offsets)
         for a in range(d):
-            lanes.store_totals(m, node * stride + spread + a * d, lanes.load(scratch, a * WIDTH) * offsets)
+            lanes.store_weighted_totals(m, node * stride + spread + a * d, lanes.load(scratch, a * WIDTH), offsets)
     else:
         left = here + uint64(1)
         right = here + uint64(2 * tree.spans[left, LEAVES])
