@@ -14,6 +14,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
+_MOST_LISTED, _MOST_NEAR = 30, 3  # names in a message
+
 
 class InputError(ValueError):
     """Bad input or options. The message is one line that names the cause and the remedy."""
@@ -78,6 +80,8 @@ def say(line: str) -> None:
 def warn(message: str) -> None:
     """Warn at the caller's own line, however deep in the package this is."""
     if (texts := _noted.get()) is not None:
+        if message in texts:  # this call has said so already
+            return
         texts.append(message)
     package, level = str(Path(__file__).parent), 1
     frame: FrameType | None = sys._getframe()
@@ -86,9 +90,30 @@ def warn(message: str) -> None:
     warnings.warn(message, TSNEWarning, stacklevel=level)
 
 
-def suggest(wanted: object, known: Iterable[object], most: int = 30) -> str:
-    """A sentence that gives the nearest of the known names, and lists them."""
+def suggest(wanted: object, known: Iterable[object]) -> str:
+    """Gives the nearest of the known names, and lists them all if they are few. With none near, it lists the first."""
     names = [str(name) for name in known]
-    nearest = difflib.get_close_matches(str(wanted), names, n=1)
-    listed = ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
-    return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Available: {listed or 'none'}."
+    is_long = len(names) > _MOST_LISTED
+    question = did_you_mean(str(wanted), names, most=_MOST_NEAR if is_long else 1)
+    if question and is_long:
+        return question
+    listed = ", ".join(map(repr, names[:_MOST_LISTED])) + (", ..." if is_long else "")
+    return f"{question} Available: {listed or 'none'}.".lstrip()
+
+
+def did_you_mean(wanted: str, names: Iterable[str], most: int = _MOST_NEAR) -> str:
+    """Empty if no name is near. Case counts for nothing, since genes are often typed in another species' case."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(name.casefold(), []).append(name)
+    matches = _nearest(wanted.casefold(), list(spellings), most)
+    nearest = [repr(name) for match in matches for name in spellings[match]][:most]
+    return f"Did you mean {' or '.join(nearest)}?" if nearest else ""
+
+
+def _nearest(wanted: str, names: list[str], most: int) -> list[str]:
+    if wanted in names:
+        return [wanted]
+    # One more letter names a member of a family, as CD3D does for CD3. One more digit names another gene.
+    members = [name for name in names if wanted and name[:-1] == wanted and name[-1].isalpha()]
+    return list(dict.fromkeys(members + difflib.get_close_matches(wanted, names, n=most)))

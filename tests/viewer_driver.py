@@ -1,4 +1,4 @@
-"""Uses the viewer as a person does, with the mouse, and reads it from screenshots alone."""
+"""Uses the viewer as a person does, with the mouse and the keys, and reads it from screenshots alone."""
 
 import io
 import time
@@ -7,10 +7,18 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 from PIL import Image
+from playwright.sync_api import expect
 
 LABELS = ["</script><script>alert(1)</script>", "<img src=x onerror=alert(2)> $a$ & $b$", "south-west", "north-east"]
 RED, BLUE, MAGENTA, CYAN, YELLOW = (255, 0, 0), (0, 0, 255), (255, 0, 255), (0, 255, 255), (253, 231, 37)
 TRIANGLE = np.array([[2.0, 1.0], [8.0, 3.0], [3.0, 8.0]])
+_UNCOVERED = """entries => entries.filter(entry => {
+    const box = entry.getBoundingClientRect();
+    return [entry.closest("#key"), entry.closest("aside")].every(around => {
+        const {top, bottom} = around.getBoundingClientRect();
+        return box.top >= top - 1 && box.bottom <= bottom + 1;
+    });
+}).map(entry => entry.textContent)"""
 
 
 def square_of_cells(n_cells=3000):
@@ -22,6 +30,21 @@ def square_of_cells(n_cells=3000):
     obs["donor"] = pd.Categorical.from_codes(np.arange(n_cells) % 2, ["private one", "private two"])
     uns = {"kind_colors": ["#ff0000", "#0000ff", "#ff00ff", "#00ffff"]}
     return ad.AnnData((points[:, 1:] > 5) + 0.5, obs, pd.DataFrame(index=["UPPER"]), uns, obsm={"X_tsne": points})
+
+
+def sixty_clusters(adata):
+    """Stripes from left to right, in the default colours."""
+    stripes = np.clip((adata.obsm["X_tsne"][:, 0] - 1) / 8 * 60, 0, 59).astype(int)
+    adata.obs["cluster"] = pd.Categorical.from_codes(stripes, [f"cell type {number}" for number in range(60)])
+    return adata
+
+
+def contrast(one, other):
+    """WCAG 2's ratio, from 1 to 21, for rows of red, green and blue."""
+    shares = [np.asarray(rgb) / 255 for rgb in (one, other)]
+    linear = [np.where(share <= 0.04045, share / 12.92, ((share + 0.055) / 1.055) ** 2.4) for share in shares]
+    first, second = (light @ [0.2126, 0.7152, 0.0722] + 0.05 for light in linear)
+    return np.maximum(first / second, second / first)
 
 
 def assert_is_the_triangle(selected, points):
@@ -46,6 +69,32 @@ class Viewer:
 
     def press(self, name, **options):
         self.inside.get_by_role("button", name=name, exact=True).click(**options)
+
+    def type(self, label, text, then=None):
+        """Key by key, over what the box holds. Playwright's `fill` would get past the page's handlers of keys."""
+        box = self.inside.get_by_label(label)
+        box.click()
+        self.page.keyboard.press("Control+a")
+        self.page.keyboard.type(text)
+        assert box.input_value() == text
+        if then:
+            self.page.keyboard.press(then)
+
+    def choose(self, coloring):
+        menu = self.inside.get_by_label("Colour")
+        menu.click()
+        self.page.keyboard.type(coloring)
+        self.page.keyboard.press("Enter")
+        expect(self.inside.locator("#title")).to_have_text(coloring)
+
+    def tip_at(self, point):
+        self.move(np.add(point, 0.5))
+        self.move(point)
+        return self.inside.get_by_role("tooltip").inner_text().splitlines()
+
+    def names_in_legend(self):
+        """Those that the pointer can reach without scrolling inside the legend."""
+        return self.inside.locator("#key button").evaluate_all(_UNCOVERED)
 
     def wait_for_theme(self, dark):
         deadline = time.monotonic() + 60

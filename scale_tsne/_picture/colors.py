@@ -23,6 +23,7 @@ LEGEND_LIMIT = 300
 RARE_SHARE = 0.001
 COUNTS_UNIT = "log(1 + normalised counts)"
 _FEW_NUMBERS, _MOST_CLUSTERS = 50, 1000
+_LONG_TAIL = 0.25  # of the range of the other cells
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,7 @@ def _from_obs(adata: AnnData, title: str, column: Column, shading: Shading, know
             values = series.to_numpy() if plain else series.to_numpy(dtype=float, na_value=np.nan)
             wants_ramp = any(choice is not None for choice in (shading.cmap, shading.vmin, shading.vmax))
             if wants_ramp or (numbered := _as_cluster_numbers(values)) is None:
-                return _by_amount(title, values, shading)
+                return _by_measure(title, values, shading)
             codes, labels = numbered
         else:
             as_text = pd.Categorical(series.astype(object).map(str, na_action="ignore"))
@@ -220,6 +221,22 @@ def _as_cluster_numbers(values: np.ndarray) -> tuple[np.ndarray, list[str]] | No
     for rows in blocks(len(values)):
         codes[rows] = np.where(np.isfinite(values[rows]), np.searchsorted(numbers, values[rows]), -1)
     return codes, [str(int(number)) for number in numbers]
+
+
+def _by_measure(title: str, values: np.ndarray, shading: Shading) -> Amounts:
+    """A column of obs, such as the cells' totals. A long tail would leave all other cells one colour, so it is cut."""
+    finite = values[np.isfinite(values)]
+    if not finite.size or (least := float(finite.min())) == (most := float(finite.max())):
+        return _by_amount(title, values, shading)
+    # Each end is judged without the cells at the other, so that a column of mostly zeros keeps its range.
+    low = float(np.quantile(finite[finite < most], 0.01, method="lower", overwrite_input=True))
+    high = float(np.quantile(finite[finite > least], 0.99, method="higher", overwrite_input=True))
+    longest_tail = _LONG_TAIL * (high - low)
+    if shading.vmin is None and shading.vmax is None and low < high:
+        vmin = low if low - least > longest_tail else None
+        vmax = high if most - high > longest_tail else None
+        shading = replace(shading, vmin=vmin, vmax=vmax)
+    return _by_amount(title, values, shading)
 
 
 def _by_counts(title: str, values: np.ndarray, shading: Shading) -> Amounts:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._errors import InputError, suggest
+from .._errors import InputError, did_you_mean, suggest
 from .._slots.parts import layer_keys
 
 
@@ -62,12 +62,21 @@ def find_column(adata: AnnData, color: str, source: GeneSource, also_known: Sequ
     for modality, part in modalities.items():
         if color in part.var_names and (column := _find_in(part, color, source)):
             return replace(column, modality=modality)
-    columns = {} if source.only_genes else dict.fromkeys([*also_known, *column_names_of(adata)])
-    known = columns | dict.fromkeys(gene_names_of(adata, source))
-    # Genes are often typed in another species' case, which is no near miss for difflib.
-    meant = next((name for name in known if name.casefold() == color.casefold()), color)
+    columns = [] if source.only_genes else list(dict.fromkeys([*also_known, *column_names_of(adata)]))
     fault = f"{color!r} is no gene" if source.only_genes else f"`color={color!r}` is neither a column of obs nor a gene"
-    raise InputError(f"{fault}. {suggest(meant, known, len(columns) + 30)}")
+    raise InputError(f"{fault}. {_hint(color, columns, gene_names_of(adata, source))}".rstrip())
+
+
+def _hint(wanted: str, columns: Sequence[str], genes: Sequence[str]) -> str:
+    """The nearest names. With none near, the columns, and one gene to show how they are spelled."""
+    if question := did_you_mean(wanted, dict.fromkeys([*columns, *genes])):
+        return question
+    hints = []
+    if columns:
+        hints.append(f"The columns are {', '.join(map(repr, columns))}.")
+    if genes:
+        hints.append(f"The genes have names such as {genes[len(genes) // 2]!r}.")
+    return " ".join(hints)
 
 
 def column_names_of(adata: AnnData) -> list[str]:

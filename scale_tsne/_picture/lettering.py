@@ -1,5 +1,6 @@
 """Shows users' text as it is: "$" starts no formula, and letters such as Japanese ones get a font that has them."""
 
+import warnings
 from contextlib import suppress
 
 from matplotlib import font_manager
@@ -8,22 +9,46 @@ from matplotlib.text import Text
 
 from .._errors import warn
 
+_NO_FONT = "No installed font has all letters of these names. Install one, such as Noto Sans CJK."
+
 
 def set_fonts(*parts: Axes) -> None:
     """Call before the texts are measured. If no font has a letter, the picture itself says so."""
     texts = [text for part in parts for text in part.findobj(Text) if "mathdefault" not in text.get_text()]
-    fonts: list[str] = []
-    lacking = {ord(each) for text in texts for each in text.get_text() if each.isprintable()}
-    lacking -= font_manager.get_font(font_manager.findfont(texts[0].get_fontproperties())).get_charmap().keys()
+    letters = {ord(letter) for text in texts for letter in text.get_text() if letter.isprintable()}
+    usual_font = font_manager.get_font(font_manager.findfont(texts[0].get_fontproperties()))
+    families, lacking = _fonts_with(letters - usual_font.get_charmap().keys())
+    for text in texts:
+        text.set(fontfamily=[*text.get_fontfamily(), *families], parse_math=False)
+    if lacking:
+        _report_lacking(lacking, parts[0])
+
+
+def _fonts_with(letters: set[int]) -> tuple[list[str], set[int]]:
+    """The installed families that have some of the letters, and the letters that none has."""
+    if not letters:
+        return [], letters
+    families = []
     # matplotlib's own list misses fonts installed since it was made. macOS's LastResort has only boxes.
-    paths = [path for path in font_manager.findSystemFonts() if "LastResort" not in path] if lacking else []
+    paths = [path for path in font_manager.findSystemFonts() if "LastResort" not in path]
     for path in sorted(paths, key=lambda path: ("Sans" not in path, "Regular" not in path, path)):
         with suppress(OSError, RuntimeError):  # no font that matplotlib can use
-            if lacking and (found := lacking & (font := font_manager.get_font(path)).get_charmap().keys()):
+            font = font_manager.get_font(path)
+            if found := letters & font.get_charmap().keys():
                 font_manager.fontManager.addfont(path)
-                fonts, lacking = [*fonts, font.family_name], lacking - found
-    for text in texts:
-        text.set(fontfamily=[*text.get_fontfamily(), *fonts], parse_math=False)
-    if lacking:
-        warn(note := "No installed font has all letters of these names. Install one, such as Noto Sans CJK.")
-        parts[0].annotate(note, (0.5, 0), (0, -9), parts[0].xaxis.label, "offset points", ha="center", size=6, c="red")
+                families.append(font.family_name)
+                letters = letters - found
+        if not letters:
+            break
+    return families, letters
+
+
+def _report_lacking(letters: set[int], panel: Axes) -> None:
+    """Once for the whole figure."""
+    # matplotlib would warn of each letter whenever it is drawn, which a notebook does after this call has ended.
+    for letter in letters:
+        warnings.filterwarnings("ignore", f"Glyph {letter} ", UserWarning)
+    if any(text.get_text() == _NO_FONT for other in panel.figure.axes for text in other.texts):
+        return
+    warn(_NO_FONT)
+    panel.annotate(_NO_FONT, (0.5, 0), (0, -9), panel.xaxis.label, "offset points", ha="center", size=6, c="red")

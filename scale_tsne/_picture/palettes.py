@@ -6,11 +6,12 @@ from itertools import cycle, islice
 import matplotlib
 import numpy as np
 from cycler import Cycler
-from matplotlib.colors import Colormap, hsv_to_rgb, is_color_like, to_rgba_array
+from matplotlib.colors import Colormap, is_color_like, to_rgba_array
 from matplotlib.typing import ColorType
 from scipy.spatial import KDTree
 
 from .._errors import InputError, suggest
+from .contrast import distinct_shades, is_visible
 
 Palette = str | Sequence[ColorType] | Mapping[Hashable, ColorType] | Cycler
 MISSING = "lightgray"
@@ -69,14 +70,16 @@ def _chosen(labels: Sequence[str], palette: Palette) -> list[ColorType]:
 
 
 def _default(count: int) -> np.ndarray:
+    """scanpy's first 20 colours, but for the pale ones. Of its longer tables, half are lost on one background."""
     usual = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
     if count <= len(usual):
         return to_rgb(usual[:count])
-    if count <= 102:
-        from scanpy.plotting import palettes  # only now, because scanpy is slow to import
+    from scanpy.plotting import palettes  # only now, because scanpy is slow to import
 
-        tables = palettes.default_20, palettes.default_28, palettes.default_102
-        return to_rgb(next(table for table in tables if len(table) >= count)[:count])
-    # scanpy would make them all grey. By the golden ratio, each new hue falls in the widest gap.
-    step = np.arange(count)
-    return to_rgb(hsv_to_rgb(np.column_stack([step * 0.618034 % 1, 0.9 - 0.4 * (step % 2), 0.95 - 0.2 * (step % 3)])))
+    scanpys = to_rgb(palettes.default_20[:count])
+    kept = np.flatnonzero(is_visible(scanpys))
+    others = np.delete(np.arange(count), kept)
+    shades = np.empty((count, 3), np.uint8)
+    shades[kept] = scanpys[kept]
+    shades[others] = distinct_shades(len(others), taken=np.vstack([shades[kept], to_rgb([MISSING])]))
+    return shades

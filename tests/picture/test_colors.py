@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from scipy.spatial.distance import pdist
+from viewer_driver import contrast
 
 from scale_tsne._errors import InputError
 from scale_tsne._files.lazy import open_lazily
@@ -47,7 +49,7 @@ def by_scanpy(adata, **options):
         pd.Categorical(["b", "a", None, "c"], categories=["c", "unused", "b", "a"]),
         ["type 10", "type 2", "type 1", "type 2"],
         [True, False, True, True],
-        *(pd.Categorical(np.arange(count).astype(str)) for count in (10, 11, 20, 21, 28, 29, 102)),
+        pd.Categorical(np.arange(10).astype(str)),
         np.linspace(-3, 5, 50),
     ],
 )
@@ -56,6 +58,41 @@ def test_cells_get_the_colours_that_scanpy_draws(values):
     ours = hexes(colors_of(adata))
     assert not adata.uns and adata.obs["c"].dtype == with_column(values).obs["c"].dtype
     assert ours == by_scanpy(adata)
+
+
+def numbered(count):
+    return with_column(pd.Categorical(np.arange(count).astype(str)))
+
+
+@pytest.mark.parametrize("count", [2, 10, 11, 20, 21, 28, 36, 60, 102, 103, 1000])
+def test_default_colours_stand_out_from_white_from_a_dark_theme_and_from_each_other(count):
+    shades = colors_of(numbered(count)).palette[:-1]
+    for background in (255, 255, 255), (18, 18, 18), (28, 27, 34):
+        assert contrast(shades, background).min() >= 2
+    assert pdist(shades).min() >= (20 if count < 200 else 1)
+
+
+@pytest.mark.parametrize("count", [11, 20])
+def test_scanpys_colours_are_kept_unless_they_are_pale(count):
+    pairs = list(zip(hexes(colors_of(numbered(count))), by_scanpy(numbered(count)), strict=True))
+    for ours, theirs in pairs:
+        assert (ours == theirs) == (contrast(255 * np.array(mpl.colors.to_rgb(theirs)), (255, 255, 255)) >= 2)
+
+
+def test_a_long_tail_does_not_leave_the_other_cells_one_colour():
+    totals = np.random.default_rng(0).lognormal(7, 1, 20_000).round()
+    colors = colors_of(with_column(totals))
+    assert colors.limits == pytest.approx((totals.min(), np.quantile(totals, 0.99)), rel=0.01)
+    assert colors.clipped == (False, True) and "≥" in html_key(colors)
+    assert colors_of(with_column(-totals)).clipped == (True, False)
+    assert colors_of(with_column(totals), shading=Shading(vmax="p100")).limits[1] == totals.max()
+
+
+@pytest.mark.parametrize(
+    "values", [np.linspace(0, 1, 5000), np.append(np.zeros(5000), np.linspace(0, 1, 20))], ids=["even", "rare"]
+)
+def test_amounts_without_a_long_tail_keep_their_range(values):
+    assert colors_of(with_column(values)).limits == (0, 1)
 
 
 @pytest.mark.parametrize("palette", ["Set2", ["red", "blue"], {"a": "red", "b": "gold", "c": "navy"}])
@@ -172,6 +209,23 @@ def test_names_are_checked_without_reading_obs(counts):
     for wrong, right in ("kinds", "kind"), ("Gene12", "GENE12"):
         with pytest.raises(InputError, match=f"Did you mean '{right}'"):
             check_colors(counts, [wrong], obs_columns=["kind"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("Ms4a1", "Did you mean 'MS4A1'?"),
+        ("MS4A", "Did you mean 'MS4A1'?"),
+        ("CD3", "Did you mean 'CD3D' or 'CD3E' or 'CD3G'?"),
+        ("qqqq", "The columns are 'c'. The genes have names such as 'GENE46'."),
+    ],
+)
+def test_a_mistyped_gene_gets_its_near_matches_and_no_list(typed, hint):
+    genes = ["MS4A1", "CD33", "CD93", "CD3D", "CD3E", "CD3G", "CD83", *(f"GENE{number}" for number in range(100))]
+    adata = ad.AnnData(np.ones((2, len(genes))), with_column([1, 2]).obs, pd.DataFrame(index=genes))
+    with pytest.raises(InputError) as refusal:
+        check_colors(adata, [typed])
+    assert str(refusal.value).endswith(f"nor a gene. {hint}")
 
 
 def test_a_lazy_obs(tmp_path):

@@ -222,13 +222,14 @@ def test_japanese_names_get_an_installed_font(tmp_path, monkeypatch):
     assert [b"/Type3" in (tmp_path / name).read_bytes() for name in ("a.pdf", "plain.pdf")] == [True, False]
 
 
-@pytest.mark.filterwarnings("ignore:Glyph")
-def test_without_a_font_every_picture_says_so(monkeypatch):
+def test_a_missing_font_gives_one_message_and_one_note_in_the_picture(monkeypatch, tmp_path):
     monkeypatch.setattr(font_manager, "findSystemFonts", list)
-    with pytest.warns(TSNEWarning, match="Noto Sans CJK"):
-        axes = pl.tsne(mapped(np.eye(2), [0, 1], ["T細胞", "B"]), "kind", show=False)
-    axes.figure.canvas.draw()
-    (note,) = (text for text in axes.texts if "Noto Sans CJK" in text.get_text())
+    with pytest.warns(TSNEWarning, match="Noto Sans CJK") as said:
+        adata = mapped(np.eye(2), [0, 1], ["T細胞", "B細胞"])
+        axes, _ = pl.tsne(adata, "kind", split="kind", show=False, save=tmp_path / "a.pdf")
+        axes.figure.canvas.draw()  # as a notebook does, after the call
+    assert len(said) == 1
+    (note,) = (text for panel in axes.figure.axes for text in panel.texts if "Noto Sans CJK" in text.get_text())
     assert all(axes.figure.bbox.contains(*corner) for corner in note.get_window_extent().get_points())
 
 

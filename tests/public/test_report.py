@@ -159,3 +159,12 @@ def test_in_a_browser_it_is_offline_and_users_text_stays_text(tmp_path):
         assert page.get_by_role("cell", name=MARKUP, exact=True).count() == 2  # a group and its marker
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 3
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "r.html").as_uri()]
+
+
+def test_a_missing_font_gives_one_message_for_all_pictures(tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    adata = embedded(X)
+    adata.obs["first"] = adata.obs["second"] = np.resize(["T細胞", "B細胞"], len(X))
+    with pytest.warns(TSNEWarning, match="Noto Sans CJK") as said:
+        scale_tsne.tl.report(adata, tmp_path / "report.html", color=["first", "second"])
+    assert len(said) == 1
