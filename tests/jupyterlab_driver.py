@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -15,6 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 PATIENCE = 300  # seconds; a first run compiles
+KERNEL_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -69,6 +71,20 @@ class Notebook:
         self.cell(index).locator(".cm-content").click()
         self.page.keyboard.press("Control+Enter")
 
+    def write(self, index, source):
+        cells = "jupyterapp.shell.currentWidget.model.sharedModel.cells"
+        self.page.evaluate(f"([index, source]) => {cells}[index].setSource(source)", [index, source.strip()])
+
+    def run(self, index, source):
+        """Put this into a cell, run it to its end, and give what it printed."""
+        mark = secrets.token_hex(4)
+        self.write(index, f"{source.strip()}\nprint('end', {mark!r})")
+        self.start(index)
+        expect(self.output(index)).to_contain_text(re.compile(f"end {mark}|Traceback"))
+        printed, found, _ = self.output(index).inner_text().partition(f"end {mark}")
+        assert found and "Traceback" not in printed, printed
+        return printed.strip()
+
     def set_theme(self, name):
         self.command("apputils:change-theme", theme=name)
         expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
@@ -77,24 +93,22 @@ class Notebook:
 
 @contextmanager
 def open_notebook(folder, sources):
-    """Write the cells to `folder`/test.ipynb and open it. Nothing of the user's own Jupyter is read or changed."""
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "test.ipynb")
-    with _server(folder) as (address, token), open_browser() as browser:
+    with serving(folder, sources) as (address, token), open_browser() as browser:
         page = browser.new_page(viewport={"width": 1000, "height": 1400})
         page.set_default_timeout(PATIENCE * 1000)
         notebook = Notebook(page, address, folder)
         page.goto(f"{address}/doc/tree/test.ipynb?token={token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
+        page.wait_for_function(KERNEL_IS_IDLE)
         page.evaluate("jupyterapp.shell.collapseLeft()")
         yield notebook
 
 
 @contextmanager
-def _server(folder):
+def serving(folder, sources):
+    """Write the cells to `folder`/test.ipynb and serve it. Nothing of the user's own Jupyter is read or changed."""
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "test.ipynb")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     homes = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_SETTINGS_DIR", "IPYTHONDIR"]

@@ -2,20 +2,31 @@
 
 from html import escape
 
+import numpy as np
+
 from .colors import Amounts, Categories, Colors
+from .contrast import for_dark_theme
 from .palettes import MISSING, ramp, to_hex
 
 
-def html_key(colors: Colors | None, clickable: bool = False) -> str:
+def html_key(colors: Colors | None, clickable: bool = False, dark: bool = False) -> str:
     """Without colours it is the key to density. A clickable entry is a button that holds its category's code."""
+
+    def in_theme(shades: np.ndarray) -> list[str]:
+        return [to_hex(shade) for shade in (for_dark_theme(shades) if dark else shades)]
+
     if isinstance(colors, Categories):
         entries, hidden = colors.legend()
-        parts = [_entry(label, shade, code if clickable else None) for code, label, shade in entries]
-        return " ".join(parts) + (f" and {hidden:,} smaller ones" if hidden else "")
+        codes = [code for code, _, _ in entries]
+        shades = zip(codes, in_theme(colors.palette[codes]), strict=True)
+        parts = [_entry(colors.labels[code], shade, code if clickable else None) for code, shade in shades]
+        if hidden:
+            parts.append(f'<span style="grid-column:1/-1">and {hidden:,} smaller ones</span>')
+        return " ".join(parts)
     if not isinstance(colors, Amounts):
-        return f"sparse {_scale([to_hex(shade) for shade in ramp()[::15]])} dense"
+        return f"sparse {_scale(in_theme(ramp()[::15]))} dense"
     (low, high), (below, above) = colors.limits, colors.clipped
-    scale = f"{'≤' * below}{low:.4g} {_scale([to_hex(shade) for shade in colors.ramp[::15]])} {'≥' * above}{high:.4g}"
+    scale = f"{'≤' * below}{low:.4g} {_scale(in_theme(colors.ramp[::15]))} {'≥' * above}{high:.4g}"
     return "<br>".join(filter(None, [scale, escape(colors.unit), _entry("NA", MISSING) * colors.has_missing]))
 
 

@@ -1,6 +1,7 @@
 """Two axes of a stored map, read block by block from memory or from disk."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from anndata import AnnData
@@ -9,6 +10,8 @@ from .._errors import InputError
 from .._matrix.containers import as_dense, load, numeric_matrix, take_rows
 from .._slots.results import is_map, map_key
 from .blocks import blocks
+
+_FIRST_ROWS = slice(0, 10_000)
 
 
 class Places:
@@ -34,11 +37,17 @@ class Places:
             self.high = np.maximum(self.high, points.max(axis=1, initial=-np.inf))
         if not self.n_placed:
             raise InputError(f"No cell has finite coordinates in obsm[{self.key!r}]. Make the map again.")
+        self._first_places = self._read(_FIRST_ROWS, self._matrix)
+
+    def have_moved(self, adata: AnnData) -> bool:
+        """Whether the object has another map under this key by now. A new map moves every cell, so a few tell."""
+        matrix = numeric_matrix(adata.obsm[map_key(adata, self.key)], f"obsm[{self.key!r}]")
+        return not np.array_equal(self._read(_FIRST_ROWS, matrix), self._first_places, equal_nan=True)
 
     def placed(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """For each block: its rows, which of them have a place, and those places, with a row for each axis."""
         for rows in blocks(self.n_cells):
-            points = self._read(rows)
+            points = self._read(rows, self._matrix)
             finite = np.isfinite(points).all(axis=0)
             yield rows, finite, points if finite.all() else points.compress(finite, axis=1)
 
@@ -50,7 +59,7 @@ class Places:
         points = np.empty((2, len(cells)))
         for rows in blocks(self.n_cells):
             here = np.flatnonzero((rows.start <= cells) & (cells < rows.stop))
-            points[:, here] = self._read(rows)[:, cells[here] - rows.start]
+            points[:, here] = self._read(rows, self._matrix)[:, cells[here] - rows.start]
         return points
 
     def inside(self, corners: np.ndarray) -> np.ndarray:
@@ -59,11 +68,11 @@ class Places:
 
         outline, mask = Path(corners), np.zeros(self.n_cells, bool)
         for rows in blocks(self.n_cells):
-            points = self._read(rows).T
+            points = self._read(rows, self._matrix).T
             near = np.flatnonzero(((corners.min(axis=0) <= points) & (points <= corners.max(axis=0))).all(axis=1))
             mask[rows.start + near] = outline.contains_points(points[near])
         return mask
 
-    def _read(self, rows: slice) -> np.ndarray:
-        block = as_dense(load(take_rows(self._matrix, rows)))
+    def _read(self, rows: slice, matrix: Any) -> np.ndarray:
+        block = as_dense(load(take_rows(matrix, rows)))
         return np.array([block[:, axis] for axis in self.axes], np.float64)

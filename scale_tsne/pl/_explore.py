@@ -14,6 +14,7 @@ from .._picture.columns import GeneSource, symbols_of
 from .._picture.palettes import Palette
 from .._picture.places import Places
 from .._picture.viewer.explorer import Explorer
+from .._picture.viewer.view import View
 from .._slots.objects import check_annotated
 from .._slots.study import Changes, Study
 from .._steps.calling import call
@@ -38,7 +39,7 @@ def explore(
 
     Args:
         adata: An AnnData or a MuData with a map: in memory, backed, or lazy.
-        color: Columns of `obs` or genes. The first is shown, and a saved page holds these and no others.
+        color: Columns of `obs` or genes. The first is shown. A saved page holds these, and the names given to cells.
         key: The map's key in `obsm`. By default `"X_tsne"`.
         dimensions: The two axes to draw of a 3-D map, counted from 0.
         layer: As in `pl.tsne`, as are `use_raw`, `gene_symbols`, `palette` and `cmap`.
@@ -59,8 +60,8 @@ def explore(
     if not isinstance(max_cells, int) or max_cells < 100:
         raise InputError(f"`max_cells={max_cells!r}` should be a whole number of at least 100.")
     source, shading = GeneSource(layer, use_raw, gene_symbols), Shading(palette, cmap)
-    places = Places(adata, key, dimensions)
-    return Explorer(adata, places, as_list(color), source, shading, max_cells, partial(_top_genes, adata, source))
+    view = View(adata, Places(adata, key, dimensions), as_list(color), source, shading, max_cells)
+    return Explorer(adata, view, source, partial(_top_genes, adata, source))
 
 
 def _top_genes(adata: AnnData, source: GeneSource, selected: np.ndarray, n_genes: int) -> pd.DataFrame:

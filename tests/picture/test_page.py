@@ -15,6 +15,8 @@ from viewer_driver import (
     YELLOW,
     Viewer,
     assert_is_the_triangle,
+    contrast,
+    sixty_clusters,
     square_of_cells,
 )
 
@@ -58,10 +60,10 @@ def test_hover_lasso_download_zoom_and_recolour(tmp_path):
 
         page.emulate_media(color_scheme="dark")
         viewer.wait_for_theme(dark=True)
-        page.get_by_label("Colour").select_option("UPPER")
+        viewer.choose("UPPER")
         assert viewer.wait_for(YELLOW)[:, 1].mean() < 250 and not len(viewer.pixels(BLUE))
         page.screenshot(path=tmp_path / "dark.png")
-        page.get_by_label("Colour").select_option("kind")
+        viewer.choose("kind")
         viewer.zoom_in()
 
         viewer.press("Reset view")
@@ -125,3 +127,41 @@ def test_pan_click_and_zoom_need_no_graphics_card(tmp_path):
         )
         viewer.wait_for(CYAN, lambda found: not len(found))
         assert np.abs(viewer.wait_for(MAGENTA).mean(axis=0) - before).max() < 4
+
+
+def colors_on(viewer):
+    """The background, and all other colours on the map."""
+    picture = viewer.picture()
+    shades = np.unique(picture[4:-4, 4:-4].reshape(-1, 3), axis=0)
+    return picture[4, 4], shades[(shades != picture[4, 4]).any(axis=1)]
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_each_of_sixty_clusters_stands_out_from_the_background(tmp_path, theme):
+    pl.explore(sixty_clusters(square_of_cells()), ["kind", "cluster"]).save(tmp_path / "map.html")
+    with open_browser() as browser:
+        page = browser.new_page(viewport={"width": 900, "height": 620}, color_scheme=theme)
+        page.goto((tmp_path / "map.html").as_uri())
+        viewer = Viewer(page, page)
+        viewer.choose("cluster")
+        viewer.wait_for(RED, lambda found: len(found) < 5000)
+        background, shades = colors_on(viewer)
+        page.screenshot(path=tmp_path / "clusters.png")
+    assert len(shades) == 60 and contrast(shades, background).min() >= 2
+
+
+def test_stored_colours_and_the_ramp_leave_no_holes_in_a_dark_theme(tmp_path):
+    adata = square_of_cells()
+    adata.uns["donor_colors"] = ["#000000", "#000035"]
+    pl.explore(adata, ["kind", "donor", "UPPER"]).save(tmp_path / "map.html")
+    with open_browser() as browser:
+        page = browser.new_page(viewport={"width": 900, "height": 620}, color_scheme="dark")
+        page.goto((tmp_path / "map.html").as_uri())
+        viewer = Viewer(page, page)
+        for coloring, is_painted in ("UPPER", len), ("donor", lambda found: not len(found)):
+            viewer.choose(coloring)
+            viewer.wait_for(YELLOW, is_painted)
+            background, shades = colors_on(viewer)
+            assert len(shades) == 2 and contrast(shades, background).min() >= 2
+        swatches = page.locator("#key span").evaluate_all("spans => spans.map(span => span.style.backgroundColor)")
+    assert sorted(swatches) == sorted(f"rgb{tuple(shade)}" for shade in shades.tolist())

@@ -162,7 +162,7 @@ def test_explore_a_sample_and_select_among_all_cells(notebook):
     viewer.wait_for(RED, lambda found: not len(found))
     assert inside.locator("#key").bounding_box()["y"] - viewer.map.bounding_box()["y"] == legend
     for name, said in ("UPPER", "would hide the gene"), ("mine", "Stored as obs['mine']"):
-        inside.get_by_label("Name").fill(name)
+        viewer.type("Name", name)
         viewer.press("Store selection")
         expect(notice).to_contain_text(said)
     viewer.lasso(TRIANGLE)
@@ -175,8 +175,7 @@ def test_explore_a_sample_and_select_among_all_cells(notebook):
     expect(notice).to_contain_text("Stored as obs['mine']")
 
     for gene, said in ("upper", re.compile("Did you mean 'UPPER'")), ("UPPER", ""):
-        inside.get_by_label("Gene").fill(gene)
-        inside.get_by_label("Gene").press("Enter")
+        viewer.type("Gene", gene, then="Enter")
         expect(notice).to_have_text(said)
     viewer.wait_for(YELLOW)
     notebook.start(7)
@@ -189,7 +188,7 @@ def test_explore_a_sample_and_select_among_all_cells(notebook):
     notebook.set_theme("JupyterLab Dark")
     viewer.wait_for_theme(dark=True)
     output.screenshot(path=notebook.folder / "explorer-dark.png")
-    inside.get_by_label("Colour").select_option("kind")
+    viewer.choose("kind")
     viewer.press("Clear selection")
     expect(summary).to_have_text("0 of 20,000 cells selected")
     page.set_viewport_size({"width": 520, "height": 1400})
@@ -211,15 +210,14 @@ def test_from_a_group_to_its_genes_and_its_name(notebook):
     for kind, gene, name in (KINDS[0], "LEFT", "LEFT"), (KINDS[1], "<b>RIGHT</b>", "右 <i>/ side"):
         viewer.press(kind)
         expect(inside.locator("#genes button").first).to_have_text(gene)
-        inside.get_by_label("Name").fill(name)
-        inside.get_by_label("Name").press("Enter")
+        viewer.type("Name", name, then="Enter")
         expect(inside.get_by_role("status")).to_contain_text(f"annotation: {name}")
     viewer.press("<b>RIGHT</b>")
     expect(inside.locator("#title")).to_have_text("<b>RIGHT</b>")
     assert viewer.wait_for(YELLOW)[:, 0].min() > viewer.map.bounding_box()["width"] / 2 - 10
 
     viewer.lasso(TRIANGLE)
-    inside.get_by_label("Name").fill("triangle")
+    viewer.type("Name", "triangle")
     viewer.press("Name cells")
     expect(notice).to_contain_text("have another name")
     expect(inside.get_by_role("status")).not_to_contain_text("triangle")
@@ -227,7 +225,7 @@ def test_from_a_group_to_its_genes_and_its_name(notebook):
     expect(inside.get_by_role("status")).to_contain_text("annotation: triangle")
     viewer.move((4, 4))
     expect(inside.get_by_role("tooltip")).to_contain_text("annotation: triangle")
-    inside.get_by_label("Colour").select_option("annotation")
+    viewer.choose("annotation")
     expect(inside.locator("#key button")).to_have_text(["LEFT", "右 <i>/ side", "triangle", "NA"])
     notebook.output(8).screenshot(path=notebook.folder / "naming.png")
 
@@ -281,6 +279,8 @@ def test_watch_interrupt_continue_and_save(notebook):
 
     notebook.start(1)
     expect(output).to_contain_text("t-SNE of 3,000 cells")
+    first, more = re.search(r"from a checkpoint at step ([\d,]+), ([\d,]+) more steps", output.inner_text()).groups()
+    assert int(first.replace(",", "")) + int(more.replace(",", "")) == 2000
     notebook.start(3)
     expect(notebook.output(3)).to_contain_text("same map")
     assert "same map: True continued: True" in notebook.output(3).inner_text()

@@ -1,4 +1,4 @@
-"""pl.explore from Python. The browser's side is in picture/test_page.py and progress/test_jupyterlab.py."""
+"""pl.explore from Python. The browser's side is in tests/picture and progress/test_jupyterlab.py."""
 
 import base64
 import gzip
@@ -45,6 +45,49 @@ def test_a_page_holds_only_the_named_columns_and_says_that_it_is_a_sample(tmp_pa
     scores = [float(label.replace("NA", "nan")) for label in found["score"]]
     np.testing.assert_allclose(scores, adata.obs["score"][names], atol=0.0005)
     assert "A sample of 500 of 2,990 cells" in page.read_text() and "private one" not in page.read_text()
+
+
+def test_a_page_holds_the_names_that_were_given_and_opens_on_them_if_they_are_on_show(tmp_path, caplog):
+    explorer, page = pl.explore(adata := square_of_cells(50), "kind"), tmp_path / "map.html"
+    explorer.selection = np.arange(50) < 20
+    explorer.name("B cells")
+    for shown, held in ("donor", ["kind", "annotation"]), ("annotation", ["annotation", "kind"]):
+        explorer.color = shown
+        explorer.save(page)
+        names, found = contents(page)
+        assert list(found) == held
+        assert {name for name, label in zip(names, found["annotation"], strict=True) if label == "B cells"} == set(
+            adata.obs_names[:20]
+        )
+    assert caplog.text.count("leaves out 'donor', which is on show") == 1
+
+    later = pl.explore(adata, "kind")
+    for shown, held in ("kind", ["kind"]), ("annotation", ["annotation", "kind"]):
+        later.color = shown
+        later.save(page)
+        assert list(contents(page)[1]) == held
+
+
+def relabel(adata):
+    adata.obs["kind"] = adata.obs["kind"].array[::-1]
+
+
+def edit_in_place(adata):
+    adata.obs.loc[adata.obs_names[:30], "kind"] = LABELS[2]
+
+
+def rename(adata):
+    adata.obs["kind"] = adata.obs["kind"].cat.rename_categories(list("abcd"))
+
+
+@pytest.mark.parametrize("change", [relabel, edit_in_place, rename])
+def test_a_page_has_the_column_as_it_is_now(tmp_path, change):
+    explorer = pl.explore(adata := square_of_cells(50), ["kind", "donor"])
+    change(adata)
+    del adata.obs["donor"]
+    explorer.save(tmp_path / "map.html")
+    names, found = contents(tmp_path / "map.html")
+    assert found == {"kind": adata.obs["kind"][names].tolist()}
 
 
 @pytest.mark.parametrize("colors", [[], ["UPPER"]])
@@ -111,7 +154,7 @@ def test_an_object_whose_cells_changed_is_refused(change):
 def test_a_wrong_name_lists_every_column():
     adata = square_of_cells(50)
     adata.obs[[f"column {number}" for number in range(60)]] = 0.5
-    with pytest.raises(InputError, match="'column 59', 'UPPER'"):
+    with pytest.raises(InputError, match=r"'column 58', 'column 59'\. .* 'UPPER'"):
         pl.explore(adata).color = "nothing"
 
 

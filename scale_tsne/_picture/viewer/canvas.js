@@ -14,6 +14,7 @@ function cellCanvas(canvas, x, y, leastSize, on) {
 
   // A pixel belongs to the cell of the highest rank that covers it. Both its colour and the hover come from there.
   function paint() {
+    if (!colorOf) return void (due = null);
     const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio) || 1);
     [due, canvas.width, canvas.height, scale] = [null, width, height, 0.92 * zoom * Math.min(width / extent[0], height / extent[1])];
     const centres = new Int32Array(width * height).fill(-1), rim = 5 * devicePixelRatio;

@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from ..colors import Categories, Colors, on_ramp
+from ..contrast import for_dark_theme
 from ..html_key import html_key
 from ..palettes import ramp
 from ..places import Places
@@ -39,25 +40,27 @@ class Scene:
         """From the viewer's coordinates to the map's, with a row for each point."""
         return self._places.low + points * self._step
 
-    def page(self, colorings: Sequence[Colors], hover: Sequence[Colors] = (), **controls: object) -> str:
-        """It holds these columns and no others. `controls` fills those that only a page in a notebook has."""
+    def page(self, colorings: Sequence[Colors]) -> str:
+        """A page that stands alone. It holds these columns and no others, and opens on the first."""
+        shown: Sequence[Colors | None] = colorings or [None]
+        still = to_png(self._points.T, colorings[0].rgb(self.rows) if colorings else None)
+        data = {"framed": False, "colorings": [self.describe(each) for each in shown]}
+        return self._render(colorings, data, still=base64.b64encode(still).decode())  # for where scripts may not run
+
+    def page_for_notebook(self, colorings: Sequence[Colors], genes: Sequence[str]) -> str:
+        """It has the controls that need Python, which also sends it the colourings."""
+        return self._render(colorings, {"framed": True, "colorings": []}, genes=genes)
+
+    def _render(self, colorings: Sequence[Colors], data: dict[str, object], **parts: object) -> str:
         here, rare = files(__package__), is_rare(self.rows, colorings)
         least_sizes = np.where(rare & (rare.sum() < 2000), 6, 2).astype(np.uint8)
-        shown: Sequence[Colors | None] = colorings or [None]
-        data = {
-            "framed": bool(controls),
-            "cells": [_pack_array(column) for column in (*self._points, least_sizes)],
-            "names": self._names,
-            "colorings": [self.describe(each) for each in [*shown, *hover]],
-        }
-        still = b"" if controls else to_png(self._points.T, shown[0].rgb(self.rows) if shown[0] else None)
+        cells = [_pack_array(column) for column in (*self._points, least_sizes)]
         return jinja2.Template((here / "page.html").read_text("utf-8"), autoescape=True).render(
             title=self._places.axis_names[0].rsplit(" ", 1)[0],
             note=self._note(colorings),
-            data=data,
-            still=base64.b64encode(still).decode(),  # for where scripts may not run
+            data=data | {"cells": cells, "names": self._names},
             script="".join((here / name).read_text("utf-8") for name in ("canvas.js", "page.js")),
-            **controls,
+            **parts,
         )
 
     def describe(self, colors: Colors | None) -> dict[str, object]:
@@ -77,10 +80,10 @@ class Scene:
             palette = on_ramp(colors.ramp, colors.shares(levels))
         return {
             "title": "density" if colors is None else colors.title,
-            "key": html_key(colors, clickable=True),
+            "keys": {"light": html_key(colors, clickable=True), "dark": html_key(colors, clickable=True, dark=True)},
             "categories": levels.tolist() if isinstance(colors, Categories) else None,
             "labels": labels,
-            "palette": _pack_array(np.insert(palette, 3, 255, axis=1).view(np.uint32)),  # as a canvas holds a pixel
+            "palettes": {"light": _pack_pixels(palette), "dark": _pack_pixels(for_dark_theme(palette))},
             "codes": _pack_array(codes.astype(np.min_scalar_type(len(levels)))),
         }
 
@@ -91,6 +94,11 @@ class Scene:
             kept = any(isinstance(each, Categories) for each in colorings)
             note = f"A sample of {drawn:,} of {placed:,} cells is drawn{', with the rare categories kept' * kept}."
         return note + f" {n_cells - placed:,} more have no place on this map." * (placed < n_cells)
+
+
+def _pack_pixels(shades: np.ndarray) -> dict[str, str]:
+    """As a canvas holds them: red, green, blue and opacity in one number."""
+    return _pack_array(np.insert(shades, 3, 255, axis=1).view(np.uint32))
 
 
 def _pack_array(numbers: np.ndarray) -> dict[str, str]:

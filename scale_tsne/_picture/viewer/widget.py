@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 import anywidget
 import numpy as np
 import traitlets
+from IPython import get_ipython
 
 from ..._errors import InputError
-from ..columns import column_names_of
+from ..colors import Categories, Colors
 from .naming import WouldReplace
+from .page import Scene
+from .view import View
 
 if TYPE_CHECKING:
     from .explorer import Explorer
@@ -21,51 +24,116 @@ _HINT = "Score {0.scores:.1f}, log2 fold change {0.logfoldchanges:.1f}, in {0.pt
 
 class Frame(anywidget.AnyWidget):
     _esm = (files(__package__) / "frame.js").read_text("utf-8")
+    comm_id = traitlets.Unicode().tag(sync=True)
+    """By which the browser tells that the kernel no longer knows this widget."""
     page = traitlets.Unicode().tag(sync=True)
-    colorings: Any = traitlets.List().tag(sync=True)
-    """The one to show, and those of the columns that were written since the page was made."""
-    selected: Any = traitlets.Dict({"bits": "", "serial": 0}).tag(sync=True)
+    shown: Any = traitlets.Dict({"serial": 0}).tag(sync=True)
+    """The colouring on show. A gesture names its serial number, and so tells what the user saw."""
+    in_tip: Any = traitlets.List().tag(sync=True)
+    selected: Any = traitlets.Dict({"serial": 0}).tag(sync=True)
     """A bit for each drawn cell, in base 64. The serial number has every answer sent, even an unchanged one."""
     panel: Any = traitlets.Dict().tag(sync=True)
+    genes: Any = traitlets.List().tag(sync=True)
+    """The selection's top genes, each with a hint."""
 
-    def __init__(self, explorer: "Explorer", page: str) -> None:
-        super().__init__(page=page)
-        self._explorer = explorer
+    def __init__(self, explorer: "Explorer", view: View) -> None:
+        super().__init__()
+        self._explorer, self._view = explorer, view
+        self._sent_scene: Scene | None = None
+        self._sent_shown: Colors | None = None
+        self._sent_tip: dict[Colors, dict[str, object]] = {}
+        self._first_serial_of_scene = 0
+        self.comm_id = self.model_id
+        self.show_view()
         self.on_msg(lambda _, request, __: self._answer(**request))
-        self.show_colorings()
-        self.show_selection()
+        if shell := get_ipython():
+            # Only a widget that is still on a page asks back, so that those of earlier runs cost nothing.
+            shell.events.register("post_run_cell", lambda _: self.send({"cell_ran": True}))
 
-    def show_colorings(self) -> None:
-        self.colorings = list(map(self._explorer._scene.describe, [self._explorer._shown, *self._explorer._written]))
-        self._show_panel()
+    def show_view(self) -> None:
+        """Send what has changed since the last time."""
+        view = self._view
+        with self.hold_sync():
+            is_new_scene = view.scene is not self._sent_scene
+            if is_new_scene:
+                self.page = view.page_for_notebook()
+                self._sent_scene, self._sent_tip = view.scene, {}
+                self._first_serial_of_scene = self.shown["serial"] + 1
+                self._send_selection()
+            if is_new_scene or view.shown is not self._sent_shown:
+                self.shown = view.scene.describe(view.shown) | {"serial": self.shown["serial"] + 1}
+                self._sent_shown = view.shown
+            self._sent_tip = {
+                each: self._sent_tip.get(each) or view.scene.describe(each) for each in view.in_tip.values()
+            }
+            self.in_tip = list(self._sent_tip.values())
+            self._send_panel()
 
     def show_selection(self) -> None:
-        bits = base64.b64encode(np.packbits(self._explorer._selection[self._explorer._scene.rows]).tobytes()).decode()
+        with self.hold_sync():
+            self._send_selection()
+            self.genes = []
+            self.show_view()
+
+    def _send_selection(self) -> None:
+        drawn = self._explorer.selection[self._view.scene.rows]
+        bits = base64.b64encode(np.packbits(drawn).tobytes()).decode()
         self.selected = {"bits": bits, "serial": self.selected["serial"] + 1}
-        self._show_panel(genes=[])
 
-    def _show_panel(self, **news: object) -> None:
-        explorer = self._explorer
-        state = {"columns": explorer._named + column_names_of(explorer._adata), "color": explorer.color}
-        self.panel = self.panel | state | {"summary": explorer._summary(), "notice": "", "asks": False} | news
+    def _send_panel(self) -> None:
+        summary = self._view.summary(self._explorer.selection)
+        self.panel = {"choices": self._view.choices(), "color": self._explorer.color, "summary": summary}
 
-    def _answer(self, action: str, **request: Any) -> None:
+    def _answer(self, ticket: str, action: str, **request: Any) -> None:
         """Jupyter shows nothing of an error in a widget's callback, so it is written under the map."""
-        explorer = self._explorer
+        notice, asks = "", False
         try:
-            if action == "select":
-                explorer._select_by(**request)
-            elif action == "color":
-                explorer._recolor(**request)
-            elif action in ("name", "store"):
-                getattr(explorer, action)(**request)
-                self._show_panel(notice=f"Stored as obs[{request.get('column', request['name'])!r}].")
-            unasked = action == "select" and explorer._selection.any() and len(explorer._cells) <= _RANKED_UNASKED
-            if action == "rank" or unasked:
-                self._show_panel(notice="Reading the counts…")
-                genes = [[gene.names, _HINT.format(gene)] for gene in explorer.top_genes().itertuples()]
-                self._show_panel(genes=genes, notice="" if genes else "No gene is raised in these cells.")
+            self._view.follow()
+            self.show_view()
+            notice = self._carry_out(action, request)
         except WouldReplace as error:
-            self._show_panel(notice=error.question, asks=True)
+            notice, asks = error.question, True
+        except InputError as error:
+            notice = str(error)
         except (Exception, KeyboardInterrupt) as error:
-            self._show_panel(notice=str(error) if isinstance(error, InputError) else repr(error))
+            notice = repr(error)
+        self.send({"ticket": ticket, "notice": notice, "asks": asks})
+
+    def _carry_out(self, action: str, request: dict[str, Any]) -> str:
+        """Gives the notice for the user, if any. The action "follow" asks for no more than all do."""
+        explorer = self._explorer
+        if action == "color":
+            self._view.recolor(**request)
+            self.show_view()
+        elif action == "name":
+            explorer.name(request["name"], request["column"], replace=request["replace"])
+            return f"Stored as obs[{request['column']!r}]."
+        elif action == "store":
+            explorer.store(request["column"], replace=request["replace"])
+            return f"Stored as obs[{request['column']!r}]."
+        elif action == "select":
+            self._select(**request)
+            if explorer.selection.any() and len(self._view.cells) <= _RANKED_UNASKED:
+                return self._rank()
+        elif action == "rank":
+            return self._rank()
+        return ""
+
+    def _select(
+        self, serial: int, lasso: list[list[float]] | None = None, category: int | None = None, add: bool = False
+    ) -> None:
+        """Apply a gesture to all cells. One that names nothing clears the selection."""
+        explorer, shown = self._explorer, self._view.shown
+        mask = np.zeros(len(self._view.cells), bool)
+        if lasso is not None and serial >= self._first_serial_of_scene:
+            mask = self._view.cells_inside(lasso)
+        elif category is not None and serial == self.shown["serial"] and isinstance(shown, Categories):
+            mask = shown.codes == category
+        elif lasso is not None or category is not None:
+            explorer.selection = mask  # or a name that is on its way would go to the cells selected before
+            raise InputError("The picture changed while you selected, so nothing is selected. Select again.")
+        explorer.selection = mask | explorer.selection if add else mask
+
+    def _rank(self) -> str:
+        self.genes = [[gene.names, _HINT.format(gene)] for gene in self._explorer.top_genes().itertuples()]
+        return "" if self.genes else "No gene is raised in these cells."
