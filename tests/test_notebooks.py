@@ -25,6 +25,16 @@ def hold(run, stage, *rest, **more):
     return report(run, stage, *rest, **more)
 Run.report = hold
 """
+BEAT_ALL_THE_TIME = """
+def beat(dask_worker):
+    import asyncio
+    async def again_and_again():
+        while dask_worker.status.name == "running":
+            await dask_worker.heartbeat()
+            await asyncio.sleep(0)
+    dask_worker.loop.add_callback(again_and_again)
+client.run(beat);
+"""
 
 
 def execute(notebook, folder):
@@ -63,7 +73,7 @@ def test_it_runs_and_keeps_a_picture_and_a_summary(path, tmp_path):
     assert any(re.fullmatch(r"t-SNE of [\d,]+ cells in .*, KL [\d.]+.*", text) for text in shown)
     widgets = [output for output in outputs if "application/vnd.jupyter.widget-view+json" in output.get("data", {})]
     assert all(text.startswith("<Explorer") for text in texts(widgets))
-    assert not any("TSNEWarning" in text for text in shown)
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
     written = {file.name for file in tmp_path.iterdir()} - {"executed.ipynb"}
     assert written == ({"study"} if path == STUDY else set())
     if path == STUDY:
@@ -84,6 +94,15 @@ def test_each_takes_raw_counts_without_labels_or_batches(tmp_path):
     shown = texts(execute(nbformat.v4.new_notebook(cells=cells), tmp_path))
     assert sum("t-SNE of 650 cells" in text for text in shown) == 5  # notebook 3 makes two, and 4 maps a part
     assert not any("looks like raw counts" in text for text in shown)
+
+
+@pytest.mark.slow
+def test_the_studys_workers_end_without_a_word(tmp_path, capfd):
+    """A worker whose heartbeat is on its way while it closes logs that. It is rare, unless they beat all the time."""
+    opening, cluster, *_, closing = sources_of(STUDY)
+    cells = [nbformat.v4.new_code_cell(text) for text in [opening, *[cluster, BEAT_ALL_THE_TIME, closing] * 4]]
+    shown = texts(execute(nbformat.v4.new_notebook(cells=cells), tmp_path))
+    assert "distributed" not in "".join([*shown, capfd.readouterr().err])
 
 
 @pytest.fixture
