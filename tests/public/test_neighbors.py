@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -147,9 +146,7 @@ def test_the_graph_is_scanpys_and_its_tools_run_on_it(tmp_path):
     for k in (2, 15):
         scale_tsne.pp.neighbors(copies, k, use_rep="rep", key_added=f"k{k}")
     copies.write_h5ad(tmp_path / "copies.h5ad")
-    subprocess.run(
-        [sys.executable, "-c", SCANPYS_SIDE], cwd=tmp_path, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True
-    )
+    subprocess.run([sys.executable, "-c", SCANPYS_SIDE], cwd=tmp_path, check=True)
     adata, copies = (anndata.read_h5ad(tmp_path / name) for name in ("plain.h5ad", "copies.h5ad"))
 
     for k in (2, 15):

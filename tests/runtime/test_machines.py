@@ -103,7 +103,8 @@ MAPS = """
 import hashlib, sys
 from truth import clusters, map_of
 X = clusters(12_000, width=25)[0]
-for options in {}, {"distance_weight": 0.3}, {"init": "spectral"}, {"schedule": "classic", "metric": "cosine"}:
+kinds = {}, {"distance_weight": 0.3}, {"init": "spectral"}, {"schedule": "classic", "metric": "cosine"}
+for options in *kinds, {"n_components": 3}:
     print(hashlib.sha256(map_of(X, max_iter=40, **options)).hexdigest())
 """
 
@@ -123,4 +124,4 @@ def test_an_older_cpu_makes_the_same_map():
         subprocess.check_output([sys.executable, "-c", MAPS], env=os.environ | each, cwd=Path(__file__).parents[1])
         for each in ({}, older)
     )
-    assert len(set(here.split())) == 4 and here.split() == there.split()
+    assert len(set(here.split())) == 5 and here.split() == there.split()

@@ -357,7 +357,8 @@ def save_under_limits(folder):
 
     folder, (_, hard) = Path(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
     source = write(ad.AnnData(np.random.default_rng(0).random((3000, 40))), folder, "h5ad")
-    save_with_input(source, folder / "whole.h5ad", entries(3000))
+    (folder / "whole.h5ad").write_bytes(source.read_bytes())
+    save_with_input(folder / "whole.h5ad", folder / "whole.h5ad", entries(3000))
     before, size, whole = source.read_bytes(), source.stat().st_size, (folder / "whole.h5ad").stat().st_size
     for limit, target in [*((n, source) for n in (size // 2, size + 100, whole - 1)), (size // 4, folder / "out.zarr")]:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, hard))
