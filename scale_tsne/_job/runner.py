@@ -158,7 +158,10 @@ def _beside_the_map(path: Path, job: Job, say: Say) -> Iterator[None]:
 
 def _summary(key: str, record: MapRecord) -> str:
     score = "" if record.kl_divergence is None else f", KL {record.kl_divergence:.3f}"
-    return f"Made {key}: {record.n_cells:,} cells in {sum(record.seconds.values()):.1f} s{score}"
+    time = f"{sum(record.seconds.values()):.1f} s"
+    if record.continued_from_step is not None:
+        time += " since the checkpoint"
+    return f"Made {key}: {record.n_cells:,} cells in {time}{score}"
 
 
 def _plain(record: MapRecord) -> object:

@@ -24,6 +24,8 @@ class Outcome(NamedTuple):
     coordinates: np.ndarray
     kl: float
     n_iter: int
+    first_step: int
+    """The steps before it came from a checkpoint."""
 
 
 class _Saver:
@@ -79,6 +81,8 @@ def descend(
             done = int(saved.pop("done"))
             for key in state:
                 state[key][:] = saved.pop(key)
+            note = ", ".join(filter(None, [note, f"continued from step {done:,}"]))
+        first_step = done
 
         def positions(cells: np.ndarray | slice) -> np.ndarray:
             return stepper.positions.take(place[cells], axis=0)
@@ -106,7 +110,7 @@ def descend(
         coordinates = positions(slice(None))
         for axis in coordinates.T:
             axis -= np.float32(axis.mean(dtype=np.float64))
-        return Outcome(coordinates, kl_divergence(p, stepper.positions, z, dof), done)
+        return Outcome(coordinates, kl_divergence(p, stepper.positions, z, dof), done, first_step)
 
 
 def kl_divergence(p: Joint, positions: np.ndarray, z: float, dof: float, most: int | None = None) -> float:

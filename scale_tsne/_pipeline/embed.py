@@ -161,4 +161,8 @@ def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Resul
         "n_distinct": len(problem.start),
         "seconds": {stage: round(seconds, 3) for stage, seconds in run.seconds.items()},
     }
-    return Result(outcome.coordinates, record if recall is None else record | {"search_recall": recall})
+    if recall is not None:
+        record["search_recall"] = recall
+    if run.checkpoint.inherited:
+        record["continued_from_step"] = outcome.first_step
+    return Result(outcome.coordinates, record)

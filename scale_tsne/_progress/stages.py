@@ -80,11 +80,22 @@ class Stages:
         cells, axes = coordinates.shape
         facts = [f"{'3-D ' * (axes == 3)}t-SNE of {cells:,} cells in {duration(monotonic() - self._began)}"]
         if "n_iter" in record:
-            facts.append(f"{'ended early after ' * bool(record.get('stopped_early'))}{record['n_iter']:,} steps")
+            facts += _steps_taken(record)
         for key, name in ("kl_divergence", "KL"), ("search_recall", "search recall"):
             if np.isfinite(record.get(key, np.nan)):
                 facts.append(f"{name} {record[key]:.2f}")
         return ", ".join(facts)
+
+
+def _steps_taken(record: Mapping[str, Any]) -> list[str]:
+    last, first = record["n_iter"], record.get("continued_from_step")
+    steps = f"ended early after {last:,} steps" if record.get("stopped_early") else f"{last:,} steps"
+    if first is None:
+        return [steps]
+    if first == 0:
+        return ["continued from a checkpoint", steps]
+    ending = ["ended early"] if record.get("stopped_early") else []
+    return [f"continued from a checkpoint at step {first:,}", f"{last - first:,} more steps", *ending]
 
 
 class Pace:

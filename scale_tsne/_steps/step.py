@@ -11,6 +11,7 @@ from .._runtime.estimate import Estimate
 from .._runtime.memory import budget, check_memory
 from .._runtime.run import Run
 from .._slots.study import Changes, Study
+from .._storage.checkpoint import furthest_work
 
 
 class Step(ABC):
@@ -70,7 +71,7 @@ class Plan:
                 check_memory(study.n_obs, partial(step.memory, planned), run)
                 before = before.then(step.memory(planned, 1, 0))
                 with noting_warnings(study.warnings), noting_lines(lines := list[str]()):
-                    changes = step.run(study, run)
+                    changes = _run_step(step, study, run)
                 for line in (line for line in lines if line not in said):
                     said.add(line)
                     tell(line)
@@ -78,6 +79,14 @@ class Plan:
         finally:
             run.end_spilling()
             run.free, run.held = None, held
+
+
+def _run_step(step: Step, study: Study, run: Run) -> Changes:
+    inherited_before = set(run.checkpoint.inherited)
+    changes = step.run(study, run)
+    if work := furthest_work(run.checkpoint.inherited - inherited_before):
+        say(f"Continued from the checkpoint, which held {work}")
+    return changes
 
 
 def check_steps(study: Study, steps: Sequence[Step]) -> Plan:

@@ -5,7 +5,7 @@ import json
 import re
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,6 +34,12 @@ def digest(array: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:32]
 
 
+def furthest_work(names: Iterable[str]) -> str:
+    """What the latest stage among these checkpoints holds, in a few words."""
+    stages = {name.partition("-")[0] for name in names}
+    return next((words for stage, words in _CONTENTS.items() if stage in stages), "")
+
+
 def _is_checkpoint(path: Path) -> bool:
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return {"format_version.npy", "origin.npy"} <= set(archive.namelist())
@@ -47,6 +53,7 @@ class Checkpoint:
         self.folder = None if folder is None else local_path(folder).absolute()
         self.interval = interval  # least seconds between two saves of the descent
         self.used: set[str] = set()  # what this run saved or loaded; other runs may share the folder
+        self.inherited: set[str] = set()  # what it loaded of an earlier run's work
         if self.folder is not None:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -59,8 +66,7 @@ class Checkpoint:
     @property
     def kept(self) -> str:
         """The furthest work that is saved, in a few words; empty if there is none."""
-        stages = {path.stem.partition("-")[0] for path in self._files() if not self.used or path.stem in self.used}
-        return next((words for stage, words in _CONTENTS.items() if stage in stages), "")
+        return furthest_work(path.stem for path in self._files() if not self.used or path.stem in self.used)
 
     def discard(self, stage: str) -> None:
         """Delete a stage's pieces, once what they add up to is saved."""
@@ -103,6 +109,8 @@ class Checkpoint:
                 then, now = json.loads(str(saved["origin"])), json.loads(json.dumps(origin))
                 if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
                     raise InputError(f"{path} comes from a run with other {', '.join(changed)}. {remedy}")
+                if name not in self.used:
+                    self.inherited.add(name)
                 self.used.add(name)
                 return {key: saved[key] for key in saved.files if key not in ("format_version", "origin")}
         except InputError:

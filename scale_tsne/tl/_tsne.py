@@ -110,7 +110,8 @@ def tsne(
     Returns:
         `None`, unless `copy` or `out` is `True`. It writes the coordinates to `obsm["X_tsne"]`, and to `uns["tsne"]`
         the options really used (`params`), `kl_divergence`, `search_recall`, `n_iter`, `stopped_early`, `n_distinct`,
-        `seconds` for each stage, any `warnings`, and what the map was made from.
+        `seconds` for each stage, any `warnings`, and what the map was made from. A run that continued from a checkpoint
+        also has `continued_from_step`, and its `seconds` are only those since then.
 
     Examples:
         >>> scale_tsne.tl.tsne(adata, perplexity=50, color="cell_type")

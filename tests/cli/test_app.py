@@ -280,3 +280,14 @@ def test_a_stopped_command_writes_nothing_and_continues_to_the_same_map(
     cli("embed in.h5ad -o unbroken.csv --max-iter 3000 --threads 1")
     assert "affinities" in dict(unbroken) and "affinities" not in dict(continued)  # P came from the checkpoint
     assert (tmp_path / "stopped.csv").read_text() == (tmp_path / "unbroken.csv").read_text()
+
+
+def test_a_run_says_what_it_took_from_a_checkpoint(cli):
+    simulated_counts(300, 200).write_h5ad("counts.h5ad")
+    command = "embed counts.h5ad --counts --max-iter 50 --checkpoint saved -o"
+    first, second = cli(command, "first.h5ad"), cli(command, "second.h5ad")
+    assert "ontinued" not in first.out + first.err and "since the checkpoint" not in first.out
+    for said in "which held the PCs", "which held the map so far", " s since the checkpoint":
+        assert said in second.out
+    records = [anndata.read_h5ad(name).uns["tsne"] for name in ("first.h5ad", "second.h5ad")]
+    assert [record.get("continued_from_step") for record in records] == [None, 50]

@@ -89,6 +89,15 @@ def test_the_summary_tells_an_early_end_and_leaves_out_what_is_unknown(clock):
     assert early == "3-D t-SNE of 9 cells in 6.2 s, ended early after 350 steps, KL 1.23"
 
 
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [(0, "continued from a checkpoint, 350 steps"), (300, "continued from a checkpoint at step 300, 50 more steps")],
+)
+def test_the_summary_counts_only_the_steps_since_a_checkpoint(clock, step, said):
+    line = stages.Stages().summary(np.zeros((9, 2)), RECORD | {"continued_from_step": step})
+    assert line == f"t-SNE of 9 cells in 0.0 s, {said}, KL 1.23, search recall 0.97"
+
+
 def test_the_log_has_few_timed_plain_lines(clock):
     stream = io.StringIO()
     log = LogListener(stream)

@@ -332,3 +332,14 @@ def test_a_few_far_cells_leave_the_untangled_start_of_the_rest_alone():
     values = branching(12_000)
     far = np.vstack([values, 1e6 + np.random.default_rng(0).normal(size=(100, 30))])
     assert distance_correlation(values, map_of(far, max_iter=1)[:12_000]) > 0.7
+
+
+def test_a_continued_run_says_so_and_counts_its_own_steps(tmp_path, capsys, caplog):
+    adata = anndata.AnnData(obsm={"X_pca": np.random.default_rng(0).normal(size=(200, 5))})
+    options = {"use_rep": "X_pca", "max_iter": 100, "checkpoint": tmp_path}
+    scale_tsne.tl.tsne(adata, **options, progress=lambda event: event.stage == "layout" and event.done >= 40)
+    assert "continued_from_step" not in adata.uns["tsne"] and "Continued" not in caplog.text
+    scale_tsne.tl.tsne(adata, **options, progress=True)
+    log = capsys.readouterr().err
+    assert "Layout: 40%, continued from step 40" in log and "at step 40, 60 more steps" in log
+    assert "Continued from the checkpoint, which held the map so far" in caplog.text

@@ -164,6 +164,8 @@ class MapRecord(Record):
     summary: pd.DataFrame | None = None
     """For each batch of a query: its cells, their median distance from the reference, and the share of each label."""
     seconds: dict[str, float] = Field(default_factory=dict)
+    continued_from_step: int | None = None
+    """Set if a checkpoint held part of the work, whose time is not in `seconds`. 0 if that was before the descent."""
     warnings: Texts | None = None
 
     def told(self) -> Iterator[str]:
