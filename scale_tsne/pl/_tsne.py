@@ -56,7 +56,7 @@ def tsne(
     return_fig: bool = False,
     save: Save = None,
 ) -> Axes | list[Axes] | Figure | None:
-    """Draw every cell of a map, in scanpy's colours. No category hides another, and rare ones are drawn on top.
+    """Draw every cell of a map. No category hides another, and rare ones are drawn on top.
 
     Args:
         adata: An AnnData or a MuData with a map: in memory, backed, or lazy. Colours are noted in its `uns`.

@@ -30,5 +30,5 @@ def test_a_damaged_chunk_is_an_error(tmp_path):
     with path.open("r+b") as file:
         file.seek(place + 40)
         file.write(b"damage")
-    with h5py.File(path) as file, pytest.raises(OSError, match="Error"):
+    with h5py.File(path) as file, pytest.raises(OSError, match=r"Error|inflate"):  # an old HDF5 leaves it to h5py
         chunks.read_rows(file["a"], 0, 10**5)
