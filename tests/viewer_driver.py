@@ -72,7 +72,7 @@ class Viewer:
 
     def type(self, label, text, then=None):
         """Key by key, over what the box holds. Playwright's `fill` would get past the page's handlers of keys."""
-        box = self.inside.get_by_label(label)
+        box = self.inside.get_by_label(label, exact=True)
         box.click()
         self.page.keyboard.press("Control+a")
         self.page.keyboard.type(text)
