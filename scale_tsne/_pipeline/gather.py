@@ -14,6 +14,7 @@ from .._affinity.perplexity import conditional_weights, neighbors_needed
 from .._affinity.thinning import PAIR, Thinning, ThinRows, sampled_share, thin_rows
 from .._neighbors.found import Found
 from .._runtime.executor import Executor, task
+from .._runtime.memory import release_freed_memory
 
 _LEG_CELLS, _MOST_LEGS = 50_000, 64  # a leg is the run of parts that one checkpoint holds
 
@@ -59,6 +60,7 @@ def gather(
     """One conditional P for each rule. With an `origin`, each leg is checkpointed when its last part has arrived."""
     parts, bounds, order = found.parts, found.bounds, found.order
     n, checkpoint, firsts = len(order), executor.run.checkpoint, bounds.tolist()
+    release_freed_memory(executor.run)
     gathered = [_Rows(n, min((rule if isinstance(rule, Nearest) else rule.thinning).most or k, k)) for rule in rules]
     cuts = np.unique(np.searchsorted(bounds, np.linspace(0, n, min(-(-n // _LEG_CELLS), _MOST_LEGS) + 1)))
     waiting: dict[tuple[int, int], int] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from .._options.maps import Options
 from .._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, haste_of
 
-PROCESS = 420e6  # Python, the libraries and the compiled kernels
+PROCESS = 450e6  # Python, the libraries and the compiled kernels
 CLUSTERING = 260  # bytes a cell, for Leiden's coarser graphs and its labels
 _LEFT_OVER = 180e6  # at most, of what the compiler and earlier stages do not give back
 _TASK = 50e6  # one search task's own arrays

@@ -1,6 +1,7 @@
 """Whether a run fits in its budget, must spill or use fewer threads, or is refused."""
 
 import ctypes
+import gc
 import math
 import platform
 import shutil
@@ -35,8 +36,11 @@ def spill_above(size: int, run: Run) -> None:
 
 
 def release_freed_memory(run: Run) -> None:
-    """glibc keeps what a search's threads have freed, just when P needs the room."""
-    if platform.libc_ver()[0] == "glibc" and psutil.Process().memory_info().rss > budget(run) / 8:
+    """Blocks of rows linger in reference cycles, and glibc keeps what threads have freed, just when room is needed."""
+    if psutil.Process().memory_info().rss <= budget(run) / 8:
+        return
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
