@@ -1,6 +1,7 @@
 """The explorer's controls in a real JupyterLab, by keys and pointer. What they did is read from the kernel."""
 
 import json
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -221,10 +222,12 @@ def test_a_narrow_window_shows_the_whole_legend(notebook):
     viewer.choose("cluster")
     notebook.page.set_viewport_size({"width": 520, "height": 1400})
     try:
-        notebook.page.wait_for_timeout(1000)
+        fits = "page => innerWidth < 520 && page.scrollHeight <= innerHeight + 1"
+        deadline = time.monotonic() + 60
+        while not viewer.inside.locator("html").evaluate(fits):
+            assert time.monotonic() < deadline
         notebook.page.screenshot(path=notebook.folder / "narrow.png")
         assert len(viewer.names_in_legend()) == 60
-        assert viewer.inside.locator("html").evaluate("page => page.scrollHeight <= innerHeight + 1")
     finally:
         notebook.page.set_viewport_size({"width": 1000, "height": 1400})
 

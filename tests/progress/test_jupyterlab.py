@@ -170,6 +170,7 @@ def test_explore_a_sample_and_select_among_all_cells(notebook):
     viewer.press("Reset view")
     viewer.press("Store selection")
     expect(notice).to_have_text("obs already has a column 'mine'.")
+    expect(inside.locator("#genes")).to_have_text("No gene is raised in these cells.")
     output.screenshot(path=notebook.folder / "explorer-light.png")
     viewer.press("Replace")
     expect(notice).to_contain_text("Stored as obs['mine']")

@@ -109,7 +109,7 @@ function traitDisplays(viewer, talk, $) {
       $("color").value = color ?? "";
       $("summary").innerText = summary;
     },
-    genes: (genes) => $("genes").replaceChildren(...genes.map(geneButton)),
+    genes: ({ top, remark }) => $("genes").replaceChildren(...top.map(geneButton), remark),
   };
 }
 

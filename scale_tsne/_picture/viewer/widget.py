@@ -33,8 +33,8 @@ class Frame(anywidget.AnyWidget):
     selected: Any = traitlets.Dict({"serial": 0}).tag(sync=True)
     """A bit for each drawn cell, in base 64. The serial number has every answer sent, even an unchanged one."""
     panel: Any = traitlets.Dict().tag(sync=True)
-    genes: Any = traitlets.List().tag(sync=True)
-    """The selection's top genes, each with a hint."""
+    genes: Any = traitlets.Dict({"top": [], "remark": ""}).tag(sync=True)
+    """The selection's top genes, each with a hint, or why there are none."""
 
     def __init__(self, explorer: "Explorer", view: View) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class Frame(anywidget.AnyWidget):
     def show_selection(self) -> None:
         with self.hold_sync():
             self._send_selection()
-            self.genes = []
+            self.genes = {"top": [], "remark": ""}
             self.show_view()
 
     def _send_selection(self) -> None:
@@ -114,9 +114,9 @@ class Frame(anywidget.AnyWidget):
         elif action == "select":
             self._select(**request)
             if explorer.selection.any() and len(self._view.cells) <= _RANKED_UNASKED:
-                return self._rank()
+                self._rank()
         elif action == "rank":
-            return self._rank()
+            self._rank()
         return ""
 
     def _select(
@@ -134,6 +134,9 @@ class Frame(anywidget.AnyWidget):
             raise InputError("The picture changed while you selected, so nothing is selected. Select again.")
         explorer.selection = mask | explorer.selection if add else mask
 
-    def _rank(self) -> str:
-        self.genes = [[gene.names, _HINT.format(gene)] for gene in self._explorer.top_genes().itertuples()]
-        return "" if self.genes else "No gene is raised in these cells."
+    def _rank(self) -> None:
+        try:
+            top = [[gene.names, _HINT.format(gene)] for gene in self._explorer.top_genes().itertuples()]
+            self.genes = {"top": top, "remark": "" if top else "No gene is raised in these cells."}
+        except InputError as error:  # the selection itself is good
+            self.genes = {"top": [], "remark": str(error)}
