@@ -188,8 +188,9 @@ def test_a_click_on_clusters_that_are_being_replaced_names_no_cell(notebook):
 def test_it_follows_a_new_map(notebook):
     viewer = explore(notebook)
     before = viewer.pixels(MAGENTA).mean(axis=0)
+    viewer.inside.locator("body").evaluate("body => body.classList.add('old')")  # no screenshot while it is replaced
     notebook.run(OTHER_WORK, "adata.obsm['X_tsne'] = 10 - adata.obsm['X_tsne']")
-    expect(viewer.inside.locator("#title")).to_have_text("kind")
+    expect(viewer.inside.locator("body:not(.old) #title")).to_have_text("kind")
     viewer.wait_for(MAGENTA, lambda found: len(found) and found[:, 0].mean() > before[0] + 100)
     viewer.find_landmarks()  # they turned with the map, so the same cells are in the triangle
     viewer.lasso(TRIANGLE)
