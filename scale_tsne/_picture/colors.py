@@ -191,7 +191,7 @@ def _from_obs(adata: AnnData, title: str, column: Column, shading: Shading, know
             values = series.to_numpy() if plain else series.to_numpy(dtype=float, na_value=np.nan)
             wants_ramp = any(choice is not None for choice in (shading.cmap, shading.vmin, shading.vmax))
             if wants_ramp or (numbered := _as_cluster_numbers(values)) is None:
-                return _by_measure(title, values, shading)
+                return _by_amount(title, values, _without_long_tails(values, shading))
             codes, labels = numbered
         else:
             as_text = pd.Categorical(series.astype(object).map(str, na_action="ignore"))
@@ -223,20 +223,22 @@ def _as_cluster_numbers(values: np.ndarray) -> tuple[np.ndarray, list[str]] | No
     return codes, [str(int(number)) for number in numbers]
 
 
-def _by_measure(title: str, values: np.ndarray, shading: Shading) -> Amounts:
-    """A column of obs, such as the cells' totals. A long tail would leave all other cells one colour, so it is cut."""
+def _without_long_tails(values: np.ndarray, shading: Shading) -> Shading:
+    """A long tail, as the cells' totals have, would leave all other cells one colour. The user's own limits lead."""
+    if shading.vmin is not None or shading.vmax is not None:
+        return shading
     finite = values[np.isfinite(values)]
     if not finite.size or (least := float(finite.min())) == (most := float(finite.max())):
-        return _by_amount(title, values, shading)
+        return shading
     # Each end is judged without the cells at the other, so that a column of mostly zeros keeps its range.
     low = float(np.quantile(finite[finite < most], 0.01, method="lower", overwrite_input=True))
     high = float(np.quantile(finite[finite > least], 0.99, method="higher", overwrite_input=True))
+    if low >= high:
+        return shading
     longest_tail = _LONG_TAIL * (high - low)
-    if shading.vmin is None and shading.vmax is None and low < high:
-        vmin = low if low - least > longest_tail else None
-        vmax = high if most - high > longest_tail else None
-        shading = replace(shading, vmin=vmin, vmax=vmax)
-    return _by_amount(title, values, shading)
+    vmin = low if low - least > longest_tail else None
+    vmax = high if most - high > longest_tail else None
+    return replace(shading, vmin=vmin, vmax=vmax)
 
 
 def _by_counts(title: str, values: np.ndarray, shading: Shading) -> Amounts:

@@ -70,7 +70,7 @@ def _chosen(labels: Sequence[str], palette: Palette) -> list[ColorType]:
 
 
 def _default(count: int) -> np.ndarray:
-    """scanpy's first 20 colours, but for the pale ones. Of its longer tables, half are lost on one background."""
+    """scanpy's first 20 colours, but for the pale ones. Its longer tables have many that are hard to see."""
     usual = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
     if count <= len(usual):
         return to_rgb(usual[:count])

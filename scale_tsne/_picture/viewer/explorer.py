@@ -119,8 +119,7 @@ class Explorer:
 
     def _colorings_to_save(self) -> list[Colors]:
         """The one on show comes first. A column that was only looked at stays out, since a page is passed on."""
-        view, shown = self._view, self._view.shown
-        wanted = {name: view.in_tip[name] for name in [*view.named, *self._named_here] if name in view.in_tip}
+        shown, wanted = self._view.shown, self._view.named_colorings(also=self._named_here)
         if shown is not None and shown.title in (*wanted, NAMES):
             return [shown, *(each for title, each in wanted.items() if title != shown.title)]
         if shown is not None:

@@ -25,12 +25,12 @@ class View:
         self._adata, self._places, self._max_cells = adata, places, max_cells
         self._source, self._shading = source, shading
         self.cells = adata.obs_names
-        self.named = list(dict.fromkeys(named))
+        self._named = list(dict.fromkeys(named))
         self._read_from: dict[Colors, tuple[Column, pd.Series]] = {}
 
         categorical = [name for name in adata.obs.columns if isinstance(adata.obs[name].dtype, pd.CategoricalDtype)]
         others = [name for name in categorical if name not in named][:_HOVER_COLUMNS]
-        colorings = self._read(self.named, source)
+        colorings = self._read(self._named, source)
         note_colors(adata, colorings, shading)
         self.shown: Colors | None = colorings[0] if colorings else None
         self.in_tip = {each.title: each for each in colorings + self._read(others, source, Shading())}
@@ -61,13 +61,16 @@ class View:
         if column not in self.in_tip:
             self.in_tip[column] = self._read_one(column, self._source)
 
+    def named_colorings(self, also: Sequence[str] = ()) -> dict[str, Colors]:
+        """Those that `color` named, and these, as far as the object still has them."""
+        return {name: self.in_tip[name] for name in [*self._named, *also] if name in self.in_tip}
+
     def choices(self) -> list[str]:
         """The colourings to offer in a menu."""
-        named = [name for name in self.named if name in self.in_tip]
-        return list(dict.fromkeys(named + column_names_of(self._adata)))
+        return list(dict.fromkeys([*self.named_colorings(), *column_names_of(self._adata)]))
 
     def page_for_notebook(self) -> str:
-        named = [self.in_tip[name] for name in self.named if name in self.in_tip]
+        named = list(self.named_colorings().values())
         return self.scene.page_for_notebook(named, gene_names_of(self._adata, self._source))
 
     def cells_inside(self, corners: list[list[float]]) -> np.ndarray:

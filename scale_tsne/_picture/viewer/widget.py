@@ -44,7 +44,6 @@ class Frame(anywidget.AnyWidget):
         self._sent_tip: dict[Colors, dict[str, object]] = {}
         self._first_serial_of_scene = 0
         self.comm_id = self.model_id
-        self.show_view()
         self.on_msg(lambda _, request, __: self._answer(**request))
         if shell := get_ipython():
             # Only a widget that is still on a page asks back, so that those of earlier runs cost nothing.
