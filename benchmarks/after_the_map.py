@@ -27,13 +27,21 @@ def project(atlas: anndata.AnnData, **budget: object) -> str:
     values, types = data.atlas(100_000, block=1, width=atlas.obsm["X_pca"].shape[1])
     query = anndata.AnnData(shape=(len(values), 0), obsm={"X_pca": values})
     scale_tsne.tl.project(query, atlas, use_rep="X_pca", labels="type", progress=False, **budget)
-    return f"{(query.obs['type_predicted'] == types).mean():.4f} of 100,000 new cells get their type"
+    return (
+        f"{(query.obs['type_predicted'] == types).mean():.4f} of 100,000 new cells get their type"
+    )
 
 
 def measure(step: str, given: argparse.Namespace) -> str:
-    began, atlas = time.perf_counter(), scale_tsne.read(atlas_file(given.folder, given.size, given.columns))
+    began, atlas = (
+        time.perf_counter(),
+        scale_tsne.read(atlas_file(given.folder, given.size, given.columns)),
+    )
     with h5py.File(given.folder / f"map{given.size}.h5ad") as file:
-        atlas.obsm["X_tsne"], atlas.uns["tsne"] = file["obsm/X_tsne"][:], anndata.io.read_elem(file["uns/tsne"])
+        atlas.obsm["X_tsne"], atlas.uns["tsne"] = (
+            file["obsm/X_tsne"][:],
+            anndata.io.read_elem(file["uns/tsne"]),
+        )
     found = globals()[step](atlas, memory=given.memory, scratch=given.folder)
     return f"{step}: {time.perf_counter() - began:.0f} s, {peak_gigabytes():.2f} GB; {found}"
 

@@ -35,7 +35,9 @@ def fashion() -> tuple[np.ndarray, np.ndarray]:
     from sklearn.decomposition import PCA
 
     pixels = np.frombuffer(b"".join(images), np.uint8).reshape(-1, 784) / np.float32(255)
-    return PCA(50, svd_solver="covariance_eigh").fit_transform(pixels), np.frombuffer(b"".join(labels), np.uint8)
+    return PCA(50, svd_solver="covariance_eigh").fit_transform(pixels), np.frombuffer(
+        b"".join(labels), np.uint8
+    )
 
 
 def atlas(n: int, block: int = 0, width: int = 50) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +46,9 @@ def atlas(n: int, block: int = 0, width: int = 50) -> tuple[np.ndarray, np.ndarr
     Another `block` draws other cells of the same types.
     """
     shape, falling = np.random.default_rng(1), (1 + np.arange(50) / 3) ** -0.5
-    centres = (np.tile(shape.normal(size=(8, 50)), (6, 1)) * 8 + shape.normal(size=(48, 50)) * 3) * falling
+    centres = (
+        np.tile(shape.normal(size=(8, 50)), (6, 1)) * 8 + shape.normal(size=(48, 50)) * 3
+    ) * falling
     gradients = shape.normal(size=(48, 6, 50)) * falling * np.geomspace(2, 0.7, 6)[:, None]
     rng, sizes = np.random.default_rng([2, block]), np.geomspace(100, 1, 48)
     labels = rng.choice(48, n, p=sizes / sizes.sum())
@@ -81,6 +85,8 @@ def from_h5ad(path: str) -> tuple[np.ndarray, np.ndarray]:
         sc.pp.pca(adata, n_comps=50)
         values = adata.obsm["X_pca"]
     labels = (
-        adata.obs["label"].factorize()[0] if "label" in adata.obs else KMeans(10, random_state=0).fit_predict(values)
+        adata.obs["label"].factorize()[0]
+        if "label" in adata.obs
+        else KMeans(10, random_state=0).fit_predict(values)
     )
     return np.ascontiguousarray(values, np.float32), labels

@@ -18,10 +18,15 @@ def compare(name: str, weight: float) -> str:
     score, runs = Scorer(values, labels, with_kl=False), []
     for seed in range(3):
         for each in (0, weight):
-            options, began = {"distance_weight": each, "random_state": seed, "progress": False}, time.perf_counter()
+            options, began = (
+                {"distance_weight": each, "random_state": seed, "progress": False},
+                time.perf_counter(),
+            )
             places = embed("scale_tsne", values, options)
             runs.append({"weight": each, "seconds": time.perf_counter() - began, **score(places)})
-    table = pd.DataFrame(runs).groupby("weight").agg({"knn": "mean", "cpd": "mean", "seconds": "min"})
+    table = (
+        pd.DataFrame(runs).groupby("weight").agg({"knn": "mean", "cpd": "mean", "seconds": "min"})
+    )
     (_, plain), (_, pulled), of_pcs = *table.iterrows(), score(PCA(2).fit_transform(values))["cpd"]
     return (
         f"| {name} | {plain.knn:.3f} / {pulled.knn:.3f} | {plain.cpd:.3f} / {pulled.cpd:.3f} | {of_pcs:.3f} "

@@ -18,7 +18,12 @@ values = numpy.load("values.npy")
 
 def seconds(program: str, folder: str) -> float:
     began, script = time.perf_counter(), SCRIPT.format(program, len(os.sched_getaffinity(0)))
-    subprocess.run([sys.executable, "-c", script], cwd=folder, env=os.environ | {"NUMBA_CACHE_DIR": folder}, check=True)
+    subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=folder,
+        env=os.environ | {"NUMBA_CACHE_DIR": folder},
+        check=True,
+    )
     return time.perf_counter() - began
 
 

@@ -17,7 +17,9 @@ def main() -> None:
         mapped = time.perf_counter()
         links = scale_tsne.tl.islands(adata, progress=False)
     seconds = time.perf_counter() - mapped
-    print(f"map: {mapped - began:.1f} s; islands: {seconds:.1f} s, or {seconds / (mapped - began):.2f} of that")
+    print(
+        f"map: {mapped - began:.1f} s; islands: {seconds:.1f} s, or {seconds / (mapped - began):.2f} of that"
+    )
     print(f"{adata.obs['tsne_island'].nunique()} islands, {len(links)} links")
 
 

@@ -36,36 +36,53 @@ def ours(query: AnnData, reference: AnnData, label: str, **options: float) -> np
     return query.obs[f"{label}_predicted"].to_numpy(str)
 
 
-def peers(query: AnnData, reference: AnnData, label: str, batch: str | None) -> Iterator[tuple[str, np.ndarray]]:
+def peers(
+    query: AnnData, reference: AnnData, label: str, batch: str | None
+) -> Iterator[tuple[str, np.ndarray]]:
     """Each as its tutorial has it. Of the three, only CellTypist declines to label a cell."""
     import celltypist
     import symphonypy
 
-    query, reference = (AnnData(each.X.copy(), each.obs.copy(), each.var[[]]) for each in (query, reference))
+    query, reference = (
+        AnnData(each.X.copy(), each.obs.copy(), each.var[[]]) for each in (query, reference)
+    )
     for each in (query, reference):
         sc.pp.normalize_total(each, target_sum=1e4)
         sc.pp.log1p(each)
     model = celltypist.train(reference, labels=label, check_expression=False)
-    found = celltypist.annotate(query.copy(), model, mode="prob match").predicted_labels["predicted_labels"]
+    found = celltypist.annotate(query.copy(), model, mode="prob match").predicted_labels[
+        "predicted_labels"
+    ]
     yield "CellTypist", found.astype(str).replace("Unassigned", "unknown").to_numpy(str)
     sc.pp.highly_variable_genes(reference, n_top_genes=min(2000, reference.n_vars))
     sc.pp.pca(plain := reference.copy())
     sc.pp.neighbors(plain)
     yield (
         "ingest",
-        sc.tl.ingest(query, plain, obs=label, embedding_method="pca", inplace=False).obs[label].to_numpy(str),
+        sc.tl.ingest(query, plain, obs=label, embedding_method="pca", inplace=False)
+        .obs[label]
+        .to_numpy(str),
     )
     sc.pp.scale(reference, max_value=10)
     sc.pp.pca(reference, zero_center=False)
     symphonypy.tl.map_embedding(query, reference, key=batch)
-    symphonypy.tl.transfer_labels_kNN(query, reference, label, ref_basis="X_pca", query_basis="X_pca_harmony")
+    symphonypy.tl.transfer_labels_kNN(
+        query, reference, label, ref_basis="X_pca", query_basis="X_pca_harmony"
+    )
     yield "symphonypy", query.obs[label].to_numpy(str)
 
 
 def without(
-    absent: list[str], known: AnnData, query: AnnData, correct: str | None, given: argparse.Namespace
+    absent: list[str],
+    known: AnnData,
+    query: AnnData,
+    correct: str | None,
+    given: argparse.Namespace,
 ) -> Iterator[dict]:
-    reference, truth = known[~known.obs[given.label].isin(absent)].copy(), query.obs[given.label].to_numpy(str)
+    reference, truth = (
+        known[~known.obs[given.label].isin(absent)].copy(),
+        query.obs[given.label].to_numpy(str),
+    )
     if reference.n_vars > 50:
         scale_tsne.pp.pca_from_counts(reference, correct=correct, progress=False)
     scale_tsne.tl.tsne(reference, max_iter=1, progress=False)  # no label depends on the map
@@ -75,7 +92,10 @@ def without(
     every = ours(query, reference, given.label, unknown_below=0)
     answers = [("mixed", ours(query, reference, given.label), every), ("sorted", apart, every)]
     if given.peers and not correct:
-        answers += [(name, labels, labels) for name, labels in peers(query, reference, given.label, given.batch)]
+        answers += [
+            (name, labels, labels)
+            for name, labels in peers(query, reference, given.label, given.batch)
+        ]
     for name, labels, forced in answers:
         unknown = labels == "unknown"
         shares = {
@@ -94,7 +114,9 @@ def main(given: argparse.Namespace) -> None:
     cells = cells[np.sort(rng.permutation(cells.n_obs)[:MAX_CELLS])].copy()
     cells.obs[given.label] = labels = cells.obs[given.label].astype(str)
     batches = (
-        cells.obs[given.batch].to_numpy(str) if given.batch else np.where(rng.random(cells.n_obs) < 0.3, "new", "")
+        cells.obs[given.batch].to_numpy(str)
+        if given.batch
+        else np.where(rng.random(cells.n_obs) < 0.3, "new", "")
     )
     kinds = [[kind] for kind in sorted(set(labels))] + [each.split("+") for each in given.lineages]
     table = pd.DataFrame(
@@ -105,8 +127,15 @@ def main(given: argparse.Namespace) -> None:
         for correct in {None, given.batch}
         for row in without(absent, cells[~new], cells[new], correct, given)
     )
-    print(table.pivot_table("absent unknown", "absent", ["corrected", "query"]).round(2).to_string())
-    print(table.groupby(["corrected", "query"])[["known unknown", "right"]].agg(["mean", "max"]).round(3).to_string())
+    print(
+        table.pivot_table("absent unknown", "absent", ["corrected", "query"]).round(2).to_string()
+    )
+    print(
+        table.groupby(["corrected", "query"])[["known unknown", "right"]]
+        .agg(["mean", "max"])
+        .round(3)
+        .to_string()
+    )
 
 
 if __name__ == "__main__":

@@ -10,15 +10,15 @@ from collections.abc import Callable
 import data
 import numpy as np
 
-from scale_tsne._layout.barnes_hut.steps import Stepper
-from scale_tsne._layout.descent import ROUND, descend
-from scale_tsne._matrix.rows import as_rows
-from scale_tsne._options.maps import Options
-from scale_tsne._pipeline.cells import Source
-from scale_tsne._pipeline.embed import _prepare
-from scale_tsne._pipeline.problem import Problem, Request
-from scale_tsne._runtime.run import Run
-from scale_tsne._runtime.threads import Threads
+from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.runtime.threads import Threads
+from scale_tsne._methods.embedding.cells import Source
+from scale_tsne._methods.embedding.embed import _prepare
+from scale_tsne._methods.embedding.problem import Problem, Request
+from scale_tsne._methods.layout.barnes_hut.steps import Stepper
+from scale_tsne._methods.layout.descent import ROUND, descend
+from scale_tsne._options.maps import MapOptions
 
 
 def best(work: Callable[[], object], repeats: int = 7) -> float:
@@ -31,17 +31,24 @@ def best(work: Callable[[], object], repeats: int = 7) -> float:
 
 
 def descent_seconds(problem: Problem, threads: int) -> float:
-    return best(lambda: descend(problem.p, problem.start, problem.steps, Options(), Run(threads=threads)), 1)
+    return best(
+        lambda: descend(
+            problem.p, problem.start, problem.steps, MapOptions(), Run(threads=threads)
+        ),
+        1,
+    )
 
 
 def main() -> None:
     values, _ = data.load(sys.argv[1])
-    (problem,) = _prepare(Source(as_rows(values, "values")), [Request(Options())], Run())
+    (problem,) = _prepare(Source(as_rows(values, "values")), [Request(MapOptions())], Run())
     p, still = problem.p, np.zeros((ROUND, 4))
-    places = descend(p, problem.start, problem.steps, Options(), Run()).coordinates[p.order]
+    places = descend(p, problem.start, problem.steps, MapOptions(), Run()).coordinates[p.order]
     for count in (1, 2):
         with Threads(count) as threads:
-            whole, without_p = (Stepper(q, places, 1.0, threads) for q in (p, p._replace(starts=p.starts * 0)))
+            whole, without_p = (
+                Stepper(q, places, 1.0, threads) for q in (p, p._replace(starts=p.starts * 0))
+            )
             step = best(lambda: whole.advance(still, coarse=True)) / ROUND  # noqa: B023
             rest = best(lambda: without_p.advance(still, coarse=True)) / ROUND  # noqa: B023
             build = best(lambda: whole.builder.build(whole.motion.positions[0])) / ROUND  # noqa: B023
@@ -52,7 +59,9 @@ def main() -> None:
             f"only reading P takes {stream * 1e3:.2f}"
         )
     print(f"P has {len(p.entries):,} entries")
-    one, two = np.median([[descent_seconds(problem, count) for count in (1, 2)] for _ in range(5)], axis=0)
+    one, two = np.median(
+        [[descent_seconds(problem, count) for count in (1, 2)] for _ in range(5)], axis=0
+    )
     print(f"descent: {one:.2f} s on one thread, {one / two:.2f} times as fast on two")
 
 

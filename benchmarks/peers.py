@@ -16,7 +16,14 @@ from typing import Any
 import data
 import numpy as np
 
-PROGRAMS = ["scale_tsne", "scale_tsne:schedule='classic'", "h2pack", "manifolds", "opentsne", "scanpy"]
+PROGRAMS = [
+    "scale_tsne",
+    "scale_tsne:schedule='classic'",
+    "h2pack",
+    "manifolds",
+    "opentsne",
+    "scanpy",
+]
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -61,7 +68,10 @@ def parse(description: str) -> tuple[str, dict[str, Any]]:
 
 def timed(description: str, values: np.ndarray) -> tuple[np.ndarray, float, float]:
     program, options = parse(description)
-    warm_up = {"scale_tsne": {"max_iter": 10}, "opentsne": {"n_iter": 0, "early_exaggeration_iter": 1}}.get(program, {})
+    warm_up = {
+        "scale_tsne": {"max_iter": 10},
+        "opentsne": {"n_iter": 0, "early_exaggeration_iter": 1},
+    }.get(program, {})
     embed(program, values[: 12_000 if program == "scale_tsne" else 1000], options | warm_up)
     began = time.perf_counter()
     places = embed(program, values, options)
@@ -77,8 +87,12 @@ def draw(maps: dict[str, np.ndarray], labels: np.ndarray, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(3.6 * len(maps), 4.1), layout="constrained")
-    for axes, (title, places) in zip(figure.subplots(1, len(maps), squeeze=False)[0], maps.items(), strict=True):
-        axes.scatter(*places[:, :2].T, c=labels % 20, s=min(8, 2e4 / len(places)), cmap="tab20", linewidths=0)
+    for axes, (title, places) in zip(
+        figure.subplots(1, len(maps), squeeze=False)[0], maps.items(), strict=True
+    ):
+        axes.scatter(
+            *places[:, :2].T, c=labels % 20, s=min(8, 2e4 / len(places)), cmap="tab20", linewidths=0
+        )
         axes.set(title=title, aspect="equal")
         axes.axis("off")
     figure.savefig(path, dpi=110)
@@ -102,7 +116,10 @@ def main() -> None:
         first = first or seconds
         scores = " | ".join(f"{name} {value:.3f}" for name, value in score(places).items())
         maps[f"{program}\n{scores}"] = places
-        print(f"| {program} | {seconds:.2f} s | {seconds / first:.1f} x | {peak:.2f} GB | {scores} |", flush=True)
+        print(
+            f"| {program} | {seconds:.2f} s | {seconds / first:.1f} x | {peak:.2f} GB | {scores} |",
+            flush=True,
+        )
     if given.plot:
         draw(maps, labels, given.plot)
 

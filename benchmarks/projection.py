@@ -38,12 +38,18 @@ def main() -> None:
     # openTSNE's index is built outside its time; ours is inside.
     affinities = affinity.PerplexityBasedNN(values[~new], n_jobs=CORES, random_state=0)
     embedding = TSNEEmbedding(
-        places.astype(float), affinities, n_jobs=CORES, random_state=0, negative_gradient_method="auto"
+        places.astype(float),
+        affinities,
+        n_jobs=CORES,
+        random_state=0,
+        negative_gradient_method="auto",
     )
     began = time.perf_counter()
     placed = np.asarray(embedding.transform(values[new]))
     theirs = time.perf_counter() - began
-    print(f"openTSNE {theirs:.2f} s ({theirs / ours:.1f} x), accuracy {vote.score(placed, labels[new]):.3f}")
+    print(
+        f"openTSNE {theirs:.2f} s ({theirs / ours:.1f} x), accuracy {vote.score(placed, labels[new]):.3f}"
+    )
 
     for absent in np.argsort(-np.bincount(labels))[:5]:
         kept = labels[~new] != absent

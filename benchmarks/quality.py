@@ -17,7 +17,11 @@ def main(name: str, *sizes: str) -> None:
         adata = AnnData(shape=(len(some), 0), obsm={"X_pca": some})
         scale_tsne.tl.tsne(adata, progress=False)
         scores = scale_tsne.tl.quality(adata, progress=False)
-        print(f"{len(some):,} cells:", ", ".join(f"{score} {value:.2f}" for score, value in scores.items()), flush=True)
+        print(
+            f"{len(some):,} cells:",
+            ", ".join(f"{score} {value:.2f}" for score, value in scores.items()),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

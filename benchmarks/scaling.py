@@ -21,14 +21,14 @@ import pandas as pd
 from memory_cap import run_capped
 from peers import CORES
 
-from scale_tsne._options.maps import Options
-from scale_tsne._runtime.estimate import estimate_maps
+from scale_tsne._engine.runtime.estimate import estimate_maps
+from scale_tsne._options.maps import MapOptions
 
 COMMAND = f"""
 import atexit, sys
 sys.path.append({str(Path(__file__).parent)!r})
 from peers import peak_gigabytes
-from scale_tsne._cli.app import main
+from scale_tsne._run.shell.app import main
 atexit.register(lambda: print(peak_gigabytes()))
 main()
 """
@@ -39,20 +39,32 @@ def atlas_file(folder: Path, size: str, width: int = 50) -> Path:
     path, n = folder / f"atlas{size}x{width}.h5ad", data.cell_count(size)
     if path.exists():
         return path
-    staged, one = path.with_suffix(".partial"), pd.DataFrame({"type": pd.Categorical([0], range(48))}, index=["0"])
+    staged, one = (
+        path.with_suffix(".partial"),
+        pd.DataFrame({"type": pd.Categorical([0], range(48))}, index=["0"]),
+    )
     anndata.AnnData(obs=one, obsm={"X_pca": np.zeros((1, width), np.float32)}).write_h5ad(staged)
     with h5py.File(staged, "r+") as file:
-        kinds = {"obs/_index": f"S{len(str(n))}", "obs/type/codes": np.int8, "obsm/X_pca": np.float32}
+        kinds = {
+            "obs/_index": f"S{len(str(n))}",
+            "obs/type/codes": np.int8,
+            "obsm/X_pca": np.float32,
+        }
         for name, dtype in kinds.items():
             del file[name]
             array = file.create_dataset(name, (n, width) if "obsm" in name else (n,), dtype)
             array.attrs.update(
-                {"encoding-type": "string-array" if "index" in name else "array", "encoding-version": "0.2.0"}
+                {
+                    "encoding-type": "string-array" if "index" in name else "array",
+                    "encoding-version": "0.2.0",
+                }
             )
         for first in range(0, n, 10**6):
             rows = np.arange(first, min(first + 10**6, n))
             for name, values in zip(
-                kinds, (rows.astype(kinds["obs/_index"]), *data.atlas(len(rows), first, width)[::-1]), strict=True
+                kinds,
+                (rows.astype(kinds["obs/_index"]), *data.atlas(len(rows), first, width)[::-1]),
+                strict=True,
             ):
                 file[name][first : first + len(rows)] = values
     return staged.rename(path)
@@ -90,9 +102,17 @@ def draw(sizes: list[int], seconds: list[float], peaks: list[float], path: Path)
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 2.8), layout="constrained")
-    for axes, measured, label in zip(figure.subplots(1, 2), (seconds, peaks), ("seconds", "peak GB"), strict=True):
+    for axes, measured, label in zip(
+        figure.subplots(1, 2), (seconds, peaks), ("seconds", "peak GB"), strict=True
+    ):
         axes.loglog(sizes, measured, "o-", label="measured")
-        axes.loglog(sizes, np.multiply(sizes, measured[-1] / sizes[-1]), ":", color="grey", label="in proportion")
+        axes.loglog(
+            sizes,
+            np.multiply(sizes, measured[-1] / sizes[-1]),
+            ":",
+            color="grey",
+            label="in proportion",
+        )
         axes.set(xlabel="cells", ylabel=label)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=100)
@@ -114,18 +134,30 @@ def main() -> None:
             data.cell_count(size),
         )
         output.unlink(missing_ok=True)
-        command = [sys.executable, "-c", COMMAND, "embed", str(source), "-o", str(output), "--small", *further]
+        command = [
+            sys.executable,
+            "-c",
+            COMMAND,
+            "embed",
+            str(source),
+            "-o",
+            str(output),
+            "--small",
+            *further,
+        ]
         began = time.perf_counter()
         peak = peak_of(command, given.cap_mb)
         seconds = time.perf_counter() - began
         with h5py.File(output) as file:
             digest = hashlib.sha256(file["obsm/X_tsne"][:]).hexdigest()[:12]
             record = anndata.io.read_elem(file["uns/tsne"])
-        estimate = estimate_maps(n, given.columns, [Options()], threads=CORES)
+        estimate = estimate_maps(n, given.columns, [MapOptions()], threads=CORES)
         recall = record["search_recall"]
         stages = ", ".join(f"{stage} {time:.1f}" for stage, time in record["seconds"].items())
         print(f"{size}: {seconds:.1f} s ({stages}); {peak:.2f} GB; recall {recall:.3f}")
-        print(f"  estimated {estimate.driver / 1e9:.2f} GB, or {estimate.least / 1e9:.2f} GB spilled")
+        print(
+            f"  estimated {estimate.driver / 1e9:.2f} GB, or {estimate.least / 1e9:.2f} GB spilled"
+        )
         print(f"  {types_whole_and_apart(source, output)}", flush=True)
         print(f"  digest of the map: {digest}")
         measured.append((n, seconds, peak))

@@ -20,7 +20,11 @@ class Scorer:
         self.true = index.kneighbors(values[self.sample], 11, return_distance=False)[:, 1:]
         self.p = None
         if with_kl and len(values) <= KL_UP_TO:
-            self.p = sp.coo_array(_joint_probabilities_nn(index.kneighbors_graph(None, 90, "distance").power(2), 30, 0))
+            self.p = sp.coo_array(
+                _joint_probabilities_nn(
+                    index.kneighbors_graph(None, 90, "distance").power(2), 30, 0
+                )
+            )
 
     def __call__(self, places: np.ndarray) -> dict[str, float]:
         places, few = np.asarray(places, float), self.sample[:1000]
@@ -32,7 +36,9 @@ class Scorer:
         }
         if self.p is not None:
             squared = np.square(places[self.p.row] - places[self.p.col]).sum(axis=1)
-            z = _normaliser(*np.pad(places, ((0, 0), (0, 3 - places.shape[1]))).T.astype(np.float32, order="C"))
+            z = _normaliser(
+                *np.pad(places, ((0, 0), (0, 3 - places.shape[1]))).T.astype(np.float32, order="C")
+            )
             scores["kl"] = np.sum(self.p.data * np.log(self.p.data * (1 + squared) * z + 1e-300))
         return {name: round(float(score), 3) for name, score in scores.items()}
 

@@ -11,12 +11,12 @@ from peers import CORES
 from pynndescent import NNDescent
 from sklearn.neighbors import NearestNeighbors
 
-from scale_tsne._matrix.rows import as_rows
-from scale_tsne._neighbors.points import read_points
-from scale_tsne._neighbors.search import find_neighbors
-from scale_tsne._options.maps import Options
-from scale_tsne._runtime.executor import Executor
-from scale_tsne._runtime.run import Run
+from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.runtime.executor import Executor
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._methods.neighbors.points import read_points
+from scale_tsne._methods.neighbors.search import find_neighbors
+from scale_tsne._options.maps import MapOptions
 
 K = 90
 
@@ -24,9 +24,11 @@ K = 90
 def ours(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     executor = Executor(Run(), "neighbors")
     points, _ = read_points(as_rows(values, "values"), "euclidean", executor, dense=True)
-    found = find_neighbors(points, K, "buckets", Options(), executor)
+    found = find_neighbors(points, K, "buckets", MapOptions(), executor)
     parts = executor.compute(found.parts)
-    return lambda rows: found.order[np.concatenate([ids for ids, _ in parts])[np.argsort(found.order)[rows]]]
+    return lambda rows: found.order[
+        np.concatenate([ids for ids, _ in parts])[np.argsort(found.order)[rows]]
+    ]
 
 
 def faiss_lists(values: np.ndarray, probes: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -38,13 +40,21 @@ def faiss_lists(values: np.ndarray, probes: int) -> Callable[[np.ndarray], np.nd
 
 
 def descent(values: np.ndarray, iterations: int) -> Callable[[np.ndarray], np.ndarray]:
-    return NNDescent(values, n_neighbors=K + 1, n_iters=iterations, n_jobs=CORES).neighbor_graph[0].__getitem__
+    return (
+        NNDescent(values, n_neighbors=K + 1, n_iters=iterations, n_jobs=CORES)
+        .neighbor_graph[0]
+        .__getitem__
+    )
 
 
 def main() -> None:
     values, _ = data.load(sys.argv[1])
     rows = np.random.default_rng(0).permutation(len(values))[:1000]
-    true = NearestNeighbors(n_neighbors=K + 1).fit(values).kneighbors(values[rows], return_distance=False)[:, 1:]
+    true = (
+        NearestNeighbors(n_neighbors=K + 1)
+        .fit(values)
+        .kneighbors(values[rows], return_distance=False)[:, 1:]
+    )
 
     def measure(name: str, search: Callable, *setting: int) -> float:
         began = time.perf_counter()

@@ -32,9 +32,16 @@ def scale_tsne(path: str) -> ArrayLike:
 def brisc(path: str) -> ArrayLike:
     from brisc import SingleCell
 
-    cells = SingleCell(path).qc(allow_float=True, min_genes=0, max_mito_fraction=None, nonzero_MALAT1=False)
+    cells = SingleCell(path).qc(
+        allow_float=True, min_genes=0, max_mito_fraction=None, nonzero_MALAT1=False
+    )
     cells = cells.hvg(num_genes=2000).normalize(inplace=True).pca()
-    cells = cells.harmonize(batch_column="sample").neighbors(PC_key="harmony").shared_neighbors().cluster()
+    cells = (
+        cells.harmonize(batch_column="sample")
+        .neighbors(PC_key="harmony")
+        .shared_neighbors()
+        .cluster()
+    )
     cells.find_markers("cluster")
     return cells.pacmap(PC_key="harmony").obs["cluster"].cast(str)
 
@@ -65,7 +72,9 @@ def scanpy(path: str) -> ArrayLike:
     pp.log1p(cells)
     pp.highly_variable_genes(cells, n_top_genes=2000)
     pp.pca(cells, svd_solver="covariance_eigh")
-    cells.obsm["X_pca"] = run_harmony(cells.obsm["X_pca"], cells.obs, "sample", verbose=False).Z_corr
+    cells.obsm["X_pca"] = run_harmony(
+        cells.obsm["X_pca"], cells.obs, "sample", verbose=False
+    ).Z_corr
     pp.neighbors(cells)
     tl.leiden(cells, flavor="igraph", n_iterations=2)
     tl.rank_genes_groups(cells, "leiden")
@@ -83,7 +92,11 @@ def save(cells: anndata.AnnData, path: str) -> str:
     """With plain strings, which every peer reads."""
     for table in (cells.obs, cells.var):
         table.index = table.index.astype(object)
-    cells.obs = cells.obs.filter(["sample", "type"]).apply(lambda column: pd.factorize(column)[0]).astype("category")
+    cells.obs = (
+        cells.obs.filter(["sample", "type"])
+        .apply(lambda column: pd.factorize(column)[0])
+        .astype("category")
+    )
     cells.write_h5ad(path)
     return path
 
@@ -104,7 +117,8 @@ def main(path: str, *programs: str) -> None:
             first, types = first or seconds, np.asarray(cells.obs.get("type", clusters))
             purity = pd.crosstab(clusters, types).max(axis=1).sum() / len(types)
             print(
-                f"| {program} | {seconds:.1f} s | {seconds / first:.1f} x | {peak:.2f} GB | {purity:.3f} |", flush=True
+                f"| {program} | {seconds:.1f} s | {seconds / first:.1f} x | {peak:.2f} GB | {purity:.3f} |",
+                flush=True,
             )
 
 

@@ -20,7 +20,7 @@ import data
 import numpy as np
 
 import scale_tsne
-from scale_tsne._runtime.run import Run
+from scale_tsne._engine.runtime.run import Run
 
 QUIET = {"progress": False}
 
@@ -32,7 +32,9 @@ def main_thread_time() -> float:
 class Clock:
     def __init__(self, cores: int) -> None:
         self.cores = cores
-        self.seconds: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # in all, and of the main thread
+        self.seconds: dict[str, np.ndarray] = defaultdict(
+            lambda: np.zeros(2)
+        )  # in all, and of the main thread
         self.stage, self.last, self.pieces, self.place = "reading", main_thread_time(), [], None
 
     def lap(self) -> None:
@@ -42,7 +44,9 @@ class Clock:
             sum(seconds for seconds, _ in pieces),
             max((each * whole for each, whole in pieces), default=0),
         )
-        self.seconds[self.stage] += now - self.last + np.array([max(shared / self.cores, longest), 0])
+        self.seconds[self.stage] += (
+            now - self.last + np.array([max(shared / self.cores, longest), 0])
+        )
         self.last = now
 
     def pool(self, *_: object, **__: object) -> ThreadPoolExecutor:
@@ -52,7 +56,9 @@ class Clock:
         def timed(function: Callable, *arguments: object) -> object:
             began, result = time.thread_time(), function(*arguments)
             # The first thread of the descent takes all its small pieces.
-            self.pieces.append((time.thread_time() - began, getattr(function, "__name__", "") != "work"))
+            self.pieces.append(
+                (time.thread_time() - began, getattr(function, "__name__", "") != "work")
+            )
             return result
 
         def submit_timed(function: Callable, *arguments: object) -> object:
@@ -88,7 +94,9 @@ def main(name: str) -> None:
 
     def work(threads: int) -> float:
         began = time.perf_counter()
-        study(name, threads) if cells is None else scale_tsne.tl.tsne(cells, n_jobs=threads, **QUIET)
+        study(name, threads) if cells is None else scale_tsne.tl.tsne(
+            cells, n_jobs=threads, **QUIET
+        )
         return time.perf_counter() - began
 
     counts = sorted({1, 2, len(os.sched_getaffinity(0))})
@@ -98,15 +106,24 @@ def main(name: str) -> None:
     one, *others = (clocked(work, cores) for cores in (1, 16, 64))
     for stage, (seconds, serial) in one.items():
         speeds = " and ".join(f"{seconds / each[stage][0]:.1f} x" for each in others)
-        print(f"{stage}: {seconds:.2f} s, {serial / seconds:.1%} serial; projected {speeds} on 16 and 64 cores")
+        print(
+            f"{stage}: {seconds:.2f} s, {serial / seconds:.1%} serial; projected {speeds} on 16 and 64 cores"
+        )
 
 
 def clocked(work: Callable[[int], float], cores: int) -> dict[str, np.ndarray]:
     clock = Clock(cores)
     with ExitStack() as stack:
-        for module in ("_runtime.executor", "_runtime.threads", "_files.readers.many.study"):
+        for module in (
+            "_engine.runtime.executor",
+            "_engine.runtime.threads",
+            "_io.readers.many.in_parallel",
+        ):
             stack.enter_context(patch(f"scale_tsne.{module}.ThreadPoolExecutor", clock.pool))
-        with patch("dask.system.cpu_count", lambda: cores), patch.object(Run, "report", clock.report):
+        with (
+            patch("dask.system.cpu_count", lambda: cores),
+            patch.object(Run, "report", clock.report),
+        ):
             work(cores)
     clock.lap()
     return {**clock.seconds, "all": sum(clock.seconds.values())}

@@ -47,9 +47,14 @@ def measure(n_cells: int, arguments: str) -> tuple[float, str, np.ndarray]:
         messages.append((message["header"]["date"].timestamp(), size))
 
     with run_kernel() as kernel:
-        for code, expressions in (SET_UP.format(n=n_cells), {}), (RUN.format(arguments=arguments), RESULT):
+        for code, expressions in (
+            (SET_UP.format(n=n_cells), {}),
+            (RUN.format(arguments=arguments), RESULT),
+        ):
             messages.clear()
-            reply = kernel.execute_interactive(code, user_expressions=expressions, output_hook=note)["content"]
+            reply = kernel.execute_interactive(
+                code, user_expressions=expressions, output_hook=note
+            )["content"]
             if reply["status"] != "ok":
                 raise SystemExit("\n".join(reply["traceback"]))
     seconds, digest = ast.literal_eval(reply["user_expressions"]["result"]["data"]["text/plain"])
@@ -60,9 +65,13 @@ def interrupt_each_stage(n_cells: int) -> None:
     manager, kernel = start_new_kernel()
 
     def execute(code: str, expression: str = "None") -> Any:
-        reply = kernel.execute_interactive(code, user_expressions={"it": expression}, output_hook=lambda _: None)
+        reply = kernel.execute_interactive(
+            code, user_expressions={"it": expression}, output_hook=lambda _: None
+        )
         content = reply["content"]
-        return content.get("ename") or ast.literal_eval(content["user_expressions"]["it"]["data"]["text/plain"])
+        return content.get("ename") or ast.literal_eval(
+            content["user_expressions"]["it"]["data"]["text/plain"]
+        )
 
     try:
         run, elapsed = RUN.format(arguments="color='kind'"), 0.0
@@ -76,7 +85,9 @@ def interrupt_each_stage(n_cells: int) -> None:
             delay = time.perf_counter() - due
             timer.cancel()
             unchanged = execute("", "list(adata.obsm) == ['X_pca'] and not adata.uns")
-            print(f"{stage}: {raised} after {delay:.2f} s, object unchanged: {unchanged}", flush=True)
+            print(
+                f"{stage}: {raised} after {delay:.2f} s, object unchanged: {unchanged}", flush=True
+            )
             elapsed += seconds
     finally:
         kernel.stop_channels()

@@ -8,8 +8,8 @@ from pathlib import Path
 from scaling import atlas_file
 
 import scale_tsne
-from scale_tsne._cluster.clients import local_client
-from scale_tsne._files.lazy import open_lazily
+from scale_tsne._io.lazy import open_lazily
+from scale_tsne._run.schedulers.clients import local_client
 
 REPEATS = 3
 
@@ -35,10 +35,17 @@ def main() -> None:
             seconds(folder, "100k", client=client)
 
             def moved() -> int:
-                return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+                return sum(
+                    client.run(
+                        lambda dask_worker: dask_worker.transfer_outgoing_bytes_total
+                    ).values()
+                )
 
             before, taken = moved(), median_seconds(folder, size, client=client, n_jobs=count)
-            print(f"{count} workers: {taken:.1f} s; they sent {(moved() - before) / REPEATS / 1e9:.2f} GB", flush=True)
+            print(
+                f"{count} workers: {taken:.1f} s; they sent {(moved() - before) / REPEATS / 1e9:.2f} GB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -35,16 +35,23 @@ def main(path: str, column: str = "label") -> None:
         adata.obsm["X_tsne"] = PCA(2, random_state=0).fit_transform(adata.X)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         scale_tsne.pl.explore(adata, column).save(file := Path(folder, "map.html"))
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+        )
         for sharpness in 1, 2:
             page = browser.new_page(
                 offline=True, viewport={"width": 1230, "height": 900}, device_scale_factor=sharpness
             )
             page.goto(file.as_uri())
-            page.evaluate("viewer.then(() => new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn))))")
+            page.evaluate(
+                "viewer.then(() => new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn))))"
+            )
             page.mouse.move(500, 430)
             turns = [-200] * 5 + [200] * 5
-            zooms = [seconds_until_seen(page, lambda by=by, page=page: page.mouse.wheel(0, by)) for by in turns]
+            zooms = [
+                seconds_until_seen(page, lambda by=by, page=page: page.mouse.wheel(0, by))
+                for by in turns
+            ]
             click = seconds_until_seen(page, page.locator("#key button").first.click)
             print(
                 f"{adata.n_obs:,} cells at {sharpness}x pixels: a zoom takes {np.median(zooms):.2f} s, "

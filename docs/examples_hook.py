@@ -12,7 +12,14 @@ ROOT = Path(__file__).resolve().parents[1]
 def on_files(files: Files, config: MkDocsConfig) -> None:
     for path in [*ROOT.glob("notebooks/*"), *ROOT.glob("workflows/*")]:
         if path.is_file():
-            files.append(File(path.relative_to(ROOT).as_posix(), str(ROOT), config.site_dir, use_directory_urls=False))
+            files.append(
+                File(
+                    path.relative_to(ROOT).as_posix(),
+                    str(ROOT),
+                    config.site_dir,
+                    use_directory_urls=False,
+                )
+            )
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:

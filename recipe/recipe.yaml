@@ -15,7 +15,7 @@ build:
   script: python -m pip install . --no-deps --no-build-isolation
   python:
     entry_points:
-      - scale-tsne = scale_tsne._cli.app:main
+      - scale-tsne = scale_tsne._run.shell.app:main
 
 requirements:
   host:

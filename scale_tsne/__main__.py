@@ -1,4 +1,4 @@
-from ._cli.app import main
+from scale_tsne._run.shell.app import main
 
 if __name__ == "__main__":  # worker processes import this module again
     main()

@@ -9,19 +9,19 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._affinity.perplexity import neighbors_needed
-from ._errors import InputError, suggest, warn
-from ._matrix.rows import as_rows
-from ._options.checks import Seed, seed_from
-from ._options.maps import STARTS, make_options
-from ._pipeline.cells import MIN_CELLS, Source
-from ._pipeline.embed import embed
-from ._pipeline.problem import Request
-from ._pipeline.projection import project
-from ._progress.display import open_display
-from ._runtime.run import start_run
-from ._slots.graphs import clean_distances
-from ._slots.results import read_coordinates
+from scale_tsne._display.progress.display import open_display
+from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.runtime.run import start_run
+from scale_tsne._errors import InputError, suggest, warn
+from scale_tsne._methods.affinities.perplexity import neighbors_needed
+from scale_tsne._methods.embedding.cells import MIN_CELLS, Source
+from scale_tsne._methods.embedding.embed import embed
+from scale_tsne._methods.embedding.problem import Request
+from scale_tsne._methods.projection.placing import project
+from scale_tsne._options.checks import Seed, seed_from
+from scale_tsne._options.maps import STARTS, map_options
+from scale_tsne._study.graphs import clean_distances
+from scale_tsne._study.maps import read_coordinates
 
 _PASSED_ON = (
     *("n_components", "perplexity", "early_exaggeration", "learning_rate", "max_iter", "metric"),
@@ -107,7 +107,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if self.metric_params:
             raise InputError("metric_params is not supported. Compute the distances, and pass metric='precomputed'.")
         given = {name: getattr(self, name) for name in _PASSED_ON}
-        options = make_options(
+        options = map_options(
             init=self.init if named else "random", random_state=seed_from(self.random_state), **given
         )
         if self.method == "exact":
@@ -141,7 +141,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise InputError("A map of precomputed distances cannot place new rows. Fit on the rows themselves.")
         values, run = self._checked(X, reset=False), start_run(self.n_jobs, None)
         rows = as_rows(values, "X", run), as_rows(self._fitted, "the fitted X", run)
-        return project(*rows, self.embedding_, make_options(**self._searched_with), run).coordinates
+        return project(*rows, self.embedding_, map_options(**self._searched_with), run).coordinates
 
     def _checked(self, X: ArrayLike, **rules: object) -> np.ndarray | sp.csr_array:
         return validate_data(self, X, accept_sparse="csr", dtype=np.float32, order="C", **rules)

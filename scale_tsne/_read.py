@@ -6,14 +6,14 @@ from typing import Literal
 
 from anndata import AnnData
 
-from ._errors import InputError, log
-from ._files.readers import find_inputs, read_input
-from ._files.readers.many.study import read_study
-from ._options.checks import bytes_from, from_arguments
-from ._options.reading import ReadOptions
-from ._runtime.run import Run
-from ._runtime.threads import allowed_threads
-from ._storage.paths import local_path
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.runtime.threads import allowed_threads
+from scale_tsne._engine.storage.paths import local_path
+from scale_tsne._errors import InputError, log
+from scale_tsne._io.readers import find_inputs, read_input
+from scale_tsne._io.readers.many.in_parallel import read_study
+from scale_tsne._options.checks import bytes_from, from_arguments
+from scale_tsne._options.reading import ReadOptions
 
 
 def read(

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from ._errors import InputError
-from ._files.lazy import open_lazily
-from ._files.saving.table import save_csv
-from ._files.saving.targets import check_writable, resolved
-from ._files.saving.whole import write_whole
-from ._matrix.containers import is_dask, load, sources_of
-from ._slots.labels import label_columns
-from ._slots.objects import assemble
-from ._slots.results import is_map
-from ._slots.study import Study
-from ._storage.replacing import only_writer
+from scale_tsne._engine.matrix.containers import is_dask, load, sources_of
+from scale_tsne._engine.storage.replacing import only_writer
+from scale_tsne._errors import InputError
+from scale_tsne._io.lazy import open_lazily
+from scale_tsne._io.saving.table import save_csv
+from scale_tsne._io.saving.targets import check_writable, resolved
+from scale_tsne._io.saving.whole import write_whole
+from scale_tsne._study.anndata.objects import assemble
+from scale_tsne._study.labels import label_columns
+from scale_tsne._study.maps import is_map
+from scale_tsne._study.study import Study
 
 
 def write(path: str | os.PathLike[str], adata: AnnData) -> None:
@@ -46,7 +46,7 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
     ending = Path(path).suffix.lower()
     as_folder = os.fspath(path).endswith(("/", os.sep)) and ending != ".zarr"
     if as_folder or ending == ".fcs":
-        from ._files.saving.fcs import save_events
+        from scale_tsne._io.saving.fcs import save_events
 
         save_events(resolved(path), adata, _maps(adata), label_columns(Study(adata)), as_folder=as_folder)
         return

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._errors import InputError
-from ._options.checks import Seed, seed_from
+from scale_tsne._errors import InputError
+from scale_tsne._options.checks import Seed, seed_from
 
 if TYPE_CHECKING:
     from anndata import AnnData

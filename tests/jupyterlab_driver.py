@@ -14,9 +14,13 @@ from contextlib import contextmanager
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+CHROMIUM = (
+    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+)
 PATIENCE = 300  # seconds; a first run compiles
-KERNEL_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+KERNEL_IS_IDLE = (
+    "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+)
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -27,7 +31,9 @@ _SETTINGS = {
 def open_browser():
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"]
+        )
         yield browser
         browser.close()
 
@@ -42,7 +48,12 @@ def watch(page, address):
         dialog.accept()
 
     page.on("dialog", on_dialog)
-    page.on("request", lambda asked: asked.url.startswith((address, "data:", "blob:")) or problems.append(asked.url))
+    page.on(
+        "request",
+        lambda asked: (
+            asked.url.startswith((address, "data:", "blob:")) or problems.append(asked.url)
+        ),
+    )
     return problems
 
 
@@ -54,12 +65,16 @@ class Notebook:
         """Save, and wait until the file is whole and holds this text."""
         self.command("docmanager:save")
         deadline = time.monotonic() + PATIENCE
-        while text not in (saved := (self.folder / "test.ipynb").read_text()) or not saved.endswith("\n}\n"):
+        while text not in (saved := (self.folder / "test.ipynb").read_text()) or not saved.endswith(
+            "\n}\n"
+        ):
             assert time.monotonic() < deadline
             self.page.wait_for_timeout(200)
 
     def command(self, name, **arguments):
-        self.page.evaluate("([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments])
+        self.page.evaluate(
+            "([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments]
+        )
 
     def cell(self, index):
         return self.page.locator(".jp-Notebook:visible .jp-Cell").nth(index)
@@ -73,7 +88,9 @@ class Notebook:
 
     def write(self, index, source):
         cells = "jupyterapp.shell.currentWidget.model.sharedModel.cells"
-        self.page.evaluate(f"([index, source]) => {cells}[index].setSource(source)", [index, source.strip()])
+        self.page.evaluate(
+            f"([index, source]) => {cells}[index].setSource(source)", [index, source.strip()]
+        )
 
     def run(self, index, source):
         """Put this into a cell, run it to its end, and give what it printed."""
@@ -111,15 +128,35 @@ def serving(folder, sources):
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "test.ipynb")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    homes = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_SETTINGS_DIR", "IPYTHONDIR"]
+    homes = [
+        "JUPYTER_CONFIG_DIR",
+        "JUPYTER_DATA_DIR",
+        "JUPYTER_RUNTIME_DIR",
+        "JUPYTERLAB_SETTINGS_DIR",
+        "IPYTHONDIR",
+    ]
     token = secrets.token_hex(16)
-    environment = os.environ | {name: str(folder / name) for name in homes} | {"JUPYTER_TOKEN": token}
+    environment = (
+        os.environ | {name: str(folder / name) for name in homes} | {"JUPYTER_TOKEN": token}
+    )
     for plugin, values in _SETTINGS.items():
         path = folder / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"]
-    command += ["--ip=127.0.0.1", f"--port={port}", "--port-retries=0", "--LabApp.extension_manager=readonly"]
+    command = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        "--no-browser",
+        "--allow-root",
+        "--expose-app-in-browser",
+    ]
+    command += [
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        "--port-retries=0",
+        "--LabApp.extension_manager=readonly",
+    ]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     log = folder / "server.log"
     with log.open("w") as file:

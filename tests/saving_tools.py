@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 import zarr
 
-from scale_tsne._slots.objects import quietly
+from scale_tsne._study.anndata.objects import quietly
 
 
 def small():
@@ -25,7 +25,12 @@ def rich():
     adata.obs["n"] = pd.array([1, None, 3] * 2, "Int32")
     adata.layers["csc"], adata.obsp["empty"] = sp.csc_matrix(adata.X), sp.csr_matrix((6, 6))
     adata.obsm["table"] = adata.obs[["n"]]
-    adata.uns["mixed"] = {"text": "é", "flag": True, "none": np.zeros((0, 3)), "cube": np.ones((2, 2, 2))}
+    adata.uns["mixed"] = {
+        "text": "é",
+        "flag": True,
+        "none": np.zeros((0, 3)),
+        "cube": np.ones((2, 2, 2)),
+    }
     adata.raw = adata
     return adata
 
@@ -36,7 +41,9 @@ def write(adata, folder, kind):
             adata.write_h5ad(path := folder / "in.h5ad", convert_strings_to_categoricals=False)
         else:
             ad.io.write_elem(
-                zarr.open_group(path := folder / "in.zarr", mode="w", zarr_format=int(kind[4])), "/", adata
+                zarr.open_group(path := folder / "in.zarr", mode="w", zarr_format=int(kind[4])),
+                "/",
+                adata,
             )
             if not kind.endswith("plain"):
                 zarr.consolidate_metadata(path)
@@ -62,16 +69,25 @@ def plain(value):
         return [value.format, value.toarray()]
     if hasattr(value, "items"):
         return {key: plain(each) for key, each in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf" else value
+    return (
+        value.tolist()
+        if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf"
+        else value
+    )
 
 
 def files(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
 
 
 def encodings(path):
     if path.is_dir():
-        return {member.attrs.get("encoding-type") for _, member in zarr.open_group(path, mode="r").members(None)}
+        return {
+            member.attrs.get("encoding-type")
+            for _, member in zarr.open_group(path, mode="r").members(None)
+        }
     found = set()
     with h5py.File(path) as file:
         file.visititems(lambda _, element: found.add(element.attrs.get("encoding-type")))

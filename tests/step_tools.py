@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
 from scale_tsne._errors import log
-from scale_tsne._options.maps import Options
-from scale_tsne._slots import representation
-from scale_tsne._slots.study import Study
+from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.maps import MakeMaps
-from scale_tsne._steps.pcs import steps_from_counts
+from scale_tsne._steps.pcs.from_counts import steps_from_counts
 from scale_tsne._steps.preparing import before_a_search
 from scale_tsne._steps.step import check_steps
+from scale_tsne._study import representation
+from scale_tsne._study.study import Study
 
 
 def run_steps(adata, steps, run):
@@ -39,7 +39,7 @@ def find_matrix(adata, use_rep, n_pcs):
 
 def choose_matrix(adata, use_rep, n_pcs, run):
     """What a map would be made from, once the steps before it have run. The object is not changed."""
-    steps, maps = before_a_search(Study(adata), [Options(use_rep=use_rep, n_pcs=n_pcs)], ())
+    steps, maps = before_a_search(Study(adata), [MapOptions(use_rep=use_rep, n_pcs=n_pcs)], ())
     for line in check_steps(Study(adata), [*steps, MakeMaps(maps)]).notes:
         log.info(line)
     *_, study = check_steps(Study(adata), steps).run(run, log.info)
@@ -48,7 +48,7 @@ def choose_matrix(adata, use_rep, n_pcs, run):
 
 def correct_batches(adata, columns, run):
     columns = (columns,) if isinstance(columns, str) else tuple(columns)
-    return run_steps(adata, before_a_search(Study(adata), [Options()], columns)[0], run)[0]
+    return run_steps(adata, before_a_search(Study(adata), [MapOptions()], columns)[0], run)[0]
 
 
 @contextmanager

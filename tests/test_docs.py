@@ -19,8 +19,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import scale_tsne
-from scale_tsne._cli.app import main
-from scale_tsne._workflow.workflow import load_workflow
+from scale_tsne._run.shell.app import main
+from scale_tsne._run.workflow.workflow import load_workflow
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -59,9 +59,14 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 def test_the_site_builds_and_loads_nothing_from_other_hosts(tmp_path):
     pytest.importorskip("mkdocs")
-    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path], cwd=ROOT, check=True
+    )
     for page in tmp_path.glob("*.html"):
-        assert re.findall(r"""<(?:script|link|img)[^>]*=["'](?:https?:)?//[^>]*""", page.read_text()) == []
+        assert (
+            re.findall(r"""<(?:script|link|img)[^>]*=["'](?:https?:)?//[^>]*""", page.read_text())
+            == []
+        )
     assert "n_batches" in (tmp_path / "api.html").read_text()
     assert (tmp_path / "workflows" / "schema.json").is_file()
 
@@ -85,7 +90,9 @@ def write_tube(path, cells):
     events = 150 * np.sinh(cells.obsm["X_pca"][:, :3] / 4)
     with path.open("wb") as file:
         spillover = {"SPILLOVER": "3,CD3,CD4,CD8,1,0.1,0,0,1,0,0,0,1"}
-        flowio.create_fcs(file, events.ravel().tolist(), ["CD3", "CD4", "CD8"], metadata_dict=spillover)
+        flowio.create_fcs(
+            file, events.ravel().tolist(), ["CD3", "CD4", "CD8"], metadata_dict=spillover
+        )
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +100,21 @@ def stand_ins(tmp_path_factory):
     """A folder with small simulated files, under the names that the snippets use."""
     folder = tmp_path_factory.mktemp("stand_ins")
     cells = scale_tsne.datasets.simulated_counts(700, 800, n_batches=2)
-    proteins = ("ND1", "ND2", "ND3", "ND4", "ND4L", "ND5", "ND6", "CO1", "CO2", "CO3", "ATP6", "ATP8", "CYB")
+    proteins = (
+        "ND1",
+        "ND2",
+        "ND3",
+        "ND4",
+        "ND4L",
+        "ND5",
+        "ND6",
+        "CO1",
+        "CO2",
+        "CO3",
+        "ATP6",
+        "ATP8",
+        "CYB",
+    )
     named = ["MS4A1", *(f"MT-{protein}" for protein in proteins)]
     cells.var_names = [*named, *cells.var_names[len(named) :]]
     cells.obs["sample"] = cells.obs.pop("batch").cat.rename_categories(["s1", "s2"])
@@ -134,7 +155,9 @@ def load_yaml(text):
 
 
 @pytest.mark.slow
-@each_page([page for page in PAGES if any(snippet.info not in NOT_OURS for snippet in snippets(page))])
+@each_page(
+    [page for page in PAGES if any(snippet.info not in NOT_OURS for snippet in snippets(page))]
+)
 def test_snippets_run_in_order(page, stand_ins, tmp_path, monkeypatch):
     import anndata
     import matplotlib.pyplot as plt
@@ -142,7 +165,9 @@ def test_snippets_run_in_order(page, stand_ins, tmp_path, monkeypatch):
 
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
     objects = {"adata": "map.h5ad", "reference": "study.h5ad", "query": "new.h5ad"}
-    names = {"scale_tsne": scale_tsne, "sc": scanpy} | {name: anndata.read_h5ad(file) for name, file in objects.items()}
+    names = {"scale_tsne": scale_tsne, "sc": scanpy} | {
+        name: anndata.read_h5ad(file) for name, file in objects.items()
+    }
     for snippet in snippets(page):
         if snippet.info == "python":
             padding = "\n" * (snippet.map[0] + 1)  # so that a traceback shows the page's own line

@@ -12,8 +12,8 @@ from sklearn.base import clone
 from workflow_tools import command
 
 import scale_tsne
-from scale_tsne._runtime.run import Run
-from scale_tsne._workflow.workflow import load_workflow
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._run.workflow.workflow import load_workflow
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
 
@@ -40,14 +40,27 @@ def test_the_workflow_file_keeps_its_meaning():
     job, cluster = workflow.job, workflow.spec.cluster
     assert (job.inputs, job.target) == ((FIXTURES / "counts.h5ad",), FIXTURES / "result.h5ad")
     assert job.outputs.colors == ("cell_type",)
-    assert (job.cells, job.counts.n_top_genes, job.counts.target_sum) == (("batch", ("batch 1",)), 40, 10_000)
-    assert [(o.obsm_key, o.n_components, o.perplexity) for o in job.maps] == [("X_tsne", 2, 5), ("solid", 3, 5)]
-    assert (cluster.walltime, cluster.memory, cluster.workers.memory) == (12 * 3600, 8 * 2**30, 8 * 10**9)
+    assert (job.cells, job.counts.n_top_genes, job.counts.target_sum) == (
+        ("batch", ("batch 1",)),
+        40,
+        10_000,
+    )
+    assert [(o.obsm_key, o.n_components, o.perplexity) for o in job.maps] == [
+        ("X_tsne", 2, 5),
+        ("solid", 3, 5),
+    ]
+    assert (cluster.walltime, cluster.memory, cluster.workers.memory) == (
+        12 * 3600,
+        8 * 2**30,
+        8 * 10**9,
+    )
 
 
 def test_the_checkpoint_is_continued(tmp_path, monkeypatch, stored):
     """It holds the PCs, P, the first map finished, and the second past its middle."""
-    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result.h5ad"))
+    shutil.copytree(
+        FIXTURES, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result.h5ad")
+    )
     report, steps = Run.report, []
 
     def watch(run, stage, done, total, **details):
@@ -66,23 +79,33 @@ def test_the_checkpoint_is_continued(tmp_path, monkeypatch, stored):
 
 def test_the_result_takes_new_counts(stored):
     assert stored.uns["X_tsne"]["format_version"] == 1
-    query = anndata.read_h5ad(FIXTURES / "counts.h5ad")[::-2, ::-1].copy()  # its own cells and genes, in another order
+    query = anndata.read_h5ad(FIXTURES / "counts.h5ad")[
+        ::-2, ::-1
+    ].copy()  # its own cells and genes, in another order
     scale_tsne.tl.project(query, stored)
-    assert share_beside_themselves(query.obsm["X_tsne"], stored.obsm["X_tsne"], slice(None, None, -2)) > 0.9
+    assert (
+        share_beside_themselves(query.obsm["X_tsne"], stored.obsm["X_tsne"], slice(None, None, -2))
+        > 0.9
+    )
 
 
 def test_the_affinities_are_laid_out():
     adata = anndata.read_h5ad(FIXTURES / "affinities.h5ad")
     scale_tsne.tl.tsne(adata, affinities_key="affinities", key_added="again")
     assert adata.uns["again"]["n_distinct"] == 119
-    assert adata.uns["again"]["kl_divergence"] == pytest.approx(adata.uns["tsne"]["kl_divergence"], rel=0.15)
+    assert adata.uns["again"]["kl_divergence"] == pytest.approx(
+        adata.uns["tsne"]["kl_divergence"], rel=0.15
+    )
     assert shared_neighbors(adata.obsm["again"], adata.obsm["X_tsne"]) > 0.7
 
 
 def test_the_pickled_estimator_places_rows_and_fits_again():
     estimator = pickle.loads((FIXTURES / "estimator.pickle").read_bytes())
     rows, places = estimator._fitted.copy(), estimator.embedding_.copy()
-    assert share_beside_themselves(estimator.transform(rows[::-2]), places, slice(None, None, -2)) > 0.9
+    assert (
+        share_beside_themselves(estimator.transform(rows[::-2]), places, slice(None, None, -2))
+        > 0.9
+    )
     assert shared_neighbors(clone(estimator).fit_transform(rows), places) > 0.7
 
 
@@ -92,8 +115,12 @@ def test_the_result_can_be_continued(stored):
 
 
 def test_a_checkpoint_keeps_the_total_that_was_its_default(tmp_path, stored):
-    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result.h5ad"))
-    (file := tmp_path / "workflow.yaml").write_text(file.read_text().replace(", target_sum: 1e4", ""))
+    shutil.copytree(
+        FIXTURES, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result.h5ad")
+    )
+    (file := tmp_path / "workflow.yaml").write_text(
+        file.read_text().replace(", target_sum: 1e4", "")
+    )
     command("run", file)
     result = anndata.read_h5ad(tmp_path / "result.h5ad")
     np.testing.assert_array_equal(result.obsm["X_pca"], stored.obsm["X_pca"])

@@ -15,9 +15,9 @@ import pandas as pd
 import pytest
 
 import scale_tsne
-from scale_tsne._slots.islands import stored_islands
-from scale_tsne._slots.records.origins import our_records
-from scale_tsne._slots.study import Study
+from scale_tsne._study.islands import stored_islands
+from scale_tsne._study.records.origins import our_records
+from scale_tsne._study.study import Study
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format2"
 
@@ -38,7 +38,16 @@ def steps_of(adata):
 
 def test_every_record_opens(study, query):
     assert study.uns["tsne"]["format_version"] == query.uns["tsne"]["format_version"] == 2
-    assert steps_of(study) == {"pcs", "correction", "graph", "clusters", "markers", "map", "islands", "quality"}
+    assert steps_of(study) == {
+        "pcs",
+        "correction",
+        "graph",
+        "clusters",
+        "markers",
+        "map",
+        "islands",
+        "quality",
+    }
     assert steps_of(query) == {"query", "map"}
     assert stored_islands(Study(study), None).sizes.sum() == 99
 
@@ -65,7 +74,13 @@ def test_the_query_arrives_where_it_did(study, query):
     scale_tsne.tl.project(query, study, labels="cell_type")
     assert query.obsm.keys() == then.obsm.keys() and query.uns["tsne"]["symphony"]
     np.testing.assert_allclose(query.obsm["X_pca_harmony"], then.obsm["X_pca_harmony"], atol=1e-4)
-    assert np.mean(query.obs["cell_type_predicted"].astype(str) == then.obs["cell_type_predicted"].astype(str)) > 0.9
+    assert (
+        np.mean(
+            query.obs["cell_type_predicted"].astype(str)
+            == then.obs["cell_type_predicted"].astype(str)
+        )
+        > 0.9
+    )
 
 
 def test_the_map_is_scored_against_its_own_matrix(study):
@@ -82,4 +97,10 @@ def test_new_clusters_take_the_stored_graph(study):
 
 def test_its_labels_leave_with_the_map(study, tmp_path):
     scale_tsne.write(tmp_path / "map.csv", study)
-    assert {*pd.read_csv(tmp_path / "map.csv")} == {"Barcode", "tSNE_1", "tSNE_2", "leiden", "tsne_island"}
+    assert {*pd.read_csv(tmp_path / "map.csv")} == {
+        "Barcode",
+        "tSNE_1",
+        "tSNE_2",
+        "leiden",
+        "tsne_island",
+    }

@@ -14,11 +14,14 @@ from scale_tsne.datasets import simulated_counts
 NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 STUDY = NOTEBOOKS[1]
-ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # more spin on a busy machine
+ONE_BLAS_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}  # more spin on a busy machine
 NO_EXTRAS = "import sys; sys.modules |= dict.fromkeys(['anywidget', 'bokeh', 'harmonypy', 'igraph', 'ipywidgets'])"
 HOLD_THE_LAYOUT = """
 import time
-from scale_tsne._runtime.run import Run
+from scale_tsne._engine.runtime.run import Run
 report = Run.report
 def hold(run, stage, *rest, **more):
     time.sleep(200 * (stage == "layout"))
@@ -71,7 +74,11 @@ def test_it_runs_and_keeps_a_picture_and_a_summary(path, tmp_path):
     shown = texts(outputs)
     assert "image/png" in outputs[shown.index("<t-SNE map>")]["data"]
     assert any(re.fullmatch(r"t-SNE of [\d,]+ cells in .*, KL [\d.]+.*", text) for text in shown)
-    widgets = [output for output in outputs if "application/vnd.jupyter.widget-view+json" in output.get("data", {})]
+    widgets = [
+        output
+        for output in outputs
+        if "application/vnd.jupyter.widget-view+json" in output.get("data", {})
+    ]
     assert all(text.startswith("<Explorer") for text in texts(widgets))
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
     written = {file.name for file in tmp_path.iterdir()} - {"executed.ipynb"}
@@ -89,10 +96,17 @@ def test_each_takes_raw_counts_without_labels_or_batches(tmp_path):
     del counts.obs
     counts.write_h5ad(tmp_path / "counts.h5ad")
     # One kernel for all saves the imports, so each begins by forgetting the last one's names.
-    sources = [source for path in NOTEBOOKS for source in ["%reset -f\n__spec__ = None", *sources_of(path)]]
-    cells = [nbformat.v4.new_code_cell(text.replace("\nPATH = None", "\nPATH = 'counts.h5ad'")) for text in sources]
+    sources = [
+        source for path in NOTEBOOKS for source in ["%reset -f\n__spec__ = None", *sources_of(path)]
+    ]
+    cells = [
+        nbformat.v4.new_code_cell(text.replace("\nPATH = None", "\nPATH = 'counts.h5ad'"))
+        for text in sources
+    ]
     shown = texts(execute(nbformat.v4.new_notebook(cells=cells), tmp_path))
-    assert sum("t-SNE of 650 cells" in text for text in shown) == 5  # notebook 3 makes two, and 4 maps a part
+    assert (
+        sum("t-SNE of 650 cells" in text for text in shown) == 5
+    )  # notebook 3 makes two, and 4 maps a part
     assert not any("looks like raw counts" in text for text in shown)
 
 
@@ -100,7 +114,10 @@ def test_each_takes_raw_counts_without_labels_or_batches(tmp_path):
 def test_the_studys_workers_end_without_a_word(tmp_path, capfd):
     """A worker whose heartbeat is on its way while it closes logs that. It is rare, unless they beat all the time."""
     opening, cluster, *_, closing = sources_of(STUDY)
-    cells = [nbformat.v4.new_code_cell(text) for text in [opening, *[cluster, BEAT_ALL_THE_TIME, closing] * 4]]
+    cells = [
+        nbformat.v4.new_code_cell(text)
+        for text in [opening, *[cluster, BEAT_ALL_THE_TIME, closing] * 4]
+    ]
     shown = texts(execute(nbformat.v4.new_notebook(cells=cells), tmp_path))
     assert "distributed" not in "".join([*shown, capfd.readouterr().err])
 
@@ -132,7 +149,10 @@ def test_the_study_survives_an_interrupt_and_cells_that_run_again(kernel):
 
     *before, mapping, showing, reporting, closing = sources_of(STUDY)
     cluster, interrupts = before[1], []
-    run_all(*before, "import os, multiprocessing; workers = client.run(os.getpid); assert len(workers) == 2")
+    run_all(
+        *before,
+        "import os, multiprocessing; workers = client.run(os.getpid); assert len(workers) == 2",
+    )
     run_all(HOLD_THE_LAYOUT)  # or the map might be done before the interrupt arrives
     assert run(mapping, interrupt_when_the_display_appears)[0] == "KeyboardInterrupt"
     run_all(
@@ -174,7 +194,9 @@ adata.obs["depth"] = np.arange(300)
         "tsne(both, use_rep='joint', color='rna:depth', n_components=3)",
         "sys.modules['ipywidgets'] = None; tsne(adata)",
     ]
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
+    notebook = nbformat.v4.new_notebook(
+        cells=[nbformat.v4.new_code_cell(source) for source in sources]
+    )
     execute(notebook, tmp_path)
     _, silent, coloured, listened, multimodal, plain = (cell.outputs for cell in notebook.cells)
     assert silent == listened == []
@@ -182,5 +204,6 @@ adata.obs["depth"] = np.arange(300)
         picture, caption = outputs
         assert "image/png" in picture["data"]
         assert (
-            f"<b>{title}</b>" in caption["data"]["text/html"] and "t-SNE of 300 cells" in caption["data"]["text/html"]
+            f"<b>{title}</b>" in caption["data"]["text/html"]
+            and "t-SNE of 300 cells" in caption["data"]["text/html"]
         )

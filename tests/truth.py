@@ -13,7 +13,9 @@ import scale_tsne
 def clusters(n, width=10, types=5, seed=0):
     rng = np.random.default_rng(seed)
     labels = rng.integers(types, size=n)
-    return (rng.normal(size=(types, width))[labels] * 4 + rng.normal(size=(n, width))).astype(np.float32), labels
+    return (rng.normal(size=(types, width))[labels] * 4 + rng.normal(size=(n, width))).astype(
+        np.float32
+    ), labels
 
 
 def branching(n, seed=0, width=30):
@@ -23,7 +25,9 @@ def branching(n, seed=0, width=30):
         ends.append(ends[(branch + 1) // 2] + 100 * rng.normal(size=width) / width**0.5)
     ends, branch = np.array(ends), rng.integers(15, size=n)
     first = ends[(branch + 1) // 2]
-    return (first + rng.random((n, 1)) * (ends[branch + 1] - first) + rng.normal(size=(n, width))).astype(np.float32)
+    return (
+        first + rng.random((n, 1)) * (ends[branch + 1] - first) + rng.normal(size=(n, width))
+    ).astype(np.float32)
 
 
 def annotated(X):
@@ -43,7 +47,11 @@ def map_of(X, **options):
 def true_neighbors(X, k, rows=None):
     """Distances and row numbers, for all rows or for the first few."""
     index = NearestNeighbors(n_neighbors=k).fit(np.asarray(X, float))
-    return index.kneighbors() if rows is None else [side[:, 1:] for side in index.kneighbors(X[:rows], k + 1)]
+    return (
+        index.kneighbors()
+        if rows is None
+        else [side[:, 1:] for side in index.kneighbors(X[:rows], k + 1)]
+    )
 
 
 def neighbors_kept(X, Y, k=10):

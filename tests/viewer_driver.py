@@ -9,8 +9,19 @@ import pandas as pd
 from PIL import Image
 from playwright.sync_api import expect
 
-LABELS = ["</script><script>alert(1)</script>", "<img src=x onerror=alert(2)> $a$ & $b$", "south-west", "north-east"]
-RED, BLUE, MAGENTA, CYAN, YELLOW = (255, 0, 0), (0, 0, 255), (255, 0, 255), (0, 255, 255), (253, 231, 37)
+LABELS = [
+    "</script><script>alert(1)</script>",
+    "<img src=x onerror=alert(2)> $a$ & $b$",
+    "south-west",
+    "north-east",
+]
+RED, BLUE, MAGENTA, CYAN, YELLOW = (
+    (255, 0, 0),
+    (0, 0, 255),
+    (255, 0, 255),
+    (0, 255, 255),
+    (253, 231, 37),
+)
 TRIANGLE = np.array([[2.0, 1.0], [8.0, 3.0], [3.0, 8.0]])
 _UNCOVERED = """entries => entries.filter(entry => {
     const box = entry.getBoundingClientRect();
@@ -25,24 +36,33 @@ def square_of_cells(n_cells=3000):
     """Red cells on the left and blue ones on the right, and two landmarks at (0, 0) and (10, 10)."""
     rng = np.random.default_rng(0)
     points = np.vstack([[0, 0], [10, 10], rng.uniform(1, 9, (n_cells - 2, 2))])
-    obs = pd.DataFrame(index=["=1+1 <b>first</b>", *(f"cell{number}" for number in range(1, n_cells))])
+    obs = pd.DataFrame(
+        index=["=1+1 <b>first</b>", *(f"cell{number}" for number in range(1, n_cells))]
+    )
     obs["kind"] = pd.Categorical.from_codes([2, 3, *(points[2:, 0] > 5)], LABELS)
     obs["donor"] = pd.Categorical.from_codes(np.arange(n_cells) % 2, ["private one", "private two"])
     uns = {"kind_colors": ["#ff0000", "#0000ff", "#ff00ff", "#00ffff"]}
-    return ad.AnnData((points[:, 1:] > 5) + 0.5, obs, pd.DataFrame(index=["UPPER"]), uns, obsm={"X_tsne": points})
+    return ad.AnnData(
+        (points[:, 1:] > 5) + 0.5, obs, pd.DataFrame(index=["UPPER"]), uns, obsm={"X_tsne": points}
+    )
 
 
 def sixty_clusters(adata):
     """Stripes from left to right, in the default colours."""
     stripes = np.clip((adata.obsm["X_tsne"][:, 0] - 1) / 8 * 60, 0, 59).astype(int)
-    adata.obs["cluster"] = pd.Categorical.from_codes(stripes, [f"cell type {number}" for number in range(60)])
+    adata.obs["cluster"] = pd.Categorical.from_codes(
+        stripes, [f"cell type {number}" for number in range(60)]
+    )
     return adata
 
 
 def contrast(one, other):
     """WCAG 2's ratio, from 1 to 21, for rows of red, green and blue."""
     shares = [np.asarray(rgb) / 255 for rgb in (one, other)]
-    linear = [np.where(share <= 0.04045, share / 12.92, ((share + 0.055) / 1.055) ** 2.4) for share in shares]
+    linear = [
+        np.where(share <= 0.04045, share / 12.92, ((share + 0.055) / 1.055) ** 2.4)
+        for share in shares
+    ]
     first, second = (light @ [0.2126, 0.7152, 0.0722] + 0.05 for light in linear)
     return np.maximum(first / second, second / first)
 
@@ -114,7 +134,9 @@ class Viewer:
 
     def move(self, point, steps=1):
         box = self.map.bounding_box()
-        x, y = [box["x"], box["y"]] + self._origin + (self._far - self._origin) * np.array(point) / 10
+        x, y = (
+            [box["x"], box["y"]] + self._origin + (self._far - self._origin) * np.array(point) / 10
+        )
         self.page.mouse.move(x, y, steps=steps)
 
     def lasso(self, corners):
@@ -130,6 +152,8 @@ class Viewer:
         """Towards the lower left landmark, until the other is out of sight."""
         self.move((0, 0))
         for _ in range(3):
-            self.page.mouse.wheel(0, -100)  # a deeper zoom would magnify the pixel by which the mouse misses
+            self.page.mouse.wheel(
+                0, -100
+            )  # a deeper zoom would magnify the pixel by which the mouse misses
         self.wait_for(CYAN, lambda found: not len(found))
         assert np.abs(self.wait_for(MAGENTA).mean(axis=0) - self._origin).max() < 4

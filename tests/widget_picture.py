@@ -17,7 +17,7 @@ IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 SET_UP = """
 import time
 import scanpy as sc, scale_tsne
-from scale_tsne._progress.notebook import NotebookDisplay
+from scale_tsne._display.progress.notebook import NotebookDisplay
 
 adata = scale_tsne.datasets.simulated_counts(30_000, 600)
 sc.pp.normalize_total(adata, target_sum=1e4)
@@ -50,7 +50,14 @@ print("ready")
 """
 EXPLORE = 'scale_tsne.pl.explore(adata, color="gate")'
 NAME = "CD4 T cells"
-LASSO = [(0.52, 0.2), (0.65, 0.09), (0.88, 0.25), (0.86, 0.52), (0.66, 0.52), (0.53, 0.33)]  # as shares of the viewer
+LASSO = [
+    (0.52, 0.2),
+    (0.65, 0.09),
+    (0.88, 0.25),
+    (0.86, 0.52),
+    (0.66, 0.52),
+    (0.53, 0.33),
+]  # as shares of the viewer
 
 
 def save(png, name):
@@ -89,7 +96,10 @@ def explorer(path):
 
 
 def live_display():
-    with tempfile.TemporaryDirectory() as folder, open_notebook(Path(folder), [SET_UP, RUN]) as notebook:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_notebook(Path(folder), [SET_UP, RUN]) as notebook,
+    ):
         notebook.page.set_viewport_size({"width": 900, "height": 1400})
         notebook.start(0)
         expect(notebook.output(0)).to_contain_text("ready")

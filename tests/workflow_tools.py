@@ -9,8 +9,8 @@ import pandas as pd
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
-from scale_tsne._cli.app import app
-from scale_tsne._runtime.run import Run
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._run.shell.app import app
 
 AWKWARD = "a b 'c' \"d\" $(touch oops) `touch oops` %j\ne"
 """A name that a shell or a scheduler would read as more than text."""
@@ -19,8 +19,12 @@ AWKWARD = "a b 'c' \"d\" $(touch oops) `touch oops` %j\ne"
 def write_cells(path, n_cells=300, seed=0):
     rng = np.random.default_rng(seed)
     kind = rng.integers(4, size=n_cells)
-    values = (4 * rng.normal(size=(4, 10))[kind] + rng.normal(size=(n_cells, 10))).astype(np.float32)
-    obs = pd.DataFrame({"kind": pd.Categorical(kind.astype(str))}, index=[f"cell{row}" for row in range(n_cells)])
+    values = (4 * rng.normal(size=(4, 10))[kind] + rng.normal(size=(n_cells, 10))).astype(
+        np.float32
+    )
+    obs = pd.DataFrame(
+        {"kind": pd.Categorical(kind.astype(str))}, index=[f"cell{row}" for row in range(n_cells)]
+    )
     anndata.AnnData(values, obs=obs).write_h5ad(path)
 
 
@@ -63,7 +67,10 @@ def log_of(file):
 
 def maps_of(file):
     """The bytes of everything in the output's obsm."""
-    return {key: value.tobytes() for key, value in anndata.read_h5ad(file.parent / "out.h5ad").obsm.items()}
+    return {
+        key: value.tobytes()
+        for key, value in anndata.read_h5ad(file.parent / "out.h5ad").obsm.items()
+    }
 
 
 def wait_for(condition, seconds=300, explain=lambda: ""):

@@ -50,7 +50,7 @@ jobs:
       # Other folders have tests that need /proc, fork or POSIX signals.
       - name: Test the computation
         if: runner.os != 'Linux'
-        run: python -m pytest -q -n 2 tests/counts tests/layout tests/matrix tests/neighbors
+        run: python -m pytest -q -n 2 tests/methods tests/engine/test_{chunks,hdf5,rows,same_map,checksum}.py
 
   pipelines:
     name: Nextflow, Snakemake and R

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from .._errors import InputError, suggest
+from scale_tsne._errors import InputError, suggest
 
 Seed = int | np.random.RandomState | np.random.Generator | np.random.SeedSequence | np.random.BitGenerator | None
 Model = TypeVar("Model", bound=BaseModel)

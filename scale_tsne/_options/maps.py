@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from .._errors import suggest
+from scale_tsne._errors import suggest
+
 from .checks import Key, Number, Positive, validated
 
 MAX_CELLS = 250_000_000  # an entry of P holds its column and its weight in 32 bits
@@ -24,7 +25,7 @@ STARTS = ("pca", "random", "spectral")
 Perplexity = Annotated[float, Field(gt=0, le=MAX_PERPLEXITY), Number]
 
 
-class Options(BaseModel):
+class MapOptions(BaseModel):
     """The options of one map."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
@@ -122,5 +123,5 @@ class Options(BaseModel):
         return self
 
 
-def make_options(**given: Any) -> Options:
-    return validated(Options, given)
+def map_options(**given: Any) -> MapOptions:
+    return validated(MapOptions, given)

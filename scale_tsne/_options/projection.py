@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .checks import Key, Number
 from .counts import Columns, Corrected
-from .maps import Options, make_options
+from .maps import MapOptions, map_options
 
 
 class ProjectOptions(BaseModel):
@@ -30,8 +30,8 @@ class ProjectOptions(BaseModel):
     """Label a cell "unknown" below this confidence; 0 labels all. By default, if it is unlike the reference."""
 
     @property
-    def target(self) -> Options:
-        return make_options(key_added=self.key_added or (None if self.key == "X_tsne" else self.key))
+    def target(self) -> MapOptions:
+        return map_options(key_added=self.key_added or (None if self.key == "X_tsne" else self.key))
 
     @property
     def obsm_key(self) -> str:

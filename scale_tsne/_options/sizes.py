@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .maps import Options
+from .maps import MapOptions
 
 HASTE = {3000: 0, 10_000: 1}  # by the cells; a small map's classic steps cost a second, and can be better
 NEIGHBORS_PER_PERPLEXITY = 3
@@ -18,14 +18,14 @@ def along(n: int, values: Mapping[int, float]) -> float:
     return float(np.interp(math.log(n), [math.log(cells) for cells in values], list(values.values())))
 
 
-def haste_of(options: Options, n: int) -> float:
+def haste_of(options: MapOptions, n: int) -> float:
     """0 for the classic schedule, and 1 for the fast one."""
     if options.schedule == "classic" or options.learning_rate != "auto":
         return 0.0
     return 1.0 if options.schedule == "fast" else along(n, HASTE)
 
 
-def entries_kept(options: Options, n: int) -> int | None:
+def entries_kept(options: MapOptions, n: int) -> int | None:
     """How many entries each row of p(j|i) keeps; None for all."""
     if not (haste := haste_of(options, n)):
         return None

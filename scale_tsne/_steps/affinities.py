@@ -5,20 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from .._options.maps import Options
-from .._pipeline.affinities import joint_matrix
-from .._runtime.estimate import Estimate, estimate_maps
-from .._runtime.run import Run
-from .._slots.records.kinds import Record
-from .._slots.results import check_record_key
-from .._slots.study import Changes, Study
+from scale_tsne._engine.runtime.estimate import Estimate, estimate_maps
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._methods.embedding.conditionals import joint_matrix
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.maps import check_record_key
+from scale_tsne._study.records.kinds import Record
+from scale_tsne._study.study import Changes, Study
+
 from .sources import check_source, open_source, source_width
 from .step import Step
 
 
 @dataclass(frozen=True)
 class MakeAffinities(Step):
-    options: Options
+    options: MapOptions
 
     def check(self, study: Study) -> Changes:
         check_record_key(study, self.options.uns_key, "affinities")

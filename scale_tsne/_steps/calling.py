@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING
 
 from anndata import AnnData
 
-from .._errors import log
-from .._progress.display import Progress, open_display
-from .._runtime.run import start_run
-from .._slots.objects import check_annotated
-from .._slots.study import Detail, Study
-from .._storage.paths import AnyPath
+from scale_tsne._display.progress.display import Progress, open_display
+from scale_tsne._engine.runtime.run import start_run
+from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._errors import log
+from scale_tsne._study.anndata.objects import check_annotated
+from scale_tsne._study.study import Detail, Study
+
 from .step import Step, check_steps
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from .._options.maps import Options
+    from scale_tsne._options.maps import MapOptions
 
 
 def study_of(adata: AnnData, copy: bool = False, name: str = "adata") -> Study:
@@ -36,7 +37,7 @@ def call(
     scratch: AnyPath | None = None,
     checkpoint: AnyPath | None = None,
     color: str | None = None,
-    shown: "Options | None" = None,
+    shown: "MapOptions | None" = None,
     write: bool = True,
 ) -> Study:
     """`shown` is the map that the display ends on."""

@@ -7,17 +7,18 @@ from itertools import count
 
 import numpy as np
 
-from .._batches.harmony import LARGEST_SAMPLE, STAGE, Harmony
-from .._batches.symphony import find_clusters
-from .._errors import InputError, say
-from .._matrix.collecting import CELLS_AT_ONCE, collect, pieces
-from .._matrix.values import not_finite
-from .._runtime.estimate import PROCESS, Estimate
-from .._runtime.run import Run
-from .._runtime.threads import Threads
-from .._slots.batches import batch_codes, batches_of, confounded_columns
-from .._slots.records.kinds import CORRECTION_KEY, Correction
-from .._slots.records.origins import (
+from scale_tsne._engine.matrix.collecting import CELLS_AT_ONCE, collect, pieces
+from scale_tsne._engine.matrix.finite import not_finite
+from scale_tsne._engine.runtime.estimate import PROCESS, Estimate
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.runtime.threads import Threads
+from scale_tsne._engine.storage.checkpoint import digest
+from scale_tsne._errors import InputError, say
+from scale_tsne._methods.batches.harmony import LARGEST_SAMPLE, STAGE, Harmony
+from scale_tsne._methods.batches.symphony import find_clusters
+from scale_tsne._study.batches import batch_codes, batches_of, confounded_columns
+from scale_tsne._study.records.kinds import CORRECTION_KEY, Correction
+from scale_tsne._study.records.origins import (
     correction_of,
     graph_signature,
     is_gone,
@@ -26,9 +27,9 @@ from .._slots.records.origins import (
     our_records,
     read_record,
 )
-from .._slots.representation import PCA_KEYS, Chosen, find_matrix, remark_on
-from .._slots.study import COMING, Changes, Study, coming_matrix
-from .._storage.checkpoint import digest
+from scale_tsne._study.representation import PCA_KEYS, Chosen, find_matrix, remark_on
+from scale_tsne._study.study import COMING, Changes, Study, coming_matrix
+
 from .step import Step
 
 MAX_WIDTH = 1000

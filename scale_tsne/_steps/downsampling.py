@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._errors import InputError, say
-from .._matrix.containers import take_rows
-from .._matrix.rows import as_rows
-from .._options.maps import Options
-from .._pipeline.cells import check_size
-from .._pipeline.projection import project
-from .._runtime.estimate import Estimate, estimate_maps
-from .._runtime.run import Run
-from .._slots.records.origins import origin_of
-from .._slots.representation import mapped_matrix
-from .._slots.results import map_changes, map_record
-from .._slots.selection import spread_rows
-from .._slots.study import COMING, Changes, Study
+from scale_tsne._engine.matrix.containers import take_rows
+from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.runtime.estimate import Estimate, estimate_maps
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._errors import InputError, say
+from scale_tsne._methods.embedding.cells import check_size
+from scale_tsne._methods.projection.placing import project
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.anndata.selection import spread_rows
+from scale_tsne._study.maps import map_changes, map_record
+from scale_tsne._study.records.origins import origin_of
+from scale_tsne._study.representation import mapped_matrix
+from scale_tsne._study.study import COMING, Changes, Study
+
 from .maps import MakeMaps
 from .step import Step
 
@@ -75,7 +76,7 @@ class MapSample(Step):
 
 @dataclass(frozen=True)
 class PlaceTheRest(Step):
-    maps: Sequence[Options]
+    maps: Sequence[MapOptions]
 
     def check(self, study: Study) -> Changes:
         return Changes()

@@ -1,23 +1,23 @@
 """The neighbour graph, by our search, in the slots of scanpy.pp.neighbors."""
 
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._affinity.connectivities import connectivities, distance_graph
-from .._errors import InputError, say
-from .._matrix.rows import as_rows
-from .._options.maps import Options
-from .._pipeline.nearest import nearest_cells
-from .._runtime.estimate import CLUSTERING, Estimate, estimate_search, rows_of_maps
-from .._runtime.memory import budget, release_freed_memory
-from .._runtime.run import Run
-from .._runtime.threads import Threads
-from .._slots.records.kinds import GraphRecord
-from .._slots.records.origins import origin_of, read_record
-from .._slots.representation import N_PCS, Chosen, find_matrix, remark_on
-from .._slots.results import check_record_key
-from .._slots.study import COMING, Changes, Study
+from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.runtime.estimate import CLUSTERING, Estimate, estimate_search, rows_of_maps
+from scale_tsne._engine.runtime.memory import budget, release_freed_memory
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.runtime.threads import Threads
+from scale_tsne._errors import InputError, say
+from scale_tsne._methods.affinities.connectivities import connectivities, distance_graph
+from scale_tsne._methods.embedding.nearest import nearest_cells
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.maps import check_record_key
+from scale_tsne._study.records.kinds import GraphRecord
+from scale_tsne._study.records.origins import origin_of, read_record
+from scale_tsne._study.representation import N_PCS, Chosen, find_matrix, remark_on
+from scale_tsne._study.study import COMING, Changes, Study
+
 from .step import Step
 
 _BYTES_AN_EDGE = 32  # both graphs, and the weights on their way
@@ -27,9 +27,9 @@ _BYTES_STORED = 23
 @dataclass(frozen=True)
 class MakeGraph(Step):
     n_neighbors: int
-    options: Options
+    options: MapOptions
     """Of the search."""
-    maps: Sequence[Options] = ()
+    maps: Sequence[MapOptions] = ()
     """Those that may follow. They need no search of their own, if the budget can hold their rows until then."""
 
     def check(self, study: Study) -> Changes:
@@ -83,7 +83,7 @@ class MakeGraph(Step):
             serial=(read_record(study, key, GraphRecord) or GraphRecord()).serial + 1,
         )
         graphs = {f"obsp/{distances_key}": distance_graph(neighbors, distances), f"obsp/{connectivities_key}": weights}
-        weakref.finalize(weights, id, searched)  # it lasts as long as the graph
+        weights.shared_search = searched
         return Changes(record.entries(key, graphs))
 
     def _matrix(self, study: Study) -> Chosen:

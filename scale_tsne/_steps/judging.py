@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._matrix.containers import take_rows
-from .._matrix.rows import as_rows
-from .._neighbors.points import read_points
-from .._neighbors.search import choose_method
-from .._options.maps import Options
-from .._pipeline.cells import check_size
-from .._runtime.executor import Executor
-from .._runtime.memory import spill_if_needed
-from .._runtime.run import Run
-from .._slots.records.kinds import Judgement, MapRecord
-from .._slots.records.origins import origin_of, read_record
-from .._slots.representation import N_PCS, Chosen, mapped_matrix
-from .._slots.results import map_key, map_record, read_map
-from .._slots.study import Study
-from .._trust.scores import Data
+from scale_tsne._engine.matrix.containers import take_rows
+from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.runtime.executor import Executor
+from scale_tsne._engine.runtime.memory import spill_if_needed
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._methods.embedding.cells import check_size
+from scale_tsne._methods.neighbors.points import read_points
+from scale_tsne._methods.neighbors.search import choose_method
+from scale_tsne._methods.scores.scores import Data
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.maps import map_key, map_record, read_map
+from scale_tsne._study.records.kinds import Judgement, MapRecord
+from scale_tsne._study.records.origins import origin_of, read_record
+from scale_tsne._study.representation import N_PCS, Chosen, mapped_matrix
+from scale_tsne._study.study import Study
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Judged:
     """In obsm."""
     places: np.ndarray
     chosen: Chosen
-    options: Options
+    options: MapOptions
     """Of a search in the matrix."""
     subject: Judgement
     """What a stored judgement says about the map and the matrix."""

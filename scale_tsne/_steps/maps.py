@@ -5,18 +5,27 @@ from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 
-from .._errors import InputError, say, suggest
-from .._matrix.containers import first_columns
-from .._options.maps import STARTS, Options
-from .._pipeline.cells import check_size
-from .._pipeline.embed import embed
-from .._pipeline.problem import Request
-from .._runtime.estimate import Estimate, estimate_maps
-from .._runtime.run import Run
-from .._slots.records.kinds import CORRECTION_KEY, MapRecord
-from .._slots.records.origins import is_gone
-from .._slots.results import coming_map, describes, is_map, map_changes, map_record, read_coordinates, read_map
-from .._slots.study import Changes, Study
+from scale_tsne._engine.matrix.containers import first_columns
+from scale_tsne._engine.runtime.estimate import Estimate, estimate_maps
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._errors import InputError, say, suggest
+from scale_tsne._methods.embedding.cells import check_size
+from scale_tsne._methods.embedding.embed import embed
+from scale_tsne._methods.embedding.problem import Request
+from scale_tsne._options.maps import STARTS, MapOptions
+from scale_tsne._study.maps import (
+    coming_map,
+    describes,
+    is_map,
+    map_changes,
+    map_record,
+    read_coordinates,
+    read_map,
+)
+from scale_tsne._study.records.kinds import CORRECTION_KEY, MapRecord
+from scale_tsne._study.records.origins import is_gone
+from scale_tsne._study.study import Changes, Study
+
 from .sources import check_source, open_source, source_width
 from .step import Step
 
@@ -25,7 +34,7 @@ _SHARED_BY_A_SEARCH = ("use_rep", "n_pcs", "neighbors_key", "affinities_key", "m
 
 @dataclass(frozen=True)
 class MakeMaps(Step):
-    maps: Sequence[Options]
+    maps: Sequence[MapOptions]
     start: ArrayLike | None = None
     replaces_only_maps: bool = True
     """False if the results go elsewhere than into the object."""
@@ -53,7 +62,7 @@ class MakeMaps(Step):
             corrected = f"obsm/{options.use_rep}" in study.entries and f"uns/{CORRECTION_KEY}" in study.entries
             groups.setdefault(shared, []).append(replace(self._request(study, options), corrected=corrected))
         jobs = [(open_source(study, [request.options for request in group], run), group) for group in groups.values()]
-        results = embed([(each.source, group) for each, group in jobs], run)
+        results = embed([(each.source, group) for each, group in jobs], run, list(filter(None, (getattr(graph, "shared_search", None) for graph in study.obsp.values()))))
         requests, entries = [(each, request) for each, group in jobs for request in group], dict[str, object]()
         for (each, request), (coordinates, facts) in zip(requests, results, strict=True):
             facts["params"] |= each.params | ({} if self.start is None else {"init": "array"})
@@ -61,14 +70,14 @@ class MakeMaps(Step):
             entries |= map_changes(study, request.options, coordinates, record)
         return Changes(entries)
 
-    def pointed(self, study: Study) -> list[Options]:
+    def pointed(self, study: Study) -> list[MapOptions]:
         """A map that names no matrix takes the one that the steps before it have made."""
         return [each.replacing(use_rep=study.use_rep) if each.takes_default else each for each in self.maps]
 
     def width(self, study: Study) -> int:
         return max(source_width(study, options) for options in self.pointed(study))
 
-    def _request(self, study: Study, options: Options) -> Request:
+    def _request(self, study: Study, options: MapOptions) -> Request:
         widths, known = (options.n_components,), [*STARTS, *study.obsm]
         if self.start is not None:
             return Request(options, read_coordinates(self.start, "init", study.n_obs, widths))

@@ -3,26 +3,35 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._errors import InputError
-from .._options.counts import Corrected, CountsOptions
-from .._options.maps import Options
-from .._runtime.estimate import Estimate
-from .._runtime.run import Run
-from .._slots.count_matrix import find_counts
-from .._slots.records.kinds import Record
-from .._slots.records.origins import correction_of, origin_of
-from .._slots.representation import N_PCS, PCA_KEYS, Chosen, find_matrix, remark_on, space_of_graph, variable_genes
-from .._slots.study import Changes, Study, coming_matrix
+from scale_tsne._engine.runtime.estimate import Estimate
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._errors import InputError
+from scale_tsne._options.counts import Corrected, CountsOptions
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.features.count_matrix import find_counts
+from scale_tsne._study.records.kinds import Record
+from scale_tsne._study.records.origins import correction_of, origin_of
+from scale_tsne._study.representation import (
+    N_PCS,
+    PCA_KEYS,
+    Chosen,
+    find_matrix,
+    remark_on,
+    space_of_graph,
+    variable_genes,
+)
+from scale_tsne._study.study import Changes, Study, coming_matrix
+
 from .correction import Correct
-from .pcs import steps_from_counts
+from .pcs.from_counts import steps_from_counts
 from .step import Say, Step
 
 RECORD_KEY = "tsne_pca"
 
 
 def before_a_search(
-    study: Study, searches: Sequence[Options], correct: Corrected, follow_graph: bool = True
-) -> tuple[list[Step], list[Options]]:
+    study: Study, searches: Sequence[MapOptions], correct: Corrected, follow_graph: bool = True
+) -> tuple[list[Step], list[MapOptions]]:
     """The steps that make the matrix for these searches, and the searches' options once those have run."""
     if correct and any(each.is_of_graph for each in searches):
         raise InputError("`correct` needs the cells' values, and the map is made from a graph. Leave one out.")
@@ -50,7 +59,7 @@ def before_a_search(
     return steps, [each.replacing(use_rep=None, n_pcs=None) for each in searches]
 
 
-def _recipe_for_counts(study: Study, searches: Sequence[Options], correct: Corrected) -> CountsOptions | None:
+def _recipe_for_counts(study: Study, searches: Sequence[MapOptions], correct: Corrected) -> CountsOptions | None:
     """Raw counts as they are would be laid out by their depth."""
     chosen = find_matrix(study, None, None)
     if not (chosen.needs_pca or chosen.use_rep == "X"):
@@ -70,7 +79,7 @@ def _recipe_for_counts(study: Study, searches: Sequence[Options], correct: Corre
 class DefaultPCA(Step):
     """The one that scanpy falls back on where X is wide."""
 
-    searches: Sequence[Options]
+    searches: Sequence[MapOptions]
     """Those that follow. If none needs PCs that are missing, this does nothing."""
 
     def check(self, study: Study) -> Changes:
@@ -85,7 +94,7 @@ class DefaultPCA(Step):
     def run(self, study: Study, run: Run) -> Changes:
         if (chosen := self._wanted(study)) is None:
             return Changes()
-        from .._counts.pca import default_pca
+        from scale_tsne._methods.counts.pca import default_pca
 
         genes = variable_genes(study)
         pcs = default_pca(chosen.matrix, genes, chosen.n_features, run)

@@ -6,22 +6,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from .._errors import InputError, noting_warnings, warn
-from .._files.saving.targets import check_writable
-from .._picture.saving import picture_png
-from .._report.findings import Findings, Input, group_tables
-from .._report.page import check_report, write_page
-from .._runtime.run import Run
-from .._slots.islands import Islands, stored_islands
-from .._slots.objects import assemble
-from .._slots.records.kinds import Judgement
-from .._slots.records.origins import correction_of, in_memory, origin_of, read_record
-from .._slots.results import map_key, map_record, read_map, result_key
-from .._slots.study import Changes, Study
-from .._trust.islands import find_pieces
-from .islands import link_pieces
+from scale_tsne._display.report.findings import Findings, Input, group_tables
+from scale_tsne._display.report.page import check_report, write_page
+from scale_tsne._display.saving import picture_png
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._errors import InputError, noting_warnings, warn
+from scale_tsne._io.saving.targets import check_writable
+from scale_tsne._methods.scores.islands import find_pieces
+from scale_tsne._study.anndata.objects import assemble
+from scale_tsne._study.islands import Islands, stored_islands
+from scale_tsne._study.maps import map_key, map_record, read_map, result_key
+from scale_tsne._study.records.kinds import Judgement
+from scale_tsne._study.records.origins import correction_of, in_memory, origin_of, read_record
+from scale_tsne._study.study import Changes, Study
+
 from .judging import open_judged
-from .quality import batch_scores, sample_scores, stored_scores
+from .optional.islands import link_pieces
+from .optional.quality import batch_scores, sample_scores, stored_scores
 from .step import Step
 
 _MOST_GROUPINGS, _MOST_LABELS = 4, 60  # in pictures

@@ -4,18 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._affinity.perplexity import neighbors_needed
-from .._errors import InputError, say
-from .._matrix.containers import load
-from .._matrix.rows import as_rows
-from .._options.maps import Options
-from .._pipeline.cells import Source
-from .._runtime.run import Run
-from .._slots.graphs import clean_distances, graph_record, stored_affinities, stored_distances
-from .._slots.records.kinds import Origin, Record
-from .._slots.records.origins import origin_of
-from .._slots.representation import Chosen, find_matrix, recorded_matrix, remark_on
-from .._slots.study import Detail, Study
+from scale_tsne._engine.matrix.containers import load
+from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._errors import InputError, say
+from scale_tsne._methods.affinities.perplexity import neighbors_needed
+from scale_tsne._methods.embedding.cells import Source
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.graphs import (
+    clean_distances,
+    graph_record,
+    stored_affinities,
+    stored_distances,
+)
+from scale_tsne._study.records.kinds import Origin, Record
+from scale_tsne._study.records.origins import origin_of
+from scale_tsne._study.representation import Chosen, find_matrix, recorded_matrix, remark_on
+from scale_tsne._study.study import Detail, Study
 
 
 class Opened(NamedTuple):
@@ -26,7 +31,7 @@ class Opened(NamedTuple):
     """To be asked once the source has been read."""
 
 
-def check_source(study: Study, options: Options) -> None:
+def check_source(study: Study, options: MapOptions) -> None:
     if key := options.affinities_key or options.neighbors_key:
         graph_record(study, key, affinities=bool(options.affinities_key))
         return say(Detail(f"Embedding the stored graph {key!r}"))
@@ -36,11 +41,11 @@ def check_source(study: Study, options: Options) -> None:
     say(Detail(f"Embedding {chosen.n_features:,} columns of {chosen.name}"))
 
 
-def source_width(study: Study, options: Options) -> int:
+def source_width(study: Study, options: MapOptions) -> int:
     return 0 if options.is_of_graph else find_matrix(study, options.use_rep, options.n_pcs).n_features
 
 
-def open_source(study: Study, maps: Sequence[Options], run: Run) -> Opened:
+def open_source(study: Study, maps: Sequence[MapOptions], run: Run) -> Opened:
     """The source that these maps share."""
     options = maps[0]
     if key := options.affinities_key or options.neighbors_key:
@@ -74,7 +79,7 @@ def open_source(study: Study, maps: Sequence[Options], run: Run) -> Opened:
     return Opened(Source(rows), params, lambda: origin_of(study, chosen.use_rep, chosen.n_features))
 
 
-def _beside_graph(study: Study, options: Options, record: Record) -> Chosen | None:
+def _beside_graph(study: Study, options: MapOptions, record: Record) -> Chosen | None:
     """The matrix that a stored graph came from, for the start. Without one the start is spectral."""
     if options.use_rep or options.n_pcs is not None:
         chosen = find_matrix(study, options.use_rep, options.n_pcs)

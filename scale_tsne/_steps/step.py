@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import ClassVar
 
-from .._errors import noting_lines, noting_warnings, say
-from .._runtime.estimate import Estimate
-from .._runtime.memory import budget, check_memory
-from .._runtime.run import Run
-from .._slots.study import Changes, Study
-from .._storage.checkpoint import furthest_work
+from scale_tsne._engine.runtime.estimate import Estimate
+from scale_tsne._engine.runtime.memory import budget, check_memory
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.storage.checkpoint import furthest_work
+from scale_tsne._errors import noting_lines, noting_warnings, say
+from scale_tsne._study.study import Changes, Study
 
 
 class Step(ABC):

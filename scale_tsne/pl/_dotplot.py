@@ -6,12 +6,13 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._errors import InputError
-from .._picture.colors import read_categories
-from .._picture.columns import GeneSource, symbols_of
-from .._picture.dots import draw_dots
-from .._slots.objects import check_annotated
-from .._slots.records.origins import in_memory
+from scale_tsne._display.pictures.color_names import GeneSource, symbols_of
+from scale_tsne._display.pictures.colors import read_categories
+from scale_tsne._display.pictures.dots import draw_dots
+from scale_tsne._errors import InputError
+from scale_tsne._study.anndata.objects import check_annotated
+from scale_tsne._study.records.origins import in_memory
+
 from ._tsne import Save, as_list, file_to_save, finish
 
 

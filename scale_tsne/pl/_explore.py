@@ -6,19 +6,20 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.colors import Colormap
 
-from .._errors import InputError
-from .._options.analysis import MarkerOptions
-from .._options.checks import validated
-from .._picture.colors import Shading
-from .._picture.columns import GeneSource, symbols_of
-from .._picture.palettes import Palette
-from .._picture.places import Places
-from .._picture.viewer.explorer import Explorer
-from .._picture.viewer.view import View
-from .._slots.objects import check_annotated
-from .._slots.study import Changes, Study
-from .._steps.calling import call
-from .._steps.markers import FindMarkers
+from scale_tsne._display.explorer.explorer import Explorer
+from scale_tsne._display.explorer.view import View
+from scale_tsne._display.pictures.color_names import GeneSource, symbols_of
+from scale_tsne._display.pictures.colors import Shading
+from scale_tsne._display.pictures.palettes import Palette
+from scale_tsne._display.pictures.places import Places
+from scale_tsne._errors import InputError
+from scale_tsne._options.analysis import MarkerOptions
+from scale_tsne._options.checks import validated
+from scale_tsne._steps.calling import call
+from scale_tsne._steps.optional.markers import FindMarkers
+from scale_tsne._study.anndata.objects import check_annotated
+from scale_tsne._study.study import Changes, Study
+
 from ._tsne import as_list
 
 

@@ -11,15 +11,22 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
-from .._errors import InputError, suggest
-from .._picture.colors import Categories, Colors, Shading, note_colors, read_categories, read_colors
-from .._picture.columns import GeneSource
-from .._picture.figure import Look, draw_figure, draw_panel, plan_panels
-from .._picture.links import read_links
-from .._picture.palettes import Palette
-from .._picture.places import Places
-from .._picture.saving import save_figure
-from .._slots.objects import check_annotated
+from scale_tsne._display.pictures.color_names import GeneSource
+from scale_tsne._display.pictures.colors import (
+    Categories,
+    Colors,
+    Shading,
+    note_colors,
+    read_categories,
+    read_colors,
+)
+from scale_tsne._display.pictures.figure import Look, draw_figure, draw_panel, plan_panels
+from scale_tsne._display.pictures.links import read_links
+from scale_tsne._display.pictures.palettes import Palette
+from scale_tsne._display.pictures.places import Places
+from scale_tsne._display.saving import save_figure
+from scale_tsne._errors import InputError, suggest
+from scale_tsne._study.anndata.objects import check_annotated
 
 Save = bool | str | Path | None
 _PANEL_INCHES = 4

@@ -3,12 +3,12 @@ from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
-from .._options.checks import from_arguments
-from .._options.maps import Options
-from .._progress.display import Progress
-from .._steps.affinities import MakeAffinities
-from .._steps.calling import call, study_of
-from .._steps.preparing import before_a_search
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._options.checks import from_arguments
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._steps.affinities import MakeAffinities
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.preparing import before_a_search
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,6 +44,6 @@ def affinities(
         >>> scale_tsne.pp.affinities(adata)
         >>> scale_tsne.tl.tsne(adata, affinities_key="affinities", dof=0.7)
     """
-    options = from_arguments(Options, locals(), init="spectral")  # so no matrix is read beside a stored graph
+    options = from_arguments(MapOptions, locals(), init="spectral")  # so no matrix is read beside a stored graph
     steps, (options,) = before_a_search(study := study_of(adata), [options], ())
     call(study, [*steps, MakeAffinities(options)], n_jobs, client, progress)

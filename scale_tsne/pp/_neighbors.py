@@ -3,15 +3,15 @@ from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
-from .._errors import InputError
-from .._options.analysis import GraphOptions
-from .._options.checks import Seed, from_arguments, seed_from
-from .._options.counts import batches_from
-from .._options.maps import Options
-from .._progress.display import Progress
-from .._steps.calling import call, study_of
-from .._steps.graph import MakeGraph
-from .._steps.preparing import before_a_search
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._errors import InputError
+from scale_tsne._options.analysis import GraphOptions
+from scale_tsne._options.checks import Seed, from_arguments, seed_from
+from scale_tsne._options.counts import batches_from
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.graph import MakeGraph
+from scale_tsne._steps.preparing import before_a_search
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -67,7 +67,7 @@ def neighbors(
             "Only `knn=True` with `method='umap'`, on the cells' values, is offered. For others, use scanpy's."
         )
     graph = from_arguments(GraphOptions, locals())
-    options, study = from_arguments(Options, locals(), random_state=seed_from(random_state)), study_of(adata, copy)
+    options, study = from_arguments(MapOptions, locals(), random_state=seed_from(random_state)), study_of(adata, copy)
     steps, (options,) = before_a_search(
         study, [options.replacing(key_added=key_added or "neighbors")], batches_from(correct), follow_graph=False
     )

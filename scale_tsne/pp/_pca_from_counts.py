@@ -6,13 +6,13 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._errors import InputError
-from .._options.checks import from_arguments
-from .._options.counts import CountsOptions
-from .._progress.display import Progress
-from .._steps.calling import call, study_of
-from .._steps.pcs import steps_from_counts
-from .._storage.paths import AnyPath
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._errors import InputError
+from scale_tsne._options.checks import from_arguments
+from scale_tsne._options.counts import CountsOptions
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.pcs.from_counts import steps_from_counts
 
 if TYPE_CHECKING:
     from distributed import Client

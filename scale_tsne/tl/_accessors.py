@@ -4,7 +4,7 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._errors import InputError
+from scale_tsne._errors import InputError
 
 
 def key_to_read(adata: AnnData, use: object, use_rep: str | None) -> str | None:

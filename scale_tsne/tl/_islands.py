@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from anndata import AnnData
 
-from .._progress.display import Progress
-from .._slots.islands import stored_islands
-from .._steps.calling import call, study_of
-from .._steps.islands import FindIslands
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.optional.islands import FindIslands
+from scale_tsne._study.islands import stored_islands
 
 if TYPE_CHECKING:
     from distributed import Client

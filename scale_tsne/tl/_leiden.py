@@ -3,18 +3,18 @@ from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
-from .._errors import InputError
-from .._matrix.containers import Block
-from .._options.analysis import LeidenOptions
-from .._options.checks import Seed, from_arguments, seed_from
-from .._options.maps import Options
-from .._progress.display import Progress
-from .._slots.graphs import current_graph, is_foreign
-from .._steps.calling import call, study_of
-from .._steps.leiden import FindClusters
-from .._steps.preparing import before_a_search
-from .._steps.step import Step
-from .._storage.paths import AnyPath
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._engine.matrix.containers import Block
+from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._errors import InputError
+from scale_tsne._options.analysis import LeidenOptions
+from scale_tsne._options.checks import Seed, from_arguments, seed_from
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.optional.leiden import FindClusters
+from scale_tsne._steps.preparing import before_a_search
+from scale_tsne._steps.step import Step
+from scale_tsne._study.graphs import current_graph, is_foreign
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -84,8 +84,8 @@ def leiden(
     if restrict_to is not None:
         column, values = restrict_to
         restrict_to = column, [values] if isinstance(values, str) else [str(value) for value in values]
-    study, given, steps, searches = study_of(adata, copy), obsp or adjacency, list[Step](), [Options()]
-    if given is None and not neighbors_key and not current_graph(study, Options()):
+    study, given, steps, searches = study_of(adata, copy), obsp or adjacency, list[Step](), [MapOptions()]
+    if given is None and not neighbors_key and not current_graph(study, MapOptions()):
         if is_foreign(study):  # how it was made, as within each batch, may be beyond us
             neighbors_key = "neighbors"
         else:

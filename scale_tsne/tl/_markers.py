@@ -3,13 +3,13 @@ from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
-from .._files.saving.table import check_table
-from .._options.analysis import MarkerOptions, MarkerTableOptions
-from .._options.checks import from_arguments
-from .._progress.display import Progress
-from .._steps.calling import call, study_of
-from .._steps.markers import FindMarkers, save_markers
-from .._storage.paths import AnyPath, local_path
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._engine.storage.paths import AnyPath, local_path
+from scale_tsne._io.saving.table import check_table
+from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
+from scale_tsne._options.checks import from_arguments
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.optional.markers import FindMarkers, save_markers
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -3,12 +3,12 @@ from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
 
-from .._options.checks import from_arguments
-from .._options.projection import ProjectOptions
-from .._progress.display import Progress
-from .._steps.calling import call, study_of
-from .._steps.projection import Project
-from .._storage.paths import AnyPath
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._options.checks import from_arguments
+from scale_tsne._options.projection import ProjectOptions
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.projection.project import Project
 
 if TYPE_CHECKING:
     from distributed import Client

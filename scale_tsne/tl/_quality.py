@@ -2,13 +2,13 @@ from typing import TYPE_CHECKING
 
 from anndata import AnnData
 
-from .._options.analysis import QualityOptions
-from .._options.checks import from_arguments
-from .._progress.display import Progress
-from .._slots.results import map_key
-from .._steps.calling import call, study_of
-from .._steps.quality import ScoreMap, Scores, stored_scores
-from .._storage.paths import AnyPath
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._options.analysis import QualityOptions
+from scale_tsne._options.checks import from_arguments
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.optional.quality import ScoreMap, Scores, stored_scores
+from scale_tsne._study.maps import map_key
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from anndata import AnnData
 
-from .._progress.display import Progress
-from .._steps.calling import call, study_of
-from .._steps.report import WriteReport
-from .._storage.paths import AnyPath
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.report import WriteReport
 
 if TYPE_CHECKING:
     from distributed import Client

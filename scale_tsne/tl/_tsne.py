@@ -7,15 +7,16 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._errors import InputError
-from .._options.checks import Seed, from_arguments, seed_from
-from .._options.counts import batches_from
-from .._options.maps import Options
-from .._progress.display import Progress
-from .._steps.calling import call, study_of
-from .._steps.maps import MakeMaps
-from .._steps.preparing import before_a_search
-from .._storage.paths import AnyPath
+from scale_tsne._display.progress.display import Progress
+from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._errors import InputError
+from scale_tsne._options.checks import Seed, from_arguments, seed_from
+from scale_tsne._options.counts import batches_from
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.maps import MakeMaps
+from scale_tsne._steps.preparing import before_a_search
+
 from ._accessors import key_to_read, key_to_write
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ def tsne(
     """
     study, named = study_of(adata, copy), isinstance(init, str)
     options = from_arguments(
-        Options,
+        MapOptions,
         locals(),
         use_rep=key_to_read(adata, use, use_rep),
         key_added=key_to_write(out, key_added),

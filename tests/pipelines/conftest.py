@@ -16,14 +16,23 @@ import scale_tsne
 @pytest.fixture
 def engine(tmp_path):
     """engine(NAME) gives a function that runs this program in tmp_path, with our command on its PATH."""
-    environment = os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])}
+    environment = os.environ | {
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    }
 
     def find(name):
         program = shutil.which(name) or pytest.skip(f"{name} is not on the PATH")
 
         def run(*words, succeeds=True):
-            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8", "timeout": 900}
-            done = subprocess.run([program, *map(str, words)], cwd=tmp_path, env=environment, **options)
+            options = {
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.STDOUT,
+                "encoding": "utf-8",
+                "timeout": 900,
+            }
+            done = subprocess.run(
+                [program, *map(str, words)], cwd=tmp_path, env=environment, **options
+            )
             logs = "".join(log.read_text() for log in tmp_path.glob("*/*.log"))
             assert (done.returncode == 0) == succeeds, done.stdout + logs
             return done.stdout
@@ -45,7 +54,9 @@ class Study:
         self.files = [f"{name}.h5ad" for name in self.samples]
         for at, file in enumerate(self.files):
             cells[at::2].copy().write_h5ad(folder / file)
-        pd.DataFrame({"sample": self.samples, "donor": ["D1", "D2"]}).to_csv(folder / self.sheet, index=False)
+        pd.DataFrame({"sample": self.samples, "donor": ["D1", "D2"]}).to_csv(
+            folder / self.sheet, index=False
+        )
 
     def check(self, folder):
         """The outputs of a run on one thread with --n-comps 20 and --leiden 2."""

@@ -23,21 +23,30 @@ def load(path):
 
 def for_conda(requirements):
     bounds = (line.split(">=") for line in ["python" + PROJECT["requires-python"], *requirements])
-    return {f"{name}>={version}" for ours, version in bounds for name in CONDA_NAMES.get(ours, [ours])}
+    return {
+        f"{name}>={version}" for ours, version in bounds for name in CONDA_NAMES.get(ours, [ours])
+    }
 
 
 def test_the_environment_has_the_bounds_of_the_package_and_of_its_notebook_extras():
     extras = PROJECT["optional-dependencies"]
     listed = {line for line in load("environment.yml")["dependencies"] if isinstance(line, str)}
-    assert listed == for_conda(PROJECT["dependencies"] + extras["jupyter"] + extras["explore"]) | {"pip"}
+    assert listed == for_conda(PROJECT["dependencies"] + extras["jupyter"] + extras["explore"]) | {
+        "pip"
+    }
 
 
 def test_the_recipe_describes_this_package():
     recipe = load("recipe/recipe.yaml")
-    needs = {part: {line.replace(" ", "") for line in lines} for part, lines in recipe["requirements"].items()}
+    needs = {
+        part: {line.replace(" ", "") for line in lines}
+        for part, lines in recipe["requirements"].items()
+    }
     assert needs["run"] == for_conda(PROJECT["dependencies"])
     assert needs["host"] == for_conda(PYPROJECT["build-system"]["requires"]) | {"pip"}
-    assert recipe["build"]["python"]["entry_points"] == [" = ".join(script) for script in PROJECT["scripts"].items()]
+    assert recipe["build"]["python"]["entry_points"] == [
+        " = ".join(script) for script in PROJECT["scripts"].items()
+    ]
     assert recipe["context"]["version"] == scale_tsne.__version__
     assert recipe["about"]["license"] == PROJECT["license"]
 

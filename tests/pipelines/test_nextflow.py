@@ -38,8 +38,19 @@ def run(engine, study, tmp_path):
     (tmp_path / "nextflow.config").write_text(CONFIG)
 
     def run(counts, sheet, *flags):
-        (tmp_path / "params.json").write_text(json.dumps({"id": study.prefix, "counts": counts, "sheet": sheet}))
-        said = nextflow("run", "main.nf", "-offline", "-ansi-log", "false", "-params-file", "params.json", *flags)
+        (tmp_path / "params.json").write_text(
+            json.dumps({"id": study.prefix, "counts": counts, "sheet": sheet})
+        )
+        said = nextflow(
+            "run",
+            "main.nf",
+            "-offline",
+            "-ansi-log",
+            "false",
+            "-params-file",
+            "params.json",
+            *flags,
+        )
         assert f"SCALETSNE_EMBED scaletsne {scale_tsne.__version__}" in said
         (script,) = tmp_path.glob("work/*/*/.command.sh")
         return script.parent
@@ -57,7 +68,9 @@ def test_the_module_goes_from_counts_to_markers(run, study):
 @pytest.mark.slow
 def test_the_stub_makes_the_same_files(run, study):
     task = run(study.files[:1], "", "-stub-run")
-    assert [(task / f"{study.prefix}.{end}").stat().st_size for end in ("h5ad", "markers.csv", "png")] == [0, 0, 0]
+    assert [
+        (task / f"{study.prefix}.{end}").stat().st_size for end in ("h5ad", "markers.csv", "png")
+    ] == [0, 0, 0]
 
 
 def test_the_description_names_the_inputs_and_outputs_of_the_process():
@@ -70,6 +83,8 @@ def test_the_description_names_the_inputs_and_outputs_of_the_process():
 
     assert f"process {meta['name'].upper()} " in process
     assert names(meta["input"]) == argument.findall(inputs)
-    emitted = {line.split("emit: ")[1]: argument.findall(line) for line in outputs.strip().splitlines()}
+    emitted = {
+        line.split("emit: ")[1]: argument.findall(line) for line in outputs.strip().splitlines()
+    }
     assert {name: names(channels) for name, channels in meta["output"].items()} == emitted
     assert meta["topics"] == {"versions": meta["output"]["versions_scaletsne"]}

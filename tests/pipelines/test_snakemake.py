@@ -15,7 +15,9 @@ pytestmark = pytest.mark.slow
 def test_the_study_rule_goes_from_counts_to_markers_once(engine, study, tmp_path):
     snakemake = engine("snakemake")
     config = {"counts": study.files, "samples": study.sheet, "prefix": f"my results/{study.prefix}"}
-    (tmp_path / "config.json").write_text(json.dumps(config | {"leiden": 2, "args": ["--n-comps", 20]}))
+    (tmp_path / "config.json").write_text(
+        json.dumps(config | {"leiden": 2, "args": ["--n-comps", 20]})
+    )
     shutil.copy(WORKFLOWS / "study.smk", tmp_path)
     (tmp_path / "Snakefile").write_text('configfile: "config.json"\ninclude: "study.smk"\n')
     snakemake("--cores", 1, "scale_tsne_study")
@@ -27,7 +29,13 @@ def test_the_study_rule_passes_on_its_memory(engine, study, tmp_path):
     (tmp_path / study.files[0]).rename(tmp_path / "counts.h5ad")
     said = engine("snakemake")(
         *("--cores", 1, "--snakefile", WORKFLOWS / "study.smk", "--printshellcmds"),
-        *("--set-resources", "scale_tsne_study:mem_mb=50", "--config", "counts=counts.h5ad", "args=--min-genes 20"),
+        *(
+            "--set-resources",
+            "scale_tsne_study:mem_mb=50",
+            "--config",
+            "counts=counts.h5ad",
+            "args=--min-genes 20",
+        ),
         succeeds=False,
     )
     assert "--leiden=1 --min-genes 20 " in said

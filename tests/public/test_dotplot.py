@@ -11,9 +11,9 @@ import scanpy as sc
 import scipy.sparse as sp
 
 from scale_tsne import datasets, pl, tl
+from scale_tsne._display.pictures import dots
 from scale_tsne._errors import InputError
-from scale_tsne._files.lazy import open_lazily
-from scale_tsne._picture import dots
+from scale_tsne._io.lazy import open_lazily
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,9 @@ def close_figures():
 @pytest.fixture
 def counts():
     adata = datasets.simulated_counts(300, 40)
-    adata.obs["kind"] = adata.obs["cell_type"].cat.set_categories([*adata.obs["cell_type"].unique()[:3], "unused"])
+    adata.obs["kind"] = adata.obs["cell_type"].cat.set_categories(
+        [*adata.obs["cell_type"].unique()[:3], "unused"]
+    )
     adata.obs["first"] = np.arange(300) < 100
     return adata
 
@@ -42,13 +44,27 @@ def normalised(counts):
 def assert_same_dots(ours, theirs):
     theirs = theirs["mainplot_ax"]
     for labels in "get_xticklabels", "get_yticklabels":
-        assert len({tuple(text.get_text() for text in getattr(axes, labels)()) for axes in (ours, theirs)}) == 1
-    np.testing.assert_allclose(ours.collections[0].get_sizes(), theirs.collections[0].get_sizes(), rtol=1e-5)
-    np.testing.assert_allclose(ours.collections[0].get_facecolors(), theirs.collections[0].get_facecolors(), atol=0.01)
+        assert (
+            len(
+                {
+                    tuple(text.get_text() for text in getattr(axes, labels)())
+                    for axes in (ours, theirs)
+                }
+            )
+            == 1
+        )
+    np.testing.assert_allclose(
+        ours.collections[0].get_sizes(), theirs.collections[0].get_sizes(), rtol=1e-5
+    )
+    np.testing.assert_allclose(
+        ours.collections[0].get_facecolors(), theirs.collections[0].get_facecolors(), atol=0.01
+    )
 
 
 def test_the_key_names_no_total_that_was_not_used(counts):
-    titles = [axes.get_title() for axes in pl.dotplot(counts, "gene1", "first", return_fig=True).axes]
+    titles = [
+        axes.get_title() for axes in pl.dotplot(counts, "gene1", "first", return_fig=True).axes
+    ]
     assert "Mean of log(1 +\nnormalised counts)" in titles
 
 
@@ -60,7 +76,9 @@ def test_the_stored_markers_of_counts_on_disk(counts, opened, tmp_path, monkeypa
     tl.markers(counts, "kind", layer="counts")
     counts.write_h5ad(tmp_path / "a.h5ad")
     ranked = counts.uns["rank_genes_groups"]["names"]
-    theirs = sc.pl.dotplot(truth, {kind: list(ranked[kind][:2]) for kind in ranked.dtype.names}, "kind", show=False)
+    theirs = sc.pl.dotplot(
+        truth, {kind: list(ranked[kind][:2]) for kind in ranked.dtype.names}, "kind", show=False
+    )
     assert_same_dots(pl.dotplot(opened(tmp_path / "a.h5ad"), n_genes=2, show=False), theirs)
 
 
@@ -71,13 +89,17 @@ def test_named_genes_by_true_and_false(counts, scale):
     theirs = sc.pl.dotplot(truth, genes, "first", standard_scale=scale, show=False)
     counts.obs["gene3"] = 5.5  # a column does not stand in for the gene
     for adata in counts, normalised(counts):
-        assert_same_dots(pl.dotplot(adata, genes, "first", standard_scale=scale, show=False), theirs)
+        assert_same_dots(
+            pl.dotplot(adata, genes, "first", standard_scale=scale, show=False), theirs
+        )
 
 
 def test_markers_of_true_and_false_under_their_symbols(counts, tmp_path):
     counts.var["symbol"] = counts.var_names.str.upper()
     tl.markers(counts, "first")
-    axes = pl.dotplot(counts, n_genes=1, gene_symbols="symbol", show=False, save=tmp_path / "dots.svg")
+    axes = pl.dotplot(
+        counts, n_genes=1, gene_symbols="symbol", show=False, save=tmp_path / "dots.svg"
+    )
     best = [gene.upper() for gene in counts.uns["rank_genes_groups"]["names"][0]]
     assert [text.get_text() for text in axes.get_xticklabels()] == best
     assert f">{best[0]}</text>" in (tmp_path / "dots.svg").read_text()

@@ -13,8 +13,12 @@ from truth import clusters, label_agreement, map_of
 from scale_tsne import TSNE
 
 X, LABELS = clusters(500)
-_NEAR_NOT_EQUAL = "transform places each row anew on the fixed map, so near its fitted place but not on it"
-EXPECTED_FAILURES = dict.fromkeys(["check_transformer_general", "check_transformer_data_not_an_array"], _NEAR_NOT_EQUAL)
+_NEAR_NOT_EQUAL = (
+    "transform places each row anew on the fixed map, so near its fitted place but not on it"
+)
+EXPECTED_FAILURES = dict.fromkeys(
+    ["check_transformer_general", "check_transformer_data_not_an_array"], _NEAR_NOT_EQUAL
+)
 
 
 class AtLeastTwoAxes(TSNE):
@@ -32,7 +36,9 @@ class AtLeastTwoAxes(TSNE):
 @pytest.mark.slow
 def test_scikit_learns_checks():
     results = check_estimator(
-        AtLeastTwoAxes(perplexity=2, max_iter=20), expected_failed_checks=EXPECTED_FAILURES, on_fail=None
+        AtLeastTwoAxes(perplexity=2, max_iter=20),
+        expected_failed_checks=EXPECTED_FAILURES,
+        on_fail=None,
     )
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(result["status"] == "passed" for result in results) > 30
@@ -45,7 +51,9 @@ def test_it_takes_scikit_learns_arguments_and_equals_tl_tsne():
 
 
 def test_a_pickled_pipeline_classifies_new_rows():
-    pipeline = make_pipeline(StandardScaler(), TSNE(random_state=0), KNeighborsClassifier()).fit(X[:400], LABELS[:400])
+    pipeline = make_pipeline(StandardScaler(), TSNE(random_state=0), KNeighborsClassifier()).fit(
+        X[:400], LABELS[:400]
+    )
     assert pickle.loads(pickle.dumps(pipeline)).score(X[400:], LABELS[400:]) > 0.97
 
 

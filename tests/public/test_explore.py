@@ -16,18 +16,22 @@ from scipy.stats import ttest_ind
 from viewer_driver import LABELS, square_of_cells
 
 from scale_tsne import datasets, pl, pp, read, tl, write
+from scale_tsne._display.saving import save_picture
 from scale_tsne._errors import InputError
-from scale_tsne._files.lazy import open_lazily, read_cell_names
-from scale_tsne._picture.saving import save_picture
+from scale_tsne._io.lazy import open_lazily, read_cell_names
 
 
 def contents(path):
     """The names of the cells in a page, and each colouring's label for each of them."""
-    data = json.loads(re.search(r'type="application/json">(.*?)</script>', path.read_text(), re.S)[1])
+    data = json.loads(
+        re.search(r'type="application/json">(.*?)</script>', path.read_text(), re.S)[1]
+    )
     names, found = json.loads(gzip.decompress(base64.b64decode(data["names"]))), {}
     for each in data["colorings"]:
         packed = each["codes"]
-        codes = np.frombuffer(gzip.decompress(base64.b64decode(packed["bytes"])), packed["type"][:-5].lower())
+        codes = np.frombuffer(
+            gzip.decompress(base64.b64decode(packed["bytes"])), packed["type"][:-5].lower()
+        )
         found[each["title"]] = [each["labels"][code] for code in codes] if each["labels"] else None
     return names, found
 
@@ -44,10 +48,15 @@ def test_a_page_holds_only_the_named_columns_and_says_that_it_is_a_sample(tmp_pa
     assert found["kind"] == adata.obs["kind"][names].tolist() and set(found["kind"]) == set(LABELS)
     scores = [float(label.replace("NA", "nan")) for label in found["score"]]
     np.testing.assert_allclose(scores, adata.obs["score"][names], atol=0.0005)
-    assert "A sample of 500 of 2,990 cells" in page.read_text() and "private one" not in page.read_text()
+    assert (
+        "A sample of 500 of 2,990 cells" in page.read_text()
+        and "private one" not in page.read_text()
+    )
 
 
-def test_a_page_holds_the_names_that_were_given_and_opens_on_them_if_they_are_on_show(tmp_path, caplog):
+def test_a_page_holds_the_names_that_were_given_and_opens_on_them_if_they_are_on_show(
+    tmp_path, caplog
+):
     explorer, page = pl.explore(adata := square_of_cells(50), "kind"), tmp_path / "map.html"
     explorer.selection = np.arange(50) < 20
     explorer.name("B cells")
@@ -56,9 +65,11 @@ def test_a_page_holds_the_names_that_were_given_and_opens_on_them_if_they_are_on
         explorer.save(page)
         names, found = contents(page)
         assert list(found) == held
-        assert {name for name, label in zip(names, found["annotation"], strict=True) if label == "B cells"} == set(
-            adata.obs_names[:20]
-        )
+        assert {
+            name
+            for name, label in zip(names, found["annotation"], strict=True)
+            if label == "B cells"
+        } == set(adata.obs_names[:20])
     assert caplog.text.count("leaves out 'donor', which is on show") == 1
 
     later = pl.explore(adata, "kind")
@@ -94,11 +105,19 @@ def test_a_page_has_the_column_as_it_is_now(tmp_path, change):
 def test_a_page_of_a_file_that_stays_on_disk(tmp_path, colors):
     (adata := square_of_cells(50)).write_h5ad(path := tmp_path / "a.h5ad")
     lazy = open_lazily(path, [])
-    save_picture(tmp_path / "a.html", lazy, ["X_tsne"], colors, names=lambda rows: read_cell_names(path, rows))
+    save_picture(
+        tmp_path / "a.html",
+        lazy,
+        ["X_tsne"],
+        colors,
+        names=lambda rows: read_cell_names(path, rows),
+    )
     pl.explore(ad.experimental.read_lazy(path), colors).save(tmp_path / "b.html")
     for names, found in map(contents, [tmp_path / "a.html", tmp_path / "b.html"]):
         assert sorted(names) == sorted(adata.obs_names)
-        assert found == ({"UPPER": list(map(str, adata[names].X[:, 0]))} if colors else {"density": None})
+        assert found == (
+            {"UPPER": list(map(str, adata[names].X[:, 0]))} if colors else {"density": None}
+        )
 
 
 def test_a_selection_is_stored_without_replacing_the_users_columns():
@@ -112,7 +131,9 @@ def test_a_selection_is_stored_without_replacing_the_users_columns():
     explorer.store("mine")  # the same again replaces nothing
     explorer.selection = ~first
     for column in "mine", "donor":
-        with pytest.raises(InputError, match=f"already has a column '{column}'. Pass `replace=True`"):
+        with pytest.raises(
+            InputError, match=f"already has a column '{column}'. Pass `replace=True`"
+        ):
             explorer.store(column)
     assert adata.obs["mine"].tolist() == first.tolist()
     explorer.store("mine", replace=True)
@@ -127,10 +148,19 @@ def test_a_series_selects_by_its_index():
     explorer = pl.explore(adata := square_of_cells(50))
     left = adata.obs["kind"] == LABELS[0]
     gaps = left.astype("boolean").where(left)
-    for series in left.sample(frac=1, random_state=0), left[left][::-1], gaps, left.reset_index(drop=True):
+    for series in (
+        left.sample(frac=1, random_state=0),
+        left[left][::-1],
+        gaps,
+        left.reset_index(drop=True),
+    ):
         explorer.selection = series
         assert explorer.selection.tolist() == left.tolist()
-    for series in left.add_prefix("other "), pd.concat([left[:25]] * 2), left.reset_index(drop=True)[::-1]:
+    for series in (
+        left.add_prefix("other "),
+        pd.concat([left[:25]] * 2),
+        left.reset_index(drop=True)[::-1],
+    ):
         with pytest.raises(InputError, match="selects by its index"):
             explorer.selection = series
     with pytest.raises(InputError, match="True or False"):
@@ -144,7 +174,12 @@ def test_an_object_whose_cells_changed_is_refused(change):
     explorer = pl.explore(adata := square_of_cells(50))
     explorer.selection = adata.obs["kind"] == LABELS[0]
     sc.pp.sample(adata, n=20 if change == "filter" else 50, rng=0)
-    calls = [explorer.top_genes, lambda: explorer.store("a"), lambda: explorer.name("a"), lambda: explorer.selection]
+    calls = [
+        explorer.top_genes,
+        lambda: explorer.store("a"),
+        lambda: explorer.name("a"),
+        lambda: explorer.selection,
+    ]
     for call in *calls, lambda: setattr(explorer, "color", "kind"):
         with pytest.raises(InputError, match=r"Call `pl\.explore` again"):
             call()
@@ -167,17 +202,26 @@ def counts():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
-@pytest.mark.parametrize("form", ["memory", "backed", "backed view", "lazy", "read_lazy", "layer", "raw", "mudata"])
+@pytest.mark.parametrize(
+    "form", ["memory", "backed", "backed view", "lazy", "read_lazy", "layer", "raw", "mudata"]
+)
 def test_top_genes_are_welchs_and_leave_no_trace(counts, form, tmp_path, request):
     chosen = (counts.obs["cell_type"] == counts.obs["cell_type"].mode()[0]).to_numpy()
     logs = np.log1p(
-        np.median(counts.X.toarray().sum(axis=1)) * counts.X.toarray() / counts.X.toarray().sum(axis=1, keepdims=True)
+        np.median(counts.X.toarray().sum(axis=1))
+        * counts.X.toarray()
+        / counts.X.toarray().sum(axis=1, keepdims=True)
     )
     scores = ttest_ind(logs[chosen], logs[~chosen], equal_var=False).statistic
     best = np.argsort(-scores)[:5]
 
     counts.write_h5ad(path := tmp_path / "a.h5ad")
-    blank = {"X": sp.csr_matrix(counts.shape), "obs": counts.obs, "var": counts.var, "obsm": counts.obsm}
+    blank = {
+        "X": sp.csr_matrix(counts.shape),
+        "obs": counts.obs,
+        "var": counts.var,
+        "obsm": counts.obsm,
+    }
     adata = {
         "memory": counts.copy,
         "backed": lambda: ad.read_h5ad(path, backed="r"),
@@ -195,7 +239,9 @@ def test_top_genes_are_welchs_and_leave_no_trace(counts, form, tmp_path, request
     explorer = pl.explore(adata, layer="counts" if form == "layer" else None)
     explorer.selection, columns = chosen, list(adata.obs.columns)
     found = explorer.top_genes(5)
-    assert found["names"].tolist() == ("rna:" * (form == "mudata") + counts.var_names[best]).tolist()
+    assert (
+        found["names"].tolist() == ("rna:" * (form == "mudata") + counts.var_names[best]).tolist()
+    )
     np.testing.assert_allclose(found["scores"], scores[best], rtol=1e-4)
     for column, cells in ("pts", chosen), ("pts_rest", ~chosen):
         np.testing.assert_allclose(found[column], (logs[cells][:, best] > 0).mean(axis=0))
@@ -208,7 +254,9 @@ def test_top_genes_are_welchs_and_leave_no_trace(counts, form, tmp_path, request
 def test_top_genes_go_by_their_symbols_and_need_two_sides(counts):
     plain, by_symbol = pl.explore(counts), pl.explore(counts, gene_symbols="symbol")
     plain.selection = by_symbol.selection = np.arange(400) < 100
-    assert by_symbol.top_genes()["names"].tolist() == plain.top_genes()["names"].str.upper().tolist()
+    assert (
+        by_symbol.top_genes()["names"].tolist() == plain.top_genes()["names"].str.upper().tolist()
+    )
     plain.selection = np.ones(400, bool)
     with pytest.raises(InputError, match="leave out at least two"):
         plain.top_genes()
@@ -220,11 +268,15 @@ def test_names_collect_in_one_column_and_keep_their_colours():
     def give(cells, name, **options):
         explorer.selection = cells
         explorer.name(name, **options)
-        return dict(zip(adata.obs["annotation"].cat.categories, adata.uns["annotation_colors"], strict=True))
+        return dict(
+            zip(adata.obs["annotation"].cat.categories, adata.uns["annotation_colors"], strict=True)
+        )
 
     give(rows < 10, "tpyo")
     first = give((rows >= 10) & (rows < 20), "UPPER")
-    with pytest.raises(InputError, match="10 of these cells have another name there, such as 'tpyo'"):
+    with pytest.raises(
+        InputError, match="10 of these cells have another name there, such as 'tpyo'"
+    ):
         give(rows < 10, "T")
     assert give(rows < 10, "T", replace=True).keys() == {"UPPER", "T"}
     for row in range(20, 40):
@@ -234,7 +286,11 @@ def test_names_collect_in_one_column_and_keep_their_colours():
     assert adata.obs["annotation"].isna().sum() == 10
 
     adata.obs["depth"] = 1.5
-    for name, column, message in ("a", "depth", "holds only names"), ("", "b", "a name"), ("a", "donor", "another"):
+    for name, column, message in (
+        ("a", "depth", "holds only names"),
+        ("", "b", "a name"),
+        ("a", "donor", "another"),
+    ):
         with pytest.raises(InputError, match=message):
             explorer.name(name, column)
     assert (adata.obs["depth"] == 1.5).all() and adata.obs["donor"].nunique() == 2
@@ -252,14 +308,21 @@ def test_names_are_saved_plotted_and_projected(tmp_path):
         explorer.name(f"my {kind}")
     write(tmp_path / "named.h5ad", atlas)
     legend = pl.tsne(atlas := read(tmp_path / "named.h5ad"), "annotation", show=False).get_legend()
-    assert [text.get_text() for text in legend.get_texts()] == [*(f"my {kind}" for kind in kinds), "NA"]
+    assert [text.get_text() for text in legend.get_texts()] == [
+        *(f"my {kind}" for kind in kinds),
+        "NA",
+    ]
     tl.project(query := cells[1200:].copy(), atlas, labels="annotation")
     obs = query.obs[query.obs["cell_type"].isin(kinds)]
-    assert (obs["annotation_predicted"].astype(str) == "my " + obs["cell_type"].astype(str)).mean() > 0.9
+    assert (
+        obs["annotation_predicted"].astype(str) == "my " + obs["cell_type"].astype(str)
+    ).mean() > 0.9
 
 
 def test_colab_is_told_to_load_its_manager_for_custom_widgets(monkeypatch):
-    colab = SimpleNamespace(enable_custom_widget_manager=lambda: None, _widgets=SimpleNamespace(_installed_url="its"))
+    colab = SimpleNamespace(
+        enable_custom_widget_manager=lambda: None, _widgets=SimpleNamespace(_installed_url="its")
+    )
     monkeypatch.setitem(sys.modules, "google.colab.output", colab)
     data, metadata = pl.explore(square_of_cells(50))._repr_mimebundle_()
     view = "application/vnd.jupyter.widget-view+json"

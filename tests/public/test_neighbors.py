@@ -13,9 +13,9 @@ from step_tools import says
 from truth import annotated, clusters, label_agreement, true_neighbors
 
 import scale_tsne
-from scale_tsne._affinity import connectivities
 from scale_tsne._errors import InputError
-from scale_tsne._slots.objects import quietly
+from scale_tsne._methods.affinities import connectivities
+from scale_tsne._study.anndata.objects import quietly
 
 X, LABELS = clusters(400)
 WITH_COPIES = np.vstack([X, X[:20], X[[20] * 6], X[[21] * 30]])
@@ -32,11 +32,14 @@ def as_table(graph):
 
 
 @pytest.mark.parametrize(
-    ("metric", "scale"), [("euclidean", 1), ("euclidean", 1e-12), ("cosine", 1), ("correlation", 1), ("manhattan", 1)]
+    ("metric", "scale"),
+    [("euclidean", 1), ("euclidean", 1e-12), ("cosine", 1), ("correlation", 1), ("manhattan", 1)],
 )
 def test_distances_equal_brute_force(metric, scale):
     ids, distances = as_table(graph_of(X * scale, 10, 6, metric=metric).obsp["distances"])
-    index = NearestNeighbors(n_neighbors=9, metric=metric, algorithm="brute").fit(X[:, :6].astype(float))
+    index = NearestNeighbors(n_neighbors=9, metric=metric, algorithm="brute").fit(
+        X[:, :6].astype(float)
+    )
     true_distances, true_ids = index.kneighbors()
     assert (ids == true_ids).mean() > 0.999
     np.testing.assert_allclose(distances / scale, true_distances, rtol=1e-3)
@@ -92,7 +95,9 @@ def test_what_we_corrected_is_searched_and_that_is_said(capsys):
 
     def mixing(**options):
         scale_tsne.pp.neighbors(adata, **options)
-        return (batch[as_table(adata.obsp["distances"])[0]] != batch[:, None]).mean(), capsys.readouterr().out
+        return (
+            batch[as_table(adata.obsp["distances"])[0]] != batch[:, None]
+        ).mean(), capsys.readouterr().out
 
     assert mixing() == (pytest.approx(0, abs=0.01), "")
     corrected = mixing(correct="batch")
@@ -103,7 +108,11 @@ def test_what_we_corrected_is_searched_and_that_is_said(capsys):
 
 def test_bad_options_change_nothing():
     adata = annotated(X)
-    for options, cause in [({"n_neighbors": 1}, "n_neighbors"), ({"method": "gauss"}, "scanpy"), ({"n_pcs": 11}, "10")]:
+    for options, cause in [
+        ({"n_neighbors": 1}, "n_neighbors"),
+        ({"method": "gauss"}, "scanpy"),
+        ({"n_pcs": 11}, "10"),
+    ]:
         with pytest.raises(InputError, match=cause):
             scale_tsne.pp.neighbors(adata, use_rep="rep", **options)
     assert not adata.obsp and not adata.uns
@@ -113,7 +122,9 @@ def test_bad_options_change_nothing():
 
 @pytest.mark.slow
 def test_workers_give_the_same_graph(worker_client):
-    one, other = (graph_of(X, client=client).obsp["connectivities"] for client in (None, worker_client))
+    one, other = (
+        graph_of(X, client=client).obsp["connectivities"] for client in (None, worker_client)
+    )
     assert (one != other).nnz == 0
 
 

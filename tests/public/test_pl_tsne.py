@@ -13,13 +13,19 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from scale_tsne import pl, tl
+from scale_tsne._display.pictures import blocks
+from scale_tsne._display.saving import save_picture
 from scale_tsne._errors import InputError, TSNEWarning
-from scale_tsne._files.lazy import open_lazily
-from scale_tsne._picture import blocks
-from scale_tsne._picture.saving import save_picture
-from scale_tsne._slots.objects import assemble
+from scale_tsne._io.lazy import open_lazily
+from scale_tsne._study.anndata.objects import assemble
 
-RED, GREEN, BLUE, GREY, BACKDROP = (255, 0, 0), (0, 255, 0), (0, 0, 255), (211, 211, 211), (228, 228, 228)
+RED, GREEN, BLUE, GREY, BACKDROP = (
+    (255, 0, 0),
+    (0, 255, 0),
+    (0, 0, 255),
+    (211, 211, 211),
+    (228, 228, 228),
+)
 PALETTE = ["#ff0000", "#00ff00", "#0000ff"]
 
 
@@ -31,7 +37,9 @@ def close_figures():
 
 def mapped(points, codes, labels="abc"):
     obs = pd.DataFrame({"kind": pd.Categorical.from_codes(codes, list(labels))})
-    return assemble(None, obs, pd.DataFrame(), obsm={"X_tsne": np.float32(points)}, uns={"kind_colors": PALETTE})
+    return assemble(
+        None, obs, pd.DataFrame(), obsm={"X_tsne": np.float32(points)}, uns={"kind_colors": PALETTE}
+    )
 
 
 @pytest.fixture
@@ -40,7 +48,13 @@ def three():
     obs = pd.DataFrame({"kind": pd.Categorical(list("abc")), "batch": [1, 2, 2]}, index=list("xyz"))
     points = np.array([[0.0, 0, 5], [4, 0, 1], [0, 2, 3]])
     genes = pd.DataFrame(index=["CD4"])
-    return ad.AnnData(np.array([[0.5], [np.nan], [1.5]]), obs, genes, {"kind_colors": PALETTE}, obsm={"X_tsne": points})
+    return ad.AnnData(
+        np.array([[0.5], [np.nan], [1.5]]),
+        obs,
+        genes,
+        {"kind_colors": PALETTE},
+        obsm={"X_tsne": points},
+    )
 
 
 def shown_at(axes, *points):
@@ -65,7 +79,10 @@ def test_cells_lie_at_their_coordinates_on_the_chosen_axes(three):
     assert (texts(kinds), texts(gene), gene.get_title()) == (["a", "b", "c"], ["NA"], "CD4")
     for choice in {"dimensions": (2, 0)}, {"components": "3,1"}:
         axes = pl.tsne(three, "kind", show=False, **choice)
-        assert shown_at(axes, (5, 0), (1, 4), (3, 0)) == [RED, GREEN, BLUE] and axes.get_xlabel() == "t-SNE 3"
+        assert (
+            shown_at(axes, (5, 0), (1, 4), (3, 0)) == [RED, GREEN, BLUE]
+            and axes.get_xlabel() == "t-SNE 3"
+        )
     assert list(three.uns) == ["kind_colors"]
 
 
@@ -73,7 +90,10 @@ def test_groups_split_and_reference_grey_out_the_rest(three):
     axes = pl.tsne(three, "kind", groups="b", ax=plt.subplots()[1])
     assert shown_at(axes, (0, 0), (4, 0)) == [GREY, GREEN] and texts(axes) == ["b", "other"]
     one, two = pl.tsne(three, "kind", split="batch", show=False)
-    assert shown_at(one, (0, 0), (4, 0)) == [RED, BACKDROP] and shown_at(two, (0, 0), (4, 0)) == [BACKDROP, GREEN]
+    assert shown_at(one, (0, 0), (4, 0)) == [RED, BACKDROP] and shown_at(two, (0, 0), (4, 0)) == [
+        BACKDROP,
+        GREEN,
+    ]
     assert one.axis() == two.axis() and two.get_title() == "kind, batch: 2"
     reference = mapped([[0, 0], [9, 9]], [0, 0])
     axes = pl.tsne(three, "kind", reference=reference, show=False)
@@ -100,15 +120,28 @@ def test_mixed_categories_show_in_proportion_and_a_rare_one_on_top(order):
 def test_overlapping_amounts_are_averaged_or_the_highest_is_shown():
     adata = mapped([[0, 0], [0, 0], [1, 1]], [0, 0, 0])
     adata.obs["amount"] = [1.0, 0.0, 0.25]
-    mean, highest = (pl.tsne(adata, "amount", cmap="gray", sort_order=on, show=False) for on in (False, True))
+    mean, highest = (
+        pl.tsne(adata, "amount", cmap="gray", sort_order=on, show=False) for on in (False, True)
+    )
     assert area(mean, (128,) * 3) == area(highest, (255,) * 3) == area(mean, (64,) * 3) > 100
 
 
 def test_a_legend_of_long_names_is_whole_and_inside_the_figure():
-    labels = [f"_$a$ {'CD4-positive alpha-beta T cell ' * (1 + number // 190)}{number}" for number in range(200)]
-    axes = pl.tsne(mapped(np.random.default_rng(0).normal(size=(200, 2)), range(200), labels), "kind", show=False)
-    assert ["".join(text.split()) for text in texts(axes)] == ["".join(label.split()) for label in labels]
-    assert all(map(axes.figure.bbox.contains, *axes.get_legend().get_window_extent().get_points().T))
+    labels = [
+        f"_$a$ {'CD4-positive alpha-beta T cell ' * (1 + number // 190)}{number}"
+        for number in range(200)
+    ]
+    axes = pl.tsne(
+        mapped(np.random.default_rng(0).normal(size=(200, 2)), range(200), labels),
+        "kind",
+        show=False,
+    )
+    assert ["".join(text.split()) for text in texts(axes)] == [
+        "".join(label.split()) for label in labels
+    ]
+    assert all(
+        map(axes.figure.bbox.contains, *axes.get_legend().get_window_extent().get_points().T)
+    )
     assert axes.bbox.width == pytest.approx(4 * axes.figure.dpi)
 
 
@@ -138,31 +171,53 @@ def test_bad_arguments_are_refused_before_a_figure_opens(three, options, message
 
 @pytest.mark.parametrize(("n_labels", "own_axes"), [(12, True), (90, False)])
 def test_labels_on_the_data_never_overlap(n_labels, own_axes):
-    labels, codes = [f"memory T cell {number}" for number in range(n_labels)], np.arange(2000) % n_labels
+    labels, codes = (
+        [f"memory T cell {number}" for number in range(n_labels)],
+        np.arange(2000) % n_labels,
+    )
     adata = mapped(np.random.default_rng(0).normal(size=(2000, 2)), codes, labels)
-    axes = pl.tsne(adata, "kind", legend_loc="on data", show=False, ax=plt.subplots()[1] if own_axes else None)
+    axes = pl.tsne(
+        adata, "kind", legend_loc="on data", show=False, ax=plt.subplots()[1] if own_axes else None
+    )
     axes.figure.canvas.draw()
     boxes = [text.get_window_extent() for text in axes.texts if text.get_text() in labels]
-    assert len(boxes) == n_labels and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert len(boxes) == n_labels and not any(
+        one.overlaps(other) for one, other in combinations(boxes, 2)
+    )
     assert all(axes.figure.bbox.contains(*corner) for box in boxes for corner in box.get_points())
     ends = {tuple(line.get_xydata()[1]): line.get_xydata()[0] for line in axes.lines}
     for text in axes.texts:  # each lies on one of its cells, or has a line to one
         if text.get_text() in labels:
             own = adata.obsm["X_tsne"][codes == labels.index(text.get_text())]
-            assert (own == ends.get(tuple(text.get_position()), text.get_position())).all(axis=1).any()
+            assert (
+                (own == ends.get(tuple(text.get_position()), text.get_position())).all(axis=1).any()
+            )
 
 
 def legend_colors(axes):
-    return dict(zip(texts(axes), (to_hex(dot.get_color()) for dot in axes.get_legend().legend_handles), strict=True))
+    return dict(
+        zip(
+            texts(axes),
+            (to_hex(dot.get_color()) for dot in axes.get_legend().legend_handles),
+            strict=True,
+        )
+    )
 
 
 @pytest.mark.parametrize(
     "values",
-    [pd.Categorical([f"type/{code}" for code in range(12)]), list("abcdefghijkl"), range(12), np.arange(12) > 5],
+    [
+        pd.Categorical([f"type/{code}" for code in range(12)]),
+        list("abcdefghijkl"),
+        range(12),
+        np.arange(12) > 5,
+    ],
     ids=["categorical", "text", "numbers", "booleans"],
 )
 def test_a_category_keeps_its_colour_in_subsets(values, tmp_path):
-    adata = ad.AnnData(obs={"c": values}, obsm={"X_tsne": np.random.default_rng(0).normal(size=(12, 2))})
+    adata = ad.AnnData(
+        obs={"c": values}, obsm={"X_tsne": np.random.default_rng(0).normal(size=(12, 2))}
+    )
     of_view = legend_colors(pl.tsne(adata[8:], "c", show=False))
     whole = legend_colors(pl.tsne(adata, "c", show=False))
     adata[8:].copy().write_h5ad(tmp_path / "part.h5ad")
@@ -173,16 +228,30 @@ def test_a_category_keeps_its_colour_in_subsets(values, tmp_path):
 
 
 def test_true_has_one_colour_where_nothing_is_false():
-    obs = {"mixed": [False, True], "plain": [True, True], "categorical": pd.Categorical([True, True])}
-    found = [pl.tsne(ad.AnnData(obs=obs, obsm={"X_tsne": np.eye(2)}), column, show=False) for column in obs]
+    obs = {
+        "mixed": [False, True],
+        "plain": [True, True],
+        "categorical": pd.Categorical([True, True]),
+    }
+    found = [
+        pl.tsne(ad.AnnData(obs=obs, obsm={"X_tsne": np.eye(2)}), column, show=False)
+        for column in obs
+    ]
     assert {legend_colors(axes)["True"] for axes in found} == {"#ff7f0e"}
 
 
 @pytest.mark.parametrize("together", [True, False])
 def test_a_category_has_one_colour_in_all_columns(together):
-    obs = {"truth": pd.Categorical(["B", "NK", "T"]), "guess": pd.Categorical(["NK", "T", "Unknown"])}
+    obs = {
+        "truth": pd.Categorical(["B", "NK", "T"]),
+        "guess": pd.Categorical(["NK", "T", "Unknown"]),
+    }
     adata = ad.AnnData(obs=obs, obsm={"X_tsne": np.eye(3)})
-    panels = pl.tsne(adata, list(obs), show=False) if together else [pl.tsne(adata, each, show=False) for each in obs]
+    panels = (
+        pl.tsne(adata, list(obs), show=False)
+        if together
+        else [pl.tsne(adata, each, show=False) for each in obs]
+    )
     truth, guess = map(legend_colors, panels)
     assert (guess["NK"], guess["T"]) == (truth["NK"], truth["T"]) and len(set(guess.values())) == 3
 
@@ -212,14 +281,29 @@ def write_font(path, letters):
 @pytest.mark.filterwarnings("error:Glyph")
 def test_japanese_names_get_an_installed_font(tmp_path, monkeypatch):
     (broken := tmp_path / "a.ttf").write_text("no font")
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(broken), write_font(tmp_path / "b.ttf", "細胞")])
+    monkeypatch.setattr(
+        font_manager,
+        "findSystemFonts",
+        lambda: [str(broken), write_font(tmp_path / "b.ttf", "細胞")],
+    )
     monkeypatch.setattr(font_manager.fontManager, "ttflist", list(font_manager.fontManager.ttflist))
-    axes = pl.tsne(mapped(np.eye(2), [0, 1], ["T細胞", "B"]), "kind", title="細胞", show=False, save=tmp_path / "a.pdf")
+    axes = pl.tsne(
+        mapped(np.eye(2), [0, 1], ["T細胞", "B"]),
+        "kind",
+        title="細胞",
+        show=False,
+        save=tmp_path / "a.pdf",
+    )
     axes.figure.canvas.draw()
     left, bottom, right, top = axes.title.get_window_extent().extents.astype(int)
-    assert (np.asarray(axes.figure.canvas.buffer_rgba())[::-1][bottom:top, left:right, 0] == 0).mean() > 0.5
+    assert (
+        np.asarray(axes.figure.canvas.buffer_rgba())[::-1][bottom:top, left:right, 0] == 0
+    ).mean() > 0.5
     pl.tsne(mapped(np.eye(2), [0, 1]), "kind", show=False, save=tmp_path / "plain.pdf")
-    assert [b"/Type3" in (tmp_path / name).read_bytes() for name in ("a.pdf", "plain.pdf")] == [True, False]
+    assert [b"/Type3" in (tmp_path / name).read_bytes() for name in ("a.pdf", "plain.pdf")] == [
+        True,
+        False,
+    ]
 
 
 def test_a_missing_font_gives_one_message_and_one_note_in_the_picture(monkeypatch, tmp_path):
@@ -229,8 +313,15 @@ def test_a_missing_font_gives_one_message_and_one_note_in_the_picture(monkeypatc
         axes, _ = pl.tsne(adata, "kind", split="kind", show=False, save=tmp_path / "a.pdf")
         axes.figure.canvas.draw()  # as a notebook does, after the call
     assert len(said) == 1
-    (note,) = (text for panel in axes.figure.axes for text in panel.texts if "Noto Sans CJK" in text.get_text())
-    assert all(axes.figure.bbox.contains(*corner) for corner in note.get_window_extent().get_points())
+    (note,) = (
+        text
+        for panel in axes.figure.axes
+        for text in panel.texts
+        if "Noto Sans CJK" in text.get_text()
+    )
+    assert all(
+        axes.figure.bbox.contains(*corner) for corner in note.get_window_extent().get_points()
+    )
 
 
 def test_save_takes_a_path_or_one_of_scanpys_endings(three, tmp_path, monkeypatch):
@@ -239,13 +330,20 @@ def test_save_takes_a_path_or_one_of_scanpys_endings(three, tmp_path, monkeypatc
         pl.tsne(three, "kind", save=save, show=False)
     written = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*"))
     assert written == ["figures/tsne.pdf", "figures/tsne_kinds.svg", "new/map.png"]
-    assert {RED, GREEN, BLUE} < {shade for _, shade in Image.open("new/map.png").convert("RGB").getcolors(2**16)}
+    assert {RED, GREEN, BLUE} < {
+        shade for _, shade in Image.open("new/map.png").convert("RGB").getcolors(2**16)
+    }
 
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_cell_on_top_owes_nothing_to_the_seed_of_the_data(seed):
     codes = np.random.default_rng(seed).integers(2**32, size=60_000) >> 31
-    axes = pl.tsne(mapped(np.random.default_rng(9).uniform(size=(60_000, 2)), codes), "kind", size=9, show=False)
+    axes = pl.tsne(
+        mapped(np.random.default_rng(9).uniform(size=(60_000, 2)), codes),
+        "kind",
+        size=9,
+        show=False,
+    )
     assert area(axes, RED) / area(axes, GREEN) == pytest.approx(1, rel=0.1)
 
 
@@ -266,7 +364,12 @@ def test_a_map_on_disk_is_drawn_in_blocks_like_one_in_memory(tmp_path, monkeypat
     for n_cells in 500_000, 1_500_000:
         adata = mapped(rng.uniform(size=(n_cells, 2)), np.arange(n_cells) % 3)
         with h5py.File(tmp_path / "a.h5ad", "w") as file:
-            for name, element in {"obs": adata.obs, "var": adata.var, "obsm": dict(adata.obsm), "uns": {}}.items():
+            for name, element in {
+                "obs": adata.obs,
+                "var": adata.var,
+                "obsm": dict(adata.obsm),
+                "uns": {},
+            }.items():
                 ad.io.write_elem(file, name, element)
         lazy = open_lazily(tmp_path / "a.h5ad", ["kind"])
         lazy.uns = adata.uns
@@ -276,4 +379,6 @@ def test_a_map_on_disk_is_drawn_in_blocks_like_one_in_memory(tmp_path, monkeypat
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 2 * 1_000_000
     save_picture(tmp_path / "memory.png", adata, ["X_tsne"], ["kind"])
-    np.testing.assert_array_equal(Image.open(tmp_path / "lazy.png"), Image.open(tmp_path / "memory.png"))
+    np.testing.assert_array_equal(
+        Image.open(tmp_path / "lazy.png"), Image.open(tmp_path / "memory.png")
+    )

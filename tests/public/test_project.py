@@ -7,7 +7,7 @@ from truth import annotated, clusters, embedded
 
 import scale_tsne
 from scale_tsne._errors import TSNEWarning
-from scale_tsne._pipeline import projection
+from scale_tsne._methods.projection import placing as projection
 
 X, LABELS = clusters(15_000, types=6)
 KNOWN = np.flatnonzero(LABELS[:14_000] != 5)
@@ -35,10 +35,13 @@ def test_cells_land_on_their_type_and_an_absent_type_is_flagged(reference):
     assert (landed_on == labels)[known].mean() > 0.99
     unknown = query.obs["type_predicted"] == "unknown"
     assert unknown[~known].all() and unknown[known].mean() < 0.1
-    assert (projected(X[14_000:], reference, unknown_below=0).obs["type_predicted"].astype(int) == labels)[
-        known
-    ].mean() > 0.99
-    assert query.obs["type_confidence"][known].between(0.5, 1).mean() > 0.92  # 0.95 by design, in a large sample
+    assert (
+        projected(X[14_000:], reference, unknown_below=0).obs["type_predicted"].astype(int)
+        == labels
+    )[known].mean() > 0.99
+    assert (
+        query.obs["type_confidence"][known].between(0.5, 1).mean() > 0.92
+    )  # 0.95 by design, in a large sample
     assert query.obs["type_confidence"][~known].max() < 0.05
     assert query.obs["tsne_distance"][known].median() == pytest.approx(1, abs=0.05)
     assert query.obs["tsne_distance"][~known].min() > 2 > query.obs["tsne_distance"][known].max()
@@ -50,7 +53,9 @@ def test_a_cell_does_not_depend_on_the_other_query_cells_or_on_workers(reference
     for rows, options in ((some[:1], {}), (some[::-7], {"client": worker_client})):
         apart = projected(X[14_000:][rows], reference, **options)
         np.testing.assert_array_equal(apart.obsm["X_tsne"], together.obsm["X_tsne"][rows])
-        np.testing.assert_array_equal(apart.obs["tsne_distance"], together.obs["tsne_distance"].iloc[rows])
+        np.testing.assert_array_equal(
+            apart.obs["tsne_distance"], together.obs["tsne_distance"].iloc[rows]
+        )
 
 
 def test_representations_that_do_not_match_are_refused(reference):
@@ -85,10 +90,16 @@ def test_batches_and_spilling_change_nothing_and_keep_the_row_numbers(reference,
     monkeypatch.setattr(projection, "CELLS_A_BATCH", 1)
     with pytest.raises(ValueError, match="need a budget of at least"):
         projected(values, reference, memory="200MB")
-    monkeypatch.setattr("scale_tsne._runtime.memory.row_bytes", lambda *_: 1e4)  # so that the reference is spilled
+    monkeypatch.setattr(
+        "scale_tsne._engine.runtime.memory.row_bytes", lambda *_: 1e4
+    )  # so that the reference is spilled
     spilled = []
     in_batches = projected(
-        values, reference, memory="600MB", scratch=disk, progress=lambda _: spilled.extend(disk.iterdir())
+        values,
+        reference,
+        memory="600MB",
+        scratch=disk,
+        progress=lambda _: spilled.extend(disk.iterdir()),
     )
     assert spilled and not list(disk.iterdir())
     np.testing.assert_array_equal(in_batches.obsm["X_tsne"], whole.obsm["X_tsne"])
@@ -125,4 +136,7 @@ def test_copies_of_one_cell_and_tiny_references_get_finite_scores():
         reference = annotated(known)
         reference.obsm["X_tsne"], reference.obs["type"] = known[:, :2].copy(), "one"
         query = projected(known[:3], reference, use_rep="rep")
-        assert query.obs["tsne_distance"].between(0, 2).all() and query.obs["type_confidence"].gt(0.99).all()
+        assert (
+            query.obs["tsne_distance"].between(0, 2).all()
+            and query.obs["type_confidence"].gt(0.99).all()
+        )

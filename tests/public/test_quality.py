@@ -6,8 +6,8 @@ from truth import clusters, distance_correlation, embedded, neighbors_kept, true
 
 import scale_tsne
 from scale_tsne._errors import InputError
-from scale_tsne._steps import quality
-from scale_tsne._trust import scores as scoring
+from scale_tsne._methods.scores import scores as scoring
+from scale_tsne._steps.optional import quality
 
 
 def test_scores_equal_brute_force(monkeypatch):
@@ -16,8 +16,13 @@ def test_scores_equal_brute_force(monkeypatch):
     adata = embedded(X, key_added="X_tsne")
     adata.obs["type"] = labels
     Y, scores = adata.obsm["X_tsne"], scale_tsne.tl.quality(adata, labels="type")
-    means = [np.array([values[labels == label].mean(axis=0) for label in range(12)]) for values in (X, Y)]
-    each = [np.isin(a, b).mean() for a, b in zip(true_neighbors(X, 10)[1], true_neighbors(Y, 10)[1], strict=True)]
+    means = [
+        np.array([values[labels == label].mean(axis=0) for label in range(12)]) for values in (X, Y)
+    ]
+    each = [
+        np.isin(a, b).mean()
+        for a, b in zip(true_neighbors(X, 10)[1], true_neighbors(Y, 10)[1], strict=True)
+    ]
     pcs = PCA(2).fit_transform(X)
     expected = {
         "neighbors_kept": neighbors_kept(X, Y),
@@ -54,9 +59,14 @@ def test_other_seeds_tell_true_islands_from_a_cut_and_a_collision(tmp_path):
     Y[(labels == 0) & (Y[:, 0] > np.median(Y[labels == 0, 0]))] += 100
     Y[labels == 1] += Y[labels == 2].mean(axis=0) - Y[labels == 1].mean(axis=0)
     table = scale_tsne.tl.quality(adata, seeds=2)["islands"].set_index("island")
-    halves, (collided,), (true,) = (sorted(set(adata.obs["tsne_island"][labels == label])) for label in (0, 1, 3))
+    halves, (collided,), (true,) = (
+        sorted(set(adata.obs["tsne_island"][labels == label])) for label in (0, 1, 3)
+    )
     assert table.loc[true, "stays_whole":].tolist() == [1, 1, ""]
-    assert table.loc[halves, "stays_whole":].to_numpy().tolist() == [[1, 0, halves[1]], [1, 0, halves[0]]]
+    assert table.loc[halves, "stays_whole":].to_numpy().tolist() == [
+        [1, 0, halves[1]],
+        [1, 0, halves[0]],
+    ]
     assert table.loc[collided, "stays_whole"] == pytest.approx(0.5, abs=0.05)
     assert set(adata.obsm) == {"rep", "X_tsne"}
     adata.write_h5ad(tmp_path / "a.h5ad")
@@ -64,9 +74,15 @@ def test_other_seeds_tell_true_islands_from_a_cut_and_a_collision(tmp_path):
         scale_tsne.tl.quality(adata, seeds=-1)
 
 
-@pytest.mark.parametrize("options", [{"perplexity": (5, 20), "n_pcs": 6, "metric": "cosine"}, {"schedule": "fast"}])
+@pytest.mark.parametrize(
+    "options", [{"perplexity": (5, 20), "n_pcs": 6, "metric": "cosine"}, {"schedule": "fast"}]
+)
 def test_other_seeds_change_nothing_but_the_seed(options, monkeypatch):
     X, made, find_pieces = clusters(300)[0], [], quality.find_pieces
-    monkeypatch.setattr(quality, "find_pieces", lambda places: made.append(places) or find_pieces(places))
+    monkeypatch.setattr(
+        quality, "find_pieces", lambda places: made.append(places) or find_pieces(places)
+    )
     scale_tsne.tl.quality(embedded(X, random_state=4, **options), seeds=1)
-    np.testing.assert_array_equal(made, [embedded(X, random_state=seed, **options).obsm["X_tsne"] for seed in (4, 5)])
+    np.testing.assert_array_equal(
+        made, [embedded(X, random_state=seed, **options).obsm["X_tsne"] for seed in (4, 5)]
+    )

@@ -10,9 +10,9 @@ from step_tools import run_steps
 from truth import clusters, embedded
 
 import scale_tsne
+from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, TSNEWarning
-from scale_tsne._options.maps import Options
-from scale_tsne._runtime.run import Run
+from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps import report as findings
 from scale_tsne.datasets import simulated_counts
 
@@ -34,8 +34,17 @@ def text_of(tmp_path, monkeypatch):
 
 
 def test_the_methods_are_those_of_the_run(text_of):
-    _, methods = text_of(embedded(X, n_pcs=7, perplexity=(5, 20), dof=0.5, init="random", random_state=3))
-    for said in ("300 cells", "7 columns of rep", "perplexity 5 and 20", "0.5 degrees", "seed 3", "random start"):
+    _, methods = text_of(
+        embedded(X, n_pcs=7, perplexity=(5, 20), dof=0.5, init="random", random_state=3)
+    )
+    for said in (
+        "300 cells",
+        "7 columns of rep",
+        "perplexity 5 and 20",
+        "0.5 degrees",
+        "seed 3",
+        "random start",
+    ):
         assert said in methods
     assert f"scale_tsne {scale_tsne.__version__}" in methods and "were exact" in methods
     assert "Heavy-tailed kernels" in methods
@@ -47,11 +56,18 @@ def test_a_study_is_described_from_its_counts(text_of):
     adata.obs["sample"] = np.where(np.arange(300) % 2, "a", "b")
     least = int(np.quantile(np.diff(adata.X.indptr), 0.1))
     lost = np.sum(np.diff(adata.X.indptr) < least)
-    scale_tsne.pp.pca_from_counts(adata, n_comps=8, n_top_genes=100, min_genes=least, correct="sample")
+    scale_tsne.pp.pca_from_counts(
+        adata, n_comps=8, n_top_genes=100, min_genes=least, correct="sample"
+    )
     scale_tsne.tl.tsne(adata)
     body, methods = text_of(adata)
     assert "Dropped by the filters" in body
-    for said in (f"removed {lost} of 300 cells", "100 most variable", "8 corrected principal", "with Harmony."):
+    for said in (
+        f"removed {lost} of 300 cells",
+        "100 most variable",
+        "8 corrected principal",
+        "with Harmony.",
+    ):
         assert said in methods
     scale_tsne.tl.tsne(adata, use_rep="X_pca")
     assert "Harmony" not in text_of(adata)[1]
@@ -62,7 +78,10 @@ def test_scores_are_those_of_this_very_map_and_nothing_is_written(text_of):
     body, _ = text_of(adata)
     assert set(adata.uns) == {"tsne"} and adata.obs.empty
     scores = scale_tsne.tl.quality(adata, seeds=1)
-    assert f"neighbors_kept {scores['neighbors_kept']:.2f} {scores['neighbors_kept_by_pca']:.2f}" in body
+    assert (
+        f"neighbors_kept {scores['neighbors_kept']:.2f} {scores['neighbors_kept_by_pca']:.2f}"
+        in body
+    )
     assert "5 islands, and no two" in body and "Stays whole" in text_of(adata)[0]
     places = adata.obsm["X_tsne"]
     places[places[:, 0] > places[0, 0]] += 50
@@ -92,22 +111,41 @@ def test_clusters_are_listed_with_their_markers_while_those_are_true(text_of):
     assert "Clusters" not in text_of(adata)[0]
     scale_tsne.tl.leiden(adata)
     scale_tsne.tl.markers(adata, "leiden", groups=["0"])
-    size, top = np.sum(adata.obs["leiden"] == "0"), ", ".join(adata.uns["rank_genes_groups"]["names"]["0"][:8])
-    assert f" 0 {size} {size / 300:.1%} {top} 1 " in (body := text_of(adata)[0]) and "not tested" in body
+    size, top = (
+        np.sum(adata.obs["leiden"] == "0"),
+        ", ".join(adata.uns["rank_genes_groups"]["names"]["0"][:8]),
+    )
+    assert (
+        f" 0 {size} {size / 300:.1%} {top} 1 " in (body := text_of(adata)[0])
+        and "not tested" in body
+    )
     scale_tsne.tl.leiden(adata, resolution=4)
-    assert f"leiden: {adata.obs['leiden'].nunique()} groups" in (body := text_of(adata)[0]) and "<i>" not in body
+    assert (
+        f"leiden: {adata.obs['leiden'].nunique()} groups" in (body := text_of(adata)[0])
+        and "<i>" not in body
+    )
     del adata.obs["leiden"]
     assert "Clusters" not in text_of(adata)[0]
 
 
 def test_kl_islands_and_every_option_are_explained(text_of, tmp_path):
     adata = embedded(X, distance_weight=0.5)
-    adata.uns["tsne"]["params"] = Options().model_dump() | {"downsample": 9} | adata.uns["tsne"]["params"]
+    adata.uns["tsne"]["params"] = (
+        MapOptions().model_dump() | {"downsample": 9} | adata.uns["tsne"]["params"]
+    )
     body, _ = text_of(adata)
     assert all(
-        said in body for said in ("It is the mismatch", "An island is a patch", "distance_weight 0.5 How strongly")
+        said in body
+        for said in (
+            "It is the mismatch",
+            "An island is a patch",
+            "distance_weight 0.5 How strongly",
+        )
     )
-    rows = re.findall("<code>(.*)</code></td><td>.*</td><td>(.*)</td>", (tmp_path / "report.html").read_text("utf-8"))
+    rows = re.findall(
+        "<code>(.*)</code></td><td>.*</td><td>(.*)</td>",
+        (tmp_path / "report.html").read_text("utf-8"),
+    )
     assert {name for name, meaning in rows if meaning} == set(adata.uns["tsne"]["params"])
 
 
@@ -118,18 +156,34 @@ def test_files_are_named_without_their_folders(text_of, tmp_path):
         anndata.AnnData(part).write_h5ad(path)
     scale_tsne.tl.tsne(adata := scale_tsne.read(paths, backed=False), max_iter=10)
     body, _ = text_of(adata)
-    assert "300 cells from 2 files" in body and f" {Path('b/cells.h5ad')} 150" in body and "private" not in body
+    assert (
+        "300 cells from 2 files" in body
+        and f" {Path('b/cells.h5ad')} 150" in body
+        and "private" not in body
+    )
     said = [f"Read {paths[0]}"]
-    run_steps(adata, [findings.WriteReport(tmp_path / "r.html", [None], (), None, said, said, paths[:1])], Run())
+    run_steps(
+        adata,
+        [findings.WriteReport(tmp_path / "r.html", [None], (), None, said, said, paths[:1])],
+        Run(),
+    )
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert "cells from cells.h5ad</h1>" in page and page.count("Read cells.h5ad") == 2 and "private" not in page
+    assert (
+        "cells from cells.h5ad</h1>" in page
+        and page.count("Read cells.h5ad") == 2
+        and "private" not in page
+    )
 
 
 def test_a_map_that_cannot_be_judged_still_gets_its_page(text_of):
     adata = anndata.AnnData(np.ones((300, 60)), obsm={"X_tsne": X[:, :2]})
     with pytest.warns(TSNEWarning, match="no scores"):
         body, methods = text_of(adata)
-    assert "has no scores" in body and "describe how it was made" in methods and "Maaten" not in methods
+    assert (
+        "has no scores" in body
+        and "describe how it was made" in methods
+        and "Maaten" not in methods
+    )
 
 
 def test_a_bad_name_is_refused(tmp_path):
@@ -146,19 +200,33 @@ def test_in_a_browser_it_is_offline_and_users_text_stays_text(tmp_path):
     adata = embedded(X)
     adata.obs[MARKUP] = np.where(X[:, 0] > 0, MARKUP, "other")
     adata.obs["group"] = adata.obs[MARKUP]
-    adata = anndata.AnnData(np.exp(np.sign(X[:, :1])), adata.obs, {"var_names": [MARKUP]}, adata.uns, obsm=adata.obsm)
+    adata = anndata.AnnData(
+        np.exp(np.sign(X[:, :1])), adata.obs, {"var_names": [MARKUP]}, adata.uns, obsm=adata.obsm
+    )
     scale_tsne.tl.markers(adata, "group", normalize=False)
     said = [MARKUP], [MARKUP], [Path(MARKUP)]
-    run_steps(adata, [findings.WriteReport(tmp_path / "r.html", ["X_tsne"], [MARKUP], None, *said)], Run())
+    run_steps(
+        adata, [findings.WriteReport(tmp_path / "r.html", ["X_tsne"], [MARKUP], None, *said)], Run()
+    )
     with sync_api.sync_playwright() as playwright:
-        page, requests = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"]).new_page(), []
+        page, requests = (
+            playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"]).new_page(),
+            [],
+        )
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "r.html").as_uri())
         for where in "h1", "figcaption", ".warnings li", ".notes li":
             assert page.locator(where, has_text=MARKUP).count() == 1
-        assert page.get_by_role("cell", name=MARKUP, exact=True).count() == 2  # a group and its marker
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 3
-    assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "r.html").as_uri()]
+        assert (
+            page.get_by_role("cell", name=MARKUP, exact=True).count() == 2
+        )  # a group and its marker
+        assert (
+            page.evaluate("[...document.images].map(image => image.naturalWidth > 500)")
+            == [True] * 3
+        )
+    assert [url for url in requests if not url.startswith("data:")] == [
+        (tmp_path / "r.html").as_uri()
+    ]
 
 
 def test_a_missing_font_gives_one_message_for_all_pictures(tmp_path, monkeypatch):

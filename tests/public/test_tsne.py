@@ -23,7 +23,7 @@ from truth import (
 
 import scale_tsne
 from scale_tsne._errors import TSNEWarning
-from scale_tsne._options.maps import Options
+from scale_tsne._options.maps import MapOptions
 
 X, LABELS = clusters(600)
 
@@ -34,20 +34,44 @@ def usual():
 
 
 def test_every_argument_of_scanpy_is_taken():
-    assert inspect.signature(sc.tl.tsne).parameters.keys() <= inspect.signature(scale_tsne.tl.tsne).parameters.keys()
+    assert (
+        inspect.signature(sc.tl.tsne).parameters.keys()
+        <= inspect.signature(scale_tsne.tl.tsne).parameters.keys()
+    )
 
 
 def test_every_option_reaches_the_pipeline(monkeypatch):
     calls = [
-        {"use_rep": "rep", "n_pcs": 3, "key_added": "k", "n_components": 3, "perplexity": (5, 9), "metric": "cosine"},
-        {"neighbors": "exact", "schedule": "classic", "max_iter": 7, "learning_rate": 9, "early_exaggeration": 3},
-        {"exaggeration": 2, "dof": 0.7, "recipe": "atlas", "random_state": 4, "distance_weight": 0.3},
+        {
+            "use_rep": "rep",
+            "n_pcs": 3,
+            "key_added": "k",
+            "n_components": 3,
+            "perplexity": (5, 9),
+            "metric": "cosine",
+        },
+        {
+            "neighbors": "exact",
+            "schedule": "classic",
+            "max_iter": 7,
+            "learning_rate": 9,
+            "early_exaggeration": 3,
+        },
+        {
+            "exaggeration": 2,
+            "dof": 0.7,
+            "recipe": "atlas",
+            "random_state": 4,
+            "distance_weight": 0.3,
+        },
         {"neighbors_key": "graph", "init": "random"},
         {"affinities_key": "p"},
     ]
-    assert set().union(*calls) == set(Options.model_fields)
+    assert set().union(*calls) == set(MapOptions.model_fields)
     seen = []
-    monkeypatch.setattr("scale_tsne.tl._tsne.call", lambda _, steps, *__, **___: seen.extend(steps[-1].maps))
+    monkeypatch.setattr(
+        "scale_tsne.tl._tsne.call", lambda _, steps, *__, **___: seen.extend(steps[-1].maps)
+    )
     for call in calls:
         scale_tsne.tl.tsne(anndata.AnnData(X), **call)
     assert [options.model_dump(exclude_defaults=True) for options in seen] == calls
@@ -58,15 +82,22 @@ def test_the_map_is_as_good_as_scikit_learns():
     assert embedded(X).uns["tsne"]["kl_divergence"] < 1.03 * theirs.kl_divergence_
     ours = np.mean([neighbors_kept(X, map_of(X, random_state=seed)) for seed in range(8)])
     # Rescaling gives it other draws. One alone varies by 0.01 with the CPU.
-    draws = [theirs.embedding_, *(TSNE(random_state=0, max_iter=750).fit_transform(X * by) for by in (1.001, 1.004))]
+    draws = [
+        theirs.embedding_,
+        *(TSNE(random_state=0, max_iter=750).fit_transform(X * by) for by in (1.001, 1.004)),
+    ]
     assert ours > np.mean([neighbors_kept(X, each) for each in draws]) - 0.015
 
 
-@pytest.mark.parametrize("options", [{}, {"schedule": "fast"}, {"n_components": 3}, {"dof": 0.5}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"schedule": "fast"}, {"n_components": 3}, {"dof": 0.5}], ids=str
+)
 def test_the_recorded_kl_is_that_of_the_full_p(options):
     adata = embedded(X, **options)
     scale_tsne.pp.affinities(adata, use_rep="rep")
-    exact = exact_kl(adata.obsp["affinities"].toarray(), adata.obsm["X_tsne"], options.get("dof", 1))
+    exact = exact_kl(
+        adata.obsp["affinities"].toarray(), adata.obsm["X_tsne"], options.get("dof", 1)
+    )
     assert adata.uns["tsne"]["kl_divergence"] == pytest.approx(exact, abs=0.005)
     assert label_agreement(adata.obsm["X_tsne"], LABELS) > 0.99
 
@@ -79,7 +110,11 @@ def test_scanpy_plots_it_and_the_record_survives_saving(tmp_path):
     adata.write_zarr(tmp_path / "a.zarr")
     for read in (anndata.read_h5ad(tmp_path / "a.h5ad"), anndata.read_zarr(tmp_path / "a.zarr")):
         record = read.uns["tsne"]
-        assert (record["format_version"], record["n_iter"], record["params"]["schedule"]) == (2, 20, "classic")
+        assert (record["format_version"], record["n_iter"], record["params"]["schedule"]) == (
+            2,
+            20,
+            "classic",
+        )
         assert list(record["params"]["perplexity"]) == [10, 40]
         assert set(record["seconds"]) == {"check", "neighbors", "affinities", "layout"}
 
@@ -117,7 +152,9 @@ def test_use_and_out_name_places_as_in_scanpy(name):
 )
 def test_an_unclear_use_or_out_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
-        scale_tsne.tl.tsne(anndata.AnnData(X, obsm={"both": X}, layers={"both": X, "layer": X}), **arguments)
+        scale_tsne.tl.tsne(
+            anndata.AnnData(X, obsm={"both": X}, layers={"both": X, "layer": X}), **arguments
+        )
 
 
 def test_copy_and_key_added():
@@ -127,7 +164,9 @@ def test_copy_and_key_added():
     assert (set(result.obsm), set(result.uns)) == ({"rep", "mine"}, {"mine"})
 
 
-@pytest.mark.parametrize("make", [lambda: 5, lambda: np.random.RandomState(5), lambda: np.random.default_rng(5)])
+@pytest.mark.parametrize(
+    "make", [lambda: 5, lambda: np.random.RandomState(5), lambda: np.random.default_rng(5)]
+)
 def test_seeds_repeat_and_leave_the_global_state_alone(make):
     before = np.random.get_state()[1].copy(), np.random.get_state()[2]
     first = embedded(X, random_state=make(), max_iter=20)
@@ -163,7 +202,7 @@ def test_bad_arguments_are_refused_before_any_work(options, message):
 
 
 def test_too_many_cells_are_refused():
-    from scale_tsne._pipeline.cells import check_size
+    from scale_tsne._methods.embedding.cells import check_size
 
     with pytest.raises(ValueError, match="limit of 250,000,000"):
         check_size(250_000_001)
@@ -225,9 +264,13 @@ def test_the_first_value_that_is_not_finite_is_named(metric, value, name):
         map_of(bad, metric=metric)
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (1e-30, 0), (1e30, 0), (1, 1e4)])
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1e-6, 0), (1e6, 0), (1e-30, 0), (1e30, 0), (1, 1e4)]
+)
 def test_scale_and_offset_do_not_matter(usual, scale, offset):
-    assert neighbors_kept(X, map_of(X * np.float32(scale) + np.float32(offset))) == pytest.approx(usual, abs=0.015)
+    assert neighbors_kept(X, map_of(X * np.float32(scale) + np.float32(offset))) == pytest.approx(
+        usual, abs=0.015
+    )
 
 
 def test_one_far_cell_leaves_the_rest_alone(usual):
@@ -275,7 +318,9 @@ def test_rows_with_no_direction_are_counted(metric, row):
     assert label_agreement(Y[:600], LABELS) > 0.99
 
 
-@pytest.mark.parametrize("start", [np.zeros((600, 2)), X[:, :2] * 1e9, np.sign(X[:, :2])], ids=["same", "wide", "few"])
+@pytest.mark.parametrize(
+    "start", [np.zeros((600, 2)), X[:, :2] * 1e9, np.sign(X[:, :2])], ids=["same", "wide", "few"]
+)
 def test_poor_starts_are_mended(usual, start):
     assert neighbors_kept(X, map_of(X, init=start)) == pytest.approx(usual, abs=0.03)
 
@@ -292,7 +337,12 @@ def test_a_numeric_rate_is_in_scanpys_units():
 
 def test_a_listener_sees_every_stage_and_can_end_the_descent():
     events = []
-    adata = embedded(X, progress=lambda event: events.append(event) or (event.stage == "layout" and event.done >= 100))
+    adata = embedded(
+        X,
+        progress=lambda event: (
+            events.append(event) or (event.stage == "layout" and event.done >= 100)
+        ),
+    )
     last = {event.stage: event for event in events}
     assert list(last) == ["check", "neighbors", "affinities", "layout"]
     assert all(event.done == event.total for event in last.values())
@@ -309,7 +359,9 @@ def test_a_listener_sees_every_stage_and_can_end_the_descent():
     seed=st.integers(0, 1000),
     options=st.fixed_dictionaries(
         {
-            "metric": st.sampled_from(["euclidean", "cosine", "correlation", "manhattan", "jaccard"]),
+            "metric": st.sampled_from(
+                ["euclidean", "cosine", "correlation", "manhattan", "jaccard"]
+            ),
             "perplexity": st.sampled_from([0.5, 2, 30, (3, 50)]),
             "init": st.sampled_from(["pca", "random", "spectral"]),
             "schedule": st.sampled_from(["fast", "classic"]),
@@ -337,7 +389,9 @@ def test_a_few_far_cells_leave_the_untangled_start_of_the_rest_alone():
 def test_a_continued_run_says_so_and_counts_its_own_steps(tmp_path, capsys, caplog):
     adata = anndata.AnnData(obsm={"X_pca": np.random.default_rng(0).normal(size=(200, 5))})
     options = {"use_rep": "X_pca", "max_iter": 100, "checkpoint": tmp_path}
-    scale_tsne.tl.tsne(adata, **options, progress=lambda event: event.stage == "layout" and event.done >= 40)
+    scale_tsne.tl.tsne(
+        adata, **options, progress=lambda event: event.stage == "layout" and event.done >= 40
+    )
     assert "continued_from_step" not in adata.uns["tsne"] and "Continued" not in caplog.text
     scale_tsne.tl.tsne(adata, **options, progress=True)
     log = capsys.readouterr().err

@@ -1,0 +1,1 @@
+"""What people look at: pictures, the explorer, progress and the report."""

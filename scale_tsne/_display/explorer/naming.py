@@ -1,0 +1,41 @@
+"""The checks before a selection is written to obs. What is there already is replaced only on request."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scale_tsne._display.pictures.color_names import GeneSource, gene_names_of
+from scale_tsne._errors import InputError
+from scale_tsne._study.study import Study
+
+
+class WouldReplace(InputError):
+    """The widget asks the `question`, with a button for the answer."""
+
+    def __init__(self, question: str) -> None:
+        super().__init__(f"{question} Pass `replace=True`, or choose another column.")
+        self.question = question
+
+
+def column_to_write(adata: AnnData, column: str, mask: np.ndarray, source: GeneSource) -> pd.Series | None:
+    """What the column holds now, if it exists."""
+    if not isinstance(column, str) or not column or "/" in column or column in ("_index", adata.obs_names.name):
+        raise InputError("Give the column a name, without a slash, and other than that of the index.")
+    if not mask.any():
+        raise InputError("No cell is selected. Use the lasso, or click a category.")
+    if column not in adata.obs.columns and column in gene_names_of(adata, source) + gene_names_of(adata, GeneSource()):
+        raise InputError(f"A column {column!r} would hide the gene of that name in plots. Try '{column} cells'.")
+    return Study(adata).column("obs", column) if column in adata.obs.columns else None
+
+
+def with_name(old: pd.Series | None, mask: np.ndarray, name: str, replace: bool) -> pd.Categorical:
+    """The other names keep their order. One that loses its last cell goes."""
+    names = pd.Categorical.from_codes(np.full(len(mask), -1), []) if old is None else pd.Categorical(old)
+    if not all(isinstance(each, str) and each for each in [name, *names.categories]):
+        raise InputError("Give the cells a name, in a column that is new or holds only names.")
+    if not replace and (taken := mask & names.notna() & (names != name)).any():
+        raise WouldReplace(f"{taken.sum():,} of these cells have another name there, such as {names[taken][0]!r}.")
+    emptied = set(names[mask].unique()) - {name, *names[~mask].unique()}
+    names = names.set_categories([each for each in dict.fromkeys([*names.categories, name]) if each not in emptied])
+    codes = np.where(mask, names.categories.get_loc(name), names.codes)
+    return pd.Categorical.from_codes(codes, dtype=names.dtype)

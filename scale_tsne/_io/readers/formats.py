@@ -1,0 +1,243 @@
+"""Picks the reader by the path, and turns whatever goes wrong with a file into one line."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from scale_tsne._engine.storage.paths import exists
+from scale_tsne._errors import InputError
+from scale_tsne._options.reading import ReadOptions
+
+from .matrix_files import companions, find_list, find_matrix
+from .notes import Report
+
+if TYPE_CHECKING:
+    import numpy as np
+    from anndata import AnnData
+
+
+@dataclass(frozen=True)
+class Part:
+    """The cells of one file. They keep its order, and none is dropped."""
+
+    path: Path
+    sample: str
+    rows: range
+    checksums: "np.ndarray | None" = field(default=None, compare=False)
+    """Of an FCS file's events as they were read; 0 for one that has since left the object."""
+
+    @property
+    def is_fcs(self) -> bool:
+        return self.path.name.lower().endswith((".fcs", ".lmd"))
+
+    def tied_to(self, adata: "AnnData") -> Self:
+        from .event_checksums import CHECKSUM
+
+        rows = slice(self.rows.start, self.rows.stop)
+        return replace(self, checksums=adata.obs[CHECKSUM].to_numpy()[rows]) if self.is_fcs else self
+
+
+@dataclass(frozen=True)
+class Input:
+    adata: "AnnData"
+    lazy: bool
+    """Whether this is one h5ad or zarr store with nothing added, whose matrices are still in the file."""
+    notes: tuple[str, ...]
+    """What was read and what was set aside, as lines for the user."""
+    parts: tuple[Part, ...] = ()
+    decisions: tuple[str, ...] = ()
+    """Those of the notes that tell of a decision made for the user."""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    reader: str
+    """As "module.function", since the readers' imports take seconds. Empty for what is opened lazily."""
+    options: tuple[str, ...] = ()
+
+
+_COLUMNS = ("columns", "exclude_columns", "cofactor")
+TEXT = Format("a text table", "text.read_text", (*_COLUMNS, "transpose", "header", "decimal", "encoding"))
+PARQUET = Format("a Parquet table", "binary.read_typed_table", (*_COLUMNS, "transpose"))
+NPY = Format("a NumPy array", "binary.read_npy", (*_COLUMNS, "transpose"))
+_ZARR = Format("a zarr store", "")
+_MATRIX = Format("a count matrix", "count_matrices.read_matrix", ("modality", "genome"))
+_FCS = Format("an FCS file", "fcs.read_fcs", (*_COLUMNS, "compensate", "data_set", "join"))
+_BY_ENDING = {
+    ".h5ad": Format("an h5ad file", ""),
+    ".zarr": _ZARR,
+    ".zarr.zip": _ZARR,
+    ".h5": _MATRIX,
+    ".mtx": _MATRIX,
+    ".mtx.gz": _MATRIX,
+    ".h5mu": Format("an h5mu file", "single_cell.read_h5mu", ("modality",)),
+    ".loom": Format("a loom file", "single_cell.read_loom"),
+    ".fcs": _FCS,
+    ".lmd": _FCS,
+    ".npy": NPY,
+    ".parquet": PARQUET,
+    **{f".{kind}{packed}": TEXT for kind in ("csv", "tsv", "txt", "tab") for packed in ("", ".gz", ".bz2", ".xz")},
+}
+_CONVERT_FIRST = {
+    (".rds", ".rdata", ".rda", ".qs", ".h5seurat"): "Write it from R as h5ad (anndataR), or its PCs as CSV.",
+    (".xlsx", ".xls", ".ods"): "Save the sheet as CSV.",
+    (".cloupe", ".xenium"): "Pass the folder that holds it.",
+    (".gz", ".zip", ".tar", ".tgz", ".bz2", ".xz"): "Unpack it first.",
+}
+
+
+def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None = None) -> Input:
+    """The cells in one file. h5ad and zarr are only opened; every other format is loaded.
+
+    With `obs_columns`, only those columns and no cell names are read from h5ad and zarr.
+    """
+    from scale_tsne._io.lazy import can_stay_on_disk
+
+    form, report = check_input(path, options), Report()
+    adata = read_file(path, options, report, obs_columns)
+    notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes, *report.decisions)
+    lazy = not form.reader and can_stay_on_disk(path)
+    whole = Part(path, stem(path), range(adata.n_obs)).tied_to(adata)
+    source = Input(adata, lazy, notes, (whole,), tuple(report.decisions))
+    return source if not form.reader else recorded(source, options)
+
+
+def recorded(source: Input, options: ReadOptions) -> Input:
+    """Writes into uns which file each sample is, and what was read."""
+    source.adata.uns["inputs"] = {
+        "path": [str(part.path.absolute()) for part in source.parts],
+        "sample": [part.sample for part in source.parts],
+        "n_cells": [len(part.rows) for part in source.parts],
+        "notes": list(source.notes),
+        **({"data_set": options.data_set} if options.data_set else {}),  # FCS output must go onto the same events
+    }
+    return source
+
+
+def check_input(path: Path, options: ReadOptions) -> Format:
+    """All that can be refused without reading the file."""
+    form = format_of(path)
+    of_the_study = {"samples", "encoding", "decimal"} if options.samples else set()
+    of_the_study |= {"join"} if options.join != "detector" else set()
+    for option in sorted(options.model_dump(exclude_defaults=True).keys() - {*form.options, *of_the_study}):
+        if option not in ("compensate", "transpose") or getattr(options, option):  # declining them is always fine
+            raise InputError(f"`{option}` does not apply to {form.name} ({path}). Leave it out.")
+    return form
+
+
+def read_file(
+    path: Path, options: ReadOptions, report: Report, obs_columns: list[str] | None = None, *, on_disk: bool = False
+) -> "AnnData":
+    """`on_disk` leaves the counts of a Cell Ranger .h5 file where they are."""
+    if not (form := format_of(path)).reader:
+        from scale_tsne._io.lazy import open_lazily
+
+        return open_lazily(path, obs_columns)
+    from scipy.sparse import csr_matrix
+
+    from scale_tsne._engine.matrix.containers import is_dask, load
+
+    from .arcsinh import transform
+    from .doubts import GenesInRows
+
+    module, function = form.reader.split(".")
+    reader = getattr(import_module(f".{module}", __package__), function)
+    with explained(path, form):
+        try:
+            adata = reader(path, options, report)
+        except GenesInRows:
+            report.notes, report.decisions = [], ["Genes are in rows, so the table is transposed (see `transpose`)"]
+            adata = reader(path, options.model_copy(update={"transpose": True}), report)
+        if is_dask(adata.X) and not on_disk:
+            adata.X = csr_matrix(load(adata.X))
+        if options.cofactor:
+            transform(adata, options.cofactor, report)
+            report.intensities = True
+    return adata
+
+
+def files_of(path: Path) -> list[Path]:
+    """The files that reading `path` touches beside itself: a folder's matrix, and a matrix's two lists."""
+    found = []
+    with suppress(InputError, OSError):  # reading it will say what is wrong
+        if format_of(path) is _MATRIX:
+            found = [find_matrix(path, None)] if path.is_dir() else []
+            if (matrix := [path, *found][-1]).suffix.lower() != ".h5":
+                found += [find_list(matrix, "features"), find_list(matrix, "barcodes")]
+            found += companions(matrix).values()
+    return found
+
+
+def memory_to_read(path: Path) -> int:
+    """A generous guess at the bytes, from those on disk. Tables of mostly zeros pack very well."""
+    if not (form := format_of(path)).reader:
+        return 0
+    files = [file for file in [path, *files_of(path)] if file.is_file()] or list(path.rglob("*"))
+    packed = form is PARQUET or (form is TEXT and path.suffix.lower() in (".gz", ".bz2", ".xz"))
+    return sum(file.stat().st_size for file in files) * (500 if packed else 20)
+
+
+def stem(path: Path) -> str:
+    """The file's name without the ending of its format."""
+    return next((path.name[: -len(end)] for end in _BY_ENDING if path.name.lower().endswith(end)), path.name)
+
+
+def format_of(path: Path) -> Format:
+    try:
+        form = _by_name(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path and its permissions.") from None
+    if form is PARQUET and find_spec("pyarrow") is None:
+        raise InputError("Reading a Parquet table needs pyarrow (the extra 'parquet'). Run: pip install pyarrow")
+    return form
+
+
+def _by_name(path: Path) -> Format:
+    if not exists(path):
+        raise InputError(f"{path} does not exist. Pass the path of a local file or folder.")
+    name = path.name.lower()
+    if path.is_dir():
+        if name.endswith(".zarr") or (path / "zarr.json").exists() or (path / ".zgroup").exists():
+            return _ZARR
+        return PARQUET if name.endswith(".parquet") else _MATRIX
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device. Save it as a file first.")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty. Export or copy it again.")
+    for ending, form in _BY_ENDING.items():
+        if name.endswith(ending):
+            return form
+    known = "Known endings: .h5ad, .zarr, .h5, .mtx, .h5mu, .loom, .fcs, .lmd, .csv, .tsv, .txt, .parquet, .npy."
+    remedy = next((remedy for endings, remedy in _CONVERT_FIRST.items() if name.endswith(endings)), known)
+    raise InputError(f"{path} is in no format that can be read. {remedy}")
+
+
+@contextmanager
+def explained(path: Path, form: Format) -> Iterator[None]:
+    """Whatever goes wrong in reading the file becomes one line that names it."""
+    from scale_tsne._study.anndata.objects import quietly
+
+    try:
+        with quietly():
+            warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on values that are reported later
+            yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except PermissionError:
+        raise InputError(f"{path} may not be read. Check its permissions.") from None
+    except BlockingIOError:
+        raise InputError(f"{path} is open for writing in another program. Close it there first.") from None
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # each library has its own kinds
+        # Its first sentence gives the cause. What follows is advice on arguments that our users do not have.
+        cause = re.split(r"(?<=[a-z\d)])[.;]\s|\n", str(error).strip())[0].rstrip(".")[:200]
+        cause = f"it lacks {cause}" if isinstance(error, KeyError) and " " not in cause else cause
+        raise InputError(f"{path} cannot be read as {form.name} ({cause}). Export or copy it again.") from None

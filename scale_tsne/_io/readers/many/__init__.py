@@ -1,0 +1,28 @@
+"""Many files as one AnnData, with a sample sheet."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._io.readers.formats import Input, read_input
+from scale_tsne._options.reading import ReadOptions
+
+from .patterns import find_inputs
+
+__all__ = ["find_inputs", "read_inputs"]
+
+
+def read_inputs(
+    paths: Sequence[Path],
+    options: ReadOptions,
+    obs_columns: list[str] | None = None,
+    *,
+    scratch: Path | None = None,
+    run: Run | None = None,
+) -> Input:
+    """The cells of one file or of many, which are read on the run's threads, and put into a folder inside `scratch`."""
+    if len(paths) == 1 and options.samples is None:
+        return read_input(paths[0], options, obs_columns)
+    from .in_parallel import read_study
+
+    return read_study(paths, options, scratch, run)

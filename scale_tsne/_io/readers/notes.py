@@ -1,0 +1,34 @@
+"""What a reader has to say about a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from scale_tsne._errors import InputError, suggest
+
+
+@dataclass
+class Report:
+    notes: list[str] = field(default_factory=list)
+    """What was read and what was set aside."""
+    decisions: list[str] = field(default_factory=list)
+    """What was decided for the user. It is told even to one who asks for no notes."""
+    intensities: bool = False
+    """Whether the values are a cytometer's, for which a zero is a measurement and not the lack of one."""
+    panel: bool = False
+    """Whether the file shows, by its controls or its kind of feature, that it lists all that was looked for."""
+
+
+def listed(names: Sequence[str], limit: int = 16) -> str:
+    shown = [name if name.isprintable() else repr(name) for name in [*names[:limit], *names[-1:]]]
+    return ", ".join(shown[:-1] if len(names) <= limit else [*shown[: limit - 1], "...", shown[-1]])
+
+
+def choose(option: str, wanted: str | None, present: Sequence[str]) -> str:
+    """The one of several things in a file that an option names."""
+    if wanted is None and len(present) == 1:
+        return present[0]
+    if wanted is None:
+        raise InputError(f"It holds more than one {option}. Choose with `{option}`. {suggest('', present)}")
+    if wanted not in present:
+        raise InputError(f"It has no {option} {wanted!r}. {suggest(wanted, present)}")
+    return wanted

@@ -1,0 +1,81 @@
+"""CSV files: of cells, which Seurat and Loupe Browser can import, and of marker genes."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from scale_tsne._engine.storage.paths import loupe_files
+from scale_tsne._engine.storage.replacing import replacing
+from scale_tsne._errors import InputError, warn
+
+from .targets import check_writable
+
+_FORMULA = re.compile(r"(?!-\d+$)[=+\-@\t\r]")
+_ROWS_AT_ONCE = 100_000
+
+
+def named_axes(maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each axis of the maps, which are given under their obsm keys, under the name that it has outside AnnData."""
+    named = {"tSNE" if key == "X_tsne" else key: places for key, places in maps.items()}
+    return {f"{name}_{number}": axis for name, places in named.items() for number, axis in enumerate(places.T, 1)}
+
+
+def save_csv(
+    target: Path,
+    names: Callable[[], Iterable[str]],
+    maps: Mapping[str, np.ndarray],
+    labels: Mapping[str, pd.Categorical],
+) -> list[Path]:
+    """One row for each cell: its name, the axes of each map, which is given under its obsm key, and its labels."""
+    axes = named_axes(maps)
+    files: dict[Path, Mapping] = {target: {**axes, **labels}}
+    if labels:
+        of_map, of_groups = loupe_files(target)
+        files |= {of_map: dict(islice(axes.items(), 2)), of_groups: labels}
+    with ExitStack() as stack:
+        formulas = [_write(stack.enter_context(replacing(path)), names(), columns) for path, columns in files.items()]
+    if formulas[0]:
+        warn(f"A spreadsheet would run {formulas[0]:,} of the cell names as formulas, so the CSV has a ' before each.")
+    return list(files)
+
+
+def _write(path: Path, cell_names: Iterable[str], columns: Mapping[str, np.ndarray | pd.Categorical]) -> int:
+    remaining, done, formulas = iter(cell_names), 0, 0
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_as_text, ["Barcode", *columns]))
+        while names := [str(name) for name in islice(remaining, _ROWS_AT_ONCE)]:
+            texts = [_texts(column[done : done + len(names)]) for column in columns.values()]
+            writer.writerows(zip(map(_as_text, names), *texts, strict=True))
+            done, formulas = done + len(names), formulas + sum(1 for name in names if _FORMULA.match(name))
+    if any(len(column) != done for column in columns.values()):
+        raise ValueError(f"there are {done:,} cell names, and the map has another number of cells")
+    return formulas
+
+
+def _texts(column: np.ndarray | pd.Categorical) -> list[str]:
+    if isinstance(column, np.ndarray):
+        return column.astype(str).tolist()
+    return np.array([*(_as_text(str(label)) for label in column.categories), ""], object)[column.codes].tolist()
+
+
+def check_table(target: Path) -> None:
+    if target.suffix.lower() != ".csv":
+        raise InputError(f"Cannot write the marker genes to {target}. End its name with .csv.")
+    check_writable(target)
+
+
+def save_table(target: Path, table: pd.DataFrame) -> None:
+    table = table.map(lambda value: _as_text(value) if isinstance(value, str) else value)
+    with replacing(target) as staged:
+        table.to_csv(staged, index=False, float_format="%.4g")
+
+
+def _as_text(name: str) -> str:
+    return f"'{name}" if _FORMULA.match(name) else name

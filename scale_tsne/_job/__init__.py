@@ -1,1 +1,0 @@
-"""Open, prepare, embed, save: the one runner behind the commands and workflow files."""

@@ -1,0 +1,72 @@
+"""Which search suits the data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scale_tsne._engine.runtime.executor import Executor, task
+from scale_tsne._options.maps import BUCKET_METRICS, EUCLIDEAN_METRICS, MapOptions
+
+from .any_metric import DescentIndex, ExactIndex
+from .found import SEED as SEED
+from .found import Found, Index
+from .points import NARROW, Points
+from .shards import BucketIndex
+
+EXACT_UP_TO = 10_000  # cells
+_WIDE_EXACT_WORK = 5e12  # multiplications: about as long as pynndescent takes to compile
+_ANY_METRIC_EXACT_WORK = 5e10
+
+
+class Method(NamedTuple):
+    name: str
+    dense: bool  # whether the rows are made dense
+
+
+def choose_method(options: MapOptions, shape: tuple[int, int], sparse: bool) -> Method:
+    """The name follows from the shape alone, so that a sparse matrix and the equal dense one get the same map."""
+    (n, d), name = shape, options.neighbors
+    most_work = _WIDE_EXACT_WORK if options.metric in EUCLIDEAN_METRICS else _ANY_METRIC_EXACT_WORK
+    if name == "auto":
+        if options.metric in BUCKET_METRICS and d <= NARROW:
+            name = "exact" if n <= EXACT_UP_TO else "buckets"
+        else:
+            name = "exact" if n * n * d <= most_work else "pynndescent"
+    small = n * d <= 2**29
+    return Method(name, not sparse or d <= NARROW or name == "buckets" or (name == "exact" and small))
+
+
+def build_index(points: Points, method: str, options: MapOptions, executor: Executor) -> Index:
+    """A bucket index holds its own copy of the rows, so the caller may then let go of `points`."""
+    angular = options.metric in ("cosine", "correlation") and not points.sparse  # the rows were normalised
+    metric = "euclidean" if angular else options.metric
+    index: Index
+    if method == "pynndescent":
+        index = DescentIndex(points, metric, executor)
+    elif metric in BUCKET_METRICS and not points.sparse:
+        index = BucketIndex(points, executor, exact=method == "exact", manhattan=metric == "manhattan")
+    else:
+        index = ExactIndex(points, metric)
+    return _Angles(index) if angular else index
+
+
+def find_neighbors(
+    points: Points, k: int, method: str, options: MapOptions, executor: Executor, queries: Points | None = None
+) -> Found:
+    """One search, on an index that is not needed again."""
+    return build_index(points, method, options, executor).search(queries, k, executor)
+
+
+class _Angles(NamedTuple):
+    """An index of unit vectors, which gives cosine distances."""
+
+    euclidean: Index
+
+    def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
+        found = self.euclidean.search(queries, k, executor)
+        return found._replace(parts=[task("to-angles", _angular, part) for part in found.parts])
+
+
+def _angular(part: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Between unit vectors the cosine distance is half the squared distance; scikit-learn squares it, as we do."""
+    return part[0], np.square(part[1] / 2)

@@ -1,0 +1,128 @@
+"""record.json in a workflow's folder: what happened in each attempt, and whether there is anything left to do."""
+
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import locket
+
+from scale_tsne._engine.storage.replacing import replacing
+from scale_tsne._errors import InputError
+from scale_tsne._io.readers import files_of
+from scale_tsne._io.snapshot import stamps
+from scale_tsne._options.analysis import FURTHER_STEPS
+from scale_tsne._run import exits
+from scale_tsne._run.schedulers.scripts import JOB_ID_VARIABLES
+from scale_tsne._version import __version__
+
+from .workflow import WORKDIR_NAMES, Workflow
+
+FORMAT_VERSION = 1
+_STATUS = {exits.DONE: "finished", exits.BAD_INPUT: "refused", exits.FAILURE: "failed"}
+
+
+class History:
+    def __init__(self, workflow: Workflow) -> None:
+        self.workflow, self.path = workflow, workflow.workdir / "record.json"
+        try:
+            self.values: dict[str, Any] = json.loads(self.path.read_bytes())
+            newer = self.values["format_version"] > FORMAT_VERSION
+        except (FileNotFoundError, NotADirectoryError):
+            self.values, newer = {}, False
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.path} is damaged or is not ours ({error}). Set another workdir.") from None
+        if newer:
+            raise InputError(f"{self.path} was written by a newer scale_tsne. Upgrade, or set another workdir.")
+
+    @property
+    def once_finished(self) -> bool:
+        return self.values.get("status") == "finished"
+
+    def what_is_left(self) -> str | None:
+        """Why the workflow has to run, or None if it is finished."""
+        if not self.once_finished:
+            return "An earlier attempt did not finish." if self.values else "This is the first attempt."
+        now, then = _fingerprint(self.workflow), self.values["fingerprint"]
+        if changed := [part for part in now | then if now.get(part) != then.get(part)]:
+            return f"Changed since the finished run: {', '.join(changed)}."
+        job, written = self.workflow.job, self.values["result"].get("files", ())
+        tubes = [job.target / Path(file).name for file in written if job.outputs.is_folder]
+        if missing := [str(path) for path in (*job.targets, *tubes) if not path.exists()]:
+            return f"Missing since the finished run: {', '.join(missing)}."
+        return None
+
+    def begin(self) -> None:
+        job_ids = filter(None, map(os.environ.get, JOB_ID_VARIABLES.values()))
+        attempt = {"started": _now(), "host": socket.gethostname(), "job_id": next(job_ids, None)}
+        self.values = {
+            "format_version": FORMAT_VERSION,
+            "package_version": __version__,
+            "workflow": str(self.workflow.file),
+            "status": "running",
+            "fingerprint": _fingerprint(self.workflow),  # taken now, so that a change during the run counts as one
+            "attempts": [*self.values.get("attempts", []), attempt],
+        }
+        self._save()
+
+    def end(self, status: int, message: str, result: dict[str, Any] | None = None, **details: Any) -> None:
+        if status == exits.DONE and self.workflow.job.outputs.in_place:
+            self.values["fingerprint"] = _fingerprint(self.workflow)
+        self.values["attempts"][-1].update(ended=_now(), exit_status=status, message=message, **details)
+        self.values.update(status=_STATUS.get(status, "stopped"), result=result)
+        self._save()
+
+    def _save(self) -> None:
+        with replacing(self.path) as staged:
+            staged.write_text(json.dumps(self.values, indent=2) + "\n", encoding="utf-8")
+
+
+def finished_line(workflow: Workflow) -> str:
+    return f"{workflow.file} is finished; there is nothing to do. To run it anew, delete its output."
+
+
+@contextmanager
+def holding_workdir(workflow: Workflow) -> Iterator[None]:
+    """Make the workflow's folder and hold it. The system drops the lock however the process ends."""
+    try:
+        workflow.workdir.mkdir(parents=True, exist_ok=True)
+        (workflow.workdir / "lock").touch()
+    except OSError as error:
+        raise InputError(f"Cannot write in {workflow.workdir} ({error.strerror}). Set another workdir.") from None
+    with ExitStack() as stack:
+        try:
+            with suppress(OSError):  # some cluster file systems are mounted without locks
+                stack.enter_context(locket.lock_file(str(workflow.workdir / "lock"), timeout=0))
+        except locket.LockError:
+            raise InputError(
+                f"Another run is using {workflow.workdir}. Wait for it or stop it, or set another workdir."
+            ) from None
+        yield
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def _fingerprint(workflow: Workflow) -> dict[str, str]:
+    """A digest of each thing that decides the outputs. Defaults are left out, since later releases add options."""
+    spec = workflow.spec.model_dump(mode="json", exclude_defaults=True)
+    parts = {section: spec.get(section) for section in ("input", "counts", "maps", "output")}
+    parts["tsne"] = workflow.spec.tsne.model_dump(mode="json", exclude_defaults=True)
+    parts |= {key: spec[key] for key in ("correct", "downsample", "project", *FURTHER_STEPS) if key in spec}
+    job = workflow.job
+    ours = [workflow.file, *job.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
+    first, *others = job.sources
+    parts["the input file"] = stamps(first, ours) if workflow.spec.input.path else None
+    others += [path for source in job.inputs if source.is_file() for path in files_of(source)]
+    if others:
+        names = [os.path.relpath(path, workflow.file.parent) for path in (first, *others)]  # they name the samples
+        parts["another file that is read"] = [names, *(stamps(path, ours) for path in others)]
+    return {
+        name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:32] for name, part in parts.items()
+    }
