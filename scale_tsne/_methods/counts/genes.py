@@ -13,9 +13,18 @@ from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.runtime.executor import constant
 
 from .kernels import take_logged
-from .sums import GENES, MITO, REMEMBERED_LOGS, TOTAL, arrays_of, no_counts, totals_of
+from .sums import (
+    GENES,
+    MITO,
+    REMEMBERED_LOGS,
+    TOTAL,
+    arrays_of,
+    no_counts,
+    size_factors,
+    totals_of,
+)
 
-N_BINS = 20
+N_BINS = 20  # of the genes' means
 
 
 class Filters(NamedTuple):
@@ -25,37 +34,52 @@ class Filters(NamedTuple):
 
     def failing(self, of_cells: np.ndarray) -> dict[str, np.ndarray]:
         """The cells that each filter drops, under its rule in words."""
+        totals = of_cells[:, TOTAL]
         rules = {}
         if self.min_genes:
             rules[f"fewer than {self.min_genes:,} genes"] = of_cells[:, GENES] < self.min_genes
         if self.min_counts:
-            rules[f"fewer than {self.min_counts:,} counts"] = of_cells[:, TOTAL] < self.min_counts
+            rules[f"fewer than {self.min_counts:,} counts"] = totals < self.min_counts
         if self.max_mito is not None:
-            shares = of_cells[:, MITO] / of_cells[:, TOTAL].astype(np.float64).clip(1e-30)
+            shares = of_cells[:, MITO] / totals.astype(np.float64).clip(1e-30)
             rules[f"over {100 * self.max_mito:g}% mitochondrial counts"] = shares > self.max_mito
         return rules
 
     def passes(self, of_cells: np.ndarray) -> np.ndarray:
-        return ~np.any([np.zeros(len(of_cells), bool), *self.failing(of_cells).values()], axis=0)
+        passing = np.ones(len(of_cells), bool)
+        for dropped in self.failing(of_cells).values():
+            passing &= ~dropped
+        return passing
 
 
 def median_total(of_cells: np.ndarray) -> float:
+    """Of the cells that have any counts."""
     totals = of_cells[:, TOTAL]
     return float(np.median(totals[totals > 0])) if totals.any() else 1.0
 
 
 def variable_genes(
-    of_genes: np.ndarray, batch_sizes: np.ndarray, is_gene: np.ndarray, target_sum: float, n_top: int, batched: bool
+    of_genes: np.ndarray,
+    batch_sizes: np.ndarray,
+    is_gene: np.ndarray,
+    target_sum: float,
+    n_top: int,
+    batched: bool,
 ) -> np.ndarray:
-    """The columns that scanpy's highly_variable_genes(flavor="seurat") picks, found from the moments alone.
+    """The columns that scanpy's highly_variable_genes(flavor="seurat") picks, from the sums alone.
 
     With batches, genes rank by the number of batches that pick them, and then by their mean score.
     """
-    n_genes, n_entries = of_genes.shape[1], of_genes[:, :, 0].sum(axis=0)
+    n_genes = of_genes.shape[1]
+    n_entries = of_genes[:, :, 0].sum(axis=0)
     if n_top >= np.count_nonzero(n_entries):
         return np.flatnonzero(n_entries)
-    votes, total, n_scores = np.zeros((3, n_genes))
-    for (_, sums, squares), n_cells in zip(of_genes.transpose(0, 2, 1), batch_sizes, strict=True):
+
+    votes = np.zeros(n_genes)
+    score_sums = np.zeros(n_genes)
+    n_scores = np.zeros(n_genes)
+    for of_batch, n_cells in zip(of_genes, batch_sizes, strict=True):
+        _, sums, squares = of_batch.T
         ranked = sums > 0 if batched else is_gene
         if n_cells < 2 or not ranked.any():
             continue
@@ -64,45 +88,73 @@ def variable_genes(
         scores = np.zeros(n_genes)
         scores[ranked] = _dispersion_scores(target_sum * means, target_sum**2 * variances)
         known = ~np.isnan(scores)
-        if (best := np.sort(scores[ranked & known])[-n_top:]).size:
-            votes += ranked & (scores >= best[0])
-        total[known] += scores[known]
+        top_scores = np.sort(scores[ranked & known])[-n_top:]
+        if top_scores.size:
+            votes += ranked & (scores >= top_scores[0])
+        score_sums[known] += scores[known]
         n_scores += known
-    scores = np.divide(total, n_scores, out=np.full(n_genes, -np.inf), where=n_scores > 0)
-    order = np.lexsort((-scores, -votes))
-    return np.sort(order[n_entries[order] > 0][:n_top])
+
+    mean_scores = np.full(n_genes, -np.inf)
+    np.divide(score_sums, n_scores, out=mean_scores, where=n_scores > 0)
+    best_first = np.lexsort((-mean_scores, -votes))
+    expressed = best_first[n_entries[best_first] > 0]
+    return np.sort(expressed[:n_top])
 
 
 def _dispersion_scores(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The z-score of each gene's log(variance / mean) among the genes of about its mean (Satija et al. 2015)."""
+    """The z-score of log(variance / mean) among genes of about one mean (Satija et al. 2015)."""
     varies = variances > 0
     dispersions = pd.Series(np.nan, range(len(means)))
     dispersions[varies] = np.log(variances[varies] / means[varies])
-    peers = dispersions.groupby(pd.cut(np.log1p(np.maximum(means, 1e-12)), N_BINS, labels=False))
-    centre, spread = peers.transform("mean"), peers.transform("std")
-    return ((dispersions - centre) / spread).mask(spread.isna() & dispersions.notna(), 1.0).to_numpy()  # alone in a bin
+    log_means = np.log1p(np.maximum(means, 1e-12))
+    peers = dispersions.groupby(pd.cut(log_means, N_BINS, labels=False))
+    spread = peers.transform("std")
+    scores = (dispersions - peers.transform("mean")) / spread
+    alone_in_bin = spread.isna() & dispersions.notna()
+    return scores.mask(alone_in_bin, 1.0).to_numpy()
 
 
 def normalised_blocks(
-    rows: Rows, is_gene: np.ndarray, columns: np.ndarray, places: np.ndarray, width: int, target_sum: float
+    rows: Rows,
+    is_gene: np.ndarray,
+    columns: np.ndarray,
+    places: np.ndarray,
+    width: int,
+    target_sum: float,
 ) -> list[Delayed]:
     """log(1 + normalised counts), of a new width, in which these columns take these places."""
     place_of = np.full(rows.shape[1], -1, np.int32)
     place_of[columns] = places
     genes = constant("genes", (is_gene, place_of))
-    return rows.each("normalise", _log_normalise, genes, width=width, target_sum=target_sum, name=rows.name)
+    return rows.each(
+        "normalise", _log_normalise, genes, width=width, target_sum=target_sum, name=rows.name
+    )
 
 
 def _log_normalise(
-    block: Block, genes: tuple[np.ndarray, np.ndarray], width: int, target_sum: float, name: str, first_row: int
+    block: Block,
+    genes: tuple[np.ndarray, np.ndarray],
+    width: int,
+    target_sum: float,
+    name: str,
+    first_row: int,
 ) -> sp.csr_array:
+    is_gene, place_of = genes
     block = sp.csr_array(block)
-    out = np.empty(block.nnz + 1, np.float32), np.empty(block.nnz + 1, np.int32), np.zeros(len(block.indptr), np.int32)
-    totals, are_counts = totals_of(block, genes[0])
+    totals, are_counts = totals_of(block, is_gene)
     if not are_counts:
         raise no_counts(block, name, first_row)
-    factors = target_sum / totals[:, TOTAL].clip(1e-30)
-    take_logged(*arrays_of(block), frozen(genes[1]), factors, np.empty(REMEMBERED_LOGS), out)
-    kept = sp.csr_array((out[0][: out[2][-1]].copy(), out[1][: out[2][-1]].copy(), out[2]), (block.shape[0], width))
+    factors = size_factors(totals, target_sum)
+
+    room = block.nnz + 1  # the kernel writes each entry before it knows whether to keep it
+    values = np.empty(room, np.float32)
+    columns = np.empty(room, np.int32)
+    offsets = np.zeros(len(block.indptr), np.int32)
+    logs = np.empty(REMEMBERED_LOGS)
+    take_logged(*arrays_of(block), frozen(place_of), factors, logs, (values, columns, offsets))
+
+    used = slice(offsets[-1])
+    shape = block.shape[0], width
+    kept = sp.csr_array((values[used].copy(), columns[used].copy(), offsets), shape)
     kept.sort_indices()
     return kept

@@ -1,4 +1,7 @@
-"""The loops over sparse counts. Each reads a block once, copies nothing, and adds in a fixed order."""
+"""The loops over sparse counts.
+
+Each reads a block once, copies nothing, and adds in a fixed order.
+"""
 
 import numpy as np
 from numpy import uint32, uint64
@@ -7,7 +10,7 @@ from scale_tsne._engine.jit import lanes
 from scale_tsne._engine.jit.compiling import inlined, kernel
 from scale_tsne._engine.jit.lanes import WIDTH
 
-GENE, MITOCHONDRIAL = 1, 2
+GENE, MITOCHONDRIAL = 1, 2  # the kinds of feature; 0 is no gene
 
 
 @inlined
@@ -16,7 +19,10 @@ def _add_up(values: np.ndarray, first: int, last: int) -> float:
     total, odd, rest = lanes.splat((0,), 0), lanes.splat((0,), 0), last - (last - first) % WIDTH
     for at in range(first, rest, WIDTH):
         some = lanes.load(values, at)
-        total, odd = total + some, odd + lanes.absolute(lanes.absolute(some) + 2.0**23 - 2.0**23 - some)
+        total, odd = (
+            total + some,
+            odd + lanes.absolute(lanes.absolute(some) + 2.0**23 - 2.0**23 - some),
+        )
     result = np.float64(lanes.total(total))
     if not (lanes.total(odd) == 0 and result < 2**24):
         result, rest = np.float64(0), first
@@ -35,17 +41,23 @@ def sum_cells(
     high: int,
     out: np.ndarray,
 ) -> None:
-    """Each cell's total, its genes with counts, and its mitochondrial total. With what is no count, the total is NaN.
+    """Each cell's total, its genes with counts, and its mitochondrial total.
 
-    Only the columns from `low` to `high` are looked up; the others are plain genes.
+    With what is no count, the total is NaN. Only the columns from `low` to `high` are looked up;
+    the others are plain genes.
     """
     for cell in range(len(out)):
         first, last = offsets[cell], offsets[cell + 1]
         start, stop = _place_of(columns, first, last, low), _place_of(columns, first, last, high)
-        total, n_genes, mito = _add_up(values, first, start) + _add_up(values, stop, last), last - first, 0.0
+        total, n_genes, mito = (
+            _add_up(values, first, start) + _add_up(values, stop, last),
+            last - first,
+            0.0,
+        )
         for entry in range(uint64(start), uint64(stop)):
             value, kind = values[entry], kinds[uint32(columns[entry])]
-            total += (value if kind else 0 * value) if value >= 0 else np.nan
+            counted = value if kind else 0 * value  # an infinity must not vanish
+            total += counted if value >= 0 else np.nan
             n_genes, mito = n_genes - (kind == 0), mito + (value if kind == MITOCHONDRIAL else 0.0)
         out[cell, 0], out[cell, 1], out[cell, 2] = total, n_genes, mito
 
@@ -60,7 +72,10 @@ def _place_of(columns: np.ndarray, first: int, last: int, wanted: int) -> int:
 
 @inlined
 def _logged(value: float, factor: float, known: np.ndarray) -> float:
-    """log(1 + value * factor). Most counts are small whole numbers, so a cell's few logarithms are remembered."""
+    """log(1 + value * factor).
+
+    Most counts are small whole numbers, so a cell's few logarithms are remembered in `known`.
+    """
     whole = int(min(value, len(known) - 1.0))
     if whole != value:
         return np.log1p(value * factor)
@@ -79,7 +94,10 @@ def sum_genes(
     known: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add up each gene's cells, its scaled values and their squares. If `known` has room, the values are logged."""
+    """Add up each gene's cells, its scaled values and their squares.
+
+    If `known` has room, the values are logged.
+    """
     for cell in cells:
         known[:], factor = -1, factors[cell]
         for entry in range(uint64(offsets[cell]), uint64(offsets[cell + 1])):
@@ -102,7 +120,10 @@ def take_logged(
     for cell in range(len(offsets) - 1):
         first = end
         for entry in range(uint64(offsets[cell]), uint64(offsets[cell + 1])):
-            new_values[end], new_columns[end] = values[entry], (place := places[uint32(columns[entry])])
+            new_values[end], new_columns[end] = (
+                values[entry],
+                (place := places[uint32(columns[entry])]),
+            )
             end += uint64(place >= 0)
         known[:], new_offsets[cell + 1] = -1, end
         for entry in range(first, end):

@@ -26,9 +26,9 @@ class Group(NamedTuple):
         return self.values / self.cells
 
     @property
-    def errors(self) -> np.ndarray:
-        """The variances of the means."""
-        return np.maximum(self.squares - self.values * self.means, 0) / (self.cells - 1) / self.cells
+    def variances_of_means(self) -> np.ndarray:
+        squared_deviations = np.maximum(self.squares - self.values * self.means, 0)
+        return squared_deviations / (self.cells - 1) / self.cells
 
 
 class Comparison(NamedTuple):
@@ -39,34 +39,50 @@ class Comparison(NamedTuple):
 
 
 def compare_groups(
-    tested: Mapping[str, int], against: np.ndarray, sizes: np.ndarray, of_genes: np.ndarray, wins: np.ndarray | None
+    tested: Mapping[str, int],
+    against: np.ndarray,
+    sizes: np.ndarray,
+    of_genes: np.ndarray,
+    wins: np.ndarray | None,
 ) -> dict[str, Comparison]:
-    """Each tested group with the others of those `against`: by Wilcoxon's test if there are `wins`, or by Welch's."""
-    total, found = of_genes[against].sum(axis=0), {}
+    """Compare each tested group with the others of those `against`.
+
+    The test is Wilcoxon's if there are `wins`, and otherwise Welch's.
+    """
+    pooled_cells = sizes[against].sum()
+    pooled_sums = of_genes[against].sum(axis=0)
+    comparisons = {}
     for name, at in tested.items():
-        group, rest = Group(sizes[at], *of_genes[at].T), total - against[at] * of_genes[at]
-        other = Group(sizes[against].sum() - against[at] * sizes[at], *rest.T)
+        group = Group(sizes[at], *of_genes[at].T)
+        if against[at]:
+            other = Group(pooled_cells - group.cells, *(pooled_sums - of_genes[at]).T)
+            wins_over_itself = float(group.cells) ** 2 / 2  # half of the pairs within it
+        else:
+            other = Group(pooled_cells, *pooled_sums.T)
+            wins_over_itself = 0.0
         if wins is None:
-            test = welch(group, other)
-        else:  # against all cells, a group has also met itself, and won half of those pairs
-            test = wilcoxon(wins[at] - against[at] * float(sizes[at]) ** 2 / 2, group, other)
-        found[name] = Comparison(group, other, *test)
-    return found
+            scores, pvals = welch(group, other)
+        else:
+            scores, pvals = wilcoxon(wins[at] - wins_over_itself, group, other)
+        comparisons[name] = Comparison(group, other, scores, pvals)
+    return comparisons
 
 
 def welch(group: Group, other: Group) -> tuple[np.ndarray, np.ndarray]:
     """Scores and p-values. A gene that varies in neither group, and does not differ, scores 0."""
     from scipy.special import stdtr
 
-    one, two = group.errors, other.errors
+    own, theirs = group.variances_of_means, other.variances_of_means
     with np.errstate(all="ignore"):
-        scores = np.nan_to_num((group.means - other.means) / np.sqrt(one + two), posinf=np.inf, neginf=-np.inf)
-        freedom = (one + two) ** 2 / (one**2 / (group.cells - 1) + two**2 / (other.cells - 1))
-    return scores, 2 * stdtr(np.nan_to_num(freedom, nan=1), -np.abs(scores))
+        scores = (group.means - other.means) / np.sqrt(own + theirs)
+        freedom = (own + theirs) ** 2 / (own**2 / (group.cells - 1) + theirs**2 / (other.cells - 1))
+    scores = np.nan_to_num(scores, posinf=np.inf, neginf=-np.inf)
+    freedom = np.nan_to_num(freedom, nan=1)
+    return scores, 2 * stdtr(freedom, -np.abs(scores))
 
 
 def wilcoxon(wins: np.ndarray, group: Group, other: Group) -> tuple[np.ndarray, np.ndarray]:
-    """From Mann and Whitney's U. As by default in scanpy, the variance is not corrected for ties."""
+    """From Mann and Whitney's U. As by default in scanpy, the variance ignores ties."""
     from scipy.special import ndtr
 
     pairs = float(group.cells) * other.cells
@@ -83,9 +99,9 @@ def adjusted(pvals: np.ndarray, method: str) -> np.ndarray:
 
 
 def fold_changes(group: Group, other: Group, log_base: float) -> np.ndarray:
-    """scanpy's, for logarithms: the ratio of the means once the logarithm is undone, in powers of two."""
-    above, below = (np.expm1(side.means * np.log(log_base)) + 1e-9 for side in (group, other))
-    return np.log2(above / below)
+    """scanpy's, for logarithms: log2 of the ratio of the means, once their logarithm is undone."""
+    own, theirs = (np.expm1(side.means * np.log(log_base)) + 1e-9 for side in (group, other))
+    return np.log2(own / theirs)
 
 
 def ranked_tables(
@@ -95,26 +111,34 @@ def ranked_tables(
     options: MarkerOptions,
 ) -> dict:
     """For each statistic a record array, with a field for each group and its best genes first."""
-    ranked, orders, names = dict[str, list[np.ndarray]](), [], genes.to_numpy(object)
+    gene_names = genes.to_numpy(object)
+    ranked: dict[str, list[np.ndarray]] = {}
+    orders = []
     for test in tests.values():
         scores = test.scores.astype(np.float32)
-        columns = {
-            "names": names,
+        statistics = {
+            "names": gene_names,
             "scores": scores,
             "pvals": test.pvals,
             "pvals_adj": adjusted(test.pvals, options.corr_method),
             "logfoldchanges": folds(test.group, test.other).astype(np.float32),
         }
-        order = np.argsort(-(np.abs(scores) if options.rankby_abs else scores), kind="stable")[: options.n_genes]
-        orders.append(order)
-        for statistic, values in columns.items():
-            ranked.setdefault(statistic, []).append(values[order])
-    tables: dict[str, object] = {
-        statistic: np.rec.fromarrays(columns, dtype=[(name, columns[0].dtype) for name in tests])
-        for statistic, columns in ranked.items()
-    }
+        merits = np.abs(scores) if options.rankby_abs else scores
+        best_first = np.argsort(-merits, kind="stable")[: options.n_genes]
+        orders.append(best_first)
+        for statistic, values in statistics.items():
+            ranked.setdefault(statistic, []).append(values[best_first])
+
+    tables: dict[str, object] = {}
+    for statistic, columns in ranked.items():
+        fields = [(name, columns[0].dtype) for name in tests]
+        tables[statistic] = np.rec.fromarrays(columns, dtype=fields)
     if options.pts:
-        tables["pts"] = pd.DataFrame({name: test.group.shares for name, test in tests.items()}, genes)
-        tables["pts_rest"] = pd.DataFrame({name: test.other.shares for name, test in tests.items()}, genes)
+        tables["pts"] = pd.DataFrame(
+            {name: test.group.shares for name, test in tests.items()}, index=genes
+        )
+        tables["pts_rest"] = pd.DataFrame(
+            {name: test.other.shares for name, test in tests.items()}, index=genes
+        )
         tables["gene_rows"] = np.array(orders, np.int32)
     return tables

@@ -1,6 +1,10 @@
-"""PCA of row blocks through their covariance. Sums run in the blocks' order, so that neither the
-number of threads nor that of workers changes a bit."""
+"""PCA of row blocks through their covariance.
 
+Sums run in the blocks' order, so that neither the number of threads nor that of workers changes a
+bit.
+"""
+
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +19,7 @@ from dask.delayed import Delayed
 from scale_tsne._engine.matrix.collecting import collect, pieces
 from scale_tsne._engine.matrix.containers import Block, Matrix, as_dense, is_sparse
 from scale_tsne._engine.matrix.finite import not_finite
-from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.matrix.rows import Rows, as_rows
 from scale_tsne._engine.runtime.estimate import PROCESS
 from scale_tsne._engine.runtime.executor import Executor, constant, task
 from scale_tsne._engine.runtime.memory import budget
@@ -27,9 +31,14 @@ from scale_tsne._options.counts import MAX_GENES
 MAX_LOADED = 2**27  # rows times columns of a lazy X that is simply loaded for scanpy's PCA
 ELEMENTS_PER_TASK = 2**25
 MAX_PIECES = 64  # of the PCs, in a checkpoint
-_LOGARITHM = 30  # larger values may vary by too little beside their mean for sums in float32
+WAVE_BYTES = 2**26  # of the results that `in_order` computes together, as a rule
+_MOST_WAVE_BYTES = 2**31
+_MOST_WAVE_TASKS_A_THREAD = 32
+# Larger values may vary by too little beside their mean for sums in float32.
+_LARGEST_LOGARITHM = 30
 
 Span = tuple[int, int]
+"""A part of a progress bar, in percent."""
 
 
 @dataclass(frozen=True)
@@ -43,36 +52,53 @@ class Axes:
 
 @dataclass(frozen=True)
 class Saved:
-    """The numbered pieces of a PCA in a checkpoint: the covariance so far, the axes, and then runs of PCs."""
+    """A PCA's numbered pieces in a checkpoint: the covariance so far, the axes, and runs of PCs."""
 
     checkpoint: Checkpoint
     origin: Mapping[str, object]
 
     def has(self, piece: int) -> bool:
-        return self.checkpoint.has(f"counts-{piece:08x}")
+        return self.checkpoint.has(self._name(piece))
 
     def load(self, piece: int) -> dict[str, np.ndarray] | None:
-        return self.checkpoint.load(f"counts-{piece:08x}", self.origin)
+        return self.checkpoint.load(self._name(piece), self.origin)
 
     def save(self, piece: int, **arrays: np.ndarray) -> None:
-        self.checkpoint.save(f"counts-{piece:08x}", self.origin, arrays)
+        self.checkpoint.save(self._name(piece), self.origin, arrays)
+
+    @staticmethod
+    def _name(piece: int) -> str:
+        return f"counts-{piece:08x}"
 
 
 COVARIANCE, AXES, FIRST_PCS = range(3)
 UNSAVED = Saved(Checkpoint(), {})
 
 
-def in_order(executor: Executor, tasks: Sequence[Delayed], span: Span, note: str, size: int) -> Iterator[Any]:
-    """The results, of about `size` bytes each, in the tasks' order and with only a few held at a time."""
-    run = executor.run
-    slots = run.tasks if run.client is None else max(sum(run.client.nthreads().values()), 2)
-    wave = max(min(max(slots, 2**26 // size), 32 * slots, 2**31 // size), 1)
+def in_order(
+    executor: Executor, tasks: Sequence[Delayed], span: Span, note: str, result_bytes: int
+) -> Iterator[Any]:
+    """The results in the tasks' order. They are computed in waves, so that only a few are held."""
+
+    def percent(done: int) -> int:
+        start, end = span
+        return start + (end - start) * done // len(tasks)
+
+    wave = _tasks_a_wave(executor.run, result_bytes)
     for first in range(0, len(tasks), wave):
         last = min(first + wave, len(tasks))
-        start, end = (span[0] + (span[1] - span[0]) * done // len(tasks) for done in (first, last))
-        results = executor.compute(tasks[first:last], (start, end), note)[::-1]
-        while results:
+        results = executor.compute(tasks[first:last], (percent(first), percent(last)), note)
+        results.reverse()
+        while results:  # each is let go as it is handed on
             yield results.pop()
+
+
+def _tasks_a_wave(run: Run, result_bytes: int) -> int:
+    """Enough to keep all threads busy, if their results fit."""
+    threads = run.tasks if run.client is None else max(sum(run.client.nthreads().values()), 2)
+    wanted = max(threads, WAVE_BYTES // result_bytes)
+    allowed = min(_MOST_WAVE_TASKS_A_THREAD * threads, _MOST_WAVE_BYTES // result_bytes)
+    return max(min(wanted, allowed), 1)
 
 
 def principal_axes(
@@ -88,99 +114,46 @@ def principal_axes(
     """The axes, and each one's share of the variance."""
     if (found := saved.load(AXES)) is not None:
         return Axes(found["means"], found["scales"], found["loadings"]), found["shares"]
-    group, n_rows = max(ELEMENTS_PER_TASK // (bounds[1] * width), 1), bounds[-1]
-    tasks = [task("covariance", _moments, *blocks[first : first + group]) for first in range(0, len(blocks), group)]
-    means, covariance = _add_moments(tasks, width, executor, span, saved)
-    means /= n_rows
-    squares = covariance.diagonal() / (n_rows - 1)
+
+    rows_a_block, n_rows = bounds[1], bounds[-1]
+    blocks_a_task = max(ELEMENTS_PER_TASK // (rows_a_block * width), 1)
+    tasks = [
+        task("covariance", _moments, *blocks[first : first + blocks_a_task])
+        for first in range(0, len(blocks), blocks_a_task)
+    ]
+    sums, products = _add_moments(tasks, width, executor, span, saved)
+    means = sums / n_rows
+    mean_squares = products.diagonal() / (n_rows - 1)
+    covariance = products  # in place, since it is large
     covariance -= np.outer(n_rows * means, means)
     covariance /= n_rows - 1
-    scales, variances = np.ones(width), covariance.diagonal().copy()
+
+    scales = np.ones(width)
     if scale:
-        varies = variances > 1e-5 * squares  # anything less is rounding
-        scales[varies] = np.sqrt(variances[varies])
+        varies = covariance.diagonal() > 1e-5 * mean_squares  # anything less is rounding
+        scales[varies] = np.sqrt(covariance.diagonal()[varies])
         covariance /= np.outer(scales, scales)
-    total = covariance.trace()
-    values, vectors = _leading(covariance, n_comps)
-    vectors = vectors[:, ::-1]
-    vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(n_comps)])
-    shares = np.maximum(values[::-1], 0) / max(total, np.finfo(float).tiny)
-    axes = Axes(means, scales, np.ascontiguousarray(vectors, np.float32))
+
+    loadings, shares = _loadings(covariance, n_comps)
+    axes = Axes(means, scales, loadings)
     saved.save(AXES, shares=shares, **vars(axes))
     return axes, shares
-
-
-def project(
-    blocks: Sequence[Delayed], bounds: list[int], axes: Axes, executor: Executor, span: Span, saved: Saved = UNSAVED
-) -> Matrix:
-    """The PCs, as `collect` gives them."""
-    weights = axes.loadings / axes.scales[:, None]
-    shared = constant("loadings", (weights, (axes.means[:, None] * weights).sum(axis=0)))
-    step = 1 if saved.checkpoint.folder is None else -(-len(blocks) // MAX_PIECES)
-    runs = dict(enumerate((blocks[first : first + step] for first in range(0, len(blocks), step)), FIRST_PCS))
-    missing = [piece for piece in runs if not saved.has(piece)]
-    tasks = [task("project", _project, block, shared) for piece in missing for block in runs[piece]]
-    results = in_order(executor, tasks, span, "projecting", 4 * bounds[1] * weights.shape[1])
-
-    def parts() -> Iterator[np.ndarray]:
-        for piece, run in runs.items():
-            if (found := saved.load(piece)) is None:
-                found = {"pcs": np.concatenate(list(islice(results, len(run))))}
-                saved.save(piece, **found)
-            yield found["pcs"]
-
-    return collect(parts(), (bounds[-1], weights.shape[1]), executor.run)
-
-
-def variances(pcs: Matrix) -> np.ndarray:
-    """Of centred columns."""
-    squares = [np.square(piece, dtype=np.float64).sum(axis=0) for _, piece in pieces(pcs)]
-    return np.sum(squares, axis=0) / (pcs.shape[0] - 1)
-
-
-def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Matrix:
-    """What scanpy.pp.pca gives for these columns of X: by scanpy itself, unless X is lazy and large."""
-    rows, executor = as_rows(matrix, "X", run, "counts"), Executor(run, "counts")
-    blocks = rows.each("take-genes", _finite_columns, genes=genes)
-    if rows.lazy and rows.shape[0] * len(genes) > MAX_LOADED and len(genes) <= MAX_GENES:
-        axes, _ = principal_axes(blocks, rows.bounds, len(genes), n_comps, False, executor, (0, 70))
-        return project(blocks, rows.bounds, axes, executor, (70, 100))
-
-    import scanpy
-
-    parts, room = [], (budget(run) - int(PROCESS)) // 4
-    for part in in_order(executor, blocks, (0, 30), "reading X", 2**26):
-        parts.append(part)
-        room -= 2 * part.data.nbytes if rows.sparse else part.nbytes
-        if rows.lazy and room < 0:
-            raise InputError(
-                f"X has {len(genes)} variables and no PCs, and is too large to load for a PCA. "
-                "Use `pp.pca_from_counts` for raw counts, or mark the genes to use in var['highly_variable']."
-            )
-    whole = sp.csr_matrix(sp.vstack(parts, format="csr")) if rows.sparse else np.concatenate(parts)
-    parts.clear()
-    lowest, highest = whole.min(axis=0), whole.max(axis=0)
-    if not (highest - lowest).max():
-        raise InputError("X is constant: all its rows are the same. Choose another matrix with `use_rep`.")
-    run.report("counts", 30, 100, note="PCA")
-    pcs = np.asarray(scanpy.pp.pca(whole, n_comps=n_comps), np.float32)
-    run.report("counts", 100, 100, note="PCA")
-    return pcs
 
 
 def _add_moments(
     tasks: Sequence[Delayed], width: int, executor: Executor, span: Span, saved: Saved
 ) -> tuple[np.ndarray, np.ndarray]:
-    state = saved.load(COVARIANCE) or {
-        "done": np.array(0),
-        "sums": np.zeros(width),
-        "products": np.zeros((width, width)),
-    }
+    """The sums of the tasks' `_moments`, going on from those in the checkpoint."""
+    state = saved.load(COVARIANCE)
+    if state is None:
+        state = {"done": np.array(0), "sums": np.zeros(width), "products": np.zeros((width, width))}
+    remaining = tasks[int(state["done"]) :]
     last_saved = time.monotonic()
     try:
-        for sums, products in in_order(executor, tasks[int(state["done"]) :], span, "covariance", 8 * width**2):
-            for key, addend in (("sums", sums), ("products", products), ("done", 1)):
-                state[key] += addend
+        for sums, products in in_order(executor, remaining, span, "covariance", 8 * width**2):
+            state["sums"] += sums
+            state["products"] += products
+            state["done"] += 1
             if time.monotonic() - last_saved >= saved.checkpoint.interval:
                 saved.save(COVARIANCE, **state)
                 last_saved = time.monotonic()
@@ -190,40 +163,150 @@ def _add_moments(
     return state["sums"], state["products"]
 
 
-def _finite_columns(block: Block, genes: np.ndarray, first_row: int) -> Block:
-    block = block if len(genes) == block.shape[1] else block[:, genes]
-    if error := not_finite(block, "X", first_row, genes):
-        raise error
-    return block
-
-
 def _moments(*blocks: Block) -> tuple[np.ndarray, np.ndarray]:
     """The column sums, and X'X, of which only the upper triangle counts."""
     from .products import sparse_moments
 
-    if is_sparse(blocks[0]) and max(np.abs(sp.csr_array(block).data).max(initial=0) for block in blocks) < _LOGARITHM:
-        return sparse_moments([sp.csr_array(block) for block in blocks])
-    sums, products = np.zeros(width := blocks[0].shape[1]), np.zeros((width, width))
-    for exact in (as_dense(block).astype(np.float64) for block in blocks):
+    if is_sparse(blocks[0]):
+        sparse = [sp.csr_array(block) for block in blocks]
+        largest = max(np.abs(block.data).max(initial=0) for block in sparse)
+        if largest < _LARGEST_LOGARITHM:
+            return sparse_moments(sparse)
+    width = blocks[0].shape[1]
+    sums = np.zeros(width)
+    products = np.zeros((width, width))
+    for block in blocks:
+        exact = as_dense(block).astype(np.float64)
         sums += exact.sum(axis=0)
         products += exact.T @ exact
     return sums, products
 
 
-def _leading(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rising eigenvalues and their vectors, from the upper triangle."""
+def _loadings(covariance: np.ndarray, n_comps: int) -> tuple[np.ndarray, np.ndarray]:
+    """And each PC's share of the variance. A PC's largest loading is positive."""
+    total_variance = max(covariance.trace(), np.finfo(float).tiny)
+    values, vectors = _leading_eigenpairs(covariance, n_comps)
+    values, vectors = values[::-1], vectors[:, ::-1]
+    largest = vectors[np.abs(vectors).argmax(axis=0), np.arange(n_comps)]
+    loadings = np.ascontiguousarray(vectors * np.sign(largest), np.float32)
+    return loadings, np.maximum(values, 0) / total_variance
+
+
+def _leading_eigenpairs(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rising eigenvalues and their vectors, from the upper triangle. It may be overwritten."""
     from scipy.linalg import blas, eigh
     from scipy.sparse.linalg import LinearOperator, eigsh
     from threadpoolctl import threadpool_limits
 
-    width, product = len(covariance), partial(blas.dsymv, 1.0, covariance.T, lower=True)
+    width = len(covariance)
+    is_small = width < 20 * count + 500  # Lanczos pays only for a few vectors of many
     with threadpool_limits(1):  # the last digits depend on the threads
-        if width < 20 * count + 500 or not covariance.trace():
-            return eigh(covariance.T, lower=True, subset_by_index=(width - count, width - 1), overwrite_a=True)
+        if is_small or not covariance.trace():
+            wanted = width - count, width - 1
+            return eigh(covariance.T, lower=True, subset_by_index=wanted, overwrite_a=True)
+        multiply = partial(blas.dsymv, 1.0, covariance.T, lower=True)
+        operator = LinearOperator(covariance.shape, multiply, dtype=float)
         start = np.random.default_rng(0).normal(size=width)
-        return eigsh(LinearOperator(covariance.shape, product, dtype=float), count, which="LA", v0=start, tol=1e-10)
+        return eigsh(operator, count, which="LA", v0=start, tol=1e-10)
+
+
+def project(
+    blocks: Sequence[Delayed],
+    bounds: list[int],
+    axes: Axes,
+    executor: Executor,
+    span: Span,
+    saved: Saved = UNSAVED,
+) -> Matrix:
+    """The PCs, as `collect` gives them."""
+    rows_a_block, n_rows = bounds[1], bounds[-1]
+    n_comps = axes.loadings.shape[1]
+    weights = axes.loadings / axes.scales[:, None]
+    centre = (axes.means[:, None] * weights).sum(axis=0)
+    shared = constant("loadings", (weights, centre))
+
+    step = 1 if saved.checkpoint.folder is None else math.ceil(len(blocks) / MAX_PIECES)
+    runs = [blocks[first : first + step] for first in range(0, len(blocks), step)]
+    tasks = []
+    for piece, run in enumerate(runs, FIRST_PCS):
+        if not saved.has(piece):
+            tasks += [task("project", _project, block, shared) for block in run]
+    results = in_order(executor, tasks, span, "projecting", 4 * rows_a_block * n_comps)
+
+    def parts() -> Iterator[np.ndarray]:
+        for piece, run in enumerate(runs, FIRST_PCS):
+            found = saved.load(piece)
+            if found is None:
+                found = {"pcs": np.concatenate(list(islice(results, len(run))))}
+                saved.save(piece, **found)
+            yield found["pcs"]
+
+    return collect(parts(), (n_rows, n_comps), executor.run)
 
 
 def _project(block: Block, shared: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     weights, centre = shared
-    return (block @ (weights.astype(np.float32) if sp.issparse(block) else weights) - centre).astype(np.float32)
+    if sp.issparse(block):
+        weights = weights.astype(np.float32)
+    return (block @ weights - centre).astype(np.float32)
+
+
+def variances(pcs: Matrix) -> np.ndarray:
+    """Of centred columns."""
+    squares = [np.square(piece, dtype=np.float64).sum(axis=0) for _, piece in pieces(pcs)]
+    return np.sum(squares, axis=0) / (pcs.shape[0] - 1)
+
+
+def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Matrix:
+    """What scanpy.pp.pca gives for these columns of X: by scanpy, unless X is lazy and large."""
+    rows = as_rows(matrix, "X", run, "counts")
+    executor = Executor(run, "counts")
+    blocks = rows.each("take-genes", _finite_columns, genes=genes)
+    width = len(genes)
+    is_large = rows.shape[0] * width > MAX_LOADED
+    if rows.lazy and is_large and width <= MAX_GENES:
+        axes, _ = principal_axes(
+            blocks, rows.bounds, width, n_comps, scale=False, executor=executor, span=(0, 70)
+        )
+        return project(blocks, rows.bounds, axes, executor, (70, 100))
+
+    import scanpy
+
+    whole = _load_whole(rows, blocks, width, executor)
+    ranges = whole.max(axis=0) - whole.min(axis=0)
+    if not ranges.max():
+        raise InputError(
+            "X is constant: all its rows are the same. Choose another matrix with `use_rep`."
+        )
+    run.report("counts", 30, 100, note="PCA")
+    pcs = np.asarray(scanpy.pp.pca(whole, n_comps=n_comps), np.float32)
+    run.report("counts", 100, 100, note="PCA")
+    return pcs
+
+
+def _finite_columns(block: Block, genes: np.ndarray, first_row: int) -> Block:
+    if len(genes) != block.shape[1]:
+        block = block[:, genes]
+    if error := not_finite(block, "X", first_row, genes):
+        raise error
+    return block
+
+
+def _load_whole(
+    rows: Rows, blocks: Sequence[Delayed], width: int, executor: Executor
+) -> np.ndarray | sp.csr_matrix:
+    """These blocks of the rows as one matrix. Lazy ones may take a quarter of the free budget."""
+    room = (budget(executor.run) - int(PROCESS)) // 4
+    parts = []
+    for part in in_order(executor, blocks, (0, 30), "reading X", WAVE_BYTES):
+        parts.append(part)
+        room -= 2 * part.data.nbytes if rows.sparse else part.nbytes
+        if rows.lazy and room < 0:
+            raise InputError(
+                f"X has {width} variables and no PCs, and is too large to load for a PCA. "
+                "Use `pp.pca_from_counts` for raw counts, "
+                "or mark the genes to use in var['highly_variable']."
+            )
+    if rows.sparse:
+        return sp.csr_matrix(sp.vstack(parts, format="csr"))
+    return np.concatenate(parts)

@@ -1,5 +1,10 @@
-"""Wilcoxon's test from row blocks: the entries are sorted by gene and value, a strip of genes at a time."""
+"""Wilcoxon's test from row blocks.
 
+The entries are sorted by gene and value, a strip of genes at a time.
+"""
+
+import math
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,41 +19,70 @@ from scale_tsne._engine.storage.shelf import fetched
 
 _ENTRIES_A_STRIP = 2**22
 _MOST_TASKS = 256  # of those that sort, since each strip takes a piece from every one
+_VALUE_BITS = 32
 _ZERO = 2**31  # the bits that a value of 0 sorts by
 
 
 def count_wins(
-    blocks: list[Delayed], groups: list[np.ndarray], against: np.ndarray, n_entries: np.ndarray, executor: Executor
+    blocks: list[Delayed],
+    groups: list[np.ndarray],
+    against: np.ndarray,
+    n_entries: np.ndarray,
+    executor: Executor,
 ) -> np.ndarray:
-    """For each group and gene, the pairs of one of its cells and one of the groups `against` in which its own has the
-    higher value. A tie counts half. `groups` has an array for each block, and `n_entries` each gene's values.
+    """For each group and gene, the pairs of cells in which its own has the higher value.
+
+    The other cell is of the groups `against`, and a tie counts half. `groups` has an array for each
+    block, and `n_entries` is the number of each gene's values.
     """
-    shift, sizes = max(len(against) - 1, 1).bit_length(), np.bincount(np.concatenate(groups), minlength=len(against))
-    keys = [
-        task("sort-entries", _keys, block, groups=own, shift=shift) for block, own in zip(blocks, groups, strict=True)
-    ]
-    step = -(-len(keys) // _MOST_TASKS)
-    if step > 1:
-        keys = [task("merge-entries", _merged, keys[at : at + step]) for at in range(0, len(keys), step)]
-    keys, tasks = executor.keep(keys, (40, 70), "sorting"), []
-    cuts = np.flatnonzero(np.diff(np.cumsum(n_entries) // _ENTRIES_A_STRIP)) + 1
+    sizes = np.bincount(np.concatenate(groups), minlength=len(against))
+    group_bits = max(len(against) - 1, 1).bit_length()
+    runs = executor.keep(_sorted_runs(blocks, groups, group_bits), (40, 70), "sorting")
+
+    strip_of_gene = np.cumsum(n_entries) // _ENTRIES_A_STRIP
+    cuts = np.flatnonzero(np.diff(strip_of_gene)) + 1
+    wins_in_strip = partial(_wins, group_bits=group_bits, sizes=sizes, against=against)
+    tasks = []
     for first, last in pairwise([0, *cuts.tolist(), len(n_entries)]):
-        limits = np.array([first, last], uint64) << uint64(32 + shift)
-        # Between workers only a strip's own piece should move.
-        pieces = [task("split-entries", _piece, each, limits=limits) for each in keys] if executor.run.client else keys
-        tasks.append(task("rank", _wins, pieces, limits=limits, shift=shift, sizes=sizes, against=against))
+        limits = np.array([first, last], uint64) << uint64(_VALUE_BITS + group_bits)
+        pieces = runs
+        if executor.run.client:  # between workers only a strip's own piece should move
+            pieces = [task("split-entries", _piece, run, limits=limits) for run in runs]
+        tasks.append(task("rank", wins_in_strip, pieces, limits=limits))
     return np.vstack(executor.compute(tasks, (70, 99), "ranking")).T
 
 
-def _keys(block: Block, groups: np.ndarray, shift: int) -> np.ndarray:
+def _sorted_runs(blocks: list[Delayed], groups: list[np.ndarray], group_bits: int) -> list[Delayed]:
+    """The sorted keys of each block, or of a few blocks together if there are many."""
+    runs = [
+        task("sort-entries", _keys, block, groups=own, group_bits=group_bits)
+        for block, own in zip(blocks, groups, strict=True)
+    ]
+    if len(runs) <= _MOST_TASKS:
+        return runs
+    step = math.ceil(len(runs) / _MOST_TASKS)
+    return [
+        task("merge-entries", _merged, runs[at : at + step]) for at in range(0, len(runs), step)
+    ]
+
+
+def _keys(block: Block, groups: np.ndarray, group_bits: int) -> np.ndarray:
     """An entry's gene, value and group in one number, which sorts by them in that order."""
     block = sp.csr_array(block)
-    bits = block.data.view(np.int32)
-    keys = block.indices.astype(uint64) << uint64(32) | (bits ^ (bits >> 31 | np.int32(-_ZERO))).view(uint32)
-    keys <<= uint64(shift)
+    keys = block.indices.astype(uint64)
+    keys <<= uint64(_VALUE_BITS)
+    keys |= _sortable_bits(block.data)
+    keys <<= uint64(group_bits)
     keys |= np.repeat(groups.astype(uint64), np.diff(block.indptr))
     keys.sort()
     return keys
+
+
+def _sortable_bits(values: np.ndarray) -> np.ndarray:
+    """Integers in the order of these float32: the sign is flipped, or all bits if it is set."""
+    bits = values.view(np.int32)
+    flips = bits >> 31 | np.int32(-_ZERO)
+    return (bits ^ flips).view(uint32)
 
 
 def _merged(pieces: list[np.ndarray]) -> np.ndarray:
@@ -58,16 +92,25 @@ def _merged(pieces: list[np.ndarray]) -> np.ndarray:
 
 
 def _piece(keys: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    return keys[slice(*np.searchsorted(keys, limits))].copy()
+    start, stop = np.searchsorted(keys, limits)
+    return keys[start:stop].copy()
 
 
 def _wins(
-    pieces: list[np.ndarray], limits: np.ndarray, shift: int, sizes: np.ndarray, against: np.ndarray
+    pieces: list[np.ndarray],
+    limits: np.ndarray,
+    group_bits: int,
+    sizes: np.ndarray,
+    against: np.ndarray,
 ) -> np.ndarray:
-    first, last = (limits >> uint64(32 + shift)).tolist()
-    keys, wins = _merged([_piece(fetched(each), limits) for each in pieces]), np.zeros((last - first, len(sizes)))
-    starts = np.searchsorted(keys, np.arange(first, last + 1, dtype=uint64) << uint64(32 + shift))
-    _count_wins(keys, starts, uint64(shift), frozen(sizes), frozen(against), np.empty_like(sizes), wins)
+    """A row for each gene of the strip whose keys lie between the limits."""
+    gene_shift = uint64(_VALUE_BITS + group_bits)
+    first, last = (limits >> gene_shift).tolist()
+    keys = _merged([_piece(fetched(piece), limits) for piece in pieces])
+    starts = np.searchsorted(keys, np.arange(first, last + 1, dtype=uint64) << gene_shift)
+    zeros = np.empty_like(sizes)  # room for the number of each group's cells without the gene
+    wins = np.zeros((last - first, len(sizes)))
+    _count_wins(keys, starts, uint64(group_bits), frozen(sizes), frozen(against), zeros, wins)
     return wins
 
 

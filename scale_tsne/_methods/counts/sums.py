@@ -1,10 +1,12 @@
 """One pass over counts: each cell's totals, and for each group of cells the sums of each gene."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from dask.delayed import Delayed
 
 from scale_tsne._engine.jit.compiling import frozen
 from scale_tsne._engine.jit.lanes import aligned_empty
@@ -16,18 +18,20 @@ from scale_tsne._engine.storage.checkpoint import digest
 from scale_tsne._errors import InputError
 
 from . import kernels
-from .pca import Span, in_order
+from .pca import WAVE_BYTES, Span, in_order
 
 TOTAL, GENES, MITO = range(3)  # what is known of each cell
 REMEMBERED_LOGS = 32
-_BLOCKS_A_TASK = 2  # so that fewer sums travel; more of them, with deep cells, would pass the budget
+# So that fewer sums travel. More of them, with deep cells, would pass the budget.
+_BLOCKS_A_TASK = 2
+_FEW_CELLS = 100  # of a group in a task; only the genes that these have are handed on
 
 
 class Summing(NamedTuple):
     kinds: np.ndarray
     """For each feature: 0 if it is no gene, and else GENE or MITOCHONDRIAL."""
     target_sum: float | None = 1.0
-    """What each cell's counts are scaled to. With None the values are no counts, and are summed as they are."""
+    """What each cell's counts are scaled to. With None they are no counts, and stay as they are."""
     logged: bool = False
     passes: Callable[[np.ndarray], np.ndarray] | None = None
     """From the cells' totals, which of them are summed."""
@@ -37,90 +41,141 @@ class Summing(NamedTuple):
 class Sums(NamedTuple):
     of_cells: np.ndarray
     of_genes: np.ndarray
-    """For each group and feature: the cells that have it, the sum of its values, and that of their squares."""
+    """For each group and feature: the cells that have it, and the sums of values and of squares."""
     digest: str
     """Of the values, if they were hashed."""
 
 
-def sum_counts(rows: Rows, groups: np.ndarray, count: int, how: Summing, executor: Executor, span: Span) -> Sums:
-    """A cell whose group is negative adds to none."""
-    shared, tasks = constant("summing", how), []
-    for at in range(0, len(rows.blocks), _BLOCKS_A_TASK):
-        blocks, first = rows.blocks[at : at + _BLOCKS_A_TASK], rows.bounds[at]
-        own = groups[first : rows.bounds[at + len(blocks)]]
-        tasks.append(task("sum-counts", _sum_blocks, shared, *blocks, groups=own, name=rows.name, first_row=first))
-    of_cells, of_genes = np.empty((rows.shape[0], 3), np.float32), np.zeros((count, rows.shape[1], 3))
-    done, digests = 0, list[str]()
-    for part in in_order(executor, tasks, span, "reading counts", min(16 * of_genes.size + 1, 2**26)):
-        if isinstance(part, InputError):  # handed back rather than raised, so that the first bad row is the one named
+class _GroupSums(NamedTuple):
+    group: int
+    genes: np.ndarray | slice
+    sums: np.ndarray
+
+
+class _Part(NamedTuple):
+    """What one task adds to the `Sums`."""
+
+    of_cells: np.ndarray
+    of_groups: list[_GroupSums]
+    digests: list[str]
+
+
+def sum_counts(
+    rows: Rows, groups: np.ndarray, count: int, how: Summing, executor: Executor, span: Span
+) -> Sums:
+    """Sum the rows in `count` groups. A cell whose group is negative adds to none."""
+    tasks = _summing_tasks(rows, groups, how)
+    of_cells = np.empty((rows.shape[0], 3), np.float32)
+    of_genes = np.zeros((count, rows.shape[1], 3))
+    digests: list[str] = []
+    part_bytes = min(2 * of_genes.nbytes + 1, WAVE_BYTES)
+    done = 0
+    for part in in_order(executor, tasks, span, "reading counts", part_bytes):
+        if isinstance(part, InputError):
             raise part
-        of_cells[done : (done := done + len(part[0]))] = part[0]
-        for group, genes, sums in part[1]:
+        of_cells[done : done + len(part.of_cells)] = part.of_cells
+        done += len(part.of_cells)
+        for group, genes, sums in part.of_groups:
             of_genes[group, genes] += sums
-        digests += part[2]
+        digests += part.digests
     return Sums(of_cells, of_genes, digest(np.array(digests, "S")))
 
 
 def arrays_of(block: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As the kernels take them."""
-    return frozen(block.indptr.astype(np.int64)), frozen(block.indices.astype(np.int32, copy=False)), frozen(block.data)
+    """Offsets, columns and values, as the kernels take them."""
+    offsets = block.indptr.astype(np.int64)
+    columns = block.indices.astype(np.int32, copy=False)
+    return frozen(offsets), frozen(columns), frozen(block.data)
 
 
 def no_counts(block: sp.csr_array, name: str, first_row: int) -> InputError:
-    """For a block in which a kernel has met something else."""
-    row, column = place_of(block, entry := int(np.argmax(block.data < 0)))
-    return not_finite(block, name, first_row) or InputError(
-        f"{name} has {block.data[entry]:g} at row {first_row + row}, column {column}, and counts are never negative. "
-        "Name the raw counts with `layer`; `layer='raw'` is .raw."
+    """The error for a block in which a kernel has met something else."""
+    if error := not_finite(block, name, first_row):
+        return error
+    entry = int(np.argmax(block.data < 0))
+    row, column = place_of(block, entry)
+    return InputError(
+        f"{name} has {block.data[entry]:g} at row {first_row + row}, column {column}, "
+        "and counts are never negative. Name the raw counts with `layer`; `layer='raw'` is .raw."
     )
 
 
 def totals_of(block: sp.csr_array, kinds: np.ndarray) -> tuple[np.ndarray, bool]:
-    """And whether all values can be counts."""
-    totals, odd = np.empty((block.shape[0], 3)), np.flatnonzero(kinds != kernels.GENE)
-    span = (int(odd[0]), int(odd[-1]) + 1) if len(odd) else (0, 0)
-    kernels.sum_cells(*arrays_of(block), frozen(kinds.astype(np.uint8, copy=False)), *span, totals)
+    """Each cell's TOTAL, GENES and MITO; and whether all values can be counts."""
+    special = np.flatnonzero(kinds != kernels.GENE)
+    low, high = (int(special[0]), int(special[-1]) + 1) if len(special) else (0, 0)
+    kinds = kinds.astype(np.uint8, copy=False)
+    totals = np.empty((block.shape[0], 3))
+    kernels.sum_cells(*arrays_of(block), frozen(kinds), low, high, totals)
     if np.isfinite(totals[:, TOTAL]).all():
         return totals, True
     totals[:, TOTAL] = block @ (kinds != 0).astype(float)
-    return totals, bool(np.isfinite(block.data).all() and block.data.min() >= 0)
+    are_counts = np.isfinite(block.data).all() and block.data.min() >= 0
+    return totals, bool(are_counts)
+
+
+def size_factors(of_cells: np.ndarray, target_sum: float) -> np.ndarray:
+    """What each cell's counts are multiplied by to reach the target."""
+    return target_sum / of_cells[:, TOTAL].clip(1e-30)
+
+
+def _summing_tasks(rows: Rows, groups: np.ndarray, how: Summing) -> list[Delayed]:
+    shared = constant("summing", how)
+    summing = partial(task, "sum-counts", _sum_blocks, shared, name=rows.name)
+    tasks = []
+    for at in range(0, len(rows.blocks), _BLOCKS_A_TASK):
+        blocks = rows.blocks[at : at + _BLOCKS_A_TASK]
+        first, last = rows.bounds[at], rows.bounds[at + len(blocks)]
+        tasks.append(summing(*blocks, groups=groups[first:last], first_row=first))
+    return tasks
 
 
 def _sum_blocks(
     how: Summing, *given: Block, groups: np.ndarray, name: str, first_row: int
-) -> tuple[np.ndarray, list[tuple[int, np.ndarray | slice, np.ndarray]], list[str]] | InputError:
-    blocks, totals = [sp.csr_array(block) for block in given], []
+) -> _Part | InputError:
+    """An error is returned, not raised, so that the first bad row of all is the one named."""
+    blocks = [sp.csr_array(block) for block in given]
+    find_fault = no_counts if how.target_sum else not_finite
+    totals = []
     for block in blocks:
         own, are_counts = totals_of(block, how.kinds)
-        if not are_counts and (error := (no_counts if how.target_sum else not_finite)(block, name, first_row)):
+        error = None if are_counts else find_fault(block, name, first_row)
+        if error:
             return error
         totals.append(own)
         first_row += len(own)
     of_cells = np.concatenate(totals)
-    groups = groups if how.passes is None else np.where(how.passes(of_cells.astype(np.float32)), groups, -1)
-    factors = how.target_sum / of_cells[:, TOTAL].clip(1e-30) if how.target_sum else np.ones(len(groups))
-    digests = [_digest(block, how.kinds) for block in blocks if how.hashed]
-    return of_cells, list(_by_group(blocks, groups, factors, how)), digests
+
+    if how.passes is not None:
+        passing = how.passes(of_cells.astype(np.float32))  # as the caller will see the totals
+        groups = np.where(passing, groups, -1)
+    factors = size_factors(of_cells, how.target_sum) if how.target_sum else np.ones(len(groups))
+    digests = [_digest(block, how.kinds) for block in blocks] if how.hashed else []
+    return _Part(of_cells, list(_by_group(blocks, groups, factors, how)), digests)
 
 
 def _by_group(
     blocks: list[sp.csr_array], groups: np.ndarray, factors: np.ndarray, how: Summing
-) -> Iterator[tuple[int, np.ndarray | slice, np.ndarray]]:
-    """One group at a time, whose sums then stay in the cache. Of a few cells, only their genes are handed on."""
-    sums, known = aligned_empty((len(how.kinds), 4), np.float64), np.empty(REMEMBERED_LOGS * how.logged)
-    arrays, tops = list(map(arrays_of, blocks)), np.cumsum([0, *(block.shape[0] for block in blocks)])
-    ignored = np.flatnonzero(how.kinds == 0)
+) -> Iterator[_GroupSums]:
+    """One group at a time, whose sums then stay in the cache."""
+    sums = aligned_empty((len(how.kinds), 4), np.float64)  # the last column only fills a vector
+    logs = np.empty(REMEMBERED_LOGS if how.logged else 0)
+    arrays = [arrays_of(block) for block in blocks]
+    first_rows = np.cumsum([0, *(block.shape[0] for block in blocks[:-1])])
+    not_genes = np.flatnonzero(how.kinds == 0)
     for group in np.unique(groups[groups >= 0]).tolist():
-        members, sums[:] = np.flatnonzero(groups == group), 0
-        in_blocks = np.split(members, np.searchsorted(members, tops[1:-1]))
-        for block, top, cells in zip(arrays, tops, in_blocks, strict=False):
-            kernels.sum_genes(*block, cells - top, factors[top:], known, sums)
-        sums[ignored] = 0
-        genes = slice(None) if len(members) > 100 else np.flatnonzero(sums[:, 0])
-        yield group, genes, sums[genes, :3].copy()
+        members = np.flatnonzero(groups == group)
+        in_blocks = np.split(members, np.searchsorted(members, first_rows[1:]))
+        sums[:] = 0
+        for block, first, cells in zip(arrays, first_rows, in_blocks, strict=True):
+            kernels.sum_genes(*block, cells - first, factors[first:], logs, sums)
+        sums[not_genes] = 0
+        genes = slice(None) if len(members) > _FEW_CELLS else np.flatnonzero(sums[:, 0])
+        yield _GroupSums(group, genes, sums[genes, :3].copy())
 
 
 def _digest(block: sp.csr_array, kinds: np.ndarray) -> str:
+    """Of the genes' counts alone."""
     if not kinds.all():
         block = block.copy()
         block.data[kinds[block.indices] == 0] = 0
