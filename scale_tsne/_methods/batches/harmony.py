@@ -1,7 +1,8 @@
-"""Harmony (Korsunsky et al. 2019), fitted on a sample that holds every batch, and then applied run by run.
+"""Harmony (Korsunsky et al. 2019), fitted on a sample that holds every batch, then applied in runs.
 
-Each round puts the cells into soft clusters that favour a mix of batches, and takes from each cell its batch's shift in
-its clusters. Every cell goes through the sample's rounds. The last shifts are measured on all cells.
+Each round puts the cells into soft clusters that favour a mix of batches, and takes from each cell
+its batch's shift in its clusters. Every cell goes through the sample's rounds. The last shifts are
+measured on all cells.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,19 +11,26 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 
 from scale_tsne._engine.matrix.collecting import CELLS_AT_ONCE, pieces
 from scale_tsne._engine.matrix.containers import Matrix
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
 
-from .soft_clusters import first_directions, likeness, mix, padded, shares_of, totals, unit
+from .soft_clusters import first_directions, likeness, padded, shares_of, totals, unit, unshifted
 
 STAGE = "correction"
-_SAMPLE, _CELLS_A_BATCH, LARGEST_SAMPLE = 30_000, 1000, 200_000
-_MOST_ROUNDS, _SWEEPS, _BLOCKS = 10, 4, 20
+LARGEST_SAMPLE = 200_000
+_SMALLEST_SAMPLE = 30_000
+_CELLS_A_BATCH = 1000  # in the sample, between those bounds
+_MOST_ROUNDS = 10
+_SWEEPS = 4  # over the sample in a round, to mix its clusters
+_BLOCKS = 20  # of the sample; a block's cells change their shares together
 _SETTLED = 0.1  # a round's change to the shifts, as a share of them
 _RIDGE = 0.2  # of the cells that a batch would have in a cluster by chance
+_REGRESSION_TURNS = 20  # if there are several variables
+_REPLAY_PERCENT = 39  # of the progress bar, for one pass over all cells
 _Result = TypeVar("_Result")
 
 
@@ -38,12 +46,22 @@ class Batches(NamedTuple):
         return self.levels.shape[1]
 
     def sample(self, about: int | None = None) -> np.ndarray:
-        """Rising rows. A batch has its share of them, or an even share if that is more."""
-        sizes, rng = np.bincount(self.of_cells), np.random.default_rng(0)
-        about = about or min(max(_SAMPLE, _CELLS_A_BATCH * self.size), LARGEST_SAMPLE)
-        wanted = np.minimum(np.maximum(sizes * about // sizes.sum(), about // (2 * self.size) + 1), sizes)
+        """Rising rows. A batch has its share of them, or half an even share if that is more."""
+        if not about:
+            enough = max(_SMALLEST_SAMPLE, _CELLS_A_BATCH * self.size)
+            about = min(enough, LARGEST_SAMPLE)
+        sizes = np.bincount(self.of_cells)
+        own_share = sizes * about // sizes.sum()
+        least = about // (2 * self.size) + 1
+        wanted = np.minimum(np.maximum(own_share, least), sizes)
+
+        rng = np.random.default_rng(0)
         members = np.split(np.argsort(self.of_cells, kind="stable"), np.cumsum(sizes)[:-1])
-        return np.sort(np.concatenate([*map(rng.choice, members, wanted, [False] * self.size)]))
+        drawn = [
+            rng.choice(rows, count, replace=False)
+            for rows, count in zip(members, wanted, strict=True)
+        ]
+        return np.sort(np.concatenate(drawn))
 
 
 class Fit(NamedTuple):
@@ -64,40 +82,65 @@ class Harmony:
     run: Run
 
     def fit(self, sample: np.ndarray, rows: np.ndarray, identity: str) -> Fit:
-        """From the values of these rows, or from the checkpoint. `identity` stands for the values and the batches."""
-        name, origin, centre = f"correction-{identity[:8]}", {"data": identity}, self.centre.astype(np.float32)
+        """From the values of these rows, or from the checkpoint.
+
+        `identity` stands for the values and the batches.
+        """
+        name = f"correction-{identity[:8]}"
+        origin = {"data": identity}
         if saved := self.run.checkpoint.load(name, origin):
             return Fit(**saved)
-        for fit in _fit_rounds(sample - centre, self.batches.of_cells[rows], self.batches, self.threads):
+        centre = self.centre.astype(np.float32)
+        batch_of = self.batches.of_cells[rows]
+        for fit in _fit_rounds(sample - centre, batch_of, self.batches, self.threads):
             self._tick(5 + len(fit.shifts), "fitting")
-
-        def add_up(own: np.ndarray, piece: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            present, own = np.unique(own, return_inverse=True)
-            return present, totals(shares, piece - centre, own.astype(np.int32), (len(present), sums.shape[1]))
-
-        sums = np.zeros((*fit.factors.shape[1:], len(centre) + 1))
-        for present, some in self._replay(fit, add_up, 20, "measuring the shifts"):
-            sums[present] += some
-        fit.shifts[-1] = _shifts_from(sums, self.batches)
+        fit.shifts[-1] = self._shifts_of_all_cells(fit)
         self.run.checkpoint.save(name, origin, fit._asdict())
         return fit
 
     def corrected(self, fit: Fit) -> Iterator[np.ndarray]:
-        return self._replay(fit, partial(_moved, padded(fit.shifts[-1])), 60, "correcting")
+        """Runs of the corrected rows."""
+        return self._replay(fit, partial(unshifted, padded(fit.shifts[-1])), 60, "correcting")
 
-    def _replay(self, fit: Fit, finish: Callable[..., _Result], percent: int, note: str) -> Iterator[_Result]:
-        """For each run of cells, finish(their batches, their values, their shares in the last round)."""
-        tables, centre = padded(fit.shifts), self.centre.astype(np.float32)
+    def _shifts_of_all_cells(self, fit: Fit) -> np.ndarray:
+        centre = self.centre.astype(np.float32)
+        _, n_batches, n_clusters = fit.factors.shape
 
-        def through(run: tuple[slice, np.ndarray]) -> _Result:
-            own, piece, shares = self.batches.of_cells[run[0]], run[1], np.empty(0)
-            for turn, (directions, factors, _) in enumerate(zip(*fit, strict=True)):
-                moved = _moved(tables[turn - 1], own, piece, shares) if turn else piece
-                shares = shares_of(likeness(unit(moved - centre), directions), factors, own)
-            return finish(own, piece, shares)
+        def add_up(
+            batch_of: np.ndarray, values: np.ndarray, shares: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray]:
+            present, renumbered = np.unique(batch_of, return_inverse=True)
+            shape = len(present), n_clusters
+            return present, totals(shares, values - centre, renumbered.astype(np.int32), shape)
 
-        for done, result in enumerate(self.threads.stream(through, pieces(self.values))):
-            self._tick(percent + 39 * done * CELLS_AT_ONCE // self.values.shape[0], note)
+        sums = np.zeros((n_batches, n_clusters, len(centre) + 1))
+        for present, their_sums in self._replay(fit, add_up, 20, "measuring the shifts"):
+            sums[present] += their_sums
+        return _shifts_from(sums, self.batches)
+
+    def _replay(
+        self, fit: Fit, finish: Callable[..., _Result], first_percent: int, note: str
+    ) -> Iterator[_Result]:
+        """For each run of cells, finish(their batches, their values, their last round's shares)."""
+        shifts = padded(fit.shifts)
+        centre = self.centre.astype(np.float32)
+
+        def through_rounds(piece: tuple[slice, np.ndarray]) -> _Result:
+            rows, values = piece
+            batch_of = self.batches.of_cells[rows]
+
+            def shares_in(turn: int, moved: np.ndarray) -> np.ndarray:
+                exponents = likeness(unit(moved - centre), fit.directions[turn])
+                return shares_of(exponents, fit.factors[turn], batch_of)
+
+            shares = shares_in(0, values)
+            for turn in range(1, len(shifts)):
+                shares = shares_in(turn, unshifted(shifts[turn - 1], batch_of, values, shares))
+            return finish(batch_of, values, shares)
+
+        n_cells = self.values.shape[0]
+        for done, result in enumerate(self.threads.stream(through_rounds, pieces(self.values))):
+            self._tick(first_percent + _REPLAY_PERCENT * done * CELLS_AT_ONCE // n_cells, note)
             yield result
 
     def _tick(self, percent: int, note: str) -> None:
@@ -105,85 +148,123 @@ class Harmony:
         self.run.report(STAGE, percent, 100, note=note)
 
 
-def _moved(shifts: np.ndarray, own: np.ndarray, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return values - mix(shares, shifts, own)[:, : values.shape[1]]
+def _fit_rounds(
+    sample: np.ndarray, batch_of: np.ndarray, batches: Batches, threads: Threads
+) -> Iterator[Fit]:
+    """The rounds so far, after each. The sample is centred, and `batch_of` is of its cells."""
+    rng = np.random.default_rng(0)
+    order = rng.permutation(len(sample))
+    sample, batch_of = sample[order], batch_of[order]
+    sizes = np.bincount(batches.of_cells)
+    # A weight for each batch, so that the sample stands for the whole.
+    weights = sizes / np.bincount(batch_of) * len(sample) / sizes.sum()
 
-
-def _fit_rounds(sample: np.ndarray, own: np.ndarray, batches: Batches, threads: Threads) -> Iterator[Fit]:
-    """The rounds so far, after each. The sample is centred, and `own` holds its cells' batches."""
-    order = (rng := np.random.default_rng(0)).permutation(len(sample))
-    sample, own, sizes = sample[order], own[order], np.bincount(batches.of_cells)
-    weights = sizes / np.bincount(own) * len(own) / sizes.sum()  # so that the sample stands for the whole
-    values, owns = (np.array_split(each, min(_BLOCKS, len(own))) for each in (sample, own))
-    units, moved, rounds = threads.map(unit, values), sample, []
+    n_blocks = min(_BLOCKS, len(sample))
+    blocks = np.array_split(sample, n_blocks)
+    block_batches = np.array_split(batch_of, n_blocks)
+    units = threads.map(unit, blocks)
     directions = first_directions(np.vstack(units), rng)
     shape = batches.size, len(directions)
 
-    def added(blocks: list[np.ndarray], shares: list[np.ndarray]) -> np.ndarray:
-        each = threads.stream(lambda at: totals(shares[at], blocks[at], owns[at], shape), range(len(owns)))
-        return sum(each, np.zeros(1)) * weights[:, None, None]
+    def weighted_totals(values: list[np.ndarray], shares: list[np.ndarray]) -> np.ndarray:
+        def of_block(at: int) -> np.ndarray:
+            return totals(shares[at], values[at], block_batches[at], shape)
 
+        in_float64 = sum(threads.stream(of_block, range(n_blocks)), np.zeros(1))
+        return in_float64 * weights[:, None, None]
+
+    moved = sample
+    rounds = []
     for _ in range(_MOST_ROUNDS):
         exponents = threads.map(partial(likeness, directions=directions), units)
-        shares, factors = _diverse_shares(exponents, owns, weights, batches, shape)
-        shifts = _shifts_from(added(values, shares), batches)
+        shares, factors = _diverse_shares(exponents, block_batches, weights, batches, shape)
+        shifts = _shifts_from(weighted_totals(blocks, shares), batches)
         rounds.append((directions, factors, shifts))
         yield Fit(*(np.array(field, np.float32) for field in zip(*rounds, strict=True)))
-        before, moved = moved, np.vstack(threads.map(partial(_moved, padded(shifts)), owns, values, shares))
+
+        before = moved
+        correct = partial(unshifted, padded(shifts))
+        moved = np.vstack(threads.map(correct, block_batches, blocks, shares))
         if np.square(moved - before).sum() <= _SETTLED**2 * np.square(moved - sample).sum():
             return
-        units = threads.map(unit, np.array_split(moved, len(owns)))
-        directions = unit(added(units, shares).sum(axis=0)[:, :-1].astype(np.float32))
+        units = threads.map(unit, np.array_split(moved, n_blocks))
+        of_clusters = weighted_totals(units, shares).sum(axis=0)
+        directions = unit(of_clusters[:, :-1].astype(np.float32))
 
 
 def _diverse_shares(
-    exponents: list[np.ndarray], own: list[np.ndarray], weights: np.ndarray, batches: Batches, shape: tuple[int, int]
+    exponents: list[np.ndarray],
+    block_batches: list[np.ndarray],
+    weights: np.ndarray,
+    batches: Batches,
+    shape: tuple[int, int],
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """Block by block, cells turn towards the clusters that have too few of their batch."""
-    from scipy.sparse import csc_array
+    """Block by block, cells turn towards the clusters that have too few of their batch.
 
-    members = [csc_array((weights[its], its, np.arange(len(its) + 1)), (shape[0], len(its)), np.float32) for its in own]
-    shares, masses, factors = list(exponents), np.zeros((len(own), *shape)), np.ones(shape)
-    whole = np.zeros(shape)
+    Returns each block's shares, and the factors that these lead to.
+    """
+    _, n_clusters = shape
+    members = [_weighted_members(batch_of, weights) for batch_of in block_batches]
+    shares = list(exponents)  # the first sweep replaces each
+    block_masses = np.zeros((len(block_batches), *shape))
+    masses = np.zeros(shape)
+    factors = np.ones(shape)  # for the first sweep, which only finds the masses
     for sweep in range(_SWEEPS + 1):
-        for at, its in enumerate(own):
-            whole -= masses[at]
-            factors = _factors(whole, batches) if sweep else factors
-            shares[at] = shares_of(exponents[at].copy(), factors, its)
-            masses[at] = (members[at] @ shares[at])[:, : shape[1]]
-            whole += masses[at]
-    return shares, _factors(whole, batches)
+        for at, batch_of in enumerate(block_batches):
+            masses -= block_masses[at]
+            if sweep > 0:
+                factors = _factors(masses, batches)
+            shares[at] = shares_of(exponents[at].copy(), factors, batch_of)
+            block_masses[at] = (members[at] @ shares[at])[:, :n_clusters]
+            masses += block_masses[at]
+    return shares, _factors(masses, batches)
+
+
+def _weighted_members(batch_of: np.ndarray, weights: np.ndarray) -> sp.csc_array:
+    """A row for each batch, with its weight for each of its cells."""
+    starts = np.arange(len(batch_of) + 1)
+    shape = len(weights), len(batch_of)
+    return sp.csc_array((weights[batch_of], batch_of, starts), shape, np.float32)
 
 
 def _factors(masses: np.ndarray, batches: Batches) -> np.ndarray:
+    """By how much each cluster prefers each batch, from the cells that it has of each."""
     factors = np.ones_like(masses)
     for level in batches.levels:
-        observed, expected = _by_level(masses.clip(0), level)
+        observed, expected = _observed_and_expected(masses.clip(0), level)
         factors *= np.square((2 * expected + 1) / (observed + expected + 1))[level]
     return factors
 
 
-def _by_level(masses: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _observed_and_expected(masses: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each level's cells in each cluster, and those that chance would put there."""
-    observed = _grouped(masses, level)
-    return observed, np.outer(observed.sum(axis=1), observed.sum(axis=0)) / max(observed.sum(), 1e-30)
+    observed = _sums_by_level(masses, level)
+    of_levels, of_clusters = observed.sum(axis=1), observed.sum(axis=0)
+    return observed, np.outer(of_levels, of_clusters) / max(observed.sum(), 1e-30)
 
 
-def _grouped(values: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _sums_by_level(of_batches: np.ndarray, level: np.ndarray) -> np.ndarray:
     order = np.argsort(level, kind="stable")
-    return np.add.reduceat(values[order], np.searchsorted(level[order], np.arange(level.max() + 1)))
+    starts = np.searchsorted(level[order], np.arange(level.max() + 1))
+    return np.add.reduceat(of_batches[order], starts)
 
 
-def _shifts_from(sums: np.ndarray, batches: Batches) -> np.ndarray:
-    """Each batch's shift in each cluster, by ridge regression. Several variables are fitted in turn."""
-    sums, masses = sums[:, :, :-1], sums[:, :, -1]
-    parts = np.zeros((len(batches.levels), *sums.shape))
-    for _ in range(1 if len(parts) == 1 else 20):
-        for part, level in zip(parts, batches.levels, strict=True):
-            observed, expected = (side[:, :, None] for side in _by_level(masses, level))
-            rest = _grouped(sums - masses[:, :, None] * (parts.sum(axis=0) - part), level)
+def _shifts_from(sums_and_masses: np.ndarray, batches: Batches) -> np.ndarray:
+    """Each batch's shift in each cluster, by ridge regression on what `totals` gives.
+
+    Several variables are fitted in turn, each to what the others leave.
+    """
+    sums, masses = sums_and_masses[:, :, :-1], sums_and_masses[:, :, -1]
+    n_variables = len(batches.levels)
+    effects = np.zeros((n_variables, *sums.shape))
+    n_turns = 1 if n_variables == 1 else _REGRESSION_TURNS
+    for _ in range(n_turns):
+        for effect, level in zip(effects, batches.levels, strict=True):
+            observed, expected = _observed_and_expected(masses, level)
+            observed, expected = observed[:, :, None], expected[:, :, None]
+            rest = _sums_by_level(sums - masses[:, :, None] * (effects.sum(axis=0) - effect), level)
             ridge = _RIDGE * expected + 1e-30
             pull = ridge / (observed + ridge)
             centres = (pull * rest).sum(axis=0) / (pull * observed).sum(axis=0).clip(1e-30)
-            part[:] = ((rest - observed * centres) / (observed + ridge))[level]
-    return parts.sum(axis=0)
+            effect[:] = ((rest - observed * centres) / (observed + ridge))[level]
+    return effects.sum(axis=0)

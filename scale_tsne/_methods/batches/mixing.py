@@ -1,5 +1,7 @@
 """How well a correction mixed the batches, and what it kept within each."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -9,33 +11,55 @@ from scale_tsne._methods.neighbors.scan import scan
 from scale_tsne._methods.neighbors.tiles import make_tiles
 
 SAMPLE = 20_000  # cells, among which neighbours are searched
-_ASKED, _NEIGHBORS = 4000, 15
+_ASKED = 4000  # cells, whose neighbours are searched
+_NEIGHBORS = 15
 _OF_ONE_BATCH = 0.8  # of the way from a batch's share of all cells to the whole of a cluster
+_LEAST_CELLS = 10  # of a cluster that is judged
 
 
-def judge_mixing(before: np.ndarray, after: np.ndarray, batches: np.ndarray, threads: Threads) -> dict[str, float]:
-    """Mixing is the share of a cell's neighbours that are of other batches, over what chance would give."""
-    asked, sizes = np.arange(0, len(batches), -(-len(batches) // _ASKED)), np.bincount(batches)
-    by_chance = np.mean(len(batches) - sizes[batches[asked]]) / (len(batches) - 1)
+def judge_mixing(
+    before: np.ndarray, after: np.ndarray, batches: np.ndarray, threads: Threads
+) -> dict[str, float]:
+    """Mixing is the share of a cell's neighbours that are of other batches, over that by chance."""
+    n = len(batches)
+    k = min(_NEIGHBORS, n - 1)
+    asked = np.arange(0, n, math.ceil(n / _ASKED))
+    in_other_batches = n - np.bincount(batches)[batches[asked]]
+    by_chance = np.mean(in_other_batches) / (n - 1)
 
-    def nearest(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def nearest_in_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
         centres = np.tile(values.mean(axis=0), (groups.max() + 1, 1))
-        tiles, k = make_tiles(values, groups, centres, np.arange(len(values))), min(_NEIGHBORS, len(values) - 1)
-        return scan(values[asked], groups[asked, None], tiles, k, asked)[0]
+        tiles = make_tiles(values, groups, centres, np.arange(n))
+        neighbors, _ = scan(values[asked], groups[asked, None], tiles, k, asked)
+        return neighbors
 
-    searches = [(values, groups) for groups in (0 * batches, batches) for values in (before, after)]
-    *among_all, then, now = threads.map(lambda search: nearest(*search), searches)
-    mixed = [float(np.mean(batches[each] != batches[asked, None]) / by_chance) for each in among_all]
-    kept = (then[:, :, None] == now[:, None]).any(axis=2)[then != NONE].mean()
-    return {"batch_mixing_before": mixed[0], "batch_mixing": mixed[1], "neighbors_kept_in_batches": float(kept)}
+    def mixing(neighbors: np.ndarray) -> float:
+        return float(np.mean(batches[neighbors] != batches[asked, None]) / by_chance)
+
+    one_group = np.zeros_like(batches)
+    overall_before, overall_after, within_before, within_after = threads.map(
+        nearest_in_group, [before, after, before, after], [one_group, one_group, batches, batches]
+    )
+    is_kept = (within_before[:, :, None] == within_after[:, None]).any(axis=2)
+    return {
+        "batch_mixing_before": mixing(overall_before),
+        "batch_mixing": mixing(overall_after),
+        "neighbors_kept_in_batches": float(is_kept[within_before != NONE].mean()),
+    }
 
 
 def clusters_of_one_batch(clusters: pd.Series, batches: pd.Series) -> pd.DataFrame:
-    table = (
-        pd.DataFrame({0: clusters.array, 1: batches.array}).groupby([0, 1], observed=True).size().unstack(fill_value=0)
-    )
-    sizes, usual = table.sum(axis=1), table.sum() / table.sum().sum()
-    beyond = (table.div(sizes, axis=0) - usual) / (1 - usual)
-    found = beyond[(beyond.max(axis=1) >= _OF_ONE_BATCH) & (sizes >= 10)].idxmax(axis=1)
-    rows = [(str(one), sizes[one], str(batch), table.loc[one, batch] / sizes[one]) for one, batch in found.items()]
-    return pd.DataFrame(rows, columns=["cluster", "cells", "batch", "share"]).astype({"cells": int, "share": float})
+    """A row for each cluster that one batch nearly fills."""
+    cells = pd.DataFrame({"cluster": clusters.array, "batch": batches.array})
+    counts = cells.groupby(["cluster", "batch"], observed=True).size().unstack(fill_value=0)
+    sizes = counts.sum(axis=1)
+    shares = counts.div(sizes, axis=0)
+    usual = counts.sum() / sizes.sum()
+    excess = (shares - usual) / (1 - usual)
+    of_one_batch = (excess.max(axis=1) >= _OF_ONE_BATCH) & (sizes >= _LEAST_CELLS)
+    rows = [
+        (str(cluster), sizes[cluster], str(batch), shares.loc[cluster, batch])
+        for cluster, batch in excess[of_one_batch].idxmax(axis=1).items()
+    ]
+    table = pd.DataFrame(rows, columns=["cluster", "cells", "batch", "share"])
+    return table.astype({"cells": int, "share": float})

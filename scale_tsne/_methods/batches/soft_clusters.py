@@ -1,4 +1,7 @@
-"""Each cell's shares in soft clusters of directions, and sums by those shares. BLAS would round by CPU and threads."""
+"""Each cell's shares in soft clusters of directions, and sums by those shares.
+
+The products are kernels, since BLAS would round by CPU and threads.
+"""
 
 import numpy as np
 from numpy import float32, uint64
@@ -9,42 +12,49 @@ from scale_tsne._engine.jit.lanes import WIDTH
 from scale_tsne._methods.neighbors.buckets import k_means
 
 SOFTNESS = 0.1  # both papers call it sigma
+_CELLS_A_CLUSTER = 30
+_FEWEST_CLUSTERS, _MOST_CLUSTERS = 2, 100
 _PARTS = (0, 1, 2, 3)  # lanes that are summed side by side
 _STEP = len(_PARTS) * WIDTH
 
 
 def padded(values: np.ndarray) -> np.ndarray:
     """With a last axis of whole steps, which has room for one more column."""
-    room = lanes.aligned_empty((*values.shape[:-1], (values.shape[-1] // _STEP + 1) * _STEP), float32)
-    room[..., : values.shape[-1]], room[..., values.shape[-1] :] = values, 0
+    *others, width = values.shape
+    n_steps = width // _STEP + 1
+    room = lanes.aligned_empty((*others, n_steps * _STEP), float32)
+    room[..., :width] = values
+    room[..., width:] = 0
     return room
 
 
 def unit(values: np.ndarray) -> np.ndarray:
+    """Rows of length 1. Those of zeros stay."""
     norms = np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
     return values / np.where(norms, norms, 1)
 
 
 def first_directions(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """k-means from seeds drawn by the fourth power of their distance. By its square, a rare type often gets none."""
-    seeds, gaps = [], np.ones(len(units), float32)
-    for _ in range(min(max(round(len(units) / 30), 2), 100)):
+    """k-means from seeds drawn by the fourth power of their distance.
+
+    By its square, a rare type often gets none.
+    """
+    wanted = round(len(units) / _CELLS_A_CLUSTER)
+    n_clusters = min(max(wanted, _FEWEST_CLUSTERS), _MOST_CLUSTERS)
+    seeds = []
+    gaps = np.ones(len(units), float32)  # half the squared distance to the nearest seed, up to 1
+    for _ in range(n_clusters):
         running = np.cumsum(np.square(gaps), dtype=np.float64)
-        seeds.append(units[np.searchsorted(running, rng.random() * running[-1])])
-        gaps = np.minimum(gaps, 1 - np.einsum("ij,j->i", units, seeds[-1]))
-    return unit(k_means(np.vstack([seeds, units]), len(seeds)))
-
-
-def mix(shares: np.ndarray, tables: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
-    """shares[i] @ tables[which[i]], for padded tables."""
-    which, out = np.zeros(len(shares), np.int32) if which is None else which, (len(shares), tables.shape[-1])
-    _mix(frozen(shares), frozen(tables), frozen(which), mixed := lanes.aligned_empty(out, float32))
-    return mixed
+        seed = units[np.searchsorted(running, rng.random() * running[-1])]
+        seeds.append(seed)
+        gaps = np.minimum(gaps, 1 - np.einsum("ij,j->i", units, seed))
+    return unit(k_means(np.vstack([seeds, units]), n_clusters))
 
 
 def likeness(units: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """The exponents of two to which the shares are in proportion."""
-    return mix(units, padded(directions.T * float32(2 / SOFTNESS / np.log(2)))[None])
+    table = padded(directions.T * float32(2 / SOFTNESS / np.log(2)))
+    return _products(units, table[None], np.zeros(len(units), np.int32))
 
 
 def shares_of(exponents: np.ndarray, factors: np.ndarray, batches: np.ndarray) -> np.ndarray:
@@ -53,12 +63,33 @@ def shares_of(exponents: np.ndarray, factors: np.ndarray, batches: np.ndarray) -
     return exponents
 
 
-def totals(shares: np.ndarray, values: np.ndarray, batches: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """For each batch and cluster, the sum of its share of the values, and in one more column that of the shares."""
-    rows, width = padded(values), values.shape[1]
-    rows[:, width], sums = 1, np.zeros((*shape, rows.shape[1]), float32)
+def unshifted(
+    shifts: np.ndarray, batches: np.ndarray, values: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Each cell's values, less its batch's shifts by its shares. The shifts are padded."""
+    return values - _products(shares, shifts, batches)[:, : values.shape[1]]
+
+
+def totals(
+    shares: np.ndarray, values: np.ndarray, batches: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
+    """For each batch and cluster, the sum of its share of the values.
+
+    One more column has the sum of the shares.
+    """
+    width = values.shape[1]
+    rows = padded(values)
+    rows[:, width] = 1
+    sums = np.zeros((*shape, rows.shape[1]), float32)
     _add_shares(frozen(shares), frozen(rows), frozen(batches), sums)
     return sums[:, :, : width + 1]
+
+
+def _products(rows: np.ndarray, tables: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """rows[i] @ tables[which[i]], for padded tables."""
+    products = lanes.aligned_empty((len(rows), tables.shape[-1]), float32)
+    _mix(frozen(rows), frozen(tables), frozen(which), products)
+    return products
 
 
 @kernel
@@ -68,7 +99,9 @@ def _mix(shares: np.ndarray, tables: np.ndarray, which: np.ndarray, out: np.ndar
         for column in range(0, width, _STEP):
             total, first = lanes.splat(_PARTS, 0), which[cell] * height * width + column
             for row in range(height):
-                total += shares[uint64(cell), uint64(row)] * lanes.load_parts(_PARTS, tables, first + row * width)
+                total += shares[uint64(cell), uint64(row)] * lanes.load_parts(
+                    _PARTS, tables, first + row * width
+                )
             lanes.store(out, cell * width + column, total)
 
 
@@ -78,7 +111,9 @@ def _to_shares(values: np.ndarray, factors: np.ndarray, batches: np.ndarray) -> 
     for cell in range(n):
         total, first = lanes.splat((0,), 0), cell * width
         for at in range(0, width, WIDTH):
-            some = lanes.exp2(lanes.load(values, first + at)) * lanes.load(factors, batches[cell] * width + at)
+            some = lanes.exp2(lanes.load(values, first + at)) * lanes.load(
+                factors, batches[cell] * width + at
+            )
             lanes.store(values, first + at, some)
             total += some
         scale = float32(1) / lanes.total(total)
@@ -87,11 +122,16 @@ def _to_shares(values: np.ndarray, factors: np.ndarray, batches: np.ndarray) -> 
 
 
 @kernel
-def _add_shares(shares: np.ndarray, rows: np.ndarray, batches: np.ndarray, sums: np.ndarray) -> None:
+def _add_shares(
+    shares: np.ndarray, rows: np.ndarray, batches: np.ndarray, sums: np.ndarray
+) -> None:
     _, n_clusters, width = sums.shape
     for cell in range(len(rows)):
         for column in range(0, width, _STEP):
-            row, first = lanes.load_parts(_PARTS, rows, cell * width + column), batches[cell] * n_clusters * width
+            row, first = (
+                lanes.load_parts(_PARTS, rows, cell * width + column),
+                batches[cell] * n_clusters * width,
+            )
             for cluster in range(n_clusters):
                 at, share = first + cluster * width + column, shares[uint64(cell), uint64(cluster)]
                 lanes.store(sums, at, lanes.load_parts(_PARTS, sums, at) + share * row)

@@ -1,7 +1,7 @@
 """Nodes move to the neighbouring cluster that most raises the modularity.
 
-Threads choose the moves of a batch of nodes from one state. One thread then makes those that still gain, in order. So
-the result depends on the batches, and never on the threads.
+Threads choose the moves of a batch of nodes from one state. One thread then makes those that still
+gain, in order. So the result depends on the batches, and never on the threads.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from scale_tsne._engine.runtime.threads import Threads
 
 _BATCHES = 32  # in a sweep; few of a node's neighbours then move with it
 _ENTRIES_A_TASK = 2**14
-_AHEAD = 4  # nodes
+_AHEAD = 4  # nodes, whose rows are prefetched
 
 
 class _State(NamedTuple):
@@ -30,40 +30,71 @@ class _State(NamedTuple):
     """If it is not empty, only nodes that are alone move, and each inside its part of this."""
     labels: np.ndarray
     volumes: np.ndarray
-    """Each cluster's degrees. Beyond the nodes' own numbers, each node has a spare cluster to be alone in."""
+    """Each cluster's degrees. The second half is a spare cluster for each node to be alone in."""
     marks: np.ndarray
     """The nodes to visit again; with `within`, those that are no longer alone."""
 
 
 class Mover:
+    """It changes `labels` in place. With `within` it refines those clusters; see `_State`."""
+
     def __init__(
-        self, graph: sp.csr_array, degrees: np.ndarray, cost: float, labels: np.ndarray, within: np.ndarray | None
+        self,
+        graph: sp.csr_array,
+        degrees: np.ndarray,
+        cost: float,
+        labels: np.ndarray,
+        within: np.ndarray | None,
     ) -> None:
-        arrays = graph.indptr.astype(np.int64), graph.indices.astype(np.int32, copy=False), graph.data, degrees
-        n, within = len(labels), np.empty(0, np.int32) if within is None else within
-        volumes, self.marks = np.bincount(labels, degrees, 2 * n), np.zeros(n, bool)
-        self.state = _State(*map(frozen, arrays), cost, within, labels, volumes, self.marks)  # type: ignore[call-arg, arg-type]
-        self.room, self.entries_a_node = 4 << int(np.diff(graph.indptr).max()).bit_length(), max(graph.nnz / n, 1)
+        n = len(labels)
+        if within is None:
+            within = np.empty(0, np.int32)
+        self.marks = np.zeros(n, bool)
+        self.state = _State(
+            starts=frozen(graph.indptr.astype(np.int64)),
+            neighbors=frozen(graph.indices.astype(np.int32, copy=False)),
+            weights=frozen(graph.data),
+            degrees=frozen(degrees),
+            cost=cost,
+            within=within,
+            labels=labels,
+            volumes=np.bincount(labels, degrees, minlength=2 * n),
+            marks=self.marks,
+        )
+        most_neighbors = int(np.diff(graph.indptr).max())
+        self.table_size = 4 << most_neighbors.bit_length()  # a power of two, under a quarter full
+        self.entries_a_node = max(graph.nnz / n, 1)
 
     def sweep(self, nodes: np.ndarray, threads: Threads) -> None:
-        targets, leads = np.empty_like(nodes), np.empty(len(nodes))
-        n_tasks = min(int(len(nodes) * self.entries_a_node) // (_BATCHES * _ENTRIES_A_TASK), threads.count)
+        """Visit each of these nodes once."""
+        targets = np.empty_like(nodes)
+        leads = np.empty(len(nodes))
 
-        def visit(some: slice, at_once: bool = False) -> None:
-            tally = np.full(self.room, -1, np.int32), np.empty(self.room), np.empty(self.room, uint32)
-            _choose(self.state, nodes[some], at_once, targets[some], leads[some], *tally)
+        def choose(some: slice, move_at_once: bool = False) -> None:
+            keys = np.full(self.table_size, -1, np.int32)
+            sums = np.empty(self.table_size)
+            used = np.empty(self.table_size, uint32)
+            _choose(
+                self.state, nodes[some], move_at_once, targets[some], leads[some], keys, sums, used
+            )
 
-        if not n_tasks:
-            return threads.pool.submit(visit, slice(None), True).result()
-        for cuts in (
-            (np.arange(_BATCHES)[:, None] * n_tasks + np.arange(n_tasks + 1)) * len(nodes) // (_BATCHES * n_tasks)
-        ):
-            threads.map(visit, map(slice, cuts[:-1], cuts[1:]))
+        n_entries = int(len(nodes) * self.entries_a_node)
+        tasks_a_batch = min(n_entries // (_BATCHES * _ENTRIES_A_TASK), threads.count)
+        if not tasks_a_batch:
+            threads.pool.submit(choose, slice(None), move_at_once=True).result()
+            return
+        n_tasks = _BATCHES * tasks_a_batch
+        bounds = np.arange(n_tasks + 1) * len(nodes) // n_tasks
+        for first in range(0, n_tasks, tasks_a_batch):
+            cuts = bounds[first : first + tasks_a_batch + 1]
+            threads.map(choose, map(slice, cuts[:-1], cuts[1:]))
             _move(self.state, nodes, targets, leads, cuts[0], cuts[-1])
 
 
 @kernel
-def _move(state: _State, nodes: np.ndarray, targets: np.ndarray, leads: np.ndarray, first: int, last: int) -> None:
+def _move(
+    state: _State, nodes: np.ndarray, targets: np.ndarray, leads: np.ndarray, first: int, last: int
+) -> None:
     """`leads` is how much more weight joins a node to its target than to its own cluster."""
     volumes, marks, refining = state.volumes, state.marks, len(state.within) > 0
     for at in range(first, last):
@@ -74,7 +105,11 @@ def _move(state: _State, nodes: np.ndarray, targets: np.ndarray, leads: np.ndarr
         gains = leads[at] > state.cost * degree * (volumes[target] - volumes[own] + degree)
         # A part is named after a node that never leaves it, and so it stays connected.
         if gains and not (refining and (marks[node] or state.labels[target] != target)):
-            state.labels[node], volumes[own], volumes[target] = target, volumes[own] - degree, volumes[target] + degree
+            state.labels[node], volumes[own], volumes[target] = (
+                target,
+                volumes[own] - degree,
+                volumes[target] + degree,
+            )
             if refining:
                 marks[node] = marks[target] = True
         elif not refining:
@@ -113,9 +148,14 @@ def _choose(
                 while (keys[slot] != label) & (keys[slot] >= 0):
                     slot = uint32(slot + 1) & mask
                 new = keys[slot] < 0
-                keys[slot], sums[slot], used[count] = label, (0 if new else sums[slot]) + weights[entry], slot
+                keys[slot], sums[slot], used[count] = (
+                    label,
+                    (0 if new else sums[slot]) + weights[entry],
+                    slot,
+                )
                 count += uint64(new)
-        best = staying - price * (volumes[own] - degrees[node]) + 1e-9 * degrees[node]  # rounding moves nothing
+        # Staying has a small lead, so that rounding moves nothing.
+        best = staying - price * (volumes[own] - degrees[node]) + 1e-9 * degrees[node]
         if best < 0 and not refining and volumes[len(labels) + node] < 1e-9 * degrees[node]:
             best, targets[at], leads[at] = 0.0, len(labels) + node, -staying
         for index in range(count):
