@@ -1,4 +1,7 @@
-"""The two forms of P: the directed rows that are gathered, and the packed symmetric matrix that the descent reads."""
+"""The two forms of P.
+
+The directed rows are gathered, and the packed symmetric matrix is what the descent reads.
+"""
 
 from typing import NamedTuple, Self
 
@@ -15,7 +18,8 @@ SPARE = 2 * WIDTH  # places after the last row, which lanes may read
 class Conditional(NamedTuple):
     """p(j|i) in CSR form, in an order that keeps neighbours near in memory.
 
-    Columns ascend in each row, and one that is no cell marks an empty place. Both arrays have spare room at the end.
+    Columns ascend in each row, and one that is no cell marks an empty place. Both arrays have
+    spare room at the end.
     """
 
     order: np.ndarray  # the cell at each position
@@ -31,25 +35,33 @@ class Conditional(NamedTuple):
         order = reverse_cuthill_mckee(sp.csr_matrix(matrix), symmetric_mode=True).astype(np.int64)
         matrix = matrix[order][:, order]
         matrix.sort_indices()
-        starts, columns, weights = matrix.indptr.astype(np.int64), matrix.indices.astype("u4"), matrix.data.astype("f4")
+        starts = matrix.indptr.astype(np.int64)
+        columns = matrix.indices.astype(np.uint32)
+        weights = matrix.data.astype(np.float32)
         thin = thin_rows(starts, columns, weights, 0, thinning, sampled_share(matrix.nnz))
-        spare = np.pad(thin.columns, (0, SPARE)), np.pad(thin.weights, (0, SPARE))
-        return cls(order, kept_starts(starts, thinning), *spare, thin.sample)
+        return cls(
+            order=order,
+            starts=kept_starts(starts, thinning),
+            columns=np.pad(thin.columns, (0, SPARE)),
+            weights=np.pad(thin.weights, (0, SPARE)),
+            sample=thin.sample,
+        )
 
     def to_matrix(self) -> sp.csr_array:
         """With rows and columns in the cells' own order."""
-        n, size = len(self.order), self.starts[-1]
-        columns = self.order[np.minimum(self.columns[:size], n - 1)]
-        matrix = sp.csr_array((self.weights[:size].copy(), columns, self.starts.copy()), shape=(n, n))
+        n = len(self.order)
+        used = slice(self.starts[-1])
+        columns = self.order[np.minimum(self.columns[used], n - 1)]  # empty places weigh nothing
+        matrix = sp.csr_array((self.weights[used].copy(), columns, self.starts.copy()), (n, n))
         matrix.eliminate_zeros()
         return matrix[np.argsort(self.order)]
 
 
 class Joint(NamedTuple):
-    """P, cut into slices of 16 rows whose entries are interleaved, so that each lane works on its own row.
+    """P, cut into slices of 16 rows whose entries are interleaved, so that each lane has a row.
 
-    An entry is 32 bits: a column in the low ones, and in the rest a weight on a logarithmic scale. Short rows are
-    padded with their own column, which exerts no force.
+    An entry is 32 bits: a column in the low ones, and in the rest a weight on a logarithmic scale.
+    Short rows are padded with their own column, which exerts no force.
     """
 
     order: np.ndarray  # the cell at each position
@@ -64,9 +76,13 @@ class Joint(NamedTuple):
 
     def to_matrix(self) -> sp.csr_array:
         """With rows and columns in the cells' own order."""
-        n, (down, up, base) = len(self.order), self.coding
-        rows = np.repeat(np.arange(len(self.starts) - 1) * WIDTH, np.diff(self.starts))
+        n = len(self.order)
+        column_bits, step, base = self.coding
+        first_rows = np.arange(len(self.starts) - 1) * WIDTH
+        rows = np.repeat(first_rows, np.diff(self.starts))
         rows += np.arange(len(rows)) % WIDTH
-        columns = self.entries & ((1 << int(down)) - 1)
-        weights, real = ((self.entries >> down << up) + base).view(np.float32), rows != columns
-        return sp.csr_array((weights[real] / self.total, (self.order[rows[real]], self.order[columns[real]])), (n, n))
+        columns = self.entries & ((1 << int(column_bits)) - 1)
+        weights = ((self.entries >> column_bits << step) + base).view(np.float32)
+        real = rows != columns  # the rest is padding
+        cells = self.order[rows[real]], self.order[columns[real]]
+        return sp.csr_array((weights[real] / self.total, cells), (n, n))

@@ -1,6 +1,8 @@
-"""From p(j|i) to the packed joint P, with no transposed copy: join mutual pairs, count, and fill."""
+"""From p(j|i) to the packed joint P, with no transposed copy: join mutual pairs, count, fill."""
 
 import math
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
@@ -13,49 +15,62 @@ from scale_tsne._engine.runtime.threads import Threads
 
 from .matrices import Conditional, Joint
 
-_SORTING_WINDOW = 512  # rows; sorting them by length leaves little padding, and neighbours still near in memory
-_SORTED_AT_ONCE, _MOST_READERS = 32 * _SORTING_WINDOW, 16
-_NEGLIGIBLE, _LIGHT = 2.0**-20, 2.0**-3  # of the mean weight: the floor of a whole P, and of a thinned one
+# Sorting so many rows by length leaves little padding, and neighbours still near in memory.
+_SORTING_WINDOW = 512
+_SORTED_AT_ONCE = 32 * _SORTING_WINDOW
+_ROWS_A_BLOCK = 16_384  # on average, in a block of weights that one thread adds up
+_MOST_READERS = 16  # threads that each read all entries, to find those that point at their rows
+# The floor of the weights, as a share of their mean.
+_FLOOR_IF_WHOLE = 2.0**-20
+_FLOOR_IF_THINNED = 2.0**-3
+
+
+class _Layout(NamedTuple):
+    """Where the rows go in the joint P."""
+
+    position: np.ndarray
+    """Of each row of the conditional."""
+    order: np.ndarray
+    """The cell at each position."""
+    starts: np.ndarray
+    """Of each slice's entries."""
 
 
 def symmetrise(conditional: Conditional, threads: Threads, *, thinned: bool) -> Joint:
     """The joint P. It overwrites the conditional's weights.
 
-    A weight has few bits, so their range is kept narrow: a pair lighter than a floor stays with probability
-    weight / floor, at the floor's weight.
+    A weight has few bits, so their range is kept narrow: a pair lighter than a floor stays with
+    probability weight / floor, at the floor's weight.
     """
     order, starts, columns, weights, sample = conditional
-    n, total = len(order), 2 * _join(conditional, threads)
-    blocks = np.array_split(weights[: starts[-1]], -(-n // 16_384))
-    floor = float32((_LIGHT if thinned else _NEGLIGIBLE) * total / 2 / starts[-1])
-    heaviest = float(max(floor, *threads.map(lambda block: np.abs(block).max(initial=0), blocks)))
+    n = len(order)
+    blocks = np.array_split(weights[: starts[-1]], math.ceil(n / _ROWS_A_BLOCK))
+    directed_total = math.fsum(threads.map(lambda block: float(block.sum()), blocks))
+    threads.over_rows(_join_rows, n, starts, columns, weights)
 
-    own, lengths = np.zeros(n, np.int32), np.zeros(n, np.int32)
-    threads.over_rows(_count, n, starts, columns, weights, floor, own, lengths)
-    lengths += own
-    position, new_order, widths = np.empty(n, uint32), np.empty_like(order), np.empty(-(-n // WIDTH), np.int32)
+    floor_share = _FLOOR_IF_THINNED if thinned else _FLOOR_IF_WHOLE
+    floor = float32(floor_share * directed_total / starts[-1])
+    heaviest = max(floor, *threads.map(lambda block: np.abs(block).max(initial=0), blocks))
+    coding = weight_coding(n, float(floor), float(heaviest))
 
-    def sort(first: int) -> None:
-        some = lengths[first : first + _SORTED_AT_ONCE]
-        by_length = np.argsort(np.arange(len(some)) // _SORTING_WINDOW << 32 | some, kind="stable") + first
-        position[by_length], new_order[first:][: len(some)] = np.arange(first, first + len(some)), order[by_length]
-        widths[first // WIDTH :][: -(-len(some) // WIDTH)] = np.maximum.reduceat(
-            lengths[by_length], range(0, len(some), WIDTH)
-        )
+    n_own = np.zeros(n, np.int32)
+    lengths = np.zeros(n, np.int32)
+    threads.over_rows(_count, n, starts, columns, weights, floor, n_own, lengths)
+    lengths += n_own  # it held only the one-way entries that point at each row
+    layout = _lay_out(order, lengths, threads)
+    entries = _packed_entries(conditional, layout, n_own, coding, threads)
 
-    threads.map(sort, range(0, n, _SORTED_AT_ONCE))
-    order = new_order
-    slices, coding = slice_starts(widths), weight_coding(n, float(floor), heaviest)
-    entries = aligned_empty((slices[-1],), uint32)
-    threads.over_rows(_pad, len(widths), slices, entries)
-    arrays = starts, columns, weights, position, own, slices, coding, entries
-    threads.over_rows(_fill, n, *arrays, 0, 0)
-    # Each thread takes the one-way pairs that point at its own rows, so that their order is fixed.
-    cuts = np.linspace(0, n, min(threads.count, _MOST_READERS, n) + 1, dtype=int).tolist()
-    threads.map(lambda low, high: _fill(*arrays, low, high, 0, n), cuts[:-1], cuts[1:])
-    pairs, sampled = _join_sample(sample)
+    total = 2 * directed_total
+    pairs, pair_weights = _join_sample(sample)
     return Joint(
-        order, slices, entries, coding, np.array(total), position[pairs], sampled / total, sampled / sampled.sum()
+        order=layout.order,
+        starts=layout.starts,
+        entries=entries,
+        coding=coding,
+        total=np.array(total),
+        pairs=layout.position[pairs],
+        pair_p=pair_weights / total,
+        pair_share=pair_weights / pair_weights.sum(),
     )
 
 
@@ -73,24 +88,65 @@ def weight_coding(n: int, lightest: float, heaviest: float) -> np.ndarray:
     return np.array([column_bits, step, low], uint32)
 
 
-def _join(conditional: Conditional, threads: Threads) -> float:
-    """Give both entries of a mutual pair the negated sum of their weights, and return the sum of all before that."""
-    n, (_, starts, columns, weights, _) = len(conditional.order), conditional
-    blocks = np.array_split(weights[: starts[-1]], -(-n // 16_384))
-    total = math.fsum(threads.map(lambda block: float(block.sum()), blocks))
-    threads.over_rows(_join_rows, n, starts, columns, weights)
-    return total
+def _lay_out(order: np.ndarray, lengths: np.ndarray, threads: Threads) -> _Layout:
+    """Sort the rows by length within each window. A slice is as wide as its longest row."""
+    n = len(order)
+    position = np.empty(n, uint32)
+    new_order = np.empty_like(order)
+    widths = np.empty(math.ceil(n / WIDTH), np.int32)
+
+    def sort(first: int) -> None:
+        last = min(first + _SORTED_AT_ONCE, n)
+        windows = np.arange(last - first) // _SORTING_WINDOW
+        rows = first + np.argsort(windows << 32 | lengths[first:last], kind="stable")
+        position[rows] = np.arange(first, last)
+        new_order[first:last] = order[rows]
+        longest = np.maximum.reduceat(lengths[rows], range(0, len(rows), WIDTH))
+        first_slice = first // WIDTH
+        widths[first_slice : first_slice + len(longest)] = longest
+
+    threads.map(sort, range(0, n, _SORTED_AT_ONCE))
+    return _Layout(position, new_order, slice_starts(widths))
+
+
+def _packed_entries(
+    conditional: Conditional,
+    layout: _Layout,
+    n_own: np.ndarray,
+    coding: np.ndarray,
+    threads: Threads,
+) -> np.ndarray:
+    """Each row's own entries, and then the one-way entries that point at it. `n_own` is used up."""
+    order, starts, columns, weights, _ = conditional
+    n = len(order)
+    n_slices = len(layout.starts) - 1
+    entries = aligned_empty((layout.starts[-1],), uint32)
+    threads.over_rows(_pad, n_slices, layout.starts, entries)
+
+    fill = partial(
+        _fill, starts, columns, weights, layout.position, n_own, layout.starts, coding, entries
+    )
+    threads.over_rows(fill, n, 0, 0)  # with no rows to append to, it writes the own entries
+    # Each thread takes the one-way pairs that point at its own rows, so that their order is fixed.
+    n_readers = min(threads.count, _MOST_READERS, n)
+    cuts = np.linspace(0, n, n_readers + 1, dtype=int).tolist()
+    threads.map(lambda low, high: fill(low, high, 0, n), cuts[:-1], cuts[1:])
+    return entries
 
 
 def _join_sample(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sampled pairs, and the sum of each one's two weights."""
-    ends = np.sort([sample["row"], sample["column"]], axis=0).astype(np.int64)
-    keys, pair = np.unique(ends[0] << 32 | ends[1], return_inverse=True)
-    return np.stack([keys >> 32, keys & 0xFFFFFFFF]), np.bincount(pair, sample["weight"])
+    lower, higher = np.sort([sample["row"], sample["column"]], axis=0).astype(np.int64)
+    keys, pair_of_entry = np.unique(lower << 32 | higher, return_inverse=True)
+    pairs = np.stack([keys >> 32, keys & 0xFFFFFFFF])
+    return pairs, np.bincount(pair_of_entry, sample["weight"])
 
 
 @kernel
-def _join_rows(starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, first: int, last: int) -> None:
+def _join_rows(
+    starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, first: int, last: int
+) -> None:
+    """Give both entries of a mutual pair the negated sum of their weights."""
     n = len(starts) - 1
     for i in range(first, last):
         # The lower row of a pair does the work of both, so no two threads touch one entry.
@@ -102,7 +158,9 @@ def _join_rows(starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, fir
             while size > 2 * WIDTH:
                 half = size >> 1
                 low, size = low + half * (columns[uint64(low + half)] <= i), size - half
-            found = (find(columns, low, i) | find(columns, low + WIDTH, i) << WIDTH) & ((1 << size) - 1)
+            found = (find(columns, low, i) | find(columns, low + WIDTH, i) << WIDTH) & (
+                (1 << size) - 1
+            )
             if found:
                 reverse = uint64(low + lowest_bit(found))
                 weights[place] = weights[reverse] = -(weights[place] + weights[reverse])
@@ -124,13 +182,18 @@ def _count(
     first: int,
     last: int,
 ) -> None:
+    """Apply the floor. Count each row's own entries, and the one-way ones that point at it."""
     for i in range(first, last):
         kept = 0
         for place in range(uint64(starts[i]), uint64(starts[i + 1])):
             weight = weights[place]
             if abs(weight) < floor:
-                draw = float32(np.int32(_pair_hash(i, np.int64(columns[place])) >> uint64(40))) * float32(2.0**-24)
-                weights[place] = weight = math.copysign(floor, weight) if draw * floor < abs(weight) else float32(0)
+                draw = float32(
+                    np.int32(_pair_hash(i, np.int64(columns[place])) >> uint64(40))
+                ) * float32(2.0**-24)
+                weights[place] = weight = (
+                    math.copysign(floor, weight) if draw * floor < abs(weight) else float32(0)
+                )
             kept += weight != 0
         own[i] = kept
         for place in range(uint64(starts[i]), uint64(starts[i + 1])):
@@ -160,20 +223,24 @@ def _fill(
     first: int,
     last: int,
 ) -> None:
-    """Write each row's own entries; or append its one-way entries to those of the rows from `low` to `high`."""
+    """Write each row's own entries, or append its one-way ones to the rows from `low` to `high`."""
     transposed, reach = low < high, uint64(high - low) if low < high else uint64(2**32)
     column_bits, step, base = np.int64(coding[0]), np.int64(coding[1]), np.int64(coding[2])
     for i in range(first, last):
         rank = 0
         for place in range(uint64(starts[i]), uint64(starts[i + 1])):
             j = columns[place]
-            if uint64(j - low) < reach and (weights[place] > 0 or (weights[place] < 0 and not transposed)):
+            if uint64(j - low) < reach and (
+                weights[place] > 0 or (weights[place] < 0 and not transposed)
+            ):
                 row, column = np.int64(position[i]), np.int64(position[j])
-                # Rounding up or down by the pair's hash leaves no bias where a weight has few bits.
+                # Rounding up or down by the pair's hash leaves no bias in a weight of few bits.
                 dither = np.int64(_pair_hash(row, column) >> uint64(40)) & ((1 << step) - 1)
                 code = (np.int64(bits_of(abs(weights[place]))) - base + dither) >> step
                 if transposed:
                     row, column, rank = column, row, int(filled[j])
                     filled[j] += 1
-                entries[uint64(slices[row >> 4] + rank * WIDTH + (row & 15))] = code << column_bits | column
+                entries[uint64(slices[row >> 4] + rank * WIDTH + (row & 15))] = (
+                    code << column_bits | column
+                )
                 rank += 1

@@ -1,8 +1,8 @@
 """Thin each row of p(j|i) where it is made, so that the driver never holds the rows whole.
 
-Entries above a row's threshold stay as they are. The lighter ones are sampled in proportion to their weight, and take
-the threshold's weight. Each expected force is then unchanged, where cutting the light entries would tear rare cell
-types from their relatives.
+Entries above a row's threshold stay as they are. The lighter ones are sampled in proportion to
+their weight, and take the threshold's weight. Each expected force is then unchanged, where cutting
+the light entries would tear rare cell types from their relatives.
 """
 
 from typing import NamedTuple
@@ -28,13 +28,17 @@ class ThinRows(NamedTuple):
     columns: np.ndarray
     weights: np.ndarray
     sample: np.ndarray
-    """For the KL divergence: some entries from before the thinning. With (i, j) comes (j, i), if there is one."""
+    """For the KL divergence: some entries from before the thinning.
+
+    With (i, j) comes (j, i), if there is one.
+    """
 
 
 def kept_starts(starts: np.ndarray, thinning: Thinning) -> np.ndarray:
     if thinning.most is None:
         return starts
-    return np.concatenate([[0], np.cumsum(np.minimum(np.diff(starts), thinning.most))])
+    lengths = np.minimum(np.diff(starts), thinning.most)
+    return np.concatenate([[0], np.cumsum(lengths)])
 
 
 def sampled_share(n_entries: int) -> float:
@@ -42,20 +46,41 @@ def sampled_share(n_entries: int) -> float:
 
 
 def thin_rows(
-    starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, first_row: int, thinning: Thinning, share: float
+    starts: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    first_row: int,
+    thinning: Thinning,
+    share: float,
 ) -> ThinRows:
-    """Rows in CSR form, cut to the lengths that `kept_starts` gives. `share` of their entries is sampled."""
-    kept, sampled = kept_starts(starts, thinning), np.empty(starts[-1], np.bool_)
-    thin = np.empty(kept[-1] + 1, uint32), np.empty(kept[-1] + 1, float32)
-    row = np.empty(int(np.diff(starts).max()) + WIDTH, float32)
-    given = map(frozen, (starts, columns, weights, kept))
-    _thin(*given, first_row, uint64(thinning.seed), uint32(share * (2**32 - 1)), *thin, sampled, row)
-    places = np.flatnonzero(sampled)
+    """CSR rows, cut to the lengths that `kept_starts` gives. `share` of the entries is sampled."""
+    kept = kept_starts(starts, thinning)
+    room = kept[-1] + 1  # the kernel writes each entry before it knows whether to keep it
+    thin_columns = np.empty(room, uint32)
+    thin_weights = np.empty(room, float32)
+    is_sampled = np.empty(starts[-1], np.bool_)
+    longest = int(np.diff(starts).max())
+    _thin(
+        starts=frozen(starts),
+        columns=frozen(columns),
+        weights=frozen(weights),
+        kept=frozen(kept),
+        first_row=first_row,
+        seed=uint64(thinning.seed),
+        sampled_under=uint32(share * (2**32 - 1)),
+        thin_columns=thin_columns,
+        thin_weights=thin_weights,
+        sampled=is_sampled,
+        row=np.empty(longest + WIDTH, float32),
+    )
+
+    places = np.flatnonzero(is_sampled)
     places = places[weights[places] > 0]
     sample = np.empty(len(places), PAIR)
     sample["row"] = first_row + np.searchsorted(starts, places, side="right") - 1
-    sample["column"], sample["weight"] = columns[places], weights[places]
-    return ThinRows(thin[0][:-1], thin[1][:-1], sample)
+    sample["column"] = columns[places]
+    sample["weight"] = weights[places]
+    return ThinRows(thin_columns[:-1], thin_weights[:-1], sample)
 
 
 @kernel
@@ -77,12 +102,16 @@ def _thin(
         own = uint32(first_row + i)
         for a in range(uint64(length)):
             row[a], other = weights[first + a], columns[first + a]
-            pair = uint32(uint32(uint32(own + other) * uint32(0x9E3779B1)) ^ uint32((own ^ other) * uint32(0x85EBCA6B)))
+            pair = uint32(
+                uint32(uint32(own + other) * uint32(0x9E3779B1))
+                ^ uint32((own ^ other) * uint32(0x85EBCA6B))
+            )
             sampled[first + a] = uint32(pair * uint32(0xC2B2AE35)) <= sampled_under
         for a in range(length, length + WIDTH):
             row[a] = 0
 
-        # Lower the threshold until the light entries' expected number fills the room that the heavy ones leave.
+        # Lower the threshold until the light entries' expected number fills the room that the
+        # heavy ones leave.
         threshold, n_heavy = float32(np.inf if length > room else 1e-30), float32(-1)
         while threshold > 1e-29:
             light, heavy = splat((0,), 0), splat((0,), 0)
@@ -95,13 +124,17 @@ def _thin(
             n_heavy = total(heavy)
             threshold = max(total(light) / (float32(room) - n_heavy), float32(1e-30))
 
-        # Systematic sampling: one draw for the row, and an entry stays each time that the running sum passes 1.
+        # Systematic sampling: one draw for the row, and an entry stays each time that the running
+        # sum passes 1.
         draw = mix(uint64(own) + (seed + uint64(1)) * uint64(0x9E3779B97F4A7C15)) >> uint64(40)
         running, at, end = np.int64(draw), kept[i], kept[i + 1]
         scale = float32(2**24) / threshold
         for a in range(uint64(length)):
             running += np.int64(min(row[a] * scale, float32(2**24)))
-            thin_columns[uint64(at)], thin_weights[uint64(at)] = columns[first + a], max(row[a], threshold)
+            thin_columns[uint64(at)], thin_weights[uint64(at)] = (
+                columns[first + a],
+                max(row[a], threshold),
+            )
             at, running = min(at + (running >> 24), end), running & (2**24 - 1)
         for place in range(at, end):
             thin_columns[place], thin_weights[place] = NONE, 0

@@ -12,6 +12,7 @@ Search = Callable[[Points, int], tuple[np.ndarray, np.ndarray]]
 
 _SAMPLE = 2000
 _SPACING_NEIGHBORS = 10
+_LEAST_SPACING = 0.01  # of the usual; among identical cells the spacing is 0
 _MAX_WIDTH = 256  # wider rows are too many to learn their covariance from the sample
 _UNUSUAL = 0.1  # the share of the reference's own cells that count as less than fully familiar
 _CELLS_AT_ONCE = 2**15
@@ -20,22 +21,30 @@ _CELLS_AT_ONCE = 2**15
 class Novelty:
     """A cell's mean distance to its neighbours, with two changes that make a new type stand out.
 
-    Directions in which neighbours seldom differ count more (Mahalanobis). And the distance is divided by the root of
-    the spacing of the cells there: without that, sparse known types look new; with the whole spacing, new cells hide
-    beside them.
+    Directions in which neighbours seldom differ count more (Mahalanobis). And the distance is
+    divided by the root of the spacing of the cells there: without that, sparse known types look
+    new; with the whole spacing, new cells hide beside them.
     """
 
-    def __init__(self, reference: Points, search: Search, k: int, euclidean: bool, executor: Executor) -> None:
-        self._reference, self._search, self._executor = reference, search, executor
+    def __init__(
+        self, reference: Points, search: Search, k: int, euclidean: bool, executor: Executor
+    ) -> None:
+        self._reference = reference
+        self._search = search
+        self._executor = executor
         sample = reference.subset(reference.sample(_SAMPLE, 0))
-        neighbors, squared = (side[:, 1:] for side in search(sample, k + 1))
+        neighbors, squared = self._nearest_others(sample, k)
         self._n_spacing = min(k, _SPACING_NEIGHBORS)
         self._usual_spacing = _mean_distance(squared[:, : self._n_spacing]).mean() or 1.0
-        self.reach = float(np.quantile(_mean_distance(squared), 1 - _UNUSUAL))  # of all but the loneliest cells
+        self.reach = float(np.quantile(_mean_distance(squared), 1 - _UNUSUAL))
+        """The mean distance to their neighbours that all but the loneliest cells stay within."""
+
         self._whitening: np.ndarray | None = None
         if euclidean and not reference.sparse and reference.width <= _MAX_WIDTH:
-            met, where = _distinct(neighbors)
-            self._whitening = _whitening(self._values(sample) - self._values(reference.subset(met))[where].mean(axis=1))
+            met, where = self._distinct(neighbors)
+            offsets = self._values(sample) - self._values(met)[where].mean(axis=1)
+            self._whitening = _whitening(offsets)
+
         scores = self._raw_scores(sample, neighbors, squared)
         self._unit = np.median(scores) or scores.mean() or 1.0
         self._own_scores = np.sort((scores / self._unit).astype(np.float32))
@@ -45,46 +54,71 @@ class Novelty:
         return (self._raw_scores(queries, neighbors, squared) / self._unit).astype(np.float32)
 
     def familiarity(self, scores: np.ndarray) -> np.ndarray:
-        """1 for most cells. Among the unusual it falls with the share of the reference's that score as high."""
+        """1 for most cells.
+
+        Among the unusual it falls with the share of the reference's cells that score as high.
+        """
         as_high = 1 - np.searchsorted(self._own_scores, scores) / len(self._own_scores)
         return np.minimum(as_high / _UNUSUAL, 1).astype(np.float32)
 
-    def _raw_scores(self, queries: Points, neighbors: np.ndarray, squared: np.ndarray) -> np.ndarray:
-        met, where = _distinct(neighbors[:, : self._n_spacing])
-        around = self._search(self._reference.subset(met), self._n_spacing + 1)[1][:, 1:]
-        spacing = _mean_distance(around)[where].mean(axis=1) / self._usual_spacing
-        distance = _mean_distance(squared) if self._whitening is None else self._whitened(queries, neighbors)
-        return distance / np.sqrt(np.maximum(spacing, 0.01))  # among identical cells the spacing is 0
+    def _raw_scores(
+        self, queries: Points, neighbors: np.ndarray, squared: np.ndarray
+    ) -> np.ndarray:
+        spacing = self._spacing(neighbors) / self._usual_spacing
+        if self._whitening is None:
+            distance = _mean_distance(squared)
+        else:
+            distance = self._mean_whitened_distance(queries, neighbors)
+        return distance / np.sqrt(np.maximum(spacing, _LEAST_SPACING))
 
-    def _whitened(self, queries: Points, neighbors: np.ndarray) -> np.ndarray:
-        own, distance = self._values(queries), np.zeros(len(queries))
-        for first in range(0, len(own), _CELLS_AT_ONCE):
+    def _spacing(self, neighbors: np.ndarray) -> np.ndarray:
+        """For each cell, the mean distance from its nearest neighbours to theirs."""
+        met, where = self._distinct(neighbors[:, : self._n_spacing])
+        _, squared = self._nearest_others(met, self._n_spacing)
+        return _mean_distance(squared)[where].mean(axis=1)
+
+    def _mean_whitened_distance(self, queries: Points, neighbors: np.ndarray) -> np.ndarray:
+        values = self._values(queries)
+        total = np.zeros(len(queries))
+        for first in range(0, len(values), _CELLS_AT_ONCE):
             cells = slice(first, first + _CELLS_AT_ONCE)
-            met, where = _distinct(neighbors[cells])
-            some, known = self._whiten(own[cells]), self._whiten(self._values(self._reference.subset(met)))
-            for column in where.T:
-                distance[cells] += np.linalg.norm(known[column] - some, axis=1)
-        return distance / neighbors.shape[1]
+            met, where = self._distinct(neighbors[cells])
+            own = self._whiten(values[cells])
+            theirs = self._whiten(self._values(met))
+            for one_of_each in where.T:
+                total[cells] += np.linalg.norm(theirs[one_of_each] - own, axis=1)
+        return total / neighbors.shape[1]
+
+    def _nearest_others(self, own_cells: Points, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """A search for cells of the reference, each of which finds itself first."""
+        neighbors, squared = self._search(own_cells, k + 1)
+        return neighbors[:, 1:], squared[:, 1:]
+
+    def _distinct(self, neighbors: np.ndarray) -> tuple[Points, np.ndarray]:
+        """The reference's cells that these are, each once; and each neighbour's row among them."""
+        rows, where = np.unique(neighbors, return_inverse=True)
+        return self._reference.subset(rows), where.reshape(neighbors.shape)
 
     def _whiten(self, values: np.ndarray) -> np.ndarray:
         assert self._whitening is not None
-        return np.einsum("ij,jk->ik", values, self._whitening)  # unlike BLAS, it treats a row alike in any company
+        # Unlike BLAS, einsum treats a row alike in any company.
+        return np.einsum("ij,jk->ik", values, self._whitening)
 
     def _values(self, points: Points) -> np.ndarray:
         return np.concatenate(self._executor.compute(points.blocks))
 
 
 def _whitening(offsets: np.ndarray) -> np.ndarray:
-    """It gives the offsets unit covariance. The ridge grows with the width, and shrinks with their number."""
+    """It gives the offsets unit covariance.
+
+    The ridge grows with the width, and shrinks with their number.
+    """
     count, width = offsets.shape
     covariance = offsets.T.astype(np.float64) @ offsets / count
-    ridge = max(width / count, 1e-3) * (covariance.trace() / width or 1.0)
-    return np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(width))).T.astype(np.float32, order="C")
-
-
-def _distinct(neighbors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    met, where = np.unique(neighbors, return_inverse=True)
-    return met, where.reshape(neighbors.shape)
+    mean_variance = covariance.trace() / width or 1.0
+    ridge = max(width / count, 1e-3) * mean_variance
+    factor = np.linalg.cholesky(covariance + ridge * np.eye(width))
+    return np.linalg.inv(factor).T.astype(np.float32, order="C")
 
 
 def _mean_distance(squared: np.ndarray) -> np.ndarray:

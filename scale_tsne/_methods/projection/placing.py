@@ -1,8 +1,9 @@
 """New cells on a finished map."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from operator import matmul
 from typing import NamedTuple
 
@@ -26,8 +27,8 @@ from scale_tsne._options.maps import EUCLIDEAN_METRICS, MapOptions
 from .novelty import Novelty
 
 PERPLEXITY = 5.0  # low, so that a cell lands in one place rather than between two
-_HANDFUL = 5  # reference cells. A label of so few gets no vote from beyond the usual reach of neighbours
 CELLS_A_BATCH = 2**18
+_HANDFUL = 5  # reference cells; a label of so few is rare
 
 
 class Vote(NamedTuple):
@@ -65,7 +66,8 @@ def project(
 ) -> Projection:
     """Each cell's result depends on the reference and on that cell alone.
 
-    `labels` are the reference's, as codes. `judged` stands in for the query's rows in the distance score.
+    `labels` are the reference's, as codes. `judged` stands in for the query's rows in the distance
+    score.
     """
     check_widths(query.name, query.shape[1], reference.shape[1])
     spill_if_needed(*reference.shape, run)
@@ -86,94 +88,108 @@ def _project(
     groups: np.ndarray | None,
 ) -> Projection:
     method, dense = choose_method(options, reference.shape, reference.sparse)
-    checker, executor = Executor(run, "check"), Executor(run, "neighbors")
-    points, _ = read_points(reference, options.metric, checker, dense=dense)
+    points, _ = read_points(reference, options.metric, Executor(run, "check"), dense=dense)
     run.report("check", 100, 100)
+    executor = Executor(run, "neighbors")
     index = build_index(points, method, options, executor)
-
-    def search(queries: Points, k: int) -> tuple[np.ndarray, np.ndarray]:
-        return nearest_in(index, queries, k, executor)
-
-    k, n = neighbors_needed([PERPLEXITY], len(points) - 1), query.shape[0]
+    search = partial(nearest_in, index, executor=executor)
+    k = neighbors_needed([PERPLEXITY], len(points) - 1)
     novelty = Novelty(points, search, k, options.metric in EUCLIDEAN_METRICS, executor)
-    votes = [Vote(np.empty(n, codes.dtype), np.empty(n, np.float32)) for codes in labels]
-    sums = None if groups is None else np.zeros((int(groups.max()) + 1, reference.shape[1]))
-    result = Projection(np.empty((n, places.shape[1]), np.float32), *np.empty((2, n), np.float32), votes, sums)  # type: ignore[call-arg]
-    are_few = [
-        np.append(np.bincount(codes[codes >= 0], minlength=1) <= min(_HANDFUL, len(codes) / 20), False)
-        for codes in labels
-    ]
 
     def read(rows: Rows, blocks: slice) -> Points:
-        return read_points(_part(rows, blocks), options.metric, executor, dense=dense, scale=points.scale)[0]
+        part = _checked_part(rows, blocks)
+        queries, _ = read_points(part, options.metric, executor, dense=dense, scale=points.scale)
+        return queries
 
-    step = max(
-        CELLS_A_BATCH // query.bounds[1], 1
-    )  # runs of whole blocks, so that only the results grow with the query
-    for first in range(0, len(query.blocks), step):
-        blocks = slice(first, first + step)
+    result = _empty_projection(query.shape, places.shape[1], labels, groups)
+    rare_labels = [_rare_labels(codes) for codes in labels]
+    for blocks, cells in _batches(query):
         queries = read(query, blocks)
-        cells = slice(query.bounds[first], query.bounds[first] + len(queries))
         neighbors, squared = search(queries, k)
         weights = conditional_weights(squared, [PERPLEXITY])
-        result.distance[cells] = novelty.score(queries if judged is None else read(judged, blocks), neighbors, squared)
+        if judged is not None:
+            queries = read(judged, blocks)
+        result.distance[cells] = novelty.score(queries, neighbors, squared)
         result.familiarity[cells] = novelty.familiarity(result.distance[cells])
-        for codes, few, vote in zip(labels, are_few, votes, strict=True):
-            theirs = codes[neighbors]
+        for codes, is_rare, vote in zip(labels, rare_labels, result.votes, strict=True):
             vote.winners[cells], vote.shares[cells] = _vote(
-                theirs, weights * ~(few[theirs] & (squared > novelty.reach**2))
+                codes[neighbors], weights, is_rare, is_far=squared > novelty.reach**2
             )
-        if groups is not None and sums is not None:
-            sums += _surroundings(reference, groups[cells], len(sums), neighbors, executor)
+        if groups is not None and result.surroundings is not None:
+            _add_surroundings(result.surroundings, reference, groups[cells], neighbors, executor)
         result.coordinates[cells] = place_cells(places, neighbors, weights, options.dof, run)
     return result
 
 
 def nearest(
-    points: Points, queries: Points | None, k: int, method: str, options: MapOptions, executor: Executor
+    points: Points,
+    queries: Points | None,
+    k: int,
+    method: str,
+    options: MapOptions,
+    executor: Executor,
 ) -> tuple[np.ndarray, np.ndarray]:
     return nearest_in(build_index(points, method, options, executor), queries, k, executor)
 
 
-def nearest_in(index: Index, queries: Points | None, k: int, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers and squared distances, nearest first. An empty place repeats the nearest, infinitely far."""
+def nearest_in(
+    index: Index, queries: Points | None, k: int, executor: Executor
+) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers and squared distances, nearest first.
+
+    An empty place repeats the nearest, infinitely far.
+    """
     found = index.search(queries, k, executor)
     shape = len(found.query_order), k
-    neighbors, squared = np.empty(shape, np.int32), np.empty(shape, np.float32)
+    neighbors = np.empty(shape, np.int32)
+    squared = np.empty(shape, np.float32)
 
     def receive(number: int, part: tuple[np.ndarray, np.ndarray]) -> None:
-        rows, by_distance = (
-            found.query_order[slice(*found.bounds[number : number + 2])],
-            np.argsort(part[1], kind="stable"),
-        )
-        ids, squared[rows] = (np.take_along_axis(side, by_distance, axis=1) for side in part)
+        ids, distances = part
+        rows = found.query_order[found.bounds[number] : found.bounds[number + 1]]
+        nearest_first = np.argsort(distances, kind="stable")
+        ids = np.take_along_axis(ids, nearest_first, axis=1)
         neighbors[rows] = found.order[filled(ids)]
+        squared[rows] = np.take_along_axis(distances, nearest_first, axis=1)
 
     executor.stream(found.parts, receive, (20, 100), "searching")
     return neighbors, squared
 
 
-def _surroundings(
-    reference: Rows, groups: np.ndarray, count: int, neighbors: np.ndarray, executor: Executor
-) -> np.ndarray:
-    k = neighbors.shape[1]
-    met = sp.csc_array(
-        (np.full(neighbors.size, 1 / k), (np.repeat(groups, k), neighbors.ravel())), (count, reference.shape[0])
-    )
-    spans = zip(reference.blocks, reference.bounds, reference.bounds[1:], strict=False)
-    return np.add.reduce(
-        executor.compute(
-            [task("surroundings", partial(matmul, met[:, a:b]), block) for block, a, b in spans], (100, 100)
-        )
+def _empty_projection(
+    shape: tuple[int, int], n_axes: int, labels: Sequence[np.ndarray], groups: np.ndarray | None
+) -> Projection:
+    n, width = shape
+    surroundings = None
+    if groups is not None:
+        surroundings = np.zeros((int(groups.max()) + 1, width))
+    return Projection(
+        coordinates=np.empty((n, n_axes), np.float32),
+        distance=np.empty(n, np.float32),
+        familiarity=np.empty(n, np.float32),
+        votes=[Vote(np.empty(n, codes.dtype), np.empty(n, np.float32)) for codes in labels],
+        surroundings=surroundings,
     )
 
 
-def _part(rows: Rows, blocks: slice) -> Rows:
+def _batches(query: Rows) -> Iterator[tuple[slice, slice]]:
+    """Runs of whole blocks, and their cells, so that only the results grow with the query."""
+    n_blocks = len(query.blocks)
+    rows_a_block = query.bounds[1]
+    step = max(CELLS_A_BATCH // rows_a_block, 1)
+    for first in range(0, n_blocks, step):
+        last = min(first + step, n_blocks)
+        yield slice(first, last), slice(query.bounds[first], query.bounds[last])
+
+
+def _checked_part(rows: Rows, blocks: slice) -> Rows:
     bounds = rows.bounds[blocks.start : blocks.stop + 1]
-    spans = zip(rows.blocks[blocks], bounds, strict=False)
-    checked = [task("check-rows", _finite, block, name=rows.name, first_row=first) for block, first in spans]
-    shape = bounds[-1] - bounds[0], rows.shape[1]
-    return replace(rows, shape=shape, blocks=checked, bounds=[bound - bounds[0] for bound in bounds])
+    checked = [
+        task("check-rows", _finite, block, name=rows.name, first_row=first)
+        for block, first in zip(rows.blocks[blocks], bounds[:-1], strict=True)
+    ]
+    own_bounds = [bound - bounds[0] for bound in bounds]
+    return replace(rows, shape=(own_bounds[-1], rows.shape[1]), blocks=checked, bounds=own_bounds)
 
 
 def _finite(block: Block, name: str, first_row: int) -> Block:
@@ -183,8 +199,38 @@ def _finite(block: Block, name: str, first_row: int) -> Block:
     return block
 
 
-def _vote(codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The label with the most weight among each cell's neighbours, and that weight. A missing label gets no vote."""
-    weights = weights * (codes >= 0)
-    support = np.stack([(weights * (codes == codes[:, [a]])).sum(axis=1) for a in range(codes.shape[1])], axis=1)
-    return np.take_along_axis(codes, support.argmax(axis=1)[:, None], axis=1)[:, 0], support.max(axis=1).clip(max=1)
+def _rare_labels(codes: np.ndarray) -> np.ndarray:
+    """For each label, whether only a handful of cells have it. The last entry is for no label."""
+    sizes = np.bincount(codes[codes >= 0], minlength=1)
+    handful = min(_HANDFUL, len(codes) / 20)  # fewer in a tiny reference
+    return np.append(sizes <= handful, False)
+
+
+def _vote(codes: np.ndarray, weights: np.ndarray, is_rare: np.ndarray, is_far: np.ndarray) -> Vote:
+    """The label with the most weight among each cell's neighbours, and that weight.
+
+    A missing label gets no vote, and a rare one none from beyond the usual reach of neighbours.
+    """
+    may_vote = (codes >= 0) & ~(is_rare[codes] & is_far)
+    weights = weights * may_vote
+    support = np.empty_like(weights)  # for each neighbour's label
+    for rank in range(codes.shape[1]):
+        support[:, rank] = (weights * (codes == codes[:, [rank]])).sum(axis=1)
+    winners = codes[np.arange(len(codes)), support.argmax(axis=1)]
+    return Vote(winners, support.max(axis=1).clip(max=1))
+
+
+def _add_surroundings(
+    sums: np.ndarray, reference: Rows, groups: np.ndarray, neighbors: np.ndarray, executor: Executor
+) -> None:
+    """Add the mean row of each cell's neighbours to its group's sum."""
+    k = neighbors.shape[1]
+    shares = sp.csc_array(
+        (np.full(neighbors.size, 1 / k), (np.repeat(groups, k), neighbors.ravel())),
+        shape=(len(sums), reference.shape[0]),
+    )
+    tasks = [
+        task("surroundings", partial(matmul, shares[:, first:last]), block)
+        for block, (first, last) in zip(reference.blocks, pairwise(reference.bounds), strict=True)
+    ]
+    sums += np.add.reduce(executor.compute(tasks, (100, 100)))

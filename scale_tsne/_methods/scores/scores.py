@@ -1,4 +1,7 @@
-"""How much of the data a map keeps. Nothing here holds more than a few bytes for each cell, beyond one block."""
+"""How much of the data a map keeps.
+
+Nothing here holds more than a few bytes for each cell, beyond one block.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,8 +23,11 @@ from scale_tsne._options.maps import EUCLIDEAN_METRICS, MapOptions
 from .islands import blocks_of
 
 NEIGHBORS = 10
-_RECALL_CELLS, _DISTANCE_CELLS = 2000, 1000
-_SCANNED, _ASKED = 2**20, 2**22  # cells at a time: in an exact search, and whose neighbours are held
+_RECALL_CELLS = 2000
+_DISTANCE_CELLS = 1000
+_SCANNED = 2**20  # cells at a time in an exact search
+_ASKED = 2**22  # cells whose neighbours are held at a time
+_SCORED = 2**18  # cells whose neighbours' places are held at a time
 
 Neighbors = tuple[np.ndarray, np.ndarray]  # row numbers and distances
 
@@ -37,13 +43,19 @@ class Data:
 
     def neighbors(self, k: int) -> Iterator[tuple[slice, np.ndarray]]:
         """The row numbers of each cell's nearest, for a run of cells at a time."""
-        n, index = len(self.points), build_index(self.points, self.method, self.options, self.executor)
+        n = len(self.points)
+        index = build_index(self.points, self.method, self.options, self.executor)
+
+        def nearest_rows(queries: Points | None, count: int) -> np.ndarray:
+            rows, _ = nearest_in(index, queries, count, self.executor)
+            return rows
+
         if n <= _ASKED:
-            yield slice(0, n), nearest_in(index, None, k, self.executor)[0]
+            yield slice(0, n), nearest_rows(None, k)
             return
         for asked in blocks_of(n, _ASKED):
             own = np.arange(asked.start, asked.stop)
-            yield asked, _others(nearest_in(index, self.points.subset(own), k + 1, self.executor)[0], own)
+            yield asked, _without_self(nearest_rows(self.points.subset(own), k + 1), own)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         (values,) = self.executor.compute([self.points.take(rows)], (0, 0))
@@ -51,32 +63,40 @@ class Data:
 
 
 def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[str, float]:
-    """The map's scores on a sample, beside those of chance and of the first principal components."""
-    n, k, run = len(places), min(NEIGHBORS, len(places) - 1), data.executor.run
-    data = replace(data, executor=Executor(replace(run, listener=None), "scores"))  # one bar for many searches
+    """The map's scores on a sample, beside those of chance and of the first PCs."""
+    n, n_axes = places.shape
+    k = min(NEIGHBORS, n - 1)
+    run = data.executor.run
+    silent = Executor(replace(run, listener=None), "scores")  # one bar for many searches
+    data = replace(data, executor=silent)
+
     run.report("scores", 0, 3)
-    sample, few = (data.points.sample(count, SEED) for count in (_RECALL_CELLS, _DISTANCE_CELLS))
-    in_data, values = _true_neighbors(data, sample, k), data.take(few)
-    distances = _distances(values, data)
+    sample = data.points.sample(_RECALL_CELLS, SEED)
+    few = data.points.sample(_DISTANCE_CELLS, SEED)
+    true_neighbors = _true_neighbors(data, sample, k)
+    values = data.take(few)
+    true_distances = _distances(values, data)
     run.report("scores", 1, 3)
 
     def kept(view: np.ndarray) -> float:
-        return _overlap(in_data, _neighbors_in_map(view, sample, k))
+        return _overlap(true_neighbors, _neighbors_in_map(view, sample, k))
 
     def correlation(view: np.ndarray) -> float:
         from scipy.stats import spearmanr
 
-        return float(spearmanr(distances, pdist(view[few]))[0])
+        return float(spearmanr(true_distances, pdist(view[few])).statistic)
 
     scores = {"neighbors_kept": kept(places), "distance_correlation": correlation(places)}
     if classes is not None:
         scores["class_preservation"] = _class_preservation(data, places, classes)
-    linear = _linear_view(data, values, places.shape[1])
+    linear = _linear_view(data, values, n_axes)
     run.report("scores", 2, 3)
+
+    nearby = _nearby(places, places[sample], places[sample], true_neighbors, threads=1)
     scores |= {
         "neighbors_kept_by_pca": kept(linear),
         "neighbors_kept_by_chance": k / (n - 1),
-        "neighbors_nearby": float(_nearby(places, places[sample], places[sample], in_data, 1).mean()),
+        "neighbors_nearby": float(nearby.mean()),
         "distance_correlation_of_pca": correlation(linear),
     }
     run.report("scores", 3, 3)
@@ -85,12 +105,15 @@ def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[st
 
 def score_cells(data: Data, places: np.ndarray) -> np.ndarray:
     """`neighbors_nearby` for every cell."""
-    sample, each = places[data.points.sample(_RECALL_CELLS, SEED)], np.empty(len(places), np.float32)
-    for asked, neighbors in data.neighbors(min(NEIGHBORS, len(places) - 1)):
-        for block in blocks_of(len(neighbors), 2**18):
+    k = min(NEIGHBORS, len(places) - 1)
+    threads = data.executor.run.threads
+    sample = places[data.points.sample(_RECALL_CELLS, SEED)]
+    scores = np.empty(len(places), np.float32)
+    for asked, neighbors in data.neighbors(k):
+        for block in blocks_of(len(neighbors), _SCORED):
             here = places[asked][block]
-            each[asked][block] = _nearby(places, sample, here, neighbors[block], data.executor.run.threads)
-    return each
+            scores[asked][block] = _nearby(places, sample, here, neighbors[block], threads)
+    return scores
 
 
 def _true_neighbors(data: Data, sample: np.ndarray, k: int) -> np.ndarray:
@@ -106,26 +129,47 @@ def _true_neighbors(data: Data, sample: np.ndarray, k: int) -> np.ndarray:
 
 def _neighbors_in_map(places: np.ndarray, sample: np.ndarray, k: int) -> np.ndarray:
     def search(block: slice, count: int) -> Neighbors:
-        return KDTree(places[block], balanced_tree=False).query(places[sample], range(1, count + 1))[::-1]
+        tree = KDTree(places[block], balanced_tree=False)
+        distances, rows = tree.query(places[sample], range(1, count + 1))
+        return rows, distances
 
     return _nearest_of_blocks(search, len(places), sample, k)
 
 
-def _nearest_of_blocks(search: Callable[[slice, int], Neighbors], n: int, sample: np.ndarray, k: int) -> np.ndarray:
-    parts = []
-    for block in blocks_of(n, math.ceil(n / math.ceil(n / _SCANNED))):
+def _nearest_of_blocks(
+    search: Callable[[slice, int], Neighbors], n: int, sample: np.ndarray, k: int
+) -> np.ndarray:
+    """Each sampled cell's k nearest of all n, from search(block, count) in blocks of even size."""
+    n_blocks = math.ceil(n / _SCANNED)
+    all_rows, all_distances = [], []
+    for block in blocks_of(n, math.ceil(n / n_blocks)):
         rows, distances = search(block, min(k + 1, block.stop - block.start))
-        parts.append((rows + block.start, distances))
-    rows, distances = (np.hstack(side) for side in zip(*parts, strict=True))
-    return _others(np.take_along_axis(rows, np.argsort(distances, axis=1, kind="stable")[:, : k + 1], axis=1), sample)
+        all_rows.append(rows + block.start)
+        all_distances.append(distances)
+    nearest_first = np.argsort(np.hstack(all_distances), axis=1, kind="stable")
+    neighbors = np.take_along_axis(np.hstack(all_rows), nearest_first[:, : k + 1], axis=1)
+    return _without_self(neighbors, sample)
+
+
+def _without_self(neighbors: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Each row without the cell itself, or else without its farthest."""
+    may_go = neighbors == own[:, None]
+    may_go[:, -1] = True
+    stays = np.arange(neighbors.shape[1]) != may_go.argmax(axis=1)[:, None]
+    return neighbors[stays].reshape(len(own), -1)
 
 
 def _nearby(
     places: np.ndarray, sample: np.ndarray, here: np.ndarray, neighbors: np.ndarray, threads: int
 ) -> np.ndarray:
-    """For the cells at `here`, the share of their neighbours within the nearest 1% of the map, as a sample tells it."""
-    rank = max(neighbors.shape[1], math.ceil(len(sample) / 100)) + (len(places) == len(sample))
-    reach = KDTree(sample).query(here, [rank], workers=threads)[0]
+    """For the cells at `here`, the share of their neighbours within the nearest 1% of the map.
+
+    The places in `sample` tell how far that reaches.
+    """
+    rank = max(neighbors.shape[1], math.ceil(len(sample) / 100))
+    if len(sample) == len(places):
+        rank += 1  # the nearest is the cell itself
+    reach, _ = KDTree(sample).query(here, [rank], workers=threads)
     apart = np.linalg.norm((places[neighbors] - here[:, None]).astype(np.float64), axis=2)
     return (apart <= reach * (1 + 1e-6)).mean(axis=1)
 
@@ -134,46 +178,60 @@ def _linear_view(data: Data, sample: np.ndarray, n_axes: int) -> np.ndarray:
     """All cells on the first principal axes of a sample."""
     from sklearn.utils.extmath import randomized_svd
 
-    axes = randomized_svd(sample - sample.mean(axis=0), min(n_axes, *sample.shape), random_state=SEED)[2]
+    n_axes = min(n_axes, *sample.shape)
+    _, _, axes = randomized_svd(sample - sample.mean(axis=0), n_axes, random_state=SEED)
     shared = constant("axes", axes.T.astype(np.float32))
-    return np.concatenate(data.executor.compute([task("along-axes", _product, b, shared) for b in data.points.blocks]))
-
-
-def _others(neighbors: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Each row without the cell itself, or else without its farthest."""
-    drop = neighbors == own[:, None]
-    drop[:, -1] = True
-    return neighbors[np.arange(neighbors.shape[1]) != drop.argmax(axis=1)[:, None]].reshape(len(own), -1)
+    tasks = [task("along-axes", _product, block, shared) for block in data.points.blocks]
+    return np.concatenate(data.executor.compute(tasks))
 
 
 def _overlap(left: np.ndarray, right: np.ndarray) -> float:
-    return float(np.mean([np.isin(a, b).mean() for a, b in zip(left, right, strict=True)]))
+    """The mean share of a row's entries that the other's row has too."""
+    shares = [np.isin(one, other).mean() for one, other in zip(left, right, strict=True)]
+    return float(np.mean(shares))
 
 
 def _distances(values: np.ndarray, data: Data) -> np.ndarray:
-    if data.options.metric in EUCLIDEAN_METRICS and not data.points.sparse:  # these rows are normalised
+    """Of each pair, in the order of `pdist`."""
+    metric = data.options.metric
+    if metric in EUCLIDEAN_METRICS and not data.points.sparse:  # these rows are normalised
         return pdist(values)
     from sklearn.metrics import pairwise_distances
 
-    return np.nan_to_num(pairwise_distances(values, metric=data.options.metric)[np.triu_indices(len(values), 1)], nan=1)
+    distances = pairwise_distances(values, metric=metric)[np.triu_indices(len(values), 1)]
+    return np.nan_to_num(distances, nan=1)
 
 
 def _class_preservation(data: Data, places: np.ndarray, codes: np.ndarray) -> float:
-    count, bounds = int(codes.max()) + 1, data.points.bounds
-    spans = [slice(*span) for span in pairwise(bounds)]
+    """The share of each class's nearest classes, by their means, that the map keeps."""
+    count = int(codes.max()) + 1
+    spans = [slice(first, last) for first, last in pairwise(data.points.bounds)]
     tasks = [
         task("class-sums", _class_sums, block, codes=codes[span], count=count)
         for block, span in zip(data.points.blocks, spans, strict=True)
     ]
-    in_map = sum(_class_sums(np.pad(places[s], ((0, 0), (0, 1)), constant_values=1), codes[s], count) for s in spans)
-    in_data, sizes = sum(data.executor.compute(tasks)), np.asarray(in_map)[:, -1:]
-    distances = (squareform(pdist(sums / sizes)) - np.eye(count) for sums in (in_data, in_map))
-    return _overlap(*(np.argsort(each, axis=1)[:, 1 : 1 + max(count // 4, 1)] for each in distances))
+    in_data = sum(data.executor.compute(tasks))
+    in_map = np.zeros((count, places.shape[1]))
+    sizes = np.zeros((count, 1))
+    for span in spans:
+        own = codes[span]
+        in_map += _class_sums(places[span], own, count)
+        sizes[:, 0] += np.bincount(own[own >= 0], minlength=count)
+    return _overlap(_nearest_classes(in_data / sizes), _nearest_classes(in_map / sizes))
+
+
+def _nearest_classes(means: np.ndarray) -> np.ndarray:
+    """For each class, the nearest quarter of the classes."""
+    k = max(len(means) // 4, 1)
+    distances = squareform(pdist(means))
+    np.fill_diagonal(distances, -1)  # so that a class is its own nearest, even in a tie
+    return np.argsort(distances, axis=1)[:, 1 : k + 1]
 
 
 def _class_sums(block: Block, codes: np.ndarray, count: int) -> np.ndarray:
     labelled = np.flatnonzero(codes >= 0)
-    members = sp.csr_array((np.ones(len(labelled)), (codes[labelled], labelled)), (count, len(codes)))
+    ones = np.ones(len(labelled))
+    members = sp.csr_array((ones, (codes[labelled], labelled)), (count, len(codes)))
     return _product(members, block)
 
 
