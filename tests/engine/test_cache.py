@@ -19,7 +19,9 @@ FILES = {
         "from toy.neighbors.helpers import far\n"
         "middle = helper(lambda: 10 + far())\n"
     ),
-    "neighbors/helpers.py": "from scale_tsne._engine.jit.compiling import inlined\nfar = inlined(lambda: 100)\n",
+    "neighbors/helpers.py": (
+        "from scale_tsne._engine.jit.compiling import inlined\nfar = inlined(lambda: 100)\n"
+    ),
     "files/reading.py": "UNRELATED = 1\n",
 }
 

@@ -11,12 +11,17 @@ from .lanes.type import I32, Code, Lowered, lowered
 
 
 def _address(code: Code, kind: types.Array, array: ir.Value, index: ir.Value) -> ir.Value:
-    return code.gep(code.context.make_array(kind)(code.context, code.builder, array).data, [index])
+    return code.gep(code.fields(kind, array).data, [index])
 
 
 @intrinsic
-def increment(_: Context, counters: types.Array, index: types.Integer, amount: types.Integer) -> Lowered:
-    """Add, and return the value before. Whoever reads the new value also sees this thread's earlier writes."""
+def increment(
+    _: Context, counters: types.Array, index: types.Integer, amount: types.Integer
+) -> Lowered:
+    """Add, and return the value before.
+
+    Whoever reads the new value also sees this thread's earlier writes.
+    """
 
     def emit(code: Code, data: ir.Value, at: ir.Value, addend: ir.Value) -> ir.Value:
         return code.atomic_rmw("add", _address(code, counters, data, at), addend, "acq_rel")

@@ -1,6 +1,7 @@
 """The one home of Numba's flags, of its cache, and of the private parts of it that these need.
 
-Kernels are serial, release the GIL and allocate nothing. The one fast-math flag is `contract`: sums keep their order.
+Kernels are serial, release the GIL and allocate nothing. The one fast-math flag is `contract`: sums
+keep their order.
 """
 
 import hashlib
@@ -18,28 +19,45 @@ from numba.core.dispatcher import Dispatcher
 from scale_tsne._errors import InputError, warn
 
 if numba.config.DISABLE_JIT:
-    raise InputError("NUMBA_DISABLE_JIT is set, and scale_tsne's kernels exist only as compiled code. Unset it.")
+    raise InputError(
+        "NUMBA_DISABLE_JIT is set, and scale_tsne's kernels exist only as compiled code. Unset it."
+    )
 
-CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-HAS_AVX2, HAS_AVX512 = (name in CPU_FEATURES.split(",") for name in ("+avx2", "+avx512f"))
+CPU_FEATURES = numba.config.CPU_FEATURES
+if CPU_FEATURES is None:
+    CPU_FEATURES = get_host_cpu_features()
+HAS_AVX2 = "+avx2" in CPU_FEATURES.split(",")
+HAS_AVX512 = "+avx512f" in CPU_FEATURES.split(",")
 
 COMPILING = "compiling, which later runs skip"
 
-_FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+_FLAGS = {
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    "nogil": True,
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Callable[..., object]) -> Dispatcher:
     """Compile a function that Python calls, and cache it if there is anywhere to write."""
     compiled = numba.njit(**_FLAGS)(function)
     if folder := _cache_folder(_source_folders(function)):
-        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            compiled.enable_caching()
-        finally:
-            numba.config.CACHE_DIR = usual
-        # Numba has no public way to let a failed write pass.
-        compiled._cache.save_overload = partial(_save_if_possible, compiled._cache.save_overload, folder)
+        _cache_in(folder, compiled)
     return compiled
+
+
+def _cache_in(folder: Path, compiled: Dispatcher) -> None:
+    usual = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)
+    try:
+        compiled.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = usual
+    # Numba has no public way to let a failed write pass.
+    save = compiled._cache.save_overload
+    compiled._cache.save_overload = partial(_save_if_possible, save, folder)
 
 
 def _save_if_possible(save: Callable[..., None], folder: Path, *arguments: object) -> None:
@@ -47,8 +65,8 @@ def _save_if_possible(save: Callable[..., None], folder: Path, *arguments: objec
         save(*arguments)
     except OSError as error:
         warn(
-            f"Compiled code cannot be kept in {folder} ({error.strerror}), so each run compiles anew. "
-            "Make room, or set NUMBA_CACHE_DIR to another folder."
+            f"Compiled code cannot be kept in {folder} ({error.strerror}), "
+            "so each run compiles anew. Make room, or set NUMBA_CACHE_DIR to another folder."
         )
 
 
@@ -63,14 +81,17 @@ def inlined(function: Callable[..., object]) -> Dispatcher:
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view. Arrays from files and workers may be read-only, and Numba would compile for each kind."""
+    """A read-only view.
+
+    Arrays from files and workers may be read-only, and Numba would compile for each kind.
+    """
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
 
 
 def must_compile(compiled: Dispatcher) -> bool:
-    """Whether no form of a kernel is loaded or cached, so that its first call will take some seconds."""
+    """Whether no form of a kernel is loaded or cached, so that its first call takes seconds."""
     if compiled.signatures:
         return False
     folder = compiled.stats.cache_path
@@ -78,16 +99,24 @@ def must_compile(compiled: Dispatcher) -> bool:
 
 
 def _source_folders(function: Callable[..., object]) -> frozenset[Path]:
-    """The function's folder, this one, and those of all the compiled functions that it can reach by imports."""
-    compiled = (value.py_func for value in function.__globals__.values() if isinstance(value, Dispatcher))
-    imported = (_source_folders(other) for other in compiled if other.__globals__ is not function.__globals__)
-    return frozenset({Path(function.__code__.co_filename).parent, Path(__file__).parent}).union(*imported)
+    """The function's folder, this one, and those of the compiled functions that imports lead to."""
+    folders = {Path(function.__code__.co_filename).parent, Path(__file__).parent}
+    module = function.__globals__
+    for value in module.values():
+        if isinstance(value, Dispatcher) and value.py_func.__globals__ is not module:
+            folders |= _source_folders(value.py_func)
+    return frozenset(folders)
 
 
 @cache
 def _cache_folder(sources: frozenset[Path]) -> Path | None:
-    # Numba's cache notices neither flags nor edits to helpers in other files, so both go into the path.
-    key = hashlib.sha256(repr((numba.__version__, numba.config.BOUNDSCHECK, CPU_FEATURES)).encode())
+    """None if it cannot be written to.
+
+    Numba's cache notices neither flags nor edits to helpers in other files, so both go into the
+    path.
+    """
+    settings = numba.__version__, numba.config.BOUNDSCHECK, CPU_FEATURES
+    key = hashlib.sha256(repr(settings).encode())
     for source in sorted({path for folder in sources for path in folder.rglob("*.py")}):
         key.update(source.read_bytes())
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or "~/.cache"

@@ -1,4 +1,4 @@
-"""64-bit keys: a float and an id packed so that ties break by id, selection among them, and hashing."""
+"""64-bit keys: packing a float and an id so that ties break by id, selection, and hashing."""
 
 import numpy as np
 from numba import types
@@ -26,7 +26,10 @@ def float_of(_: Context, bits: types.Integer) -> Lowered:
 
 @inlined
 def pack(high: int, low: int) -> uint64:
-    """The bits of floats that are not negative sort as the floats do, so such a key sorts by value and then by id."""
+    """A key that sorts by value and then by id, if `high` is the bits of a float.
+
+    The bits of floats that are not negative sort as the floats do.
+    """
     return (uint64(high) << uint64(32)) | uint64(uint32(low))
 
 
@@ -40,7 +43,10 @@ def mix(key: uint64) -> uint64:
 
 @helper
 def select(keys: np.ndarray, first: np.int64, last: np.int64, cut: int) -> None:
-    """Reorder the distinct keys[first:last] so that the smaller ones lie before `cut`: quickselect without branches."""
+    """Reorder the distinct keys[first:last] so that the smaller ones lie before `cut`.
+
+    It is quickselect without branches.
+    """
     while first < cut < last:
         # A pivot from a pseudo-random place, so that sorted keys are no bad case.
         at = first + np.int64((mix(keys[first]) >> uint64(32)) * uint64(last - first) >> uint64(32))

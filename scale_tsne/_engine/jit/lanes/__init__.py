@@ -1,8 +1,9 @@
 """Sixteen float32 lanes as a Numba value, which LLVM splits to fit AVX-512, AVX2 or NEON.
 
-Numba's own vectoriser does poorly on the short, ragged loops of a tree walk or a sparse row. A value holds one number
-in each lane, or one point of several parts; arithmetic works part by part, and broadcasts as NumPy does. Where a
-function takes `axes`, it is a tuple such as (0, 1), whose length tells the compiler the number of parts.
+Numba's own vectoriser does poorly on the short, ragged loops of a tree walk or a sparse row. A
+value holds one number in each lane, or one point of several parts; arithmetic works part by part,
+and broadcasts as NumPy does. Where a function takes `axes`, it is a tuple such as (0, 1), whose
+length tells the compiler the number of parts.
 """
 
 # ruff: noqa: F401

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 
 from llvmlite import ir
 from numba import types
@@ -14,6 +15,8 @@ from .type import BIT, F32, FLOATS, I64, INTEGERS, WIDTH, Code, Lanes, Lowered, 
 
 
 def _define(symbol: Callable[..., object], instruction: str) -> None:
+    """Make an operator work between lanes, and between lanes and a number."""
+
     def result_type(left: types.Type, right: types.Type) -> Lanes | None:
         counts = [kind.parts for kind in (left, right) if isinstance(kind, Lanes)]
         return Lanes(max(counts)) if counts else None
@@ -21,12 +24,16 @@ def _define(symbol: Callable[..., object], instruction: str) -> None:
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
     ) -> ir.Value:
-        def emit(code: Code, *values: ir.Value) -> list[ir.Value]:
+        def emit(code: Code, left: ir.Value, right: ir.Value) -> list[ir.Value]:
             count = signature.return_type.parts
-            sides = [code.parts(value, kind, count) for value, kind in zip(values, signature.args, strict=True)]
-            return [getattr(code, instruction)(*pair, flags=("contract",)) for pair in zip(*sides, strict=True)]
+            left_kind, right_kind = signature.args
+            lefts = code.parts(left, left_kind, count)
+            rights = code.parts(right, right_kind, count)
+            operate = partial(getattr(code, instruction), flags=("contract",))
+            return list(map(operate, lefts, rights))
 
-        return lowered(signature, emit)[1](context, builder, signature, arguments)
+        _, write = lowered(signature, emit)
+        return write(context, builder, signature, arguments)
 
     type_callable(symbol)(lambda _: result_type)
     for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
@@ -41,7 +48,9 @@ for _name in ("add", "sub", "mul"):
 @intrinsic
 def splat(_: Context, axes: types.UniTuple, number: types.Number) -> Lowered:
     """The number in every lane of every part."""
-    return lowered(Lanes(len(axes))(axes, number), lambda code, _, value: code.parts(value, number, len(axes)))
+    return lowered(
+        Lanes(len(axes))(axes, number), lambda code, _, value: code.parts(value, number, len(axes))
+    )
 
 
 @intrinsic
@@ -59,18 +68,25 @@ def dot(_: Context, left: Lanes, right: Lanes, start: types.Type) -> Lowered:
 
 @intrinsic
 def reciprocal(_: Context, value: Lanes) -> Lowered:
-    """1 / value to nearly four digits, for a positive value. A CPU's own estimate differs between types of CPU.
+    """1 / value to nearly four digits, for a positive value.
 
-    Subtracting the bits from a constant gives a guess whose product with the value lies within 0.707 and 0.729. The
-    best line through the reciprocal on that stretch corrects it.
+    A CPU's own estimate differs between types of CPU. Subtracting the bits from a constant gives a
+    guess whose product with the value lies within 0.707 and 0.729. The best line through the
+    reciprocal on that stretch corrects it.
     """
     low, high = 0.5**0.5, (1 + 2**0.5) ** 2 / 8
 
     def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
         (vector,) = code.parts(lanes, value)
-        guess = code.bitcast(code.sub(INTEGERS([0x7EB504F3] * WIDTH), code.bitcast(vector, INTEGERS)), FLOATS)
+        guess = code.bitcast(
+            code.sub(INTEGERS([0x7EB504F3] * WIDTH), code.bitcast(vector, INTEGERS)), FLOATS
+        )
         rest = code.multiply_add(code.fneg(vector), guess, code.repeat(F32(low + high)))
-        return [code.fmul(code.fmul(guess, code.repeat(F32(2 / (low * high + (low + high) ** 2 / 4)))), rest)]
+        return [
+            code.fmul(
+                code.fmul(guess, code.repeat(F32(2 / (low * high + (low + high) ** 2 / 4)))), rest
+            )
+        ]
 
     return lowered(Lanes(1)(value), emit)
 
@@ -84,12 +100,17 @@ def _polynomial(code: Code, x: ir.Value, coefficients: list[float]) -> ir.Value:
 
 @intrinsic
 def exp2(_: Context, value: Lanes) -> Lowered:
-    """2 ** value to five digits, and never under 2 ** -60, which keeps slow denormal numbers out of later products."""
+    """2 ** value to five digits, and never under 2 ** -60.
+
+    That keeps slow denormal numbers out of later products.
+    """
 
     def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
         x = code.greater(code.parts(lanes, value)[0], code.repeat(F32(-60)))
         whole = code.intrinsic(f"llvm.rint.v{WIDTH}f32", FLOATS, x)
-        rest = _polynomial(code, code.fsub(x, whole), [math.log(2) ** k / math.factorial(k) for k in range(6)])
+        rest = _polynomial(
+            code, code.fsub(x, whole), [math.log(2) ** k / math.factorial(k) for k in range(6)]
+        )
         exponent = code.shl(code.fptosi(whole, INTEGERS), INTEGERS([23] * WIDTH))
         return [code.bitcast(code.add(code.bitcast(rest, INTEGERS), exponent), FLOATS)]
 
@@ -101,8 +122,13 @@ def log2(_: Context, value: Lanes) -> Lowered:
     """The logarithm of a positive number, to five decimals."""
 
     def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
-        bits, one, shift = code.bitcast(code.parts(lanes, value)[0], INTEGERS), code.repeat(F32(1)), [23] * WIDTH
-        exponent = code.ashr(code.sub(bits, INTEGERS([0x3F3504F3] * WIDTH)), INTEGERS(shift))  # the bits of 0.707
+        bits, one, shift = (
+            code.bitcast(code.parts(lanes, value)[0], INTEGERS),
+            code.repeat(F32(1)),
+            [23] * WIDTH,
+        )
+        # The constant is the bits of 0.707.
+        exponent = code.ashr(code.sub(bits, INTEGERS([0x3F3504F3] * WIDTH)), INTEGERS(shift))
         mantissa = code.bitcast(code.sub(bits, code.shl(exponent, INTEGERS(shift))), FLOATS)
         s = code.fdiv(code.fsub(mantissa, one), code.fadd(mantissa, one))
         series = _polynomial(code, code.fmul(s, s), [2 / math.log(2) / odd for odd in (1, 3, 5)])
@@ -114,7 +140,10 @@ def log2(_: Context, value: Lanes) -> Lowered:
 @intrinsic
 def absolute(_: Context, value: Lanes) -> Lowered:
     def emit(code: Code, lanes: ir.Value) -> list[ir.Value]:
-        return [code.intrinsic(f"llvm.fabs.v{WIDTH}f32", FLOATS, part) for part in code.parts(lanes, value)]
+        return [
+            code.intrinsic(f"llvm.fabs.v{WIDTH}f32", FLOATS, part)
+            for part in code.parts(lanes, value)
+        ]
 
     return lowered(value(value), emit)
 
@@ -125,7 +154,10 @@ def clip(_: Context, value: Lanes, limit: types.Number) -> Lowered:
 
     def emit(code: Code, lanes: ir.Value, number: ir.Value) -> list[ir.Value]:
         (high,) = code.parts(number, limit)
-        return [code.greater(code.lesser(part, high), code.fneg(high)) for part in code.parts(lanes, value)]
+        return [
+            code.greater(code.lesser(part, high), code.fneg(high))
+            for part in code.parts(lanes, value)
+        ]
 
     return lowered(value(value, limit), emit)
 
@@ -134,9 +166,13 @@ def clip(_: Context, value: Lanes, limit: types.Number) -> Lowered:
 def where_negative(_: Context, test: Lanes, then: types.Type, otherwise: types.Type) -> Lowered:
     def emit(code: Code, *values: ir.Value) -> list[ir.Value]:
         sides = [
-            code.parts(value, kind, test.parts) for value, kind in zip(values, (test, then, otherwise), strict=True)
+            code.parts(value, kind, test.parts)
+            for value, kind in zip(values, (test, then, otherwise), strict=True)
         ]
-        return [code.select(code.fcmp_ordered("<", t, FLOATS(None)), a, b) for t, a, b in zip(*sides, strict=True)]
+        return [
+            code.select(code.fcmp_ordered("<", t, FLOATS(None)), a, b)
+            for t, a, b in zip(*sides, strict=True)
+        ]
 
     return lowered(test(test, then, otherwise), emit)
 
@@ -146,7 +182,9 @@ def at_most(_: Context, value: Lanes, bound: types.Number) -> Lowered:
     """One bit for each lane that does not exceed the bound."""
 
     def emit(code: Code, lanes: ir.Value, number: ir.Value) -> ir.Value:
-        return code.as_bits(code.fcmp_ordered("<=", *code.parts(lanes, value), *code.parts(number, bound)))
+        return code.as_bits(
+            code.fcmp_ordered("<=", *code.parts(lanes, value), *code.parts(number, bound))
+        )
 
     return lowered(types.int64(value, bound), emit)
 
@@ -162,7 +200,9 @@ def _reduction(combine: str) -> Callable[[Context, Lanes], Lowered]:
     return reduce
 
 
-total, lowest, highest = (intrinsic(_reduction(combine)) for combine in ("fadd", "lesser", "greater"))
+total = intrinsic(_reduction("fadd"))
+lowest = intrinsic(_reduction("lesser"))
+highest = intrinsic(_reduction("greater"))
 
 
 @intrinsic
@@ -172,4 +212,7 @@ def count_bits(_: Context, bits: types.Integer) -> Lowered:
 
 @intrinsic
 def lowest_bit(_: Context, bits: types.Integer) -> Lowered:
-    return lowered(types.int64(types.int64), lambda code, value: code.intrinsic("llvm.cttz.i64", I64, value, BIT(1)))
+    return lowered(
+        types.int64(types.int64),
+        lambda code, value: code.intrinsic("llvm.cttz.i64", I64, value, BIT(1)),
+    )

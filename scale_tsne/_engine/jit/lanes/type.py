@@ -11,8 +11,12 @@ from numba.core.typing import Signature
 from numba.extending import models, register_model
 
 WIDTH = 16
-F32, I32, I64, BIT = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(1)
-FLOATS, INTEGERS = ir.VectorType(F32, WIDTH), ir.VectorType(I32, WIDTH)
+F32 = ir.FloatType()
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+BIT = ir.IntType(1)
+FLOATS = ir.VectorType(F32, WIDTH)
+INTEGERS = ir.VectorType(I32, WIDTH)
 
 Lowered = tuple[Signature, Callable[..., ir.Value]]
 """What defines an intrinsic: its signature, and the function that writes its LLVM code."""
@@ -33,7 +37,9 @@ class _LanesModel(models.PrimitiveModel):
 def lowered(signature: Signature, emit: Callable[..., ir.Value | list[ir.Value] | None]) -> Lowered:
     """emit(code, *arguments) gives an LLVM value, or a list of vectors for lanes."""
 
-    def generate(context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Sequence[ir.Value]) -> ir.Value:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         result = emit(Code(context, builder), *arguments)
         return cgutils.pack_array(builder, result) if isinstance(result, list) else result
 
@@ -44,14 +50,20 @@ class Code:
     """An LLVM builder, with the few idioms that lanes need."""
 
     def __init__(self, context: BaseContext, builder: ir.IRBuilder) -> None:
-        self.context, self.builder = context, builder
+        self.context = context
+        self.builder = builder
 
     def __getattr__(self, name: str) -> Callable[..., ir.Value]:
         return getattr(self.builder, name)
 
     def intrinsic(self, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
         signature = ir.FunctionType(returns, [argument.type for argument in arguments])
-        return self.call(cgutils.get_or_insert_function(self.builder.module, signature, name), arguments)
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.call(function, arguments)
+
+    def fields(self, kind: types.Array, array: ir.Value) -> ir.Value:
+        """Those of an array, such as `data` and `nitems`."""
+        return self.context.make_array(kind)(self.context, self.builder, array)
 
     def shuffle(self, left: ir.Value, right: ir.Value, picks: Iterable[int]) -> ir.Value:
         picks = list(picks)
@@ -61,7 +73,8 @@ class Code:
         """A power of two of equal vectors, end to end."""
         while len(vectors) > 1:
             pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [self.shuffle(left, right, range(2 * left.type.count)) for left, right in pairs]
+            both = range(2 * vectors[0].type.count)
+            vectors = [self.shuffle(left, right, both) for left, right in pairs]
         return vectors[0]
 
     def repeat(self, scalar: ir.Value) -> ir.Value:
@@ -71,7 +84,8 @@ class Code:
     def parts(self, value: ir.Value, kind: types.Type, count: int = 1) -> list[ir.Value]:
         """The vectors of lanes or of a number; a single one is given `count` times."""
         if not isinstance(kind, Lanes):
-            return [self.repeat(self.context.cast(self.builder, value, kind, types.float32))] * count
+            number = self.context.cast(self.builder, value, kind, types.float32)
+            return [self.repeat(number)] * count
         vectors = [self.extract_value(value, part) for part in range(kind.parts)]
         return vectors * count if kind.parts == 1 else vectors
 
@@ -80,9 +94,11 @@ class Code:
 
     def fold(self, vector: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
         """Combine the lanes of one vector, always in the same order."""
-        while (count := vector.type.count) > 1:
-            halves = range(count // 2), range(count // 2, count)
-            vector = combine(*(self.shuffle(vector, vector, half) for half in halves))
+        while vector.type.count > 1:
+            count = vector.type.count
+            lower = self.shuffle(vector, vector, range(count // 2))
+            upper = self.shuffle(vector, vector, range(count // 2, count))
+            vector = combine(lower, upper)
         return self.extract_element(vector, I32(0))
 
     def lesser(self, left: ir.Value, right: ir.Value) -> ir.Value:
