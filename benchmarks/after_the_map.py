@@ -1,4 +1,6 @@
-"""The peaks of tl.quality and tl.project on a map of scaling.py: python benchmarks/after_the_map.py FOLDER 4m 1.8GB
+"""The peaks of tl.quality and tl.project on a map of scaling.py.
+
+    python benchmarks/after_the_map.py FOLDER 4m 1.8GB
 
 Each runs in a process of its own, which also holds the map and the cells' names.
 """
@@ -20,7 +22,10 @@ import scale_tsne
 
 def quality(atlas: anndata.AnnData, **budget: object) -> str:
     scores = scale_tsne.tl.quality(atlas, progress=False, **budget)
-    return f"{scores['neighbors_kept']:.3f} of the neighbours kept, {scores['neighbors_nearby']:.3f} nearby"
+    return (
+        f"{scores['neighbors_kept']:.3f} of the neighbours kept, "
+        f"{scores['neighbors_nearby']:.3f} nearby"
+    )
 
 
 def project(atlas: anndata.AnnData, **budget: object) -> str:

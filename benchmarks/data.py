@@ -9,7 +9,9 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-
 
 
 def load(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """`fashion`; `atlas` or `branches` with a number of cells, as in atlas100k; an .npz with X and y; or an h5ad."""
+    """`fashion`; `atlas` or `branches` with a number of cells, as in atlas100k; an .npz with X and
+    y; or an h5ad.
+    """
     if name == "fashion":
         return fashion()
     if name.startswith("atlas"):
@@ -41,7 +43,9 @@ def fashion() -> tuple[np.ndarray, np.ndarray]:
 
 
 def atlas(n: int, block: int = 0, width: int = 50) -> tuple[np.ndarray, np.ndarray]:
-    """Simulated PCs: 48 cell types of very unequal size in 8 lineages. Each type has 6 gradients, and all have noise.
+    """Simulated PCs: 48 cell types of very unequal size in 8 lineages.
+
+    Each type has 6 gradients, and all have noise.
 
     Another `block` draws other cells of the same types.
     """
@@ -72,7 +76,10 @@ def branches(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def from_h5ad(path: str) -> tuple[np.ndarray, np.ndarray]:
-    """X if it is narrow, or else 50 PCs of its counts. Labels are obs["label"], or else 10 k-means clusters."""
+    """X if it is narrow, or else 50 PCs of its counts.
+
+    Labels are obs["label"], or else 10 k-means clusters.
+    """
     import scanpy as sc
     from sklearn.cluster import KMeans
 

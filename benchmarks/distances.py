@@ -29,8 +29,8 @@ def compare(name: str, weight: float) -> str:
     )
     (_, plain), (_, pulled), of_pcs = *table.iterrows(), score(PCA(2).fit_transform(values))["cpd"]
     return (
-        f"| {name} | {plain.knn:.3f} / {pulled.knn:.3f} | {plain.cpd:.3f} / {pulled.cpd:.3f} | {of_pcs:.3f} "
-        f"| {pulled.seconds / plain.seconds:.2f} |"
+        f"| {name} | {plain.knn:.3f} / {pulled.knn:.3f} | {plain.cpd:.3f} / {pulled.cpd:.3f} "
+        f"| {of_pcs:.3f} | {pulled.seconds / plain.seconds:.2f} |"
     )
 
 

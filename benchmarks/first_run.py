@@ -1,4 +1,7 @@
-"""A first call in a new process, imports included, beside scanpy's: python benchmarks/first_run.py pbmc3k.h5ad"""
+"""A first call in a new process, imports included, beside scanpy's.
+
+python benchmarks/first_run.py pbmc3k.h5ad
+"""
 
 import os
 import subprocess
@@ -12,7 +15,9 @@ import numpy as np
 SCRIPT = """
 import anndata, numpy, {0}
 values = numpy.load("values.npy")
-{0}.tl.tsne(anndata.AnnData(shape=(len(values), 0), obsm={{"X_pca": values}}), use_rep="X_pca", n_jobs={1})
+{0}.tl.tsne(
+    anndata.AnnData(shape=(len(values), 0), obsm={{"X_pca": values}}), use_rep="X_pca", n_jobs={1}
+)
 """
 
 

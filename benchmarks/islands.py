@@ -18,7 +18,8 @@ def main() -> None:
         links = scale_tsne.tl.islands(adata, progress=False)
     seconds = time.perf_counter() - mapped
     print(
-        f"map: {mapped - began:.1f} s; islands: {seconds:.1f} s, or {seconds / (mapped - began):.2f} of that"
+        f"map: {mapped - began:.1f} s; islands: {seconds:.1f} s, "
+        f"or {seconds / (mapped - began):.2f} of that"
     )
     print(f"{adata.obs['tsne_island'].nunique()} islands, {len(links)} links")
 

@@ -1,9 +1,10 @@
 """Leave each type out in turn: python benchmarks/labels.py DATA [LABEL [BATCH]] [--peers]
 
-The query is each batch in turn, or a random 30%; once mixed, and once sorted by type. With a batch, the
-reference is tried plain and corrected. It gives the shares of "unknown" among the absent type and among the
-known types, and how many of the latter get their own label if all are labelled. DATA is an h5ad, `simulated`, or
-a name that data.py knows. Labels joined by + in --lineages are left out together. At most 20,000 cells are used.
+The query is each batch in turn, or a random 30%; once mixed, and once sorted by type. With a batch,
+the reference is tried plain and corrected. It gives the shares of "unknown" among the absent type
+and among the known types, and how many of the latter get their own label if all are labelled. DATA
+is an h5ad, `simulated`, or a name that data.py knows. Labels joined by + in --lineages are left out
+together. At most 20,000 cells are used.
 """
 
 import argparse

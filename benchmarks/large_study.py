@@ -1,8 +1,11 @@
-"""Many samples to clusters, markers and a map under a budget: python benchmarks/large_study.py FOLDER 10m 100 8000
+"""Many samples to clusters, markers and a map under a budget.
 
-The arguments are the cells, the samples and the megabytes, beyond which the run is killed. Further ones go to
-`scale-tsne embed`. The samples are gzipped Cell Ranger files, and stay in FOLDER. To spare the disk, a cell has only
-about 100 molecules of 1,000 genes. Each sample captures the genes in its own way.
+    python benchmarks/large_study.py FOLDER 10m 100 8000
+
+The arguments are the cells, the samples and the megabytes, beyond which the run is killed. Further
+ones go to `scale-tsne embed`. The samples are gzipped Cell Ranger files, and stay in FOLDER. To
+spare the disk, a cell has only about 100 molecules of 1,000 genes. Each sample captures the genes
+in its own way.
 """
 
 import sys
@@ -87,7 +90,8 @@ def main(folder: Path, n: int, samples: int, megabytes: int, further: list[str])
         obs = anndata.io.read_elem(file["obs"])
     table = pd.crosstab(obs["leiden"].to_numpy(), obs.index.str.extract(r"(\d\d)C", expand=False))
     print(
-        f"{len(table)} clusters of {TYPES} types, with a purity of {table.max(axis=1).sum() / len(obs):.3f}"
+        f"{len(table)} clusters of {TYPES} types, "
+        f"with a purity of {table.max(axis=1).sum() / len(obs):.3f}"
     )
 
 

@@ -2,10 +2,12 @@
 
     python benchmarks/memory_cap.py FOLDER [--cap-mb 1000] [--study]
 
-By default one h5ad goes through `scale-tsne embed --counts`. With --study, forty Cell Ranger files and a sample sheet
-go through Python: read, filter, correct, neighbours, Leiden, markers, map and write.
+By default one h5ad goes through `scale-tsne embed --counts`. With --study, forty Cell Ranger files
+and a sample sheet go through Python: read, filter, correct, neighbours, Leiden, markers, map and
+write.
 
-It writes the counts and the output in FOLDER, and kills the run as soon as its resident memory passes the cap.
+It writes the counts and the output in FOLDER, and kills the run as soon as its resident memory
+passes the cap.
 """
 
 import argparse
@@ -30,12 +32,18 @@ scale_tsne.tl.leiden(adata)
 scale_tsne.tl.markers(adata, "leiden")
 scale_tsne.tl.tsne(adata, color="leiden")
 scale_tsne.write("study.h5ad", adata)
-print(adata.n_obs, "cells of", adata.obs["sample"].nunique(), "samples in", adata.obs["leiden"].nunique(), "clusters")
+print(
+    adata.n_obs, "cells of", adata.obs["sample"].nunique(), "samples in",
+    adata.obs["leiden"].nunique(), "clusters",
+)
 """
 
 
 def write_counts(folder: Path, size: int) -> None:
-    """At least `size` bytes of CSR counts. Each piece is the same simulated cells with a few more random counts."""
+    """At least `size` bytes of CSR counts.
+
+    Each piece is the same simulated cells with a few more random counts.
+    """
     import anndata as ad
     import h5py
     import numpy as np
@@ -68,13 +76,17 @@ def write_counts(folder: Path, size: int) -> None:
             )
             indices[first : first + per_piece] = cells.X.indices
         print(
-            f"{n_cells} cells x {N_GENES} genes, {(data.nbytes + indices.nbytes) / 1e6:.0f} MB stored",
+            f"{n_cells} cells x {N_GENES} genes, "
+            f"{(data.nbytes + indices.nbytes) / 1e6:.0f} MB stored",
             flush=True,
         )
 
 
 def write_study(folder: Path, size: int) -> None:
-    """Cell Ranger files whose counts take at least `size` bytes once loaded. Each has new cells of the same types."""
+    """Cell Ranger files whose counts take at least `size` bytes once loaded.
+
+    Each has new cells of the same types.
+    """
     import h5py
     import numpy as np
     import scipy.sparse as sp
@@ -142,7 +154,8 @@ def main() -> None:
     if arguments.write_only:
         (write_study if arguments.study else write_counts)(folder, 2 * cap)
         return
-    # In a process of its own, so that this one stays small: a child's peak starts at its parent's size.
+    # In a process of its own, so that this one stays small: a child's peak starts at its
+    # parent's size.
     subprocess.run([sys.executable, *sys.argv, "--write-only"], check=True)
     writer_peak = children_peak()
     embed = ["-m", "scale_tsne", "embed", "counts.h5ad", "--counts", "-o", "map.h5ad"]
@@ -151,7 +164,8 @@ def main() -> None:
     )
     peak = children_peak()
     print(
-        f"exit status {status}, peak {'at most ' * (peak == writer_peak)}{peak / 1e6:.0f} MB, cap {cap / 1e6:.0f} MB"
+        f"exit status {status}, peak {'at most ' * (peak == writer_peak)}{peak / 1e6:.0f} MB, "
+        f"cap {cap / 1e6:.0f} MB"
     )
     sys.exit(int(status != 0 or peak > cap))
 

@@ -1,7 +1,9 @@
-"""pp.neighbors beside scanpy's, warm: time, recall, and how far Leiden agrees. python benchmarks/neighbors.py atlas300k
+"""pp.neighbors beside scanpy's, warm: time, recall, and how far Leiden agrees.
 
-The yardstick for agreement is scanpy with itself: its graph and Leiden under two seeds. A second data set, if
-one is named, is used for that.
+    python benchmarks/neighbors.py atlas300k
+
+The yardstick for agreement is scanpy with itself: its graph and Leiden under two seeds. A second
+data set, if one is named, is used for that.
 """
 
 import sys

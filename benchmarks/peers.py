@@ -1,7 +1,7 @@
 """Time and score scale_tsne beside other programs: python benchmarks/peers.py fashion [PROGRAM ...]
 
-Each program has a process of its own and every core. Imports and compiling are not timed. A program may carry keyword
-arguments after a colon, as in "scale_tsne:schedule='classic'".
+Each program has a process of its own and every core. Imports and compiling are not timed. A program
+may carry keyword arguments after a colon, as in "scale_tsne:schedule='classic'".
 """
 
 import argparse
@@ -44,7 +44,8 @@ def embed(program: str, values: np.ndarray, options: dict[str, Any]) -> np.ndarr
         return __import__("umap").UMAP(**options).fit_transform(values)
     if program == "pacmap":
         return __import__("pacmap").PaCMAP(**options).fit_transform(values)
-    # These take 1,000 steps by default; they get the 750 that openTSNE and the classic schedule take.
+    # These take 1,000 steps by default; they get the 750 that openTSNE and the classic schedule
+    # take.
     if program == "manifolds":
         from manifolds_rs import TSNE
 

@@ -1,7 +1,9 @@
-"""pl.tsne beside scanpy's, and the saved page: python benchmarks/pictures.py [CELLS_DRAWN [CELLS_IN_THE_PAGE]]
+"""pl.tsne beside scanpy's, and the saved page.
 
-The maps are simulated: 25 round types of unequal size, and one of 50 cells in the middle of the largest.
-The page is opened in the Chromium on PATH, without a graphics card.
+    python benchmarks/pictures.py [CELLS_DRAWN [CELLS_IN_THE_PAGE]]
+
+The maps are simulated: 25 round types of unequal size, and one of 50 cells in the middle of the
+largest. The page is opened in the Chromium on PATH, without a graphics card.
 """
 
 import io
@@ -95,7 +97,8 @@ def main(n_drawn: int = 5_000_000, n_in_page: int = 1_000_000) -> None:
         )
         rare = f"; pixels of the rare type: {our_red} and {their_red}" * (color == "type")
         print(
-            f"{n_drawn:,} cells by {color}: {ours:.2f} s, scanpy {theirs:.1f} s ({theirs / ours:.0f} x){rare}"
+            f"{n_drawn:,} cells by {color}: {ours:.2f} s, "
+            f"scanpy {theirs:.1f} s ({theirs / ours:.0f} x){rare}"
         )
 
     adata = simulate(n_in_page, barcodes=True)
@@ -104,7 +107,8 @@ def main(n_drawn: int = 5_000_000, n_in_page: int = 1_000_000) -> None:
         scale_tsne.pl.explore(adata, ["type", "sample", "score"]).save(page_file)
         seconds, megabytes = time.perf_counter() - began, page_file.stat().st_size / 1e6
         print(
-            f"A page of {n_in_page:,} cells with three colourings: {megabytes:.1f} MB, made in {seconds:.1f} s"
+            f"A page of {n_in_page:,} cells with three colourings: {megabytes:.1f} MB, "
+            f"made in {seconds:.1f} s"
         )
         if chromium := shutil.which("chromium") or shutil.which("google-chrome"):
             print(f"  drawn after {seconds_to_open(page_file, chromium):.1f} s")

@@ -1,6 +1,9 @@
-"""Place 30% of the cells on a map of the rest, beside openTSNE: python benchmarks/projection.py fashion
+"""Place 30% of the cells on a map of the rest, beside openTSNE.
 
-Both programs place them on the same map. A cell's label is the vote of its 10 nearest reference cells there.
+    python benchmarks/projection.py fashion
+
+Both programs place them on the same map. A cell's label is the vote of its 10 nearest reference
+cells there.
 """
 
 import sys
@@ -48,7 +51,8 @@ def main() -> None:
     placed = np.asarray(embedding.transform(values[new]))
     theirs = time.perf_counter() - began
     print(
-        f"openTSNE {theirs:.2f} s ({theirs / ours:.1f} x), accuracy {vote.score(placed, labels[new]):.3f}"
+        f"openTSNE {theirs:.2f} s ({theirs / ours:.1f} x), "
+        f"accuracy {vote.score(placed, labels[new]):.3f}"
     )
 
     for absent in np.argsort(-np.bincount(labels))[:5]:

@@ -1,4 +1,7 @@
-"""What tl.quality gives the default map of samples of a data set: python benchmarks/quality.py fashion 1k 10k 70k"""
+"""What tl.quality gives the default map of samples of a data set.
+
+python benchmarks/quality.py fashion 1k 10k 70k
+"""
 
 import sys
 

@@ -1,7 +1,9 @@
-"""Whether rare types stay whole and beside their parents: python benchmarks/rare_types.py 4m scale_tsne
+"""Whether rare types stay whole and beside their parents.
 
-Ten common types hold nearly all cells, and each has nine rare relatives of 30 to 54 cells. The further arguments are
-programs as peers.py takes them.
+    python benchmarks/rare_types.py 4m scale_tsne
+
+Ten common types hold nearly all cells, and each has nine rare relatives of 30 to 54 cells. The
+further arguments are programs as peers.py takes them.
 """
 
 import sys
@@ -64,17 +66,20 @@ if __name__ == "__main__":
 
     values, labels = cells(data.cell_count(sys.argv[1]))
     print(
-        f"In the data, {own_share(values, labels):.3f} of the rare cells' neighbours are of their type."
+        f"In the data, {own_share(values, labels):.3f} of the rare cells' neighbours "
+        "are of their type."
     )
     for k in (14, 90):
         print(
-            f"The search finds {recall(values, np.flatnonzero(labels >= COMMON), k):.3f} of their {k} nearest."
+            f"The search finds {recall(values, np.flatnonzero(labels >= COMMON), k):.3f} "
+            f"of their {k} nearest."
         )
     for description in sys.argv[2:]:
         program, options = parse(description)
         places = np.asarray(embed(program, values, options))
         beside, own = beside_their_parents(places, labels), own_share(places, labels)
         print(
-            f"| {description} | {beside} of {RARE} beside their parent | {own:.3f} of their own type |",
+            f"| {description} | {beside} of {RARE} beside their parent "
+            f"| {own:.3f} of their own type |",
             flush=True,
         )

@@ -1,8 +1,11 @@
-"""Simulated atlases from disk, through the command line: python benchmarks/scaling.py FOLDER 100k 1m 10m
+"""Simulated atlases from disk, through the command line.
 
-It prints the time, and the peak memory beside the estimate, and draws their growth. Files are kept in FOLDER.
-With --columns 10 the cells are narrower, and with --cap-mb a run is killed as soon as it takes more memory. Further
-arguments, such as --memory 20GB or --checkpoint DIR, go to `scale-tsne embed`.
+    python benchmarks/scaling.py FOLDER 100k 1m 10m
+
+It prints the time, and the peak memory beside the estimate, and draws their growth. Files are kept
+in FOLDER. With --columns 10 the cells are narrower, and with --cap-mb a run is killed as soon as it
+takes more memory. Further arguments, such as --memory 20GB or --checkpoint DIR, go to
+`scale-tsne embed`.
 """
 
 import argparse
@@ -81,7 +84,9 @@ def peak_of(command: list[str], cap_mb: int | None) -> float:
 
 
 def types_whole_and_apart(source: Path, output: Path) -> str:
-    """On two million cells: whether each type's neighbours in the map are its own, and its largest island holds it."""
+    """On two million cells: whether each type's neighbours in the map are its own, and its largest
+    island holds it.
+    """
     from scipy import ndimage
     from scipy.spatial import KDTree
 

@@ -1,4 +1,7 @@
-"""The search for 90 neighbours beside faiss and pynndescent, at equal recall: python benchmarks/search.py fashion"""
+"""The search for 90 neighbours beside faiss and pynndescent, at equal recall.
+
+python benchmarks/search.py fashion
+"""
 
 import sys
 import time

@@ -1,8 +1,11 @@
-"""A whole study beside other programs: python benchmarks/study.py counts.h5ad scale_tsne brisc crest scanpy
+"""A whole study beside other programs.
 
-The file has raw counts, obs["sample"] and, for the purity, obs["type"]. A number such as 200k simulates one. Each
-program has a process of its own, in which it first runs, untimed, on the first cells. Each makes 50 PCs of 2,000 genes,
-corrects them for the sample, clusters, finds markers and draws its own kind of map.
+    python benchmarks/study.py counts.h5ad scale_tsne brisc crest scanpy
+
+The file has raw counts, obs["sample"] and, for the purity, obs["type"]. A number such as 200k
+simulates one. Each program has a process of its own, in which it first runs, untimed, on the first
+cells. Each makes 50 PCs of 2,000 genes, corrects them for the sample, clusters, finds markers and
+draws its own kind of map.
 """
 
 import multiprocessing
@@ -117,7 +120,8 @@ def main(path: str, *programs: str) -> None:
             first, types = first or seconds, np.asarray(cells.obs.get("type", clusters))
             purity = pd.crosstab(clusters, types).max(axis=1).sum() / len(types)
             print(
-                f"| {program} | {seconds:.1f} s | {seconds / first:.1f} x | {peak:.2f} GB | {purity:.3f} |",
+                f"| {program} | {seconds:.1f} s | {seconds / first:.1f} x "
+                f"| {peak:.2f} GB | {purity:.3f} |",
                 flush=True,
             )
 

@@ -1,7 +1,9 @@
-"""In how many pieces programs draw a connected tree: python benchmarks/tears.py 100k 20 scale_tsne opentsne
+"""In how many pieces programs draw a connected tree.
 
-The arguments are the cells, the number of trees, and programs as peers.py takes them. A piece holds a hundredth
-of the cells or more, and a gap is a hundredth of the map's width.
+    python benchmarks/tears.py 100k 20 scale_tsne opentsne
+
+The arguments are the cells, the number of trees, and programs as peers.py takes them. A piece holds
+a hundredth of the cells or more, and a gap is a hundredth of the map's width.
 """
 
 import sys

@@ -1,8 +1,11 @@
-"""Each stage's serial share, and the speed that follows on more cores: python benchmarks/threads.py atlas1m
+"""Each stage's serial share, and the speed that follows on more cores.
 
-In place of a data set, a pattern of files of counts gives a whole study. The serial share is the main thread's part of
-a run on one thread. For the projections, the work is cut up as for 16 or 64 threads and each piece is timed alone; a
-call then takes as long as its longest piece at least. They leave out the memory's bandwidth, and are upper bounds.
+    python benchmarks/threads.py atlas1m
+
+In place of a data set, a pattern of files of counts gives a whole study. The serial share is the
+main thread's part of a run on one thread. For the projections, the work is cut up as for 16 or 64
+threads and each piece is timed alone; a call then takes as long as its longest piece at least. They
+leave out the memory's bandwidth, and are upper bounds.
 """
 
 import os
@@ -107,7 +110,8 @@ def main(name: str) -> None:
     for stage, (seconds, serial) in one.items():
         speeds = " and ".join(f"{seconds / each[stage][0]:.1f} x" for each in others)
         print(
-            f"{stage}: {seconds:.2f} s, {serial / seconds:.1%} serial; projected {speeds} on 16 and 64 cores"
+            f"{stage}: {seconds:.2f} s, {serial / seconds:.1%} serial; "
+            f"projected {speeds} on 16 and 64 cores"
         )
 
 

@@ -1,7 +1,8 @@
 """What the notebook display costs: python benchmarks/widget_overhead.py 100000
 
-Every run has a new kernel, so the display's imports and set-up count against it. Compiling is done beforehand.
-With --interrupts it also interrupts a run in the middle of each stage, and prints how long the kernel took to stop.
+Every run has a new kernel, so the display's imports and set-up count against it. Compiling is done
+beforehand. With --interrupts it also interrupts a run in the middle of each stage, and prints how
+long the kernel took to stop.
 """
 
 import argparse
@@ -22,7 +23,10 @@ import anndata, numpy as np, pandas as pd, scale_tsne
 def cells(n):
     rng = np.random.default_rng(0)
     kind = rng.integers(20, size=n)
-    pcs = (rng.standard_normal((20, 50), np.float32)[kind] * 2 + rng.standard_normal((n, 50), np.float32))
+    pcs = (
+        rng.standard_normal((20, 50), np.float32)[kind] * 2
+        + rng.standard_normal((n, 50), np.float32)
+    )
     pcs *= (1 + np.arange(50, dtype=np.float32)) ** -0.7
     obs = pd.DataFrame({{"kind": pd.Categorical(kind)}}, index=np.arange(n).astype(str))
     return anndata.AnnData(obs=obs, obsm={{"X_pca": pcs}})
@@ -39,7 +43,9 @@ RESULT = {"result": "seconds, hashlib.sha256(adata.obsm['X_tsne'].tobytes()).hex
 
 
 def measure(n_cells: int, arguments: str) -> tuple[float, str, np.ndarray]:
-    """The seconds, a hash of the map, and the time and bytes of each message that the kernel sent."""
+    """The seconds, a hash of the map, and the time and bytes of each message that the kernel
+    sent.
+    """
     messages = []
 
     def note(message: dict[str, Any]) -> None:
@@ -119,7 +125,8 @@ def main() -> None:
     print(f"mean: {len(times) / seconds:.1f} messages/s, {sizes.sum() / seconds:,.0f} bytes/s")
     print(
         f"busiest second: {max(window.sum() for window in windows)} messages, "
-        f"{max(sizes[window].sum() for window in windows):,.0f} bytes (Jupyter's limits: 1,000 and 1,000,000)"
+        f"{max(sizes[window].sum() for window in windows):,.0f} bytes "
+        "(Jupyter's limits: 1,000 and 1,000,000)"
     )
     if given.interrupts:
         interrupt_each_stage(given.cells)

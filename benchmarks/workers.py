@@ -1,4 +1,7 @@
-"""The search and the affinities on threads and on worker processes: python benchmarks/workers.py FOLDER 1m"""
+"""The search and the affinities on threads and on worker processes.
+
+python benchmarks/workers.py FOLDER 1m
+"""
 
 import statistics
 import sys
@@ -43,7 +46,8 @@ def main() -> None:
 
             before, taken = moved(), median_seconds(folder, size, client=client, n_jobs=count)
             print(
-                f"{count} workers: {taken:.1f} s; they sent {(moved() - before) / REPEATS / 1e9:.2f} GB",
+                f"{count} workers: {taken:.1f} s; "
+                f"they sent {(moved() - before) / REPEATS / 1e9:.2f} GB",
                 flush=True,
             )
 

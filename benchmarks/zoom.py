@@ -1,7 +1,10 @@
-"""How soon the explorer's page answers: python benchmarks/zoom.py ../shared/data/cytof930k.h5ad [COLUMN]
+"""How soon the explorer's page answers.
 
-It uses the Chromium on PATH, without a graphics card. A file with no map gets its first two PCs as one. Each time runs
-from the gesture until a screenshot shows the change, so it includes taking that screenshot.
+    python benchmarks/zoom.py ../shared/data/cytof930k.h5ad [COLUMN]
+
+It uses the Chromium on PATH, without a graphics card. A file with no map gets its first two PCs as
+one. Each time runs from the gesture until a screenshot shows the change, so it includes taking that
+screenshot.
 """
 
 import shutil
@@ -44,7 +47,8 @@ def main(path: str, column: str = "label") -> None:
             )
             page.goto(file.as_uri())
             page.evaluate(
-                "viewer.then(() => new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn))))"
+                "viewer.then(() => new Promise((drawn) => "
+                "requestAnimationFrame(() => setTimeout(drawn))))"
             )
             page.mouse.move(500, 430)
             turns = [-200] * 5 + [200] * 5
@@ -54,7 +58,8 @@ def main(path: str, column: str = "label") -> None:
             ]
             click = seconds_until_seen(page, page.locator("#key button").first.click)
             print(
-                f"{adata.n_obs:,} cells at {sharpness}x pixels: a zoom takes {np.median(zooms):.2f} s, "
+                f"{adata.n_obs:,} cells at {sharpness}x pixels: "
+                f"a zoom takes {np.median(zooms):.2f} s, "
                 f"and at most {max(zooms):.2f} s; selecting a category {click:.2f} s"
             )
             page.close()

@@ -1,4 +1,6 @@
-"""Puts the example notebooks and workflows into the site, so that `../notebooks/...` links work there as on GitHub."""
+"""Puts the example notebooks and workflows into the site, so that `../notebooks/...` links work
+there as on GitHub.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -39,7 +39,9 @@ def open_browser():
 
 
 def watch(page, address):
-    """A list that gathers the dialogs that open, and the requests that go anywhere but to `address`."""
+    """A list that gathers the dialogs that open, and the requests that go anywhere but to
+    `address`.
+    """
     problems = []
 
     def on_dialog(dialog):
@@ -122,7 +124,10 @@ def open_notebook(folder, sources):
 
 @contextmanager
 def serving(folder, sources):
-    """Write the cells to `folder`/test.ipynb and serve it. Nothing of the user's own Jupyter is read or changed."""
+    """Write the cells to `folder`/test.ipynb and serve it.
+
+    Nothing of the user's own Jupyter is read or changed.
+    """
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "test.ipynb")

@@ -38,7 +38,10 @@ def find_matrix(adata, use_rep, n_pcs):
 
 
 def choose_matrix(adata, use_rep, n_pcs, run):
-    """What a map would be made from, once the steps before it have run. The object is not changed."""
+    """What a map would be made from, once the steps before it have run.
+
+    The object is not changed.
+    """
     steps, maps = before_a_search(Study(adata), [MapOptions(use_rep=use_rep, n_pcs=n_pcs)], ())
     for line in check_steps(Study(adata), [*steps, MakeMaps(maps)]).notes:
         log.info(line)

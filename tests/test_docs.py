@@ -1,7 +1,8 @@
 """The manual: its links, its site, its API page, and every snippet in it.
 
-Python snippets are run, and YAML snippets are loaded as workflows. In shell snippets the lines that begin with
-`scale-tsne` are run, `submit` as a dry run. Other programs (pip, benchmarks, Snakemake) are only parsed, by bash.
+Python snippets are run, and YAML snippets are loaded as workflows. In shell snippets the lines that
+begin with `scale-tsne` are run, `submit` as a dry run. Other programs (pip, benchmarks, Snakemake)
+are only parsed, by bash.
 """
 
 import glob

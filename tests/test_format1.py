@@ -1,4 +1,7 @@
-"""Files of format 1, which every later release must open. Nothing here depends on exact coordinates."""
+"""Files of format 1, which every later release must open.
+
+Nothing here depends on exact coordinates.
+"""
 
 import pickle
 import shutil
@@ -19,13 +22,19 @@ FIXTURES = Path(__file__).parent / "fixtures" / "format1"
 
 
 def shared_neighbors(first, second, k=10):
-    """The share of each row's k nearest that are the same in both matrices. By chance it is about 0.1 here."""
+    """The share of each row's k nearest that are the same in both matrices.
+
+    By chance it is about 0.1 here.
+    """
     nearest = [np.argsort(cdist(values, values))[:, 1 : k + 1] for values in (first, second)]
     return np.mean([len(set(a) & set(b)) / k for a, b in zip(*nearest, strict=True)])
 
 
 def share_beside_themselves(placed, fixed, rows):
-    """The share of the placed cells that have their own old place among their three nearest. By chance it is 0.025."""
+    """The share of the placed cells that have their own old place among their three nearest.
+
+    By chance it is 0.025.
+    """
     nearest = np.argsort(cdist(placed, fixed))[:, :3]
     return np.mean((nearest == np.arange(len(fixed))[rows, None]).any(axis=1))
 

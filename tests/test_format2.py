@@ -1,10 +1,15 @@
-"""Records of format 2, which every later release must open. Nothing here depends on exact coordinates.
+"""Records of format 2, which every later release must open.
 
-The files hold simulated counts of five types in two batches, and were made by the following, and then compressed:
+Nothing here depends on exact coordinates.
 
-    scale-tsne embed first.h5ad -o study.h5ad --counts --min-genes 20 --n-top-genes 40 --n-comps 6 --correct batch
-        --perplexity 8 --leiden 1 --markers markers.csv --markers-n-genes 5 --islands --quality
-    scale-tsne project others.h5ad -o projected.h5ad --reference study.h5ad --labels cell_type,leiden
+The files hold simulated counts of five types in two batches, and were made by the following, and
+then compressed:
+
+    scale-tsne embed first.h5ad -o study.h5ad --counts --min-genes 20 --n-top-genes 40 --n-comps 6
+        --correct batch --perplexity 8 --leiden 1 --markers markers.csv --markers-n-genes 5
+        --islands --quality
+    scale-tsne project others.h5ad -o projected.h5ad --reference study.h5ad
+        --labels cell_type,leiden
 """
 
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Every notebook runs in a real kernel, as nbconvert and papermill run it. Its outputs stay in pytest's tmp_path."""
+"""Every notebook runs in a real kernel, as nbconvert and papermill run it.
+
+Its outputs stay in pytest's tmp_path.
+"""
 
 import os
 import re
@@ -18,7 +21,10 @@ ONE_BLAS_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }  # more spin on a busy machine
-NO_EXTRAS = "import sys; sys.modules |= dict.fromkeys(['anywidget', 'bokeh', 'harmonypy', 'igraph', 'ipywidgets'])"
+NO_EXTRAS = (
+    "import sys; sys.modules |= "
+    "dict.fromkeys(['anywidget', 'bokeh', 'harmonypy', 'igraph', 'ipywidgets'])"
+)
 HOLD_THE_LAYOUT = """
 import time
 from scale_tsne._engine.runtime.run import Run
@@ -112,7 +118,10 @@ def test_each_takes_raw_counts_without_labels_or_batches(tmp_path):
 
 @pytest.mark.slow
 def test_the_studys_workers_end_without_a_word(tmp_path, capfd):
-    """A worker whose heartbeat is on its way while it closes logs that. It is rare, unless they beat all the time."""
+    """A worker whose heartbeat is on its way while it closes logs that.
+
+    It is rare, unless they beat all the time.
+    """
     opening, cluster, *_, closing = sources_of(STUDY)
     cells = [
         nbformat.v4.new_code_cell(text)

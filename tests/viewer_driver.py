@@ -1,4 +1,6 @@
-"""Uses the viewer as a person does, with the mouse and the keys, and reads it from screenshots alone."""
+"""Uses the viewer as a person does, with the mouse and the keys, and reads it from screenshots
+alone.
+"""
 
 import io
 import time
@@ -33,7 +35,9 @@ _UNCOVERED = """entries => entries.filter(entry => {
 
 
 def square_of_cells(n_cells=3000):
-    """Red cells on the left and blue ones on the right, and two landmarks at (0, 0) and (10, 10)."""
+    """Red cells on the left and blue ones on the right, and two landmarks at (0, 0) and
+    (10, 10).
+    """
     rng = np.random.default_rng(0)
     points = np.vstack([[0, 0], [10, 10], rng.uniform(1, 9, (n_cells - 2, 2))])
     obs = pd.DataFrame(
@@ -68,7 +72,9 @@ def contrast(one, other):
 
 
 def assert_is_the_triangle(selected, points):
-    """The mouse moves in whole pixels, so cells within about two of the edge may fall either way."""
+    """The mouse moves in whole pixels, so cells within about two of the edge may fall either
+    way.
+    """
     sides = np.roll(TRIANGLE, -1, axis=0) - TRIANGLE
     inward = sides[:, ::-1] * [-1, 1] / np.linalg.norm(sides, axis=1, keepdims=True)
     depth = ((points[:, None] - TRIANGLE) * inward).sum(axis=2).min(axis=1)
@@ -91,7 +97,10 @@ class Viewer:
         self.inside.get_by_role("button", name=name, exact=True).click(**options)
 
     def type(self, label, text, then=None):
-        """Key by key, over what the box holds. Playwright's `fill` would get past the page's handlers of keys."""
+        """Key by key, over what the box holds.
+
+        Playwright's `fill` would get past the page's handlers of keys.
+        """
         box = self.inside.get_by_label(label, exact=True)
         box.click()
         self.page.keyboard.press("Control+a")

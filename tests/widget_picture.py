@@ -44,7 +44,9 @@ import anndata, scale_tsne
 adata = anndata.read_h5ad({path!r})
 adata.obs["gate"] = adata.obs.pop("label").astype(int)
 scale_tsne.tl.tsne(adata, progress=False)
-figure = scale_tsne.pl.tsne(adata, color=["gate", "145-CD4", "142-CD19"], legend_loc="on data", return_fig=True)
+figure = scale_tsne.pl.tsne(
+    adata, color=["gate", "145-CD4", "142-CD19"], legend_loc="on data", return_fig=True
+)
 figure.savefig("marrow.png", dpi=90)
 print("ready")
 """

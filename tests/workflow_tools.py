@@ -43,7 +43,9 @@ def command(*words, status=0):
 
 
 def watch_reports(monkeypatch, then=lambda stage, done, total: None):
-    """A list that gains each stage and share that any run reports. `then` is called with each report."""
+    """A list that gains each stage and share that any run reports. `then` is called with each
+    report.
+    """
     report, seen = Run.report, []
 
     def watch(run, stage, done, total, **details):

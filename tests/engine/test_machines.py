@@ -125,7 +125,9 @@ MAPS = """
 import hashlib, sys
 from truth import clusters, map_of
 X = clusters(12_000, width=25)[0]
-kinds = {}, {"distance_weight": 0.3}, {"init": "spectral"}, {"schedule": "classic", "metric": "cosine"}
+kinds = (
+    {}, {"distance_weight": 0.3}, {"init": "spectral"}, {"schedule": "classic", "metric": "cosine"}
+)
 for options in *kinds, {"n_components": 3, "init": "random"}:  # LAPACK turns the usual start
     print(hashlib.sha256(map_of(X, max_iter=40, **options)).hexdigest())
 """

@@ -1,4 +1,6 @@
-"""A budget decides what is spilled, and never changes a bit; and a search continues where it stopped."""
+"""A budget decides what is spilled, and never changes a bit; and a search continues where it
+stopped.
+"""
 
 import errno
 import shutil
@@ -164,7 +166,10 @@ def test_the_estimate_covers_the_measured_peak_with_and_without_spilling(expecte
     values = clusters(400_000, width=100, types=200)[0]
     annotated(values).write_h5ad(disk / "in.h5ad")
     estimate = estimate_maps(*values.shape, [MapOptions()], threads=1)
-    script = "import atexit, scale_tsne._run.shell.app as app; atexit.register(lambda: print(open('/proc/self/status').read())); "
+    script = (
+        "import atexit, scale_tsne._run.shell.app as app; "
+        "atexit.register(lambda: print(open('/proc/self/status').read())); "
+    )
     command = [
         sys.executable,
         "-c",

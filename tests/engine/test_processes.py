@@ -153,7 +153,8 @@ def test_no_writable_cache_and_a_cache_that_two_processes_fill(expected, tmp_pat
     script = (
         "import sys, anndata, numpy, scale_tsne\n"
         "adata = anndata.AnnData(obsm={'rep': (X := numpy.load('X.npy'))}, shape=(len(X), 0))\n"
-        "scale_tsne.tl.tsne(adata, use_rep='rep', max_iter=40, progress=lambda event: print(event.note))\n"
+        "scale_tsne.tl.tsne(adata, use_rep='rep', max_iter=40, "
+        "progress=lambda event: print(event.note))\n"
         "numpy.save(sys.argv[1], adata.obsm['X_tsne'])"
     )
     caches = [tmp_path / "file" / "below", tmp_path / "cache", tmp_path / "cache"]

@@ -15,7 +15,9 @@ import scale_tsne
 
 @pytest.fixture
 def engine(tmp_path):
-    """engine(NAME) gives a function that runs this program in tmp_path, with our command on its PATH."""
+    """engine(NAME) gives a function that runs this program in tmp_path, with our command on its
+    PATH.
+    """
     environment = os.environ | {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     }

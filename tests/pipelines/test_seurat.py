@@ -18,7 +18,9 @@ if (!requireNamespace("SeuratObject", quietly = TRUE)) skip("R lacks the package
 suppressPackageStartupMessages(library(SeuratObject))
 source(commandArgs(TRUE)[1])
 set.seed(0)
-cells <- c("007", "7", "1e3", "NA", "a,b", "say \"x\"", "it's", "=1+1", " padded ", "\u7d30\u80de", 1001:1390)
+cells <- c(
+  "007", "7", "1e3", "NA", "a,b", "say \"x\"", "it's", "=1+1", " padded ", "\u7d30\u80de", 1001:1390
+)
 types <- rep(1:4, 100)
 counts <- as.sparse(matrix(rpois(20 * 400, 2), 20, dimnames = list(paste0("gene", 1:20), cells)))
 object <- CreateSeuratObject(counts, assay = "SCT", names.delim = "@")
@@ -46,14 +48,18 @@ def test_each_cell_gets_the_place_and_the_cluster_that_python_gives_it(r, tmp_pa
     r(r"""
     result <- RunScaleTSNE(object, perplexity = 20)
     stopifnot(
-      validObject(result), identical(colnames(result), cells), identical(result[["pca"]], object[["pca"]]),
+      validObject(result), identical(colnames(result), cells),
+      identical(result[["pca"]], object[["pca"]]),
       is(result[["tsne"]], "DimReduc"), DefaultAssay(result[["tsne"]]) == "SCT",
       identical(dimnames(Embeddings(result, "tsne")), list(cells, c("tSNE_1", "tSNE_2"))),
       is.factor(result$leiden), identical(Idents(result), result$leiden),
       length(list.files(tempdir())) == 0
     )
     writeBin(as.vector(t(pcs)), "pcs.bin")
-    write.csv(data.frame(Embeddings(result, "tsne"), leiden = result$leiden), "result.csv", row.names = FALSE)
+    write.csv(
+      data.frame(Embeddings(result, "tsne"), leiden = result$leiden), "result.csv",
+      row.names = FALSE
+    )
     """)
     result = pd.read_csv(tmp_path / "result.csv", dtype={"leiden": str})
     cells = AnnData(np.fromfile(tmp_path / "pcs.bin").reshape(400, 60).astype(np.float32))
@@ -66,7 +72,9 @@ def test_each_cell_gets_the_place_and_the_cluster_that_python_gives_it(r, tmp_pa
 
 def test_another_reduction_of_some_cells_with_options(r):
     r(r"""
-    if (packageVersion("SeuratObject") < "5") skip("before SeuratObject 5, a reduction has all the cells")
+    if (packageVersion("SeuratObject") < "5") {
+      skip("before SeuratObject 5, a reduction has all the cells")
+    }
     some <- cells[-(11:60)]
     noise <- matrix(rnorm(350 * 2, sd = 1000), 350)
     values <- cbind(noise, pcs[some, 1:8])
@@ -77,7 +85,8 @@ def test_another_reduction_of_some_cells_with_options(r):
     options(OutDec = ",", warn = 0)
     result <- RunScaleTSNE(
       object, "part", dims = 3:10, resolution = c(0.1, 2), n_components = 3, perplexity = c(10, 30),
-      reduction.name = "map", reduction.key = "map_", cluster.name = "group", command = "./the lab's command"
+      reduction.name = "map", reduction.key = "map_", cluster.name = "group",
+      command = "./the lab's command"
     )
     places <- Embeddings(result, "map")
     nearest <- apply(as.matrix(dist(places)) + diag(Inf, 350), 1, which.min)
@@ -86,7 +95,8 @@ def test_another_reduction_of_some_cells_with_options(r):
       identical(dimnames(places), list(some, paste0("map_", 1:3))), all(kept[nearest] == kept),
       identical(unname(which(is.na(result$group_0.1))), 11:60),
       nlevels(result$group_0.1) == 4, sum(table(result$group_0.1, types) > 0) == 4,
-      nlevels(result$group_2) > 4, identical(levels(result$group_2), as.character(seq_len(nlevels(result$group_2)) - 1))
+      nlevels(result$group_2) > 4,
+      identical(levels(result$group_2), as.character(seq_len(nlevels(result$group_2)) - 1))
     )
     """)
 
@@ -109,7 +119,10 @@ def test_warnings_and_errors_reach_r(r):
     said <- NULL
     result <- withCallingHandlers(
       RunScaleTSNE(object, resolution = NULL, perplexity = 300),
-      warning = function(warning) { said <<- conditionMessage(warning); invokeRestart("muffleWarning") }
+      warning = function(warning) {
+        said <<- conditionMessage(warning)
+        invokeRestart("muffleWarning")
+      }
     )
     stopifnot(
       isTRUE(grepl("perplexity", said, ignore.case = TRUE)), "tsne" %in% Reductions(result),

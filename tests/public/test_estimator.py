@@ -22,7 +22,9 @@ EXPECTED_FAILURES = dict.fromkeys(
 
 
 class AtLeastTwoAxes(TSNE):
-    """Several checks set n_components=1 to save time, which TSNE refuses; this lets them check the rest."""
+    """Several checks set n_components=1 to save time, which TSNE refuses; this lets them check the
+    rest.
+    """
 
     def fit(self, X, y=None):
         asked, self.n_components = self.n_components, max(self.n_components, 2)

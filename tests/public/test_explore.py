@@ -1,4 +1,7 @@
-"""pl.explore from Python. The browser's side is in tests/picture and progress/test_jupyterlab.py."""
+"""pl.explore from Python.
+
+The browser's side is in tests/picture and progress/test_jupyterlab.py.
+"""
 
 import base64
 import gzip

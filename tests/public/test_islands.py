@@ -12,7 +12,10 @@ from scale_tsne._study.study import Study
 
 
 def ribbon(n, shift=30):
-    """A continuum of length 100 whose map is cut at 40, beside a blob. Also gives each cell's piece."""
+    """A continuum of length 100 whose map is cut at 40, beside a blob.
+
+    Also gives each cell's piece.
+    """
     rng = np.random.default_rng(0)
     values = np.c_[rng.uniform(0, 100, n), rng.uniform(0, 8, n), rng.normal(0, 0.3, (n, 6))].astype(
         np.float32

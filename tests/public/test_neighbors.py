@@ -137,13 +137,15 @@ adata, copies = sc.read_h5ad("plain.h5ad"), sc.read_h5ad("copies.h5ad")
 sc.pp.neighbors(adata, use_rep="rep", key_added="theirs")
 sc.tl.leiden(adata, flavor="igraph", resolution=0.3)
 sc.tl.paga(adata, "halves")
-copy = sc.tl.umap(adata, maxiter=30, init_pos=adata.obsm["rep"][:, :2].copy(), copy=True)  # it prunes the graph
+# It prunes the graph.
+copy = sc.tl.umap(adata, maxiter=30, init_pos=adata.obsm["rep"][:, :2].copy(), copy=True)
 adata.obsm["X_umap"] = copy.obsm["X_umap"]
 adata.write_h5ad("plain.h5ad")
 
 for k in (2, 15):  # among equally near cells the choice is free, so scanpy is given ours
     graph, n = copies.obsp[f"k{k}_distances"], copies.n_obs
-    ids, distances = np.c_[np.arange(n), graph.indices.reshape(n, -1)], np.c_[np.zeros(n), graph.data.reshape(n, -1)]
+    ids = np.c_[np.arange(n), graph.indices.reshape(n, -1)]
+    distances = np.c_[np.zeros(n), graph.data.reshape(n, -1)]
     copies.obsp[f"k{k}_theirs"] = umap(ids, distances, n_obs=n, n_neighbors=k)
 copies.write_h5ad("copies.h5ad")
 """

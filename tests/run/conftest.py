@@ -7,7 +7,10 @@ from scale_tsne._run.shell.app import main
 
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
-    """Calls the command line in this process, in an empty folder. Text is split at spaces; a list is not."""
+    """Calls the command line in this process, in an empty folder.
+
+    Text is split at spaces; a list is not.
+    """
     monkeypatch.chdir(tmp_path)
 
     def cli(*arguments, status=0):

@@ -205,7 +205,9 @@ REFUSED = {
     "-o ~nobody-here/out.h5ad": "~nobody-here does not exist",
     "-o s3://bucket/out.h5ad": "not on a file system",
     f"-o {'x' * 300}.h5ad": "too long",
-    "-o out.h5ad --recipe atlas --init random": "--recipe atlas makes its own start; leave --init out",
+    "-o out.h5ad --recipe atlas --init random": (
+        "--recipe atlas makes its own start; leave --init out"
+    ),
     "-o out.h5ad --correct kind --key-added X_harmony": "another --key-added",
 }
 

@@ -34,7 +34,9 @@ SECTIONS = {
 
 
 def make_hours_pass():
-    """An hour with each round of the descent, so that checkpoints fall due on a machine of any speed."""
+    """An hour with each round of the descent, so that checkpoints fall due on a machine of any
+    speed.
+    """
     report, monotonic, rounds = Run.report, time.monotonic, []
 
     def report_an_hour_later(run, name, done, total, **details):
@@ -62,7 +64,9 @@ def run_until_signal(file, number, stage, share, map_number):
 
 
 def run_until_half_written(file, saves_before):
-    """Kill this process with half of a checkpoint on disk: the first under a new name, or a later one."""
+    """Kill this process with half of a checkpoint on disk: the first under a new name, or a later
+    one.
+    """
     make_hours_pass()
     write, counts = checkpoint.write_arrays, {}
 

@@ -1,4 +1,6 @@
-"""What happens around a run never costs a finished map, attaches it to other cells, or replaces other work."""
+"""What happens around a run never costs a finished map, attaches it to other cells, or replaces
+other work.
+"""
 
 import os
 import re
@@ -189,7 +191,10 @@ def test_in_place_replaces_what_we_wrote_and_nothing_else(cli, name):
 def test_a_lineage_is_corrected_as_its_study_was_unless_that_is_declined(cli):
     scale_tsne.datasets.simulated_counts(400, 100, n_batches=2).write_h5ad("in.h5ad")
     cli("embed in.h5ad --counts --correct batch --max-iter 10 -o study.h5ad")
-    lineage = "embed study.h5ad --counts --cells cell_type=Monocyte --max-iter 10 --perplexity 5 -o part.h5ad"
+    lineage = (
+        "embed study.h5ad --counts --cells cell_type=Monocyte --max-iter 10 "
+        "--perplexity 5 -o part.h5ad"
+    )
     assert "--no-correct declines" in cli(lineage).out
     assert anndata.read_h5ad("part.h5ad").uns["tsne"]["params"]["use_rep"] == "X_pca_harmony"
     cli(lineage, "--no-correct")

@@ -127,7 +127,10 @@ def test_a_refusal_keeps_its_reason_and_the_jobs_before_it_are_cancelled(
     tmp_path, monkeypatch, kind, cancel
 ):
     """Against stand-ins that take one job from standard input, and refuse the next."""
-    submit = 'test -e first && { echo "Pending job threshold reached" >&2; exit 255; }; cat >first; echo "Job <41>"'
+    submit = (
+        'test -e first && { echo "Pending job threshold reached" >&2; exit 255; }; '
+        'cat >first; echo "Job <41>"'
+    )
     for name, text in {
         "bsub": submit,
         "qsub": submit,

@@ -132,7 +132,8 @@ def test_a_real_walltime_requeues_and_changes_no_bit(tmp_path, unbroken):
     file, job = submit(tmp_path, walltime="00:01:00")
     wait_on(file, lambda: in_the_descent(file))
 
-    # Holding the driver makes its descent outlast the walltime on a machine of any speed. SLURM's warning wakes it.
+    # Holding the driver makes its descent outlast the walltime on a machine of any speed.
+    # SLURM's warning wakes it.
     with suppress(
         StopIteration, psutil.NoSuchProcess
     ):  # on a slow machine the warning has come already

@@ -1,4 +1,6 @@
-"""Many inputs, filters, correction, projection, cytometry and pictures: the shell, workflow files and Python agree."""
+"""Many inputs, filters, correction, projection, cytometry and pictures: the shell, workflow files
+and Python agree.
+"""
 
 import shutil
 from pathlib import Path
@@ -41,7 +43,10 @@ def study(cli):
 
 @pytest.fixture
 def tubes(cli):
-    """Two FCS files of unequal size with three kinds of event, and spillover. Gives the values and kinds."""
+    """Two FCS files of unequal size with three kinds of event, and spillover.
+
+    Gives the values and kinds.
+    """
     rng, kinds = np.random.default_rng(0), np.arange(500) % 3
     values = (3000 * np.eye(3)[kinds] + rng.normal(0, 40, (500, 3))).astype(np.float32)
     Path("tubes").mkdir()
@@ -60,7 +65,8 @@ def events_of(path):
 def test_a_study_and_a_projection_are_those_of_python(cli, study):
     least = int(np.quantile(study.X.getnnz(axis=1), 0.2))
     cli(
-        f"embed runs/*.h5ad --samples sheet.csv {COUNTS} --min-genes {least} --correct sample -o study.h5ad",
+        f"embed runs/*.h5ad --samples sheet.csv {COUNTS} --min-genes {least} "
+        "--correct sample -o study.h5ad",
         QUICK,
     )
     cli("project new.h5ad --reference study.h5ad --labels cell_type -o placed.h5ad")
@@ -239,7 +245,8 @@ def test_markers_are_corrected_and_a_missing_tube_is_made_again(cli, tubes):
     Path("mapped/two.fcs").unlink()
     assert "Missing since the finished run" in cli("run flow.yaml").out
     cli(
-        "embed tubes/*.fcs --cofactor A=50,150 --compensate --correct sample --downsample 100 --max-iter 9 -o a.h5ad"
+        "embed tubes/*.fcs --cofactor A=50,150 --compensate --correct sample --downsample 100 "
+        "--max-iter 9 -o a.h5ad"
     )
     saved = read("a.h5ad")
     assert saved.uns["tsne"]["params"]["use_rep"] == "X_harmony"

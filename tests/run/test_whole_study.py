@@ -30,7 +30,8 @@ def test_the_shell_a_workflow_and_python_give_one_study(cli, counts):
 
     said = cli(STUDY, "-o study.h5ad --report report.html").out
     Path("flow.yaml").write_text(
-        "version: 1\ninput: counts.h5ad\ncounts: true\ncorrect: batch\nleiden: 1\nmarkers: flow.csv\n"
+        "version: 1\ninput: counts.h5ad\ncounts: true\ncorrect: batch\n"
+        "leiden: 1\nmarkers: flow.csv\n"
         "tsne: {max_iter: 10}\noutput: flow.h5ad"
     )
     cli("run flow.yaml")

@@ -227,7 +227,9 @@ def test_an_interrupt_among_the_last_assignments_undoes_them(adata, filters, mon
 @pytest.mark.filterwarnings("ignore::scale_tsne._errors.TSNEWarning")
 @pytest.mark.parametrize("seed", range(4))
 def test_no_order_of_steps_leaves_an_untrue_record(adata, seed):
-    """The test keeps its own account of what each map was made from: the values, by the cells' names, and the genes."""
+    """The test keeps its own account of what each map was made from: the values, by the cells'
+    names, and the genes.
+    """
     rng, truth = np.random.default_rng(seed), {}
     pp.pca_from_counts(adata, 6, n_top_genes=(n_genes := 100))
 
@@ -292,7 +294,10 @@ def test_no_order_of_steps_leaves_an_untrue_record(adata, seed):
 
 
 def test_lines_are_shown_once_whether_or_not_the_program_sets_up_logging():
-    script = "import logging; from scale_tsne._errors import log; log.info('one'); logging.basicConfig(); log.info('two')"
+    script = (
+        "import logging; from scale_tsne._errors import log; "
+        "log.info('one'); logging.basicConfig(); log.info('two')"
+    )
     shown = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )

@@ -1,4 +1,6 @@
-"""The records of pp.neighbors, tl.markers, tl.islands and tl.quality in format 1, which later releases must open."""
+"""The records of pp.neighbors, tl.markers, tl.islands and tl.quality in format 1, which later
+releases must open.
+"""
 
 from pathlib import Path
 
