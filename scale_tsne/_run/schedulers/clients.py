@@ -28,17 +28,20 @@ def local_client(workers: int, threads: int) -> Iterator["Client"]:
                 threads_per_worker=max(threads // workers, 1),
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,  # a closing worker may log its last heartbeat as an error
+                # A closing worker may log its last heartbeat as an error.
+                silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
-            client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
+            client = Client(cluster, set_as_default=False, direct_to_workers=True)
+            stack.enter_context(client)
         yield client
 
 
 @contextmanager
 def interrupts_held() -> Iterator[None]:
-    """Ctrl-C inside this block takes effect at its end. A cluster that is half started cannot be closed."""
-    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+    """Put off Ctrl-C until this block ends. A cluster that is half started cannot be closed."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or not callable(signal.getsignal(signal.SIGINT)):
         yield
         return
     received = []
@@ -53,7 +56,10 @@ def interrupts_held() -> Iterator[None]:
 
 @contextmanager
 def _children_deaf_to_interrupts() -> Iterator[None]:
-    """A terminal sends Ctrl-C to the workers too. Threads that start in this block, and their processes, block it."""
+    """Threads that start in this block, and their processes, block Ctrl-C.
+
+    A terminal sends it to the workers too.
+    """
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
@@ -68,12 +74,16 @@ def _children_deaf_to_interrupts() -> Iterator[None]:
 
 
 def connect(address: str, security: "Security | None" = None) -> "Client":
-    """A client to use in a `with` block. Closing it leaves the scheduler and its workers running."""
+    """A client for a `with` block. Closing it leaves the scheduler and its workers running."""
     from distributed import Client
 
     try:
         return Client(address, security=security, set_as_default=False)
     except OSError as error:
-        raise WorkerError(f"No Dask scheduler answered at {address} ({error}). Check that it runs.") from None
+        raise WorkerError(
+            f"No Dask scheduler answered at {address} ({error}). Check that it runs."
+        ) from None
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"Cannot use the scheduler {address!r} ({error}). Check the address and TLS.") from None
+        raise InputError(
+            f"Cannot use the scheduler {address!r} ({error}). Check the address and TLS."
+        ) from None

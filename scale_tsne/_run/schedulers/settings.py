@@ -8,18 +8,22 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 from scale_tsne._options.checks import Number, bytes_from
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_CLOCK = r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)"
+_CLOCK = r"(?:(\d{1,3})-)?(\d{1,4}):([0-5]\d):([0-5]\d)"  # days-hours:minutes:seconds
 _SPAN = r"(\d{1,7}(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)"
 _SIZE = r"(\d{1,12}(?:\.\d+)?) ?([kKmMgGtT])(i?[bB])?"
 
 
 def _seconds(value: object) -> int:
     if clock := re.fullmatch(_CLOCK, str(value)):
-        return sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86_400, 3600, 60, 1), strict=True))
+        parts = zip(clock.groups(default="0"), "dhms", strict=True)
+        return sum(int(number) * _SECONDS[unit] for number, unit in parts)
     if span := re.fullmatch(_SPAN, str(value)):
-        return round(float(span[1]) * _SECONDS[span[2][0]])
+        number, unit = span.groups()
+        return round(float(number) * _SECONDS[unit[0]])
     # 12:00 is twelve minutes to SLURM and twelve hours to LSF
-    raise ValueError("should be hours:minutes:seconds or a number with its unit, such as 12:00:00, 90m or 2d")
+    raise ValueError(
+        "should be hours:minutes:seconds or a number with its unit, such as 12:00:00, 90m or 2d"
+    )
 
 
 def _bytes(value: object) -> int:
@@ -48,20 +52,25 @@ def _text_like(pattern: str) -> WithJsonSchema:
     return WithJsonSchema({"type": "string", "pattern": f"^(?:{pattern})$"})
 
 
-Duration = Annotated[int, Field(ge=0), BeforeValidator(_seconds), _text_like(f"{_CLOCK}|{_SPAN}")]
-Walltime = Annotated[int, Field(gt=0), BeforeValidator(_seconds), _text_like(f"{_CLOCK}|{_SPAN}")]
+_TIME_SCHEMA = _text_like(f"{_CLOCK}|{_SPAN}")
+_AS_LIST = BeforeValidator(as_list, json_schema_input_type=list[str] | str)
+
+Duration = Annotated[int, Field(ge=0), BeforeValidator(_seconds), _TIME_SCHEMA]
+Walltime = Annotated[int, Field(gt=0), BeforeValidator(_seconds), _TIME_SCHEMA]
 Memory = Annotated[int, Field(gt=0), BeforeValidator(_bytes), _text_like(_SIZE)]
 Count = Annotated[int, Field(ge=1, le=10_000), Number]
 CountOrZero = Annotated[int, Field(ge=0, le=10_000), Number]
 Word = Annotated[str, BeforeValidator(_word, json_schema_input_type=str | int)]
 Line = Annotated[str, Field(min_length=1), BeforeValidator(_one_line)]
-Lines = Annotated[tuple[Line, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
-Script = Annotated[tuple[str, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+Lines = Annotated[tuple[Line, ...], _AS_LIST]
+Script = Annotated[tuple[str, ...], _AS_LIST]
 FilePath = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True
+    )
 
 
 class LocalMachine(Section):
@@ -132,9 +141,11 @@ class Batch(Section):
     tls: bool = True
     """Encrypt and authenticate Dask's traffic, with a certificate made for the run."""
     setup: Script = ()
-    """Shell lines at the start of every job, such as "module load python". They are run as they stand."""
+    """Shell lines at the start of every job, such as "module load python".
+    They are run as they stand."""
     directives: Lines = ()
-    """More options for the header of every job, such as "--constraint=avx512". They are passed as they stand."""
+    """More options for the header of every job, such as "--constraint=avx512".
+    They are passed as they stand."""
 
     @property
     def worker_nodes(self) -> int:
@@ -176,4 +187,6 @@ class Sge(Batch):
     """The site's parallel environment for several cores on one node; `qconf -spl` lists them."""
 
 
-Cluster = Annotated[LocalMachine | DaskScheduler | Slurm | PbsOrLsf | Sge, Field(discriminator="type")]
+Cluster = Annotated[
+    LocalMachine | DaskScheduler | Slurm | PbsOrLsf | Sge, Field(discriminator="type")
+]

@@ -16,4 +16,5 @@ class Site:
     """The folder for a batch cluster's scripts, logs and keys."""
 
     def locate(self, path: str) -> Path:
-        return self.file.parent / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises on "~name"
+        # Path.expanduser would raise on "~name".
+        return self.file.parent / os.path.expanduser(path)  # noqa: PTH111
