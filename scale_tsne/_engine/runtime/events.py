@@ -11,7 +11,8 @@ class Event:
     """How far one stage has come. A stage begins with `done == 0` and ends with `done == total`."""
 
     stage: str
-    """In order: "counts" (for raw counts), "check", "neighbors", "affinities", "layout". Others may be added."""
+    """In order: "counts" (for raw counts), "check", "neighbors", "affinities", "layout".
+    Others may be added."""
     done: int
     total: int
     note: str = ""
@@ -23,7 +24,7 @@ class Event:
     kl: float | None = None
     """During the layout, a quick estimate of KL(P||Q)."""
     positions: Callable[[np.ndarray | slice], np.ndarray] | None = None
-    """During the layout, gives a copy of the present places of the cells with these row numbers."""
+    """During the layout, gives a copy of the present places of the cells in these rows."""
 
 
 Say = Callable[[str], None]

@@ -1,4 +1,4 @@
-"""Runs Dask tasks on threads or on a distributed.Client, with progress, stops and bounded memory."""
+"""Runs Dask tasks on threads or on a Client, with progress, stops and bounded memory."""
 
 import time
 import uuid
@@ -21,26 +21,37 @@ from scale_tsne._version import __version__
 from .run import Run
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 Receiver = Callable[[int, Any], None]  # Dask does not keep the type of a task's result
 
+_QUEUED_PER_THREAD = 8  # tasks on the workers at a time
+_POLL_SECONDS = 0.25
+_FETCH_SECONDS = 30  # for a finished result to arrive
 
-def task(name: str, function: Callable[..., object], /, *inputs: object, **constants: object) -> Delayed:
-    """function(*inputs, **constants), shown as `name` in the dashboard. Only `inputs` may hold other tasks.
 
-    An input that was spilled is fetched for the call. One inside a list is left for the function to fetch.
+def task(
+    name: str, function: Callable[..., object], /, *inputs: object, **constants: object
+) -> Delayed:
+    """function(*inputs, **constants), shown as `name` in the dashboard.
+
+    Only `inputs` may hold other tasks. An input that was spilled is fetched for the call. One
+    inside a list is left for the function to fetch.
     """
-    key, graph = f"{name}-{uuid.uuid4().hex}", dict[object, object]()
+    key = f"{name}-{uuid.uuid4().hex}"
+    graph: dict[object, object] = {}
 
     def argument(value: object) -> object:
         if isinstance(value, Delayed):
             graph.update(value.dask)
             return TaskRef(value.key)
-        return List([argument(each) for each in value]) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return List([argument(each) for each in value])
+        return value
 
     # dask.delayed and its layered graphs cost up to a millisecond for each task, and on one core.
-    graph[key] = Task(key, partial(_call, partial(function, **constants)), *map(argument, inputs))
+    call = partial(_call, partial(function, **constants))
+    graph[key] = Task(key, call, *map(argument, inputs))
     return Delayed(key, graph)
 
 
@@ -50,25 +61,39 @@ def constant(name: str, value: object) -> Delayed:
 
 
 class Executor:
-    """Runs the tasks of one stage. `span` is the part of the stage's bar, in percent, that a call fills."""
+    """Runs the tasks of one stage.
+
+    `span` is the part of the stage's bar, in percent, that a call fills.
+    """
 
     def __init__(self, run: Run, stage: str) -> None:
-        self.run, self.stage = run, stage
+        self.run = run
+        self.stage = stage
 
-    def compute(self, tasks: Sequence[Delayed], span: tuple[int, int] | None = (0, 100), note: str = "") -> list[Any]:
+    def compute(
+        self, tasks: Sequence[Delayed], span: tuple[int, int] | None = (0, 100), note: str = ""
+    ) -> list[Any]:
         results: list[Any] = [None] * len(tasks)
         self.stream(tasks, results.__setitem__, span, note)
         return results
 
     def stream(
-        self, tasks: Sequence[Delayed], receive: Receiver, span: tuple[int, int] | None = (0, 100), note: str = ""
+        self,
+        tasks: Sequence[Delayed],
+        receive: Receiver,
+        span: tuple[int, int] | None = (0, 100),
+        note: str = "",
     ) -> None:
-        """Hand each result to receive(index, result) as it comes, in any order and on any thread, and drop it."""
+        """Hand each result to receive(index, result) as it comes, and drop it.
+
+        Results come in any order and on any thread.
+        """
 
         def tick(done: int, **details: object) -> None:
             self.run.raise_if_stopped()
             if span:
-                percent = span[0] + (span[1] - span[0]) * done // max(len(tasks), 1)
+                start, end = span
+                percent = start + (end - start) * done // max(len(tasks), 1)
                 self.run.report(self.stage, percent, 100, note=note, **details)
 
         if self.run.client is None:
@@ -77,10 +102,16 @@ class Executor:
             with _explained(), self.run.client.as_current():
                 _on_workers(tasks, receive, tick, self.run)
 
-    def keep(self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = "") -> list[Delayed]:
-        """Compute tasks for later ones to read. The results are held, or spilled, while the returned objects live."""
+    def keep(
+        self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = ""
+    ) -> list[Delayed]:
+        """Compute tasks for later ones to read.
+
+        The results are held, or spilled, while the returned objects live.
+        """
         if self.run.client is None:
-            spill, results = self.run.spill, list[object]([None] * len(tasks))
+            spill = self.run.spill
+            results: list[object] = [None] * len(tasks)
 
             def hold(index: int, value: object) -> None:
                 results[index] = value if spill is None else shelve(value, spill)
@@ -93,8 +124,14 @@ class Executor:
         return list(kept)
 
     def bundle(self, kept: list[Delayed]) -> Delayed | list[Delayed]:
-        """For many tasks that each read all of these. On threads it spares the graph an edge for each pair."""
-        return kept if self.run.client else constant("bundle", self.compute([task("list", list, kept)], None)[0])
+        """For many tasks that each read all of these.
+
+        On threads it spares the graph an edge for each pair.
+        """
+        if self.run.client:
+            return kept
+        [values] = self.compute([task("list", list, kept)], span=None)
+        return constant("bundle", values)
 
 
 def _call(function: Callable[..., object], *inputs: object) -> object:
@@ -109,7 +146,9 @@ def _nothing(_: object) -> None:
     return None
 
 
-def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], threads: int) -> None:
+def _on_threads(
+    tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], threads: int
+) -> None:
     sinks = [task("receive", partial(receive, index), value) for index, value in enumerate(tasks)]
     waiting = {sink.key for sink in sinks}
 
@@ -120,6 +159,7 @@ def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
     tick(0)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="scale-tsne")
     try:
+        # Dask's hooks are start, start_state, pretask, posttask and finish.
         hooks = [(None, None, None, after_task, None)]
         graph = {key: node for sink in sinks for key, node in sink.dask.items()}
         dask.threaded.get(graph, [sink.key for sink in sinks], pool=pool, callbacks=hooks)
@@ -127,37 +167,31 @@ def _on_threads(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _on_workers(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], run: Run) -> None:
-    from distributed import Future, wait
+def _on_workers(
+    tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], run: Run
+) -> None:
+    from distributed import wait
 
-    client, waiting, done = run.client, iter(enumerate(tasks)), 0
-    running: dict[Future, int] = {}
-    checked: set[str] = set()
-    last_seen = time.monotonic()
+    client = run.client
+    workers = _WorkerWatch(run)
+    waiting = enumerate(tasks)
+    running: dict[Future, int] = {}  # with each task's index
+    done = 0
     try:
         while True:
-            threads = client.nthreads()
-            if threads:
-                last_seen = time.monotonic()
-                _check_versions(client, threads.keys() - checked)
-                checked.update(threads)
-            elif time.monotonic() - last_seen > run.worker_wait:
-                raise WorkerError(
-                    f"No Dask worker arrived in {run.worker_wait:g} s. Check the queue and the workers' logs."
-                )
-            elif run.check_workers is not None:
-                run.check_workers()
+            threads = workers.threads()
             tick(done, workers=len(threads), dashboard=client.dashboard_link or "")
-            # A window of tasks, refilled when half empty, bounds what workers hold while the driver gathers.
-            window = 8 * max(sum(threads.values()), 1)
-            if 2 * len(running) <= window and (batch := dict(islice(waiting, window - len(running)))):
-                running.update(zip(client.compute(list(batch.values()), optimize_graph=False), batch, strict=True))
+            # A window of tasks bounds what workers hold while the driver gathers.
+            window = _QUEUED_PER_THREAD * max(sum(threads.values()), 1)
+            if 2 * len(running) <= window:  # it is refilled when half empty
+                batch = dict(islice(waiting, window - len(running)))
+                running.update(_submitted(client, batch))
             if not running:
                 return
             try:
-                finished = wait(list(running), timeout=0.25, return_when="FIRST_COMPLETED").done
+                finished = wait(list(running), _POLL_SECONDS, return_when="FIRST_COMPLETED").done
                 for future in finished:
-                    receive(running[future], future.result(timeout=30))
+                    receive(running[future], future.result(timeout=_FETCH_SECONDS))
                     del running[future]
                     done += 1
             except TimeoutError:  # also when the worker that held a result has just died
@@ -167,28 +201,69 @@ def _on_workers(tasks: Sequence[Delayed], receive: Receiver, tick: Callable[...,
             client.cancel(list(running))
 
 
+def _submitted(client: "Client", batch: dict[int, Delayed]) -> dict["Future", int]:
+    """Start these tasks, and give each one's future with its index."""
+    if not batch:
+        return {}
+    futures = client.compute(list(batch.values()), optimize_graph=False)
+    return dict(zip(futures, batch, strict=True))
+
+
+class _WorkerWatch:
+    """Checks each worker that arrives, and gives up when there has long been none."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.client = run.client
+        self.checked: set[str] = set()
+        self.last_seen = time.monotonic()
+
+    def threads(self) -> dict[str, int]:
+        """Those of each worker that is there now."""
+        threads = self.client.nthreads()
+        if threads:
+            self.last_seen = time.monotonic()
+            _check_versions(self.client, threads.keys() - self.checked)
+            self.checked.update(threads)
+        elif time.monotonic() - self.last_seen > self.run.worker_wait:
+            raise WorkerError(
+                f"No Dask worker arrived in {self.run.worker_wait:g} s. "
+                "Check the queue and the workers' logs."
+            )
+        elif self.run.check_workers is not None:
+            self.run.check_workers()
+        return threads
+
+
 def _check_versions(client: "Client", workers: set[str]) -> None:
-    def installed_version() -> str:  # nested, so that it travels by value to a worker without the package
+    if not workers:
+        return
+
+    # It is nested, so that it travels by value to a worker without the package.
+    def installed_version() -> str:
         try:
             return str(__import__("scale_tsne").__version__)
         except ImportError:
             return "missing"
 
-    found = client.run(installed_version, workers=list(workers), on_error="ignore") if workers else {}
+    found = client.run(installed_version, workers=list(workers), on_error="ignore")
     for worker, version in found.items():
         if version != __version__:
             raise WorkerError(
-                f"scale_tsne is {version} on worker {worker} and {__version__} here. Use one environment for both."
+                f"scale_tsne is {version} on worker {worker} and {__version__} here. "
+                "Use one environment for both."
             )
 
 
 @contextmanager
 def _explained() -> Iterator[None]:
-    # Blocks of an in-memory matrix travel in the graph on purpose: scattered data dies with its worker.
+    # Blocks of an in-memory matrix travel in the graph on purpose: scattered data dies with
+    # its worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
         try:
             yield
         except FileNotFoundError as error:
             raise WorkerError(
-                f"A worker cannot see the input ({error}). Put it on a file system that the workers share."
+                f"A worker cannot see the input ({error}). "
+                "Put it on a file system that the workers share."
             ) from error

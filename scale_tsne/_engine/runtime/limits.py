@@ -7,63 +7,131 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-JOB_MEMORY = "SCALE_TSNE_JOB_MEMORY"  # bytes; our job scripts set it, since only SLURM tells every job its request
-_CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# In bytes. Our job scripts set it, since only SLURM tells every job its request.
+JOB_MEMORY = "SCALE_TSNE_JOB_MEMORY"
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUP = Path("/proc/self/cgroup")
+_UNITS = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+class _CgroupNames(NamedTuple):
+    """What a version of cgroups calls its files, and the counts of cached bytes in memory.stat."""
+
+    limits: tuple[str, ...]
+    usage: str
+    cached: str
+
+
+_VERSION_1 = _CgroupNames(
+    limits=("memory.limit_in_bytes",),
+    usage="memory.usage_in_bytes",
+    cached=r"^total_(?:in)?active_file (\d+)",
+)
+_VERSION_2 = _CgroupNames(
+    limits=("memory.max", "memory.high"),
+    usage="memory.current",
+    cached=r"^(?:in)?active_file (\d+)",
+)
 
 
 def available_memory() -> int:
     """What this process can still take."""
-    machine, own = psutil.virtual_memory(), psutil.Process().memory_info()
-    # macOS counts as taken what it would compress or drop at once, so there only wired memory is out of reach.
-    room = [machine.total - machine.wired - own.rss if hasattr(machine, "wired") else machine.available]
+    machine = psutil.virtual_memory()
+    process = psutil.Process()
+    own = process.memory_info()
+    if hasattr(machine, "wired"):
+        # macOS counts as taken what it would compress or drop at once.
+        # So there only wired memory is out of reach.
+        room = [machine.total - machine.wired - own.rss]
+    else:
+        room = [machine.available]
     room += [request - own.rss for request in _requests() if request]
-    for name, used in (("RLIMIT_RSS", own.rss), ("RLIMIT_AS", own.vms)) if psutil.LINUX else ():  # set by schedulers
-        room += [limit - used] if (limit := psutil.Process().rlimit(getattr(psutil, name))[0]) > 0 else []
-    return int(min([*room, *_room_in_cgroups()]))
+    if psutil.LINUX:  # schedulers set these limits
+        for resource, used in ((psutil.RLIMIT_RSS, own.rss), (psutil.RLIMIT_AS, own.vms)):
+            soft_limit, _ = process.rlimit(resource)
+            if soft_limit > 0:
+                room.append(soft_limit - used)
+    room += _room_in_cgroups()
+    return int(min(room))
 
 
 def is_in_memory(folder: Path) -> bool:
-    mounts = [each for each in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(each.mountpoint)]
-    return bool(mounts) and max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype in ("tmpfs", "ramfs")
+    resolved = folder.resolve()
+    mounts = psutil.disk_partitions(all=True)
+    around = [mount for mount in mounts if resolved.is_relative_to(mount.mountpoint)]
+    if not around:
+        return False
+    # Of two mounts at one place, the later hides the earlier.
+    innermost = max(reversed(around), key=lambda mount: len(mount.mountpoint))
+    return innermost.fstype in ("tmpfs", "ramfs")
 
 
 def binary_size(text: str) -> int:
-    """The bytes of the first size in a scheduler's words, such as 8gb or 9.2G; 0 if there is none."""
+    """The bytes of the first size in a scheduler's words, such as 8gb or 9.2G; 0 without one."""
     found = re.search(r"(\d+(?:\.\d+)?)([kmgt])", text, re.IGNORECASE)
-    return int(float(found[1]) * 1024 ** " kmgt".index(found[2].lower())) if found else 0
+    if not found:
+        return 0
+    number, unit = found.groups()
+    return int(float(number) * _UNITS[unit.lower()])
 
 
 def _requests() -> list[int]:
-    names = JOB_MEMORY, "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"
-    ours, per_node, per_cpu, cpus = (int(text) if (text := os.environ.get(name, "")).isdigit() else 0 for name in names)
-    of_pbs = _asked_of_pbs(job) if not ours and (job := os.environ.get("PBS_JOBID")) else 0
-    return [ours, (per_node or per_cpu * cpus) * 2**20, binary_size(os.environ.get("SGE_HGR_m_mem_free", "")), of_pbs]  # noqa: SIM112
+    """The bytes that this job asked for, by each source. One that tells nothing gives 0."""
+    ours = _number_in(JOB_MEMORY)
+    slurm_mebibytes = _number_in("SLURM_MEM_PER_NODE")
+    if not slurm_mebibytes:
+        slurm_mebibytes = _number_in("SLURM_MEM_PER_CPU") * _number_in("SLURM_CPUS_ON_NODE")
+    of_sge = binary_size(os.environ.get("SGE_HGR_m_mem_free", ""))  # noqa: SIM112
+    requests = [ours, slurm_mebibytes * _UNITS["m"], of_sge]
+    pbs_job = os.environ.get("PBS_JOBID")
+    if pbs_job and not ours:
+        requests.append(_asked_of_pbs(pbs_job))
+    return requests
+
+
+def _number_in(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdigit() else 0
 
 
 @cache
 def _asked_of_pbs(job: str) -> int:
-    with suppress(OSError, subprocess.SubprocessError):  # many sites keep qstat off their nodes
-        answer = subprocess.run(["qstat", "-f", job], capture_output=True, text=True, timeout=10).stdout
-        asked = dict(re.findall(r"Resource_List\.(mem|nodect) = (\w+)", answer))
-        return binary_size(asked.get("mem", "")) // max(int(asked.get("nodect", 1)), 1)
-    return 0
+    """The bytes for each node."""
+    try:
+        answer = subprocess.run(["qstat", "-f", job], capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):  # many sites keep qstat off their nodes
+        return 0
+    asked = dict(re.findall(r"Resource_List\.(mem|nodect) = (\w+)", answer.stdout))
+    nodes = max(int(asked.get("nodect", 1)), 1)
+    return binary_size(asked.get("mem", "")) // nodes
 
 
 def _room_in_cgroups() -> Iterator[int]:
-    """In this process's cgroup and those above it, in version 1 or 2. Cached files give way, and so are free."""
-    for line in _OWN_CGROUP.read_text().splitlines() if _OWN_CGROUP.exists() else []:
+    """Under each limit of this process's cgroup, and of those above it."""
+    if not _OWN_CGROUP.exists():
+        return
+    for line in _OWN_CGROUP.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        names = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "high", "current")
-        for group in (
-            (Path(path), *Path(path).parents) if controllers == "" or "memory" in controllers.split(",") else ()
-        ):
+        if not controllers:
+            names = _VERSION_2
+        elif "memory" in controllers.split(","):
+            names = _VERSION_1
+        else:
+            continue
+        for group in (Path(path), *Path(path).parents):
+            folder = _CGROUPS.joinpath(controllers, *group.parts[1:])
             with suppress(OSError):
-                folder = _CGROUPS.joinpath(controllers, *group.parts[1:])
-                *limits, used, facts = ((folder / f"memory.{name}").read_text().strip() for name in (*names, "stat"))
-                cached = sum(
-                    map(int, re.findall(rf"^{'total_' * bool(controllers)}(?:in)?active_file (\d+)", facts, re.M))
-                )
-                yield from (int(limit) - int(used) + cached for limit in limits if limit.isdigit())
+                yield from _room_in_cgroup(folder, names)
+
+
+def _room_in_cgroup(folder: Path, names: _CgroupNames) -> list[int]:
+    """Cached files give way, and so are free."""
+    limits = [(folder / name).read_text().strip() for name in names.limits]
+    used = (folder / names.usage).read_text()
+    statistics = (folder / "memory.stat").read_text()
+    cached = sum(int(size) for size in re.findall(names.cached, statistics, re.MULTILINE))
+    return [int(limit) - int(used) + cached for limit in limits if limit.isdigit()]

@@ -35,16 +35,17 @@ class Run:
     worker_wait: float = 600.0
     """Seconds to wait while the client has no worker."""
     more_workers_may_come: bool = False
-    """Whether a job queue is still delivering workers, so that their present number means little."""
+    """Whether a job queue is still delivering workers, so that their number means little."""
     check_workers: Callable[[], None] | None = None
     """Called while the client has no worker; it raises if none can come any more."""
     memory: int | None = None
-    """The budget in bytes for this process. By default what the machine, the cgroup or the job allows."""
+    """This process's budget in bytes. By default what the machine, the cgroup or the job allows."""
     free: int | None = None
     """That default, as it was when the steps began."""
     held: int = 0
     """The part of it that a job's input and the results of earlier steps take."""
     most_tasks: int | None = None
+    """How many tasks the budget has room for at once, if that was worked out."""
     scratch: Path | None = None
     """The folder for working files, if one was chosen."""
     spill: Scratch | None = None
@@ -67,7 +68,9 @@ class Run:
         now = time.perf_counter()
         self.seconds[stage] = self.seconds.get(stage, 0.0) + now - self._last_report
         self._last_report = now
-        return self.listener is not None and bool(self.listener(Event(stage, done, total, **details)))
+        if self.listener is None:
+            return False
+        return bool(self.listener(Event(stage, done, total, **details)))
 
     def restart_clock(self) -> None:
         """Leave the time since the last report out of every stage."""
@@ -75,8 +78,9 @@ class Run:
 
     def end_spilling(self) -> None:
         if self.spill is not None:
-            with self.spill:
-                self.spill = None
+            spill = self.spill
+            self.spill = None
+            spill.remove()
 
     def raise_if_stopped(self) -> None:
         if self.stop.is_set():
@@ -93,12 +97,15 @@ def start_run(
     scratch: AnyPath | None = None,
 ) -> Run:
     """A run from the arguments that the public functions share."""
-    budget, folder = (
-        None if memory is None else bytes_from(memory),
-        None if scratch is None else local_path(scratch),
-    )
+    budget = None if memory is None else bytes_from(memory)
+    folder = None if scratch is None else local_path(scratch)
     return Run(
-        allowed_threads(n_jobs), _find_client(client), listener, Checkpoint(checkpoint), memory=budget, scratch=folder
+        threads=allowed_threads(n_jobs),
+        client=_find_client(client),
+        listener=listener,
+        checkpoint=Checkpoint(checkpoint),
+        memory=budget,
+        scratch=folder,
     )
 
 
@@ -107,9 +114,14 @@ def _find_client(client: "Client | None") -> "Client | None":
     distributed = sys.modules.get("distributed")
     if client is not None:
         if distributed is None or not isinstance(client, distributed.Client):
-            raise InputError(f"client={client!r} is not a distributed.Client. Pass Client(address), or leave it out.")
+            raise InputError(
+                f"client={client!r} is not a distributed.Client. "
+                "Pass Client(address), or leave it out."
+            )
         return client
+    if distributed is None:  # it was never imported, so there is no client
+        return None
     try:
-        return distributed.default_client() if distributed else None
+        return distributed.default_client()
     except ValueError:
         return None

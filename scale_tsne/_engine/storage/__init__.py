@@ -1,1 +1,1 @@
-"""What waits on disk: checkpoints, scratch folders, and files that take their place in one step."""
+"""What waits on disk: checkpoints, scratch folders, and files put in place in one step."""

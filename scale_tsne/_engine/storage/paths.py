@@ -7,15 +7,22 @@ AnyPath = str | os.PathLike[str]
 
 
 def local_path(path: AnyPath) -> Path:
-    """An absolute path. A leading ~ is a home folder, unless something here has that very name, as in ./~old."""
+    """An absolute path.
+
+    A leading ~ is a home folder, unless something here has that very name, as in ./~old.
+    """
     path = Path(path)
     if path.parts and not os.path.lexists(path.parts[0]):
-        path = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+        # Path.expanduser would raise on an unknown user.
+        path = Path(os.path.expanduser(path))  # noqa: PTH111
     return path.absolute()
 
 
 def exists(path: Path) -> bool:
-    """Raises where that cannot be told, as in a locked folder. From Python 3.14 on, Path.exists says no there."""
+    """Raises where that cannot be told, as in a locked folder.
+
+    From Python 3.14 on, Path.exists says no there.
+    """
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):

@@ -1,4 +1,7 @@
-"""Hidden working folders. Those that a killed process left behind go when the next one is made beside them."""
+"""Hidden working folders.
+
+Those that a killed process left behind go when the next one is made beside them.
+"""
 
 import os
 import shutil
@@ -15,21 +18,29 @@ import locket
 
 from scale_tsne._errors import InputError
 
-PREVIOUS = "previous"  # holds what was moved aside to make room; a folder that has it is never swept
+# Holds what was moved aside to make room. A folder that has it is never swept.
+PREVIOUS = "previous"
 
-_LOCK, _LOCKED = ".lock", ".locked"  # the second is made once the first is held, and so never where there are no locks
+_PREFIX = ".scale-tsne-"
+_LOCK = ".lock"
+_LOCKED = ".locked"  # made once the lock is held, and so never where there are no locks
+_Handler = signal.Handlers | Callable[..., None]
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _live: weakref.WeakValueDictionary[Path, "Scratch"] = weakref.WeakValueDictionary()
 
 
 class Scratch:
-    """A new folder in `parent`. It goes on leaving a `with` block, once nothing refers to it, or with the process."""
+    """A new folder in `parent`.
+
+    It goes on leaving a `with` block, once nothing refers to it, or with the process.
+    """
 
     def __init__(self, parent: Path) -> None:
-        for folder in parent.glob(".scale-tsne-*"):
+        for folder in parent.glob(f"{_PREFIX}*"):
             if _is_abandoned(folder):
                 shutil.rmtree(folder, ignore_errors=True)
-        self.path, held = Path(tempfile.mkdtemp(prefix=".scale-tsne-", dir=parent)), ExitStack()
+        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+        held = ExitStack()
         self.remove = weakref.finalize(self, _remove, self.path, held, os.getpid())
         with suppress(OSError):
             held.enter_context(locket.lock_file(str(self.path / _LOCK)))
@@ -48,13 +59,15 @@ class Scratch:
 
 
 def scratch_parent(chosen: Path | None, usual: Path | None = None) -> Path:
-    """Where all working files go: the user's choice, Dask's, the `usual` folder of this run, or the working folder.
+    """Where all working files go.
 
-    The temporary folder comes last, since it is often small, in memory, or out of the workers' sight.
+    In order: the user's choice, Dask's, the `usual` folder of this run, and the working folder.
+    The temporary folder comes last, since it is often small, in memory, or out of workers' sight.
     """
     import dask
 
-    if named := chosen or dask.config.get("temporary-directory", None) or usual:
+    named = chosen or dask.config.get("temporary-directory", None) or usual
+    if named:
         return Path(named).absolute()
     return Path.cwd() if os.access(os.curdir, os.W_OK) else Path(tempfile.gettempdir())
 
@@ -65,7 +78,8 @@ def working_folder(parent: Path) -> Scratch:
         return Scratch(parent)
     except OSError as error:
         raise InputError(
-            f"Cannot write working files in {parent} ({error.strerror}). Choose another with `scratch`."
+            f"Cannot write working files in {parent} ({error.strerror}). "
+            "Choose another with `scratch`."
         ) from None
 
 
@@ -75,9 +89,9 @@ def filling(scratch: Scratch) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = f"The scratch folder {scratch.path.parent} takes no more ({error.strerror or error})"
         raise OSError(
-            f"{cause}. Make room or name another (`scratch`, DASK_TEMPORARY_DIRECTORY), and run it again."
+            f"The scratch folder {scratch.path.parent} takes no more ({error.strerror or error}). "
+            "Make room or name another (`scratch`, DASK_TEMPORARY_DIRECTORY), and run it again."
         ) from None
 
 
@@ -87,7 +101,10 @@ def _find(path: Path) -> Scratch | Path:
 
 
 def _is_abandoned(folder: Path) -> bool:
-    """The system drops a lock however its process ends. Host names and process ids would repeat in containers."""
+    """The system drops a lock however its process ends.
+
+    Host names and process ids would repeat in containers.
+    """
     with suppress(OSError, locket.LockError):
         if (folder / _LOCKED).exists() and not os.path.lexists(folder / PREVIOUS):
             with locket.lock_file(str(folder / _LOCK), timeout=0):
@@ -112,8 +129,13 @@ def _remove_all_and_end(number: int, _: object) -> None:
     signal.raise_signal(number)
 
 
-def _change_handlers(old: signal.Handlers | Callable[..., None], new: signal.Handlers | Callable[..., None]) -> None:
-    """A signal that nobody handles ends Python without its exit functions. Anyone else's handler is left alone."""
+def _change_handlers(old: _Handler, new: _Handler) -> None:
+    """A signal that nobody handles ends Python without its exit functions.
+
+    Anyone else's handler is left alone.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return
     for number in _ENDING_SIGNALS:
-        if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == old:
+        if signal.getsignal(number) == old:
             signal.signal(number, new)
