@@ -1,4 +1,4 @@
-"""scanpy's entry of marker genes: as a table for people, and in a form that every file can hold."""
+"""scanpy's entry of marker genes: as a table for people, and in a form that any file can hold."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_HEADINGS = {"names": "gene", "scores": "score", "logfoldchanges": "log2_fold_change", "pvals_adj": "adjusted_p"}
+_HEADINGS = {
+    "names": "gene",
+    "scores": "score",
+    "logfoldchanges": "log2_fold_change",
+    "pvals_adj": "adjusted_p",
+}
 _SLASH = "\N{DIVISION SLASH}"
 _HEADER_ROOM = 60_000  # bytes; HDF5 keeps the fields of a record array in 64 kB
+_FIELD_BYTES = 80  # of that room, beside the field's name
 
 
 def marker_table(entry: Mapping[str, Any]) -> pd.DataFrame:
@@ -17,26 +23,45 @@ def marker_table(entry: Mapping[str, Any]) -> pd.DataFrame:
     for group, rows in zip(entry["names"].dtype.names, entry["gene_rows"], strict=True):
         columns = {"cluster": group, "rank": np.arange(len(rows)) + 1}
         columns |= {heading: entry[key][group] for key, heading in _HEADINGS.items()}
-        shares = {"share_inside": entry["pts"], "share_outside": entry["pts_rest"]}
-        parts.append(pd.DataFrame(columns | {name: each[group].to_numpy()[rows] for name, each in shares.items()}))
+        columns["share_inside"] = entry["pts"][group].to_numpy()[rows]
+        columns["share_outside"] = entry["pts_rest"][group].to_numpy()[rows]
+        parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
 
 
 def storable(value: object, in_hdf5: bool) -> object:
-    """In uns, a record array of too many fields becomes a table, and a slash that would part a column is disguised."""
-    fields = getattr(getattr(value, "dtype", None), "names", None) or ()
-    if in_hdf5 and sum(len(name.encode()) + 80 for name in fields) > _HEADER_ROOM:
+    """A value of uns in a form that the file can hold.
+
+    A record array of too many fields becomes a table. A slash that would part a column's name is
+    disguised.
+    """
+    if in_hdf5 and _header_bytes(value) > _HEADER_ROOM:
         value = pd.DataFrame(value)
     if not isinstance(value, pd.DataFrame):
         return value
-    names = set(map(str, value.columns))
-    parted = [name.split("/") for name in names if "/" in name]
-    is_safe = in_hdf5 and not any({"", "."} & {*parts} or _folders(parts) & names for parts in parted)
-    return value if is_safe or not parted else value.rename(columns=lambda name: str(name).replace("/", _SLASH))
+    names = {str(name) for name in value.columns}
+    with_slashes = [name for name in names if "/" in name]
+    if not with_slashes:
+        return value
+    if in_hdf5 and all(_works_as_path(name, names) for name in with_slashes):
+        return value
+    return value.rename(columns=lambda name: str(name).replace("/", _SLASH))
 
 
-def _folders(parts: list[str]) -> set[str]:
-    return {"/".join(parts[:count]) for count in range(1, len(parts))}
+def _header_bytes(value: object) -> int:
+    """What HDF5 needs to describe the fields of a record array; 0 for anything else."""
+    dtype = getattr(value, "dtype", None)
+    fields = getattr(dtype, "names", None) or ()
+    return sum(len(name.encode()) + _FIELD_BYTES for name in fields)
+
+
+def _works_as_path(name: str, all_names: set[str]) -> bool:
+    """HDF5 makes a folder of each part before a slash, and no column may have such a name."""
+    parts = name.split("/")
+    if "" in parts or "." in parts:
+        return False
+    folders = {"/".join(parts[:count]) for count in range(1, len(parts))}
+    return folders.isdisjoint(all_names)
 
 
 def restored(entry: Any) -> Any:

@@ -1,4 +1,7 @@
-"""scanpy's `use` and `out`, which name a place as `A.obsm["pca"]` or as "obsm.pca", in terms of plain keys."""
+"""scanpy's `use` and `out`, in terms of plain keys.
+
+They name a place as `A.obsm["pca"]` or as "obsm.pca".
+"""
 
 from typing import Any
 
@@ -14,8 +17,12 @@ def key_to_read(adata: AnnData, use: object, use_rep: str | None) -> str | None:
     if use_rep is not None:
         raise InputError("`use` and `use_rep` both name the matrix. Pass only one.")
     slot, key = _place(use)
-    if slot not in ("X", "obsm", "layers") or (slot == "X") == bool(key):
-        raise InputError(f"`use={use!r}` names no matrix of cells. Write 'X', 'obsm.KEY' or 'layers.KEY'.")
+    is_x = slot == "X" and not key
+    is_entry = slot in ("obsm", "layers") and bool(key)
+    if not (is_x or is_entry):
+        raise InputError(
+            f"`use={use!r}` names no matrix of cells. Write 'X', 'obsm.KEY' or 'layers.KEY'."
+        )
     # A plain key is looked up in obsm first, so the two could mean different matrices.
     key = key or "X"
     if slot == "obsm" and key not in adata.obsm:
@@ -33,12 +40,14 @@ def key_to_write(out: object, key_added: str | None) -> str | None:
         raise InputError("`out` and `key_added` both name the result. Pass only one.")
     slot, key = _place(out)
     if slot != "obsm" or not key:
-        raise InputError(f"`out={out!r}` is no place for a map. Write 'obsm.KEY', or True to have it returned.")
+        raise InputError(
+            f"`out={out!r}` is no place for a map. Write 'obsm.KEY', or True to have it returned."
+        )
     return key
 
 
 def _place(reference: Any) -> tuple[str, str]:
-    """The slot and the key. It imports nothing, since only newer releases of anndata have accessors."""
+    """The slot and the key. It imports nothing, since only newer anndata has accessors."""
     if isinstance(reference, str):
         slot, _, key = reference.partition(".")
         return slot, key

@@ -13,13 +13,14 @@ def check_annotated(adata: object, name: str = "adata") -> None:
     """A MuData has the slots that a map needs, so it passes for an AnnData throughout."""
     if not all(hasattr(adata, slot) for slot in ("obsm", "uns", "n_obs")):
         raise TypeError(
-            f"{name} must be an AnnData or a MuData, not {type(adata).__name__}. For arrays, use scale_tsne.TSNE."
+            f"{name} must be an AnnData or a MuData, not {type(adata).__name__}. "
+            "For arrays, use scale_tsne.TSNE."
         )
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silence remarks on old formats, coming defaults and repeated names. None of them bears on a map."""
+    """Silence remarks on old formats, coming defaults and repeated names. None bears on a map."""
     with warnings.catch_warnings():
         for category in (OldFormatWarning, FutureWarning, UserWarning):
             warnings.simplefilter("ignore", category)

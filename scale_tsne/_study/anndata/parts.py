@@ -11,8 +11,11 @@ from .private import viewed
 
 
 def matrix_x(adata: AnnData) -> Any:
-    """adata.X, or None. For a view of a backed object, whose X anndata would load, it is a StoredMatrix."""
-    if hasattr(adata, "mod"):
+    """adata.X, or None.
+
+    For a view of a backed object, whose X anndata would load, it is a StoredMatrix.
+    """
+    if hasattr(adata, "mod"):  # a MuData
         return None
     if adata.isbacked:
         if not adata.file.is_open:
@@ -21,11 +24,15 @@ def matrix_x(adata: AnnData) -> Any:
             return None
         if adata.is_view:
             parent, rows, columns = viewed(adata)
-            if isinstance(whole := unwrap(parent.X), StoredMatrix):
+            whole = unwrap(parent.X)
+            if isinstance(whole, StoredMatrix):
                 return whole.take(rows).take_columns(columns)
     return adata.X
 
 
 def layer_keys(adata: AnnData) -> list[str]:
     """Newer anndata lists X among the layers, under None, and a MuData has no layers."""
-    return [key for key in getattr(adata, "layers", None) or () if key is not None]
+    layers = getattr(adata, "layers", None)
+    if layers is None:
+        return []
+    return [key for key in layers if key is not None]

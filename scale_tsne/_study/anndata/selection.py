@@ -16,6 +16,8 @@ from .objects import assemble
 from .parts import layer_keys, matrix_x
 from .private import become, viewed
 
+_MOST_TO_SUGGEST_FROM = 1000
+
 
 def select_cells(cells: pd.Series, column: str, values: Sequence[object]) -> np.ndarray:
     """The rising row numbers of the cells with one of these values, which may be given as text."""
@@ -27,7 +29,8 @@ def select_cells(cells: pd.Series, column: str, values: Sequence[object]) -> np.
     for value in values:
         matches = _matching(levels, str(value))
         if not len(matches):
-            raise InputError(f"No cell has {str(value)!r} in obs[{column!r}]. {suggest(value, levels[:1000])}")
+            hint = suggest(value, levels[:_MOST_TO_SUGGEST_FROM])
+            raise InputError(f"No cell has {str(value)!r} in obs[{column!r}]. {hint}")
         wanted.extend(matches)
     return np.flatnonzero(np.isin(codes, wanted))
 
@@ -46,49 +49,76 @@ def take_cells(adata: AnnData, rows: np.ndarray) -> AnnData:
     obs = adata.obs.iloc[rows]
     obs = obs.copy() if is_table(obs) else obs.to_memory()
     uns = dict(adata.uns)
-    for name in obs.select_dtypes("category"):
-        used = obs[name].cat.remove_unused_categories()
-        colors = uns.get(f"{name}_colors")
-        if colors is not None and len(colors) == len(obs[name].cat.categories):  # each type keeps its colour
-            uns[f"{name}_colors"] = np.asarray(colors)[obs[name].cat.categories.isin(used.cat.categories)]
-        obs[name] = used
-    matrix, raw = matrix_x(adata), raw_parts(adata)
+    _drop_unused_categories(obs, uns)
+    matrix = matrix_x(adata)
+    if matrix is not None:
+        matrix = _take(matrix, rows)
+    layers = {key: _take(adata.layers[key], rows) for key in layer_keys(adata)}
+    obsm = {key: _take(value, rows) for key, value in adata.obsm.items()}
+    obsp = {key: _take(value, rows, square=True) for key, value in adata.obsp.items()}
+    raw = raw_parts(adata)
+    if raw is not None:
+        raw["X"] = _take(raw["X"], rows)
     return assemble(
-        None if matrix is None else _take(matrix, rows),
+        matrix,
         obs,
         adata.var.copy(),
         uns=uns,
-        layers={key: _take(adata.layers[key], rows) for key in layer_keys(adata)},
-        obsm={key: _take(value, rows) for key, value in adata.obsm.items()},
-        obsp={key: _take(value, rows, square=True) for key, value in adata.obsp.items()},
+        layers=layers,
+        obsm=obsm,
+        obsp=obsp,
         varm=dict(adata.varm),
         varp=dict(adata.varp),
-        raw=raw and raw | {"X": _take(raw["X"], rows)},
+        raw=raw,
     )
 
 
+def _drop_unused_categories(obs: pd.DataFrame, uns: dict[str, Any]) -> None:
+    """In place. Each category that stays keeps its colour."""
+    for name in obs.select_dtypes("category"):
+        categories = obs[name].cat.categories
+        obs[name] = obs[name].cat.remove_unused_categories()
+        colors = uns.get(f"{name}_colors")
+        if colors is not None and len(colors) == len(categories):
+            is_used = categories.isin(obs[name].cat.categories)
+            uns[f"{name}_colors"] = np.asarray(colors)[is_used]
+
+
 def raw_parts(adata: AnnData) -> dict[str, Any] | None:
-    """The X, var and varm of .raw. For a view of a backed object, whose raw X anndata would load, X stays lazy."""
-    whole, rows, _ = viewed(adata) if adata.is_view and adata.isbacked else (adata, None, None)
-    if (raw := getattr(whole, "raw", None)) is None:
+    """The X, var and varm of .raw.
+
+    For a view of a backed object, whose raw X anndata would load, X stays lazy.
+    """
+    whole = adata
+    rows = None
+    if adata.is_view and adata.isbacked:
+        whole, rows, _ = viewed(adata)
+    raw = getattr(whole, "raw", None)
+    if raw is None:
         return None
-    return {"X": raw.X if rows is None else _take(raw.X, rows), "var": raw.var.copy(), "varm": dict(raw.varm)}
+    matrix = raw.X if rows is None else _take(raw.X, rows)
+    return {"X": matrix, "var": raw.var.copy(), "varm": dict(raw.varm)}
 
 
 def detach_backed_view(view: AnnData) -> None:
-    """Let a view of a backed object take results. anndata would have to copy the file, so X becomes a Dask array."""
+    """Let a view of a backed object take results.
+
+    anndata would have to copy the file, so X becomes a Dask array.
+    """
     if not (view.is_view and view.isbacked):
         return
     matrix = matrix_x(view)
-    slots = {slot: getattr(view, slot).copy() for slot in ("obsm", "varm", "obsp", "varp")}
+    if isinstance(matrix, StoredMatrix):
+        matrix = as_dask(matrix)
+    slots = {slot: dict(getattr(view, slot).copy()) for slot in ("obsm", "varm", "obsp", "varp")}
     own = assemble(
-        as_dask(matrix) if isinstance(matrix, StoredMatrix) else matrix,
+        matrix,
         view.obs.copy(),
         view.var.copy(),
         uns=deepcopy(dict(view.uns)),
         layers={key: view.layers[key].copy() for key in layer_keys(view)},
         raw=raw_parts(view),
-        **{slot: dict(values) for slot, values in slots.items()},
+        **slots,
     )
     become(view, own)
 
@@ -96,12 +126,17 @@ def detach_backed_view(view: AnnData) -> None:
 def take_entry(path: str, value: Any, rows: np.ndarray) -> object:
     """An entry such as "obsm/X_pca" for these cells."""
     slot = path.split("/")[0]
-    return value[rows] if slot == "obs" else _take(value, rows, slot == "obsp") if slot in ("obsm", "obsp") else value
+    if slot == "obs":
+        return value[rows]
+    if slot in ("obsm", "obsp"):
+        return _take(value, rows, square=slot == "obsp")
+    return value
 
 
 def _take(matrix: Any, rows: np.ndarray, square: bool = False) -> Any:
     whole = unwrap(matrix)
-    part = matrix[rows] if isinstance(whole, np.ndarray) else take_rows(whole, rows)  # a ragged array stays as it is
+    # Indexing `matrix` itself lets a ragged array stay as it is.
+    part = matrix[rows] if isinstance(whole, np.ndarray) else take_rows(whole, rows)
     if isinstance(part, StoredMatrix):
         return as_dask(part.take_columns(rows) if square else part)
     return part[:, rows] if square else part
@@ -109,7 +144,8 @@ def _take(matrix: Any, rows: np.ndarray, square: bool = False) -> Any:
 
 def spread_rows(values: np.ndarray, rows: np.ndarray, n_cells: int) -> np.ndarray:
     """The chosen cells' values at their rows in the whole file, and NaN for the other cells."""
-    spread = np.full((n_cells, *values.shape[1:]), np.nan, np.result_type(values.dtype, np.float32))
+    dtype = np.result_type(values.dtype, np.float32)
+    spread = np.full((n_cells, *values.shape[1:]), np.nan, dtype)
     spread[rows] = values
     return spread
 
@@ -119,4 +155,6 @@ def spread_entry(path: str, value: Any, rows: np.ndarray, n_cells: int) -> objec
     if path.startswith("obs/"):
         missing = {"fill_value": False} if value.dtype == bool else {}
         return pd.Series(value, rows).reindex(pd.RangeIndex(n_cells), **missing).values
-    return spread_rows(value, rows, n_cells) if path.startswith("obsm/") else value
+    if path.startswith("obsm/"):
+        return spread_rows(value, rows, n_cells)
+    return value

@@ -1,6 +1,7 @@
-"""What the values of a matrix of features tell of their kind. `Counts.values` asks the records first.
+"""What the values of a matrix of features tell of their kind.
 
-A matrix in obsm is a latent space, and is not looked at.
+`Counts.values` asks the records first. A matrix in obsm is a latent space, and is not looked
+at.
 """
 
 import math
@@ -12,7 +13,9 @@ import scipy.sparse as sp
 
 from scale_tsne._engine.matrix.containers import Matrix, corner, load, take_rows
 
-Kind = Literal["counts", "normalised", "logged", "scaled", "intensities", "levels", "mixed", "other"]
+Kind = Literal[
+    "counts", "normalised", "logged", "scaled", "intensities", "levels", "mixed", "other"
+]
 
 _IN_WORDS = {
     "counts": "raw counts",
@@ -26,13 +29,14 @@ _IN_WORDS = {
 }
 _LARGEST_LOG = 30
 _NARROW = 50  # columns. So few whole numbers may be any measurements
+_LEAST_TOTAL = 10  # undone logarithms must share a total above this
 
 
 @dataclass(frozen=True)
 class Values:
     kind: Kind
     is_clear: bool = True
-    """False where they may be counts, but look no more like counts than like other measurements."""
+    """False where they may be counts, but look as much like other measurements."""
     has_fractions: bool = True
     total: float | None = None
     """What all cells were normalised to, if that shows."""
@@ -40,15 +44,25 @@ class Values:
     largest: float = 0.0
 
     def __str__(self) -> str:
-        return _IN_WORDS[self.kind] + " with fractions" * (self.kind == "counts" and self.has_fractions)
+        if self.kind == "counts" and self.has_fractions:
+            return f"{_IN_WORDS[self.kind]} with fractions"
+        return _IN_WORDS[self.kind]
 
 
 def sample_of(matrix: Matrix, most: int = 200) -> tuple[sp.csr_array, bool]:
-    """Some rows from the top, the middle and the end; or, where only columns can be read, some of those."""
-    top, n_rows = corner(matrix, most), matrix.shape[0]
-    whole_rows, height = top.shape[1] == matrix.shape[1], top.shape[0]
-    firsts = (n_rows // 2, n_rows - height // 4) if whole_rows and n_rows > 2 * height else ()
-    parts = [top, *(load(take_rows(matrix, slice(first, first + height // 4))) for first in firsts)]
+    """Some rows from the top, the middle and the end, and whether they are whole rows.
+
+    Where only columns can be read, it has some of those.
+    """
+    n_rows, n_columns = matrix.shape
+    top = corner(matrix, most)
+    height, width = top.shape
+    whole_rows = width == n_columns
+    parts = [top]
+    if whole_rows and n_rows > 2 * height:
+        count = height // 4
+        for first in (n_rows // 2, n_rows - count):
+            parts.append(load(take_rows(matrix, slice(first, first + count))))
     sample = sp.vstack([sp.csr_array(part.astype(np.float64)) for part in parts], format="csr")
     sample.data[~np.isfinite(sample.data)] = 0
     sample.eliminate_zeros()
@@ -56,35 +70,93 @@ def sample_of(matrix: Matrix, most: int = 200) -> tuple[sp.csr_array, bool]:
 
 
 def look_at(sample: sp.csr_array, whole_rows: bool = True, log_base: float | None = None) -> Values:
+    """`log_base` is given if the object records that a logarithm was taken.
+
+    Whole or large numbers contradict that record.
+    """
     return replace(_look_at(sample, whole_rows, log_base), largest=sample.data.max(initial=0))
 
 
 def _look_at(sample: sp.csr_array, whole_rows: bool, log_base: float | None) -> Values:
-    """`log_base` is given if the object records that a logarithm was taken, which whole or large numbers contradict."""
-    values, (height, width) = sample.data, sample.shape
-    if not values.size or (values.min() < 0 and not (np.mean(values < 0) < 0.01 and _is_whole(abs(values)).all())):
-        return Values("scaled" if values.size else "other")
-    top, is_whole, is_sparse = values.max(), _is_whole(abs(values)), values.size < 0.9 * height * width
+    values = sample.data
+    if not values.size:
+        return Values("other")
+    is_whole = _is_whole(abs(values))
+    if values.min() < 0:
+        may_be_counts = np.mean(values < 0) < 0.01 and is_whole.all()
+        if not may_be_counts:
+            return Values("scaled")
+
+    height, width = sample.shape
+    is_sparse = values.size < 0.9 * height * width
     is_wide = width > _NARROW or not whole_rows
     if is_whole.all():
-        # Counts thin out towards their largest value. Pixels crowd there, and many rows reach it.
-        at_the_top = np.mean(sample.max(axis=1).toarray() == top) > 0.2 and np.mean(values > top / 2) > 0.15
-        return Values("levels" if top == 1 or at_the_top else "counts", is_wide or is_sparse, False)
-    if whole_rows and not log_base and (total := _shared_total(sample)):
-        return Values("normalised", total=total)
-    lengths = np.diff(sample.indptr)
-    in_rows = np.diff(np.append(0, np.cumsum(is_whole))[sample.indptr])[lengths > 9] / lengths[lengths > 9]
-    if np.count_nonzero(in_rows == 1) > 9 and np.count_nonzero(in_rows < 0.05) > 9:
+        kind: Kind = "levels" if _have_a_ceiling(sample) else "counts"
+        return Values(kind, is_clear=is_wide or is_sparse, has_fractions=False)
+
+    if whole_rows and not log_base:
+        total = _shared_total(sample)
+        if total:
+            return Values("normalised", total=total)
+    if _only_some_rows_are_whole(sample, is_whole):
         return Values("mixed")
-    for base in (log_base,) if log_base else (np.e, 2) if top < _LARGEST_LOG else ():
-        unlogged = np.expm1(values.clip(max=99) * np.log(base))
-        plain = sp.csr_array((unlogged, sample.indices, sample.indptr), sample.shape)
-        total = _shared_total(plain) if whole_rows else None
-        if top < _LARGEST_LOG and (log_base or (total and total > 10) or (whole_rows and _are_multiples(plain))):
+    largest = values.max()
+    if largest < _LARGEST_LOG:
+        logged = _as_logarithms(sample, whole_rows, log_base)
+        if logged is not None:
+            return logged
+
+    are_counts_with_fractions = (
+        is_whole.mean() > 0.3
+        or (whole_rows and is_sparse and _are_multiples(sample))
+        or (is_sparse and largest > _LARGEST_LOG)
+    )
+    return Values("counts", is_clear=is_wide) if are_counts_with_fractions else Values("other")
+
+
+def _have_a_ceiling(sample: sp.csr_array) -> bool:
+    """Counts thin out towards their largest value. Pixels crowd there, and many rows reach it."""
+    largest = sample.data.max()
+    if largest == 1:
+        return True
+    rows_that_reach_it = np.mean(sample.max(axis=1).toarray() == largest)
+    values_in_upper_half = np.mean(sample.data > largest / 2)
+    return bool(rows_that_reach_it > 0.2 and values_in_upper_half > 0.15)
+
+
+def _only_some_rows_are_whole(sample: sp.csr_array, is_whole: np.ndarray) -> bool:
+    """Whether ten rows are all whole numbers and ten have almost none. Short rows tell nothing."""
+    lengths = np.diff(sample.indptr)
+    whole_so_far = np.append(0, np.cumsum(is_whole))
+    whole_in_row = np.diff(whole_so_far[sample.indptr])
+    is_long = lengths >= 10
+    shares = whole_in_row[is_long] / lengths[is_long]
+    raw_rows = np.count_nonzero(shares == 1)
+    normalised_rows = np.count_nonzero(shares < 0.05)
+    return bool(raw_rows >= 10 and normalised_rows >= 10)
+
+
+def _as_logarithms(
+    sample: sp.csr_array, whole_rows: bool, recorded_base: float | None
+) -> Values | None:
+    """They are logarithms if a record says so, or if undoing one gives normalised counts."""
+    if recorded_base:
+        total = _shared_total(_unlogged(sample, recorded_base)) if whole_rows else None
+        return Values("logged", total=total, log_base=recorded_base)
+    if not whole_rows:
+        return None
+    for base in (np.e, 2):
+        unlogged = _unlogged(sample, base)
+        total = _shared_total(unlogged)
+        has_a_total = total is not None and total > _LEAST_TOTAL
+        if has_a_total or _are_multiples(unlogged):
             return Values("logged", total=total, log_base=base)
-    if is_whole.mean() > 0.3 or (whole_rows and is_sparse and _are_multiples(sample)):
-        return Values("counts", is_wide)
-    return Values("counts", is_wide) if is_sparse and top > _LARGEST_LOG else Values("other")
+    return None
+
+
+def _unlogged(sample: sp.csr_array, base: float) -> sp.csr_array:
+    values = np.expm1(sample.data * np.log(base))
+    return sp.csr_array((values, sample.indices, sample.indptr), sample.shape)
 
 
 def _is_whole(values: np.ndarray) -> np.ndarray:
@@ -92,14 +164,19 @@ def _is_whole(values: np.ndarray) -> np.ndarray:
 
 
 def _shared_total(sample: sp.csr_array) -> float | None:
+    """The total that nearly all rows have, if there are enough rows to tell."""
     totals = sample.sum(axis=1)
     low, high = np.quantile(totals[totals > 0], [0.1, 0.9])
-    return float(high) if np.count_nonzero(totals) > 4 and low > 0.999 * high else None
+    if np.count_nonzero(totals) > 4 and low > 0.999 * high:
+        return float(high)
+    return None
 
 
 def _are_multiples(sample: sp.csr_array) -> bool:
-    """Whether each row is whole numbers times a factor of its own, as counts are after any normalising."""
+    """Whether each row is whole numbers times a factor of its own, as normalised counts are."""
     lengths = np.diff(sample.indptr)
-    smallest = np.minimum.reduceat(sample.data, sample.indptr[:-1][lengths > 0])
-    ratios = sample.data / np.repeat(smallest, lengths[lengths > 0])
-    return bool(np.count_nonzero(larger := ratios > 1.01) > 10 and np.mean(_is_whole(ratios[larger])) > 0.8)
+    is_filled = lengths > 0
+    smallest = np.minimum.reduceat(sample.data, sample.indptr[:-1][is_filled])
+    ratios = sample.data / np.repeat(smallest, lengths[is_filled])
+    larger = ratios[ratios > 1.01]  # a row's smallest values are multiples in any case
+    return bool(len(larger) > 10 and np.mean(_is_whole(larger)) > 0.8)
