@@ -39,51 +39,69 @@ def read(
 ) -> AnnData:
     """Read one file, or the many files of a study, in any format that the command line takes.
 
-    Matrices in h5ad and zarr stay in their files, as Dask arrays. One file of another format is loaded. Many are read
-    in parallel into a hidden folder, which lasts as long as the result does. It lies in Dask's
-    `temporary-directory`, or else in the working folder.
+    Matrices in h5ad and zarr stay in their files, as Dask arrays. One file of another format is
+    loaded. Many are read in parallel into a hidden folder, which lasts as long as the result does.
+    It lies in Dask's `temporary-directory`, or else in the working folder.
 
     Args:
         paths: A file or a Cell Ranger folder, a pattern such as `"runs/*/"`, or a list of them.
         backed: False loads all matrices into memory. `"r"` is the same as the default.
         samples: A sample sheet: a table with a row for each sample, whose columns go to `obs`.
-        join: For files whose features differ: `"inner"` keeps those that all have, and `"outer"` all, with zeros.
-            `"detector"` matches FCS channels whatever their labels. By default, what the files show to be right.
-        transpose: Whether the table has genes in rows and cells in columns. By default it has if its names show so.
-        columns: The columns or channels to use as features; `*` is a wildcard. By default, all measurements.
+        join: For files whose features differ: `"inner"` keeps those that all have, and `"outer"`
+            all, with zeros. `"detector"` matches FCS channels whatever their labels. By default,
+            what the files show to be right.
+        transpose: Whether the table has genes in rows and cells in columns. By default it has if
+            its names show so.
+        columns: The columns or channels to use as features; `*` is a wildcard. By default, all
+            measurements.
         exclude_columns: Columns that hold numbers but are no features. They go to `obs`.
-        header: Whether the table's first row names its columns. By default it does unless it holds only numbers.
+        header: Whether the table's first row names its columns. By default it does unless it holds
+            only numbers.
         decimal: The table's decimal mark. By default, the one that its numbers show.
         encoding: The text encoding of tables and of the sample sheet.
-        cofactor: Values become arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for flow; 0 leaves them.
-            Also one for each feature, as a list or as in `{"CD3": 500, "*": 150}`. FCS files need it.
-        compensate: Whether to apply each FCS file's spillover matrix. By default yes, if not yet compensated.
+        cofactor: Values become arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for
+            flow; 0 leaves them. Also one for each feature, as a list or as in
+            `{"CD3": 500, "*": 150}`. FCS files need it.
+        compensate: Whether to apply each FCS file's spillover matrix. By default yes, if not yet
+            compensated.
         data_set: Which of an FCS file's data sets to read, from 1.
         modality: The modality of an h5mu file, or the feature type of Cell Ranger output.
         genome: The genome to take from Cell Ranger output that holds several.
         n_jobs: How many files to read at a time. By default, one for each core.
         memory: A budget, such as `"8GB"`, that may lower that number. By default, what is free.
-        verbose: Log all that was read. What was decided for you, such as columns set aside, is logged in any case.
+        verbose: Log all that was read. What was decided for you, such as columns set aside, is
+            logged in any case.
 
     Returns:
-        The cells of all files, in their order, with their features matched by ID or name. For a list, a pattern or a
-        sheet, `obs["sample"]` names each cell's file or folder. For FCS files, `obs["event"]` is each cell's row
-        in its file, and `obs["event_checksum"]` ties it to that event's values. `uns["inputs"]` lists the paths and
-        what was read, except for one h5ad or zarr store alone.
+        The cells of all files, in their order, with their features matched by ID or name. For a
+        list, a pattern or a sheet, `obs["sample"]` names each cell's file or folder. For FCS files,
+        `obs["event"]` is each cell's row in its file, and `obs["event_checksum"]` ties it to that
+        event's values. `uns["inputs"]` lists the paths and what was read, except for one h5ad or
+        zarr store alone.
 
     Examples:
         >>> study = scale_tsne.read("runs/*/", samples="sheet.csv")
         >>> tubes = scale_tsne.read("tubes/*.fcs", cofactor=150)
     """
     if backed not in (None, "r", True, False):
-        raise InputError(f"`backed={backed!r}` is not offered: files are only read. Save with scale_tsne.write.")
-    columns, exclude_columns = ((each,) if isinstance(each, str) else each for each in (columns, exclude_columns))
-    options, found = from_arguments(ReadOptions, locals()), find_inputs(paths)
+        raise InputError(
+            f"`backed={backed!r}` is not offered: files are only read. Save with scale_tsne.write."
+        )
+    if isinstance(columns, str):
+        columns = (columns,)
+    if isinstance(exclude_columns, str):
+        exclude_columns = (exclude_columns,)
+    options = from_arguments(ReadOptions, locals())
+    found = find_inputs(paths)
     run = Run(allowed_threads(n_jobs), memory=None if memory is None else bytes_from(memory))
-    if isinstance(paths, str | os.PathLike) and found == (local_path(paths),) and samples is None:
+
+    # A list or a pattern gives a study with samples, even if there is only one file in it.
+    names_one_file = isinstance(paths, str | os.PathLike) and found == (local_path(paths),)
+    if names_one_file and samples is None:
         source = read_input(found[0], options)
     else:
         source = read_study(found, options, None, run)
-    for line in source.notes if verbose else source.decisions:
+    lines = source.notes if verbose else source.decisions
+    for line in lines:
         log.info(line)
     return source.adata.to_memory() if backed is False else source.adata

@@ -1,4 +1,4 @@
-"""Every real file in the shared data is embedded or refused for its true cause, and loses nothing on the way."""
+"""Each real file in the shared data is embedded without loss, or refused for its true cause."""
 
 import shutil
 

@@ -9,36 +9,45 @@ from .columns import matching
 from .notes import Report, listed
 
 
-def transform(adata: AnnData, cofactor: float | tuple[float, ...] | dict[str, float], report: Report) -> None:
+def transform(
+    adata: AnnData, cofactor: float | tuple[float, ...] | dict[str, float], report: Report
+) -> None:
     if isinstance(cofactor, float):
         adata.X = np.arcsinh(adata.X / np.float32(cofactor))
         adata.uns["arcsinh"] = {"cofactor": cofactor}
         report.notes.append(f"Values: arcsinh(x / {cofactor:g})")
         return
-    each = _by_name(adata, cofactor) if isinstance(cofactor, dict) else np.array(cofactor)
-    if len(each) != adata.n_vars:
+    cofactors = _by_name(adata, cofactor) if isinstance(cofactor, dict) else np.array(cofactor)
+    if len(cofactors) != adata.n_vars:
         raise InputError(
-            f"`cofactor` has {len(each)} values for {adata.n_vars} features ({listed(list(adata.var_names))}). "
-            "Give one for each, or name them: CD3=150,CD4=500."
+            f"`cofactor` has {len(cofactors)} values for {adata.n_vars} features "
+            f"({listed(list(adata.var_names))}). Give one for each, or name them: CD3=150,CD4=500."
         )
-    scaled = adata.X / np.where(each, each, 1).astype(np.float32)
-    adata.X = np.arcsinh(scaled, out=scaled, where=each != 0)
-    adata.var["cofactor"] = each
-    adata.uns["arcsinh"] = {"cofactor": each}
-    pairs = [f"{name} {value:g}" for name, value in zip(adata.var_names, each, strict=True)]
+    transformed = cofactors != 0  # a cofactor of 0 leaves its feature as it is
+    scaled = adata.X / np.where(transformed, cofactors, 1).astype(np.float32)
+    adata.X = np.arcsinh(scaled, out=scaled, where=transformed)
+    adata.var["cofactor"] = cofactors
+    adata.uns["arcsinh"] = {"cofactor": cofactors}
+    pairs = [f"{name} {value:g}" for name, value in zip(adata.var_names, cofactors, strict=True)]
     report.notes.append(f"Values: arcsinh(x / cofactor), with {listed(pairs)}")
 
 
-def _by_name(adata: AnnData, cofactors: dict[str, float]) -> np.ndarray:
+def _by_name(adata: AnnData, by_pattern: dict[str, float]) -> np.ndarray:
     """Where several patterns fit a feature, the one that fits fewest counts."""
     namings = [list(adata.var_names), list(adata.var.get("channel", []))]
-    found = {pattern: matching(pattern, namings) for pattern in cofactors}
-    each = np.full(adata.n_vars, np.nan)
-    for pattern in sorted(found, key=lambda pattern: (pattern != "*", -len(found[pattern]))):
-        if not found[pattern] and pattern not in adata.obs:
-            raise InputError(f"{pattern!r} in `cofactor` matches no feature. {suggest(pattern, adata.var_names)}")
-        each[found[pattern]] = cofactors[pattern]
-    if np.isnan(each).any():
-        lacking = listed(list(adata.var_names[np.isnan(each)]))
-        raise InputError(f"`cofactor` has no value for {lacking}. Name them, or give a value for the rest under '*'.")
-    return each
+    matches = {pattern: matching(pattern, namings) for pattern in by_pattern}
+    widest_first = sorted(matches, key=lambda pattern: (pattern != "*", -len(matches[pattern])))
+    cofactors = np.full(adata.n_vars, np.nan)
+    for pattern in widest_first:
+        if not matches[pattern] and pattern not in adata.obs:
+            raise InputError(
+                f"{pattern!r} in `cofactor` matches no feature. {suggest(pattern, adata.var_names)}"
+            )
+        cofactors[matches[pattern]] = by_pattern[pattern]
+    lacking = list(adata.var_names[np.isnan(cofactors)])
+    if lacking:
+        raise InputError(
+            f"`cofactor` has no value for {listed(lacking)}. "
+            "Name them, or give a value for the rest under '*'."
+        )
+    return cofactors

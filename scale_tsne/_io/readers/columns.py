@@ -26,58 +26,105 @@ from .doubts import (
 from .marker_channels import from_a_cytometer, marker_channels
 from .notes import Report, listed
 from .numbers import typed
-from .roles import descriptions, is_bookkeeping, is_identifier, leading_key, names_genes
+from .roles import FIRST_ROWS, descriptions, is_bookkeeping, is_identifier, leading_key, names_genes
+
+# Slashes, control characters, a leading dot, and the start of anndata's own key "_index".
+_NOT_STORABLE = re.compile(r"[/\\\x00-\x1f]|^\.|^(?=_index$)")
 
 
 def table_features(
-    names: Sequence[str], numeric: Sequence[int], first_rows: np.ndarray, options: ReadOptions, report: Report
+    names: Sequence[str],
+    numeric: Sequence[int],
+    first_rows: np.ndarray,
+    options: ReadOptions,
+    report: Report,
 ) -> list[int]:
     """The positions of a table's features. `first_rows` has only its `numeric` columns."""
     report.intensities = not options.transpose and from_a_cytometer(names)
     report.panel = any(map(is_control, names))
-    kept = [place for place, at in enumerate(numeric) if not is_bookkeeping(names[at], first_rows[:, place])]
-    if kept and numeric[kept[0]] == 0 and leading_key(first_rows[:, kept]):
-        kept = kept[1:]
-    columns = [numeric[place] for place in kept]
+    columns = _without_bookkeeping(names, numeric, first_rows)
     titles = [names[at] for at in columns]
     aside = np.array(descriptions(titles, of_genes=bool(options.transpose)), bool)
     if report.intensities:
         aside |= ~np.array(marker_channels(titles, titles), bool)
-    elif aside.sum() > 2 * (~aside).sum() and not options.columns and max(map(len, titles)) > 1:  # x, y, z are points
-        raise InputError(
-            f"The table mostly describes its cells ({listed([*compress(titles, aside)], 4)}). "
-            f"For a map of expression, pass the file of counts. {AS_IT_IS}"
-        )
-    measured = [at for at in compress(columns, ~aside) if options.transpose or not is_control(names[at])]
+    elif not options.columns:
+        _check_not_mostly_descriptions(titles, aside)
+    measured = list(compress(columns, ~aside))
+    if not options.transpose:
+        measured = [at for at in measured if not is_control(names[at])]
     return choose_features(names, measured or columns, options)
 
 
-def choose_features(
-    names: Sequence[str], by_default: Sequence[int], options: ReadOptions, aliases: Sequence[Sequence[str]] = ()
+def _without_bookkeeping(
+    names: Sequence[str], numeric: Sequence[int], first_rows: np.ndarray
 ) -> list[int]:
-    """The positions of the feature columns, in the file's order. `aliases` are further lists of their names."""
+    """The numeric columns that are no identifiers, labels or row numbers."""
+    kept = [
+        place
+        for place, at in enumerate(numeric)
+        if not is_bookkeeping(names[at], first_rows[:, place])
+    ]
+    has_the_first = bool(kept) and numeric[kept[0]] == 0
+    if has_the_first and leading_key(first_rows[:, kept]):
+        kept = kept[1:]
+    return [numeric[place] for place in kept]
 
-    def find(option: str) -> set[int]:
+
+def _check_not_mostly_descriptions(titles: Sequence[str], describes: np.ndarray) -> None:
+    mostly = describes.sum() > 2 * (~describes).sum()
+    if mostly and max(map(len, titles)) > 1:  # x, y and z alone are points to embed
+        shown = listed(list(compress(titles, describes)), 4)
+        raise InputError(
+            f"The table mostly describes its cells ({shown}). "
+            f"For a map of expression, pass the file of counts. {AS_IT_IS}"
+        )
+
+
+def choose_features(
+    names: Sequence[str],
+    by_default: Sequence[int],
+    options: ReadOptions,
+    aliases: Sequence[Sequence[str]] = (),
+) -> list[int]:
+    """The positions of the features, in the file's order. `aliases` are more lists of `names`."""
+
+    def named_in(option: str) -> set[int]:
         found = set()
         for pattern in getattr(options, option):
-            if not (matches := matching(pattern, [names, *aliases])):
-                raise InputError(f"{pattern!r} in `{option}` matches no column. {suggest(pattern, names)}")
+            matches = matching(pattern, [names, *aliases])
+            if not matches:
+                raise InputError(
+                    f"{pattern!r} in `{option}` matches no column. {suggest(pattern, names)}"
+                )
             found.update(matches)
         return found
 
-    features = sorted((find("columns") if options.columns else set(by_default)) - find("exclude_columns"))
+    wanted = named_in("columns") if options.columns else set(by_default)
+    features = sorted(wanted - named_in("exclude_columns"))
     if not features:
-        raise InputError(f"No column is left to embed. Name some with `columns`. {suggest('', names)}")
+        raise InputError(
+            f"No column is left to embed. Name some with `columns`. {suggest('', names)}"
+        )
     return features
 
 
+def other_columns(names: Sequence[str], features: Sequence[int]) -> list[int]:
+    """The positions of the columns that are no features."""
+    return sorted(set(range(len(names))) - set(features))
+
+
 def matching(pattern: str, namings: Sequence[Sequence[str]]) -> list[int]:
-    """The columns with this very name, or else those that it matches as a wildcard, in the first naming with any."""
+    """The columns of this very name, or else those that it matches as a wildcard.
+
+    They come from the first naming that has any.
+    """
     wildcard = pattern.replace("[", "[[]")  # brackets are common in names, and so stay text
-    for fits in (pattern.__eq__, lambda name: fnmatchcase(name, wildcard)):
-        for names in namings:
-            if found := [at for at, name in enumerate(names) if fits(name)]:
-                return found
+    for names in namings:
+        if found := [at for at, name in enumerate(names) if name == pattern]:
+            return found
+    for names in namings:
+        if found := [at for at, name in enumerate(names) if fnmatchcase(name, wildcard)]:
+            return found
     return []
 
 
@@ -87,45 +134,75 @@ def from_table(
     rest: pd.DataFrame,
     options: ReadOptions,
     report: Report,
-    mark: str = "",
+    decimal: str | None = None,
 ) -> AnnData:
-    """`assemble`, for a table that may hold other things than cells. With a decimal `mark`, `rest` is still text."""
-    if len(values) and not (kept := rows_of_cells(values, rest, report)).all():
-        values, rest = values[kept], rest[kept]
-    rest = typed(rest, mark) if mark else rest
+    """`assemble`, for a table that may hold other things than cells.
+
+    With a `decimal` mark, `rest` is still text.
+    """
+    if len(values):
+        kept = rows_of_cells(values, rest, report)
+        if not kept.all():
+            values = values[kept]
+            rest = rest[kept]
+    if decimal:
+        rest = typed(rest, decimal)
     if not options.columns:
         check_not_long(values, features, rest)
         check_not_spot_positions(values)
     adata = assemble(values, features, rest, options, report)
-    check_marks(values, features, adata.var_names if options.transpose else adata.obs_names, options)
+    row_names = adata.var_names if options.transpose else adata.obs_names
+    check_marks(values, features, row_names, options)
     return without_controls(adata, report) if options.transpose else adata
 
 
 def assemble(
-    values: np.ndarray, features: Sequence[str], rest: pd.DataFrame, options: ReadOptions, report: Report
+    values: np.ndarray,
+    features: Sequence[str],
+    rest: pd.DataFrame,
+    options: ReadOptions,
+    report: Report,
 ) -> AnnData:
-    """The table as cells by features. `rest` holds the other columns, under the names that the file gives them."""
+    """The table as cells by features. `rest` holds the other columns, named as in the file."""
     if not len(values):
         raise InputError("It holds no rows. Check that the export finished.")
-    source, rows = _name_column(rest, options), "Feature" if options.transpose else "Cell"
-    if source is None:
-        title, names, origin = "", [str(number) for number in range(len(rest))], "row numbers from 0"
-    else:
-        title, names = str(rest.columns[source]), [one_spelling(name) for name in rest.iloc[:, source]]
-        origin = f"{f'column {title!r}' if title else 'an unnamed column'} ({listed(names, 3)})"
+    name_column = _name_column(rest, options)
+    title, names, origin = _row_names(rest, name_column)
     check_rows_are_cells(title, names, features, options)
-    kept = [at for at, name in enumerate(rest.columns) if at != source and (name or rest.iloc[:, at].notna().any())]
-    by_row, by_column = annotations(rest.iloc[:, kept], names), annotations(pd.DataFrame(index=features), features)
-    report.notes += [f"{rows} names: {origin}", f"{'Cells' if options.transpose else 'Features'}: {listed(features)}"]
-    if kept:
-        report.decisions.append(f"Set aside in {'var' if options.transpose else 'obs'}: {listed(list(by_row), 30)}")
+    kept = [
+        at
+        for at, (name, column) in enumerate(rest.items())
+        if at != name_column and (name or column.notna().any())
+    ]
+    by_row = annotations(rest.iloc[:, kept], names)
+    by_column = annotations(pd.DataFrame(index=features), features)
+
     if options.transpose:
-        values, by_row, by_column = np.ascontiguousarray(values.T), by_column, by_row
-    return AnnData(values, obs=by_row, var=by_column.set_axis(make_index_unique(by_column.index)))
+        report.notes += [f"Feature names: {origin}", f"Cells: {listed(features)}"]
+        values = np.ascontiguousarray(values.T)
+        obs, var = by_column, by_row
+    else:
+        report.notes += [f"Cell names: {origin}", f"Features: {listed(features)}"]
+        obs, var = by_row, by_column
+    if kept:
+        slot = "var" if options.transpose else "obs"
+        report.decisions.append(f"Set aside in {slot}: {listed(list(by_row), 30)}")
+    return AnnData(values, obs=obs, var=var.set_axis(make_index_unique(var.index)))
+
+
+def _row_names(rest: pd.DataFrame, name_column: int | None) -> tuple[str, list[str], str]:
+    """The title of their column, the names, and for the user, where they come from."""
+    if name_column is None:
+        return "", [str(number) for number in range(len(rest))], "row numbers from 0"
+    title = str(rest.columns[name_column])
+    names = [one_spelling(name) for name in rest.iloc[:, name_column]]
+    column = f"column {title!r}" if title else "an unnamed column"
+    return title, names, f"{column} ({listed(names, 3)})"
 
 
 def without_controls(adata: AnnData, report: Report) -> AnnData:
-    return adata if (kept := no_controls(adata.var_names, report)).all() else adata[:, kept].copy()
+    kept = no_controls(adata.var_names, report)
+    return adata if kept.all() else adata[:, kept].copy()
 
 
 def no_controls(names: pd.Index, report: Report) -> np.ndarray:
@@ -139,18 +216,28 @@ def no_controls(names: pd.Index, report: Report) -> np.ndarray:
 
 
 def _name_column(rest: pd.DataFrame, options: ReadOptions) -> int | None:
-    """Text that differs in every row makes the best names; next comes an identifier, or a key in the first column."""
+    """The position of the column that names the rows.
+
+    Text that differs in every row is best. Next comes an identifier, or a key in the first column.
+    """
     ranks = {}
     for at, (name, column) in enumerate(rest.items()):
-        if column.notna().all() and column.dtype.kind not in "bfmM":
-            text = bool(pd.to_numeric(column.head(100), errors="coerce").isna().any())
-            named = not name or is_identifier(str(name)) or names_genes(str(name))
-            mostly_distinct = 2 * column.nunique() > len(column)  # barcodes repeat between samples
-            excluded = any(matching(pattern, [[str(name)]]) for pattern in options.exclude_columns)
-            key = at == 0 and not (column.is_monotonic_increasing or excluded or descriptions([str(name)])[0])
-            if ((text or key) and column.is_unique) or (named and mostly_distinct):
-                ranks[at] = (text, named, column.is_unique)
+        if column.isna().any() or column.dtype.kind in "bfmM":  # flags, fractions and times
+            continue
+        title = str(name)
+        is_text = bool(pd.to_numeric(column.head(FIRST_ROWS), errors="coerce").isna().any())
+        titled_as_names = not name or is_identifier(title) or names_genes(title)
+        mostly_distinct = 2 * column.nunique() > len(column)  # barcodes repeat between samples
+        is_key = at == 0 and _may_be_key(title, column, options)
+        tells_rows_apart = (is_text or is_key) and column.is_unique
+        if tells_rows_apart or (titled_as_names and mostly_distinct):
+            ranks[at] = (is_text, titled_as_names, column.is_unique)
     return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _may_be_key(title: str, column: pd.Series, options: ReadOptions) -> bool:
+    excluded = any(matching(pattern, [[title]]) for pattern in options.exclude_columns)
+    return not (column.is_monotonic_increasing or excluded or descriptions([title])[0])
 
 
 def annotations(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -170,19 +257,20 @@ def _annotation(column: pd.Series) -> pd.Series:
 
 
 def one_spelling(field: object) -> str:
-    """Text with its accents composed, which macOS keeps apart, and without NUL, which HDF5 cannot store."""
+    """Text with composed accents (macOS keeps them apart) and without NUL (HDF5 cannot hold it)."""
     text = field.decode(errors="replace") if isinstance(field, bytes) else str(field)
     return unicodedata.normalize("NFC", text).replace("\0", "")
 
 
 def categories(column: pd.Series) -> pd.Series:
     text = column.astype(object).map(one_spelling, na_action="ignore")
-    return pd.Series(pd.Categorical(text, pd.Index(sorted(text.dropna().unique()), dtype=object)), column.index)
+    labels = pd.Index(sorted(text.dropna().unique()), dtype=object)
+    return pd.Series(pd.Categorical(text, labels), column.index)
 
 
 def storable_names(names: Sequence[str]) -> pd.Index:
     """Names that h5ad and zarr can hold as keys."""
-    cleaned = [re.sub(r"[/\\\x00-\x1f]|^\.|^(?=_index$)", "_", name) or "unnamed" for name in names]
+    cleaned = [_NOT_STORABLE.sub("_", name) or "unnamed" for name in names]
     return make_index_unique(pd.Index(cleaned, dtype=object))
 
 
@@ -190,11 +278,11 @@ def add_columns(obs: pd.DataFrame, columns: Mapping[str, pd.Series], report: Rep
     """A column that the files already have, with other values, is kept under another name."""
     for name, column in columns.items():
         if name in obs and not same_values(obs[name], column):
-            kept = f"{name}_in_file"
-            while kept in obs:
-                kept += "_"
-            obs[kept] = obs[name]
-            report.notes.append(f"The files' own column {name!r} is kept as {kept!r}")
+            new_name = f"{name}_in_file"
+            while new_name in obs:
+                new_name += "_"
+            obs[new_name] = obs[name]
+            report.notes.append(f"The files' own column {name!r} is kept as {new_name!r}")
         obs[name] = column.array
 
 

@@ -1,9 +1,11 @@
-"""Count matrices as Cell Ranger and its relatives write them: HDF5, or Matrix Market with two lists."""
+"""Counts as Cell Ranger and its relatives write them: HDF5, or Matrix Market with two lists."""
 
+import io
 import re
 from functools import reduce
 from operator import add
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -21,141 +23,274 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .columns import annotations, no_controls
-from .delimited import read_rows, text_frame
+from .delimited import Row, read_rows, text_frame
 from .many.sheet import name_aggregated
 from .matrix_files import NAC, companions, find_list, find_matrix
 from .notes import Report, choose
 from .numbers import typed
-from .roles import is_identifier, names_genes, words
+from .roles import FIRST_ROWS, is_identifier, names_genes, words
 
 _GENES = "Gene Expression"
 _FEATURE_TYPE = re.compile(r".* (Expression|Capture)|Peaks|Custom|RNA|ADT|HTO")
+_UNFILTERED = re.compile(r"raw_(feature|gene)_bc|counts_unfiltered")
+_LIST_TITLES = ("", "x", "v 1", "name", "bc wells")  # as words; R's, pandas' and Parse's
+_MTX_BYTES_PER_READ = 2**20
 
-_Counts = tuple[dict[str, "sp.csr_matrix | StoredMatrix"], pd.DataFrame, pd.DataFrame]
-"""The parts that add up to the counts, then obs and var."""
+_Parts = dict[str, "sp.csr_matrix | StoredMatrix"]
+"""The matrices that add up to the counts, by name."""
+_Counts = tuple[_Parts, pd.DataFrame, pd.DataFrame]
+"""The parts, obs and var."""
 
 
 def read_matrix(path: Path, options: ReadOptions, report: Report) -> AnnData:
-    """`path` is the matrix's file, or a folder that holds it. Counts in HDF5 stay there, as a Dask array."""
+    """`path` is the matrix's file or a folder with it. Counts in HDF5 stay there, behind Dask."""
     file = find_matrix(path, options.genome) if path.is_dir() else path
-    near = {role: each for role, each in companions(file).items() if file != path or role not in NAC}
-    if file != path:
+    near = companions(file)
+    if file == path:  # one who names a part of the counts wants only that part
+        near = {role: each for role, each in near.items() if role not in NAC}
+    else:
         report.notes.append(f"Matrix: {file}")
-    if re.search(r"raw_(feature|gene)_bc|counts_unfiltered", f"{file.parent.name}/{file.name}"):
-        report.decisions.append("This matrix is unfiltered, and may hold empty droplets, which `min_genes` leaves out")
-    parts, obs, var = _read_h5(file, options) if file.suffix.lower() == ".h5" else _read_mtx(file, near, report)
+    if _UNFILTERED.search(f"{file.parent.name}/{file.name}"):
+        report.decisions.append(
+            "This matrix is unfiltered, and may hold empty droplets, which `min_genes` leaves out"
+        )
+    if file.suffix.lower() == ".h5":
+        parts, obs, var = _read_h5(file, options)
+    else:
+        parts, obs, var = _read_mtx(file, near, report)
     if options.genome == file.parent.name and "genome" not in var:
         var["genome"] = options.genome
-    if len(kept := np.flatnonzero(_choose_features(var, options, report))) < len(var):
+
+    kept = np.flatnonzero(_choose_features(var, options, report))
+    if len(kept) < len(var):
         for name, part in parts.items():
-            parts[name] = part.take_columns(kept) if isinstance(part, StoredMatrix) else part[:, kept]
-    matrix = reduce(add, parts.values())
-    if len(parts) > 1:
-        report.decisions.append(f"X is the sum of the {', '.join(parts)} counts, each of which is also a layer")
+            if isinstance(part, StoredMatrix):
+                parts[name] = part.take_columns(kept)
+            else:
+                parts[name] = part[:, kept]
     var = var.iloc[kept].set_axis(make_index_unique(var.index[kept]))
-    adata = AnnData(
-        matrix if sp.issparse(matrix) else as_dask(matrix), obs, var, layers=parts if len(parts) > 1 else {}
-    )
+
+    adata = _sum_of(parts, obs, var, report)
     if "samples" in near:
         name_aggregated(adata, near["samples"], ReadOptions(), report)
     return adata
 
 
+def _sum_of(parts: _Parts, obs: pd.DataFrame, var: pd.DataFrame, report: Report) -> AnnData:
+    matrix = reduce(add, parts.values())
+    if not sp.issparse(matrix):
+        matrix = as_dask(matrix)
+    layers = parts if len(parts) > 1 else {}
+    if layers:
+        report.decisions.append(
+            f"X is the sum of the {', '.join(parts)} counts, each of which is also a layer"
+        )
+    return AnnData(matrix, obs, var, layers=layers)
+
+
 def _read_h5(path: Path, options: ReadOptions) -> _Counts:
     with open_hdf5(path) as file:
-        if "obs" in file and "var" in file:
-            ending = ".h5mu" if "mod" in file else ".h5ad"
-            raise InputError(f"This is no Cell Ranger file. Rename it to end in {ending}.")
-        groups = [name for name, group in file.items() if isinstance(group, h5py.Group) and "barcodes" in group]
-        if not groups:
-            raise InputError(
-                "There is no count matrix in it as Cell Ranger writes one. "
-                "Pass filtered_feature_bc_matrix.h5, or write the data as h5ad."
-            )
-        name = "matrix" if "matrix" in groups else choose("genome", options.genome, groups)
+        name = _group_of_counts(file, options)
         group = file[name]
         n_features, n_cells = map(int, group["shape"][:])
-        if "features" in group:
-            stored = {key: item for key, item in group["features"].items() if key[0] != "_"}
-            columns = {key: _values(item) for key, item in stored.items() if getattr(item, "shape", 0) == (n_features,)}
-        else:  # Cell Ranger 1 and 2 write a group for each genome
-            genome = np.full(n_features, name, object)
-            columns = {"name": _values(group["gene_names"]), "id": _values(group["genes"]), "genome": genome}
-        var = pd.DataFrame(columns, pd.Index(columns.pop("name"), object))
-        var = var.rename(columns={"id": "gene_ids", "feature_type": "feature_types"})
-        shape, seal = (n_cells, n_features), Seal.of(path, group)
-        counts = StoredMatrix(path.absolute(), group.name, "csr", np.dtype("f4"), shape, range(n_cells), seal=seal)
-        return {"X": counts}, pd.DataFrame(index=pd.Index(_values(group["barcodes"]), object)), var
+        var = _h5_features(group, name, n_features)
+        counts = StoredMatrix(
+            path.absolute(),
+            group.name,
+            form="csr",
+            dtype=np.dtype(np.float32),
+            stored_shape=(n_cells, n_features),
+            rows=range(n_cells),
+            seal=Seal.of(path, group),
+        )
+        obs = pd.DataFrame(index=pd.Index(_values(group["barcodes"]), object))
+    return {"X": counts}, obs, var
+
+
+def _group_of_counts(file: h5py.File, options: ReadOptions) -> str:
+    if "obs" in file and "var" in file:
+        ending = ".h5mu" if "mod" in file else ".h5ad"
+        raise InputError(f"This is no Cell Ranger file. Rename it to end in {ending}.")
+    groups = [
+        name for name, item in file.items() if isinstance(item, h5py.Group) and "barcodes" in item
+    ]
+    if not groups:
+        raise InputError(
+            "There is no count matrix in it as Cell Ranger writes one. "
+            "Pass filtered_feature_bc_matrix.h5, or write the data as h5ad."
+        )
+    return "matrix" if "matrix" in groups else choose("genome", options.genome, groups)
+
+
+def _h5_features(group: h5py.Group, group_name: str, n_features: int) -> pd.DataFrame:
+    columns = {}
+    if "features" in group:
+        for key, item in group["features"].items():
+            if not key.startswith("_") and getattr(item, "shape", None) == (n_features,):
+                columns[key] = _values(item)
+    else:  # Cell Ranger 1 and 2 write a group for each genome
+        columns["name"] = _values(group["gene_names"])
+        columns["id"] = _values(group["genes"])
+        columns["genome"] = np.full(n_features, group_name, object)
+    names = pd.Index(columns.pop("name"), object)
+    var = pd.DataFrame(columns, names)
+    return var.rename(columns={"id": "gene_ids", "feature_type": "feature_types"})
 
 
 def _values(stored: h5py.Dataset) -> np.ndarray:
-    return (stored.asstr("utf-8") if h5py.check_string_dtype(stored.dtype) else stored)[:]
+    if h5py.check_string_dtype(stored.dtype):
+        return stored.asstr("utf-8")[:]
+    return stored[:]
 
 
 def _read_mtx(path: Path, near: dict[str, Path], report: Report) -> _Counts:
-    """scanpy's reader wants each release's exact file names, which GEO, Parse and STARsolo do not keep."""
-    features, barcodes = find_list(path, "features"), find_list(path, "barcodes")
+    """scanpy wants each release's exact file names, which GEO, Parse and STARsolo do not keep."""
+    features = find_list(path, "features")
+    barcodes = find_list(path, "barcodes")
     report.notes.append(f"Cells from {barcodes.name}, features from {features.name}")
-    var, cells = _features(_read_list(features)), _read_list(barcodes)
-    obs, parts = annotations(typed(cells.iloc[:, 1:], "."), cells.iloc[:, 0].to_numpy()), {}
-    for name, file in ({part: near[part] for part in NAC if part in near} or {"X": path}).items():
-        counts, shape = sp.coo_matrix(scipy.io.mmread(file), dtype=np.float32), (len(obs), len(var))
-        if shape not in (counts.shape, counts.shape[::-1]):
-            raise InputError(
-                f"The matrix is {counts.shape[0]:,} by {counts.shape[1]:,}, but {len(obs):,} barcodes and {len(var):,} "
-                "features are listed. Take all three files from one run."
-            )
-        cells_in_rows = counts.shape == shape
-        if len(obs) == len(var):  # Parse, kb-python and alevin-fry put cells in rows, and 10x and R genes
-            cells_in_rows = cells.columns[0] == "bc_wells" or path.name.startswith(("cells_x_", "quants_mat"))
-            report.decisions.append(f"The matrix is square; its rows are {'cells' if cells_in_rows else 'features'}")
-        parts[name] = (counts if cells_in_rows else counts.T).tocsr()
-    # alevin-fry lists each gene as spliced, then each with -U and then with -A.
-    genes = var.index[: (n := len(var) // 3)]
-    if n and var.index[n:].equals((genes + "-U").append(genes + "-A")):
-        spans = {"spliced": slice(n), "unspliced": slice(n, 2 * n), "ambiguous": slice(2 * n, None)}
-        parts, var = {name: parts["X"][:, span] for name, span in spans.items()}, var[:n]
-    if "symbols" in near:  # kb-python lists them in the genes' order, and simpleaf beside their IDs
-        table = _read_list(near["symbols"])
-        symbols = dict(zip(table[0] if 1 in table else var.index, table.iloc[:, -1].fillna(""), strict=True))
-        var = var.set_axis(pd.Index([symbols.get(gene) or gene for gene in var.index], object))
+    var = _features(_read_list(features))
+    cells = _read_list(barcodes)
+    obs = annotations(typed(cells.iloc[:, 1:], "."), cells.iloc[:, 0].to_numpy())
+
+    # Parse, kb-python and alevin-fry put cells in rows, and 10x and R genes.
+    from_parse = cells.columns[0] == "bc_wells"
+    cells_in_rows_by_custom = from_parse or path.name.startswith(("cells_x_", "quants_mat"))
+    files = {part: near[part] for part in NAC if part in near} or {"X": path}
+    parts = {
+        name: _cells_by_features(file, len(obs), len(var), cells_in_rows_by_custom, report)
+        for name, file in files.items()
+    }
+    parts, var = _split_by_splicing(parts, var)
+    if "symbols" in near:
+        var = _with_symbols(var, _read_list(near["symbols"]))
     return parts, obs, var
 
 
+def _cells_by_features(
+    file: Path, n_cells: int, n_features: int, cells_in_rows_by_custom: bool, report: Report
+) -> sp.csr_matrix:
+    """The shape tells which way the matrix lies, and for a square one, its program's custom."""
+    counts = sp.coo_matrix(_mmread(file), dtype=np.float32)
+    n_rows, n_columns = counts.shape
+    if counts.shape not in ((n_cells, n_features), (n_features, n_cells)):
+        raise InputError(
+            f"The matrix is {n_rows:,} by {n_columns:,}, but {n_cells:,} barcodes and "
+            f"{n_features:,} features are listed. Take all three files from one run."
+        )
+    cells_in_rows = n_rows == n_cells
+    if n_cells == n_features:
+        cells_in_rows = cells_in_rows_by_custom
+        rows = "cells" if cells_in_rows else "features"
+        report.decisions.append(f"The matrix is square; its rows are {rows}")
+    return counts.tocsr() if cells_in_rows else counts.T.tocsr()
+
+
+def _mmread(file: Path) -> "sp.coo_matrix | np.ndarray":
+    """SciPy reads a plain file in one call, during which no signal is handled and no thread runs.
+
+    Through Python it can be stopped, as a packed file can, and is as fast.
+    """
+    if file.suffix == ".gz":
+        return scipy.io.mmread(file)
+    with file.open("rb", buffering=0) as raw:
+        return scipy.io.mmread(io.BufferedReader(_ThroughPython(raw), _MTX_BYTES_PER_READ))
+
+
+class _ThroughPython(io.RawIOBase):
+    def __init__(self, file: io.RawIOBase) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        return self._file.readinto(buffer)
+
+
+def _split_by_splicing(parts: _Parts, var: pd.DataFrame) -> tuple[_Parts, pd.DataFrame]:
+    """alevin-fry lists each gene as spliced, then each with -U, and then each with -A."""
+    n_genes = len(var) // 3
+    genes = var.index[:n_genes]
+    if not n_genes or not var.index[n_genes:].equals((genes + "-U").append(genes + "-A")):
+        return parts, var
+    counts: sp.csr_matrix = parts["X"]
+    by_splicing = {
+        "spliced": counts[:, :n_genes],
+        "unspliced": counts[:, n_genes : 2 * n_genes],
+        "ambiguous": counts[:, 2 * n_genes :],
+    }
+    return by_splicing, var[:n_genes]
+
+
+def _with_symbols(var: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """kb-python lists the symbols in the genes' order, and simpleaf beside their IDs."""
+    has_ids = 1 in table.columns
+    ids = table[0] if has_ids else var.index
+    symbols = dict(zip(ids, table.iloc[:, -1].fillna(""), strict=True))
+    return var.set_axis(pd.Index([symbols.get(gene) or gene for gene in var.index], object))
+
+
 def _read_list(path: Path) -> pd.DataFrame:
-    """A list as text, without R's or pandas' row numbers. Columns are numbered unless there is a header."""
+    """A list as text, without R's or pandas' row numbers. With no header, columns are numbered."""
     rows = read_rows(path)
-    first, *below = rows.values()
-    titled = words(first[0]) in ("", "x", "v 1", "name", "bc wells") or is_identifier(first[0]) or names_genes(first[0])
-    has_header = titled or (below and len(first) == len(below[0]) - 1)  # R names all columns but the first
-    table = text_frame(rows.pop(min(rows)) if has_header else [""] * max(map(len, rows.values())), rows)
-    counted = table.iloc[:100, 0].tolist()
-    if table.shape[1] > 1 and any(counted == [str(at + start) for at in range(len(counted))] for start in (0, 1)):
+    has_header = _has_header(list(rows.values()))
+    if has_header:
+        header = rows.pop(min(rows))
+    else:
+        width = max(map(len, rows.values()))
+        header = [""] * width
+    table = text_frame(header, rows)
+    if table.shape[1] > 1 and _are_row_numbers(table.iloc[:FIRST_ROWS, 0].tolist()):
         table = table.iloc[:, 1:]
     return table if has_header else table.set_axis(range(table.shape[1]), axis=1)
 
 
+def _has_header(rows: list[Row]) -> bool:
+    title = rows[0][0]
+    if words(title) in _LIST_TITLES or is_identifier(title) or names_genes(title):
+        return True
+    return len(rows) > 1 and len(rows[0]) == len(rows[1]) - 1  # R names all columns but the first
+
+
+def _are_row_numbers(fields: list[str]) -> bool:
+    numbers = [str(number) for number in range(len(fields) + 1)]
+    return fields in (numbers[:-1], numbers[1:])  # from 0 or from 1
+
+
 def _features(table: pd.DataFrame) -> pd.DataFrame:
     def column(title: str, place: int | None) -> pd.Series | None:
-        fits = (at for at, name in enumerate(table) if name == place or re.fullmatch(title, words(str(name))))
-        return next((table.iloc[:, at] for at in fits), None)
+        """By a pattern for its title, or in a list without a header, by its place."""
+        for at, name in enumerate(table):
+            if name == place or re.fullmatch(title, words(str(name))):
+                return table.iloc[:, at]
+        return None
 
-    first, names = table.iloc[:, 0], column(r"(.* )?(name|symbol)s?|v 2", 1)
-    var = {"gene_ids": column(r"(.* )?ids?", 0), "genome": column("genome", None)}
-    if (third := column(r"feature types?|v 3", 2)) is not None:  # others put a biotype or a chromosome there
-        var["feature_types" if third.astype(str).str.fullmatch(_FEATURE_TYPE).any() else "annotation"] = third
-    columns = {name: values.fillna("").to_numpy() for name, values in var.items() if values is not None}
-    return pd.DataFrame(columns, index=pd.Index((first if names is None else names.fillna(first)).to_numpy(), object))
+    found = {"gene_ids": column(r"(.* )?ids?", 0), "genome": column("genome", None)}
+    third = column(r"feature types?|v 3", 2)
+    if third is not None:  # others put a biotype or a chromosome there
+        holds_types = third.astype(str).str.fullmatch(_FEATURE_TYPE).any()
+        found["feature_types" if holds_types else "annotation"] = third
+    columns = {
+        name: values.fillna("").to_numpy() for name, values in found.items() if values is not None
+    }
+    first = table.iloc[:, 0]
+    symbols = column(r"(.* )?(name|symbol)s?|v 2", 1)
+    names = first if symbols is None else symbols.fillna(first)
+    return pd.DataFrame(columns, index=pd.Index(names.to_numpy(), object))
 
 
 def _choose_features(var: pd.DataFrame, options: ReadOptions, report: Report) -> np.ndarray:
     """A mask. Antibody counts or peaks would swamp the genes, so one feature type is taken."""
     types = var.get("feature_types", pd.Series(_GENES, var.index))
     present = list(types.unique())
-    modality = choose("modality", options.modality or (_GENES if _GENES in present else None), present)
-    report.panel = modality != _GENES or any(re.search("Control|Codeword", kind) for kind in present)
-    if not (kept := (types == modality).to_numpy(copy=True)).all():
-        left_out = [f"{count:,} {kind}" for kind, count in types[~kept].value_counts().items() if count]
+    by_default = _GENES if _GENES in present else None
+    modality = choose("modality", options.modality or by_default, present)
+    has_controls = any(re.search("Control|Codeword", kind) for kind in present)
+    report.panel = modality != _GENES or has_controls
+    kept = (types == modality).to_numpy(copy=True)
+    if not kept.all():
+        counts = types[~kept].value_counts()
+        left_out = [f"{count:,} {kind}" for kind, count in counts.items() if count]
         report.decisions.append(f"Features left out (see `modality`): {', '.join(left_out)}")
     if options.genome:
         genomes = var.get("genome", pd.Series("", var.index))

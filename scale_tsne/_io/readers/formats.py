@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from scale_tsne._engine.storage.paths import exists
-from scale_tsne._errors import InputError
+from scale_tsne._errors import InputError, Stopped
 from scale_tsne._options.reading import ReadOptions
 
 from .matrix_files import companions, find_list, find_matrix
@@ -39,15 +39,17 @@ class Part:
     def tied_to(self, adata: "AnnData") -> Self:
         from .event_checksums import CHECKSUM
 
-        rows = slice(self.rows.start, self.rows.stop)
-        return replace(self, checksums=adata.obs[CHECKSUM].to_numpy()[rows]) if self.is_fcs else self
+        if not self.is_fcs:
+            return self
+        checksums = adata.obs[CHECKSUM].to_numpy()
+        return replace(self, checksums=checksums[self.rows.start : self.rows.stop])
 
 
 @dataclass(frozen=True)
 class Input:
     adata: "AnnData"
     lazy: bool
-    """Whether this is one h5ad or zarr store with nothing added, whose matrices are still in the file."""
+    """Whether this is one h5ad or zarr store with nothing added, and its matrices still in it."""
     notes: tuple[str, ...]
     """What was read and what was set aside, as lines for the user."""
     parts: tuple[Part, ...] = ()
@@ -59,17 +61,23 @@ class Input:
 class Format:
     name: str
     reader: str
-    """As "module.function", since the readers' imports take seconds. Empty for what is opened lazily."""
+    """As "module.function", since readers take seconds to import. Empty if it is opened lazily."""
     options: tuple[str, ...] = ()
 
 
 _COLUMNS = ("columns", "exclude_columns", "cofactor")
-TEXT = Format("a text table", "text.read_text", (*_COLUMNS, "transpose", "header", "decimal", "encoding"))
+_DIALECT = ("header", "decimal", "encoding")
+TEXT = Format("a text table", "text.read_text", (*_COLUMNS, "transpose", *_DIALECT))
 PARQUET = Format("a Parquet table", "binary.read_typed_table", (*_COLUMNS, "transpose"))
 NPY = Format("a NumPy array", "binary.read_npy", (*_COLUMNS, "transpose"))
 _ZARR = Format("a zarr store", "")
 _MATRIX = Format("a count matrix", "count_matrices.read_matrix", ("modality", "genome"))
 _FCS = Format("an FCS file", "fcs.read_fcs", (*_COLUMNS, "compensate", "data_set", "join"))
+
+_PACKED = (".gz", ".bz2", ".xz")
+_TEXT_ENDINGS = [
+    kind + packing for kind in (".csv", ".tsv", ".txt", ".tab") for packing in ("", *_PACKED)
+]
 _BY_ENDING = {
     ".h5ad": Format("an h5ad file", ""),
     ".zarr": _ZARR,
@@ -83,14 +91,24 @@ _BY_ENDING = {
     ".lmd": _FCS,
     ".npy": NPY,
     ".parquet": PARQUET,
-    **{f".{kind}{packed}": TEXT for kind in ("csv", "tsv", "txt", "tab") for packed in ("", ".gz", ".bz2", ".xz")},
+    **dict.fromkeys(_TEXT_ENDINGS, TEXT),
 }
 _CONVERT_FIRST = {
-    (".rds", ".rdata", ".rda", ".qs", ".h5seurat"): "Write it from R as h5ad (anndataR), or its PCs as CSV.",
+    (".rds", ".rdata", ".rda", ".qs", ".h5seurat"): (
+        "Write it from R as h5ad (anndataR), or its PCs as CSV."
+    ),
     (".xlsx", ".xls", ".ods"): "Save the sheet as CSV.",
     (".cloupe", ".xenium"): "Pass the folder that holds it.",
     (".gz", ".zip", ".tar", ".tgz", ".bz2", ".xz"): "Unpack it first.",
 }
+_KNOWN_ENDINGS = (
+    "Known endings: .h5ad, .zarr, .h5, .mtx, .h5mu, .loom, .fcs, .lmd, .csv, .tsv, .txt, "
+    ".parquet, .npy."
+)
+
+# The memory for reading, as a multiple of the size on disk. Tables of mostly zeros pack very well.
+_GROWTH = 20
+_GROWTH_IF_PACKED = 500
 
 
 def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None = None) -> Input:
@@ -100,43 +118,61 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
     """
     from scale_tsne._io.lazy import can_stay_on_disk
 
-    form, report = check_input(path, options), Report()
+    form = check_input(path, options)
+    report = Report()
     adata = read_file(path, options, report, obs_columns)
-    notes = (f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features", *report.notes, *report.decisions)
-    lazy = not form.reader and can_stay_on_disk(path)
-    whole = Part(path, stem(path), range(adata.n_obs)).tied_to(adata)
-    source = Input(adata, lazy, notes, (whole,), tuple(report.decisions))
-    return source if not form.reader else recorded(source, options)
+    headline = f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
+    source = Input(
+        adata,
+        lazy=not form.reader and can_stay_on_disk(path),
+        notes=(headline, *report.notes, *report.decisions),
+        parts=(Part(path, stem(path), range(adata.n_obs)).tied_to(adata),),
+        decisions=tuple(report.decisions),
+    )
+    return recorded(source, options) if form.reader else source
 
 
 def recorded(source: Input, options: ReadOptions) -> Input:
     """Writes into uns which file each sample is, and what was read."""
-    source.adata.uns["inputs"] = {
+    record: dict[str, object] = {
         "path": [str(part.path.absolute()) for part in source.parts],
         "sample": [part.sample for part in source.parts],
         "n_cells": [len(part.rows) for part in source.parts],
         "notes": list(source.notes),
-        **({"data_set": options.data_set} if options.data_set else {}),  # FCS output must go onto the same events
     }
+    if options.data_set:  # FCS output must go onto the same events
+        record["data_set"] = options.data_set
+    source.adata.uns["inputs"] = record
     return source
 
 
 def check_input(path: Path, options: ReadOptions) -> Format:
     """All that can be refused without reading the file."""
     form = format_of(path)
-    of_the_study = {"samples", "encoding", "decimal"} if options.samples else set()
-    of_the_study |= {"join"} if options.join != "detector" else set()
-    for option in sorted(options.model_dump(exclude_defaults=True).keys() - {*form.options, *of_the_study}):
-        if option not in ("compensate", "transpose") or getattr(options, option):  # declining them is always fine
+    allowed = set(form.options)
+    if options.samples:  # these apply to the sheet
+        allowed |= {"samples", "encoding", "decimal"}
+    if options.join != "detector":
+        allowed.add("join")
+    given = options.model_dump(exclude_defaults=True).keys()
+    for option in sorted(given - allowed):
+        is_declined = option in ("compensate", "transpose") and not getattr(options, option)
+        if not is_declined:
             raise InputError(f"`{option}` does not apply to {form.name} ({path}). Leave it out.")
     return form
 
 
 def read_file(
-    path: Path, options: ReadOptions, report: Report, obs_columns: list[str] | None = None, *, on_disk: bool = False
+    path: Path,
+    options: ReadOptions,
+    report: Report,
+    obs_columns: list[str] | None = None,
+    *,
+    on_disk: bool = False,
 ) -> "AnnData":
     """`on_disk` leaves the counts of a Cell Ranger .h5 file where they are."""
-    if not (form := format_of(path)).reader:
+    form = format_of(path)
+    if not form.reader:
         from scale_tsne._io.lazy import open_lazily
 
         return open_lazily(path, obs_columns)
@@ -147,13 +183,13 @@ def read_file(
     from .arcsinh import transform
     from .doubts import GenesInRows
 
-    module, function = form.reader.split(".")
-    reader = getattr(import_module(f".{module}", __package__), function)
+    reader = _import_reader(form)
     with explained(path, form):
         try:
             adata = reader(path, options, report)
         except GenesInRows:
-            report.notes, report.decisions = [], ["Genes are in rows, so the table is transposed (see `transpose`)"]
+            report.notes = []
+            report.decisions = ["Genes are in rows, so the table is transposed (see `transpose`)"]
             adata = reader(path, options.model_copy(update={"transpose": True}), report)
         if is_dask(adata.X) and not on_disk:
             adata.X = csr_matrix(load(adata.X))
@@ -163,39 +199,58 @@ def read_file(
     return adata
 
 
+def _import_reader(form: Format) -> Callable[[Path, ReadOptions, Report], "AnnData"]:
+    module, function = form.reader.split(".")
+    return getattr(import_module(f".{module}", __package__), function)
+
+
 def files_of(path: Path) -> list[Path]:
-    """The files that reading `path` touches beside itself: a folder's matrix, and a matrix's two lists."""
+    """What reading `path` touches beside itself: a folder's matrix, and a matrix's two lists."""
     found = []
     with suppress(InputError, OSError):  # reading it will say what is wrong
         if format_of(path) is _MATRIX:
-            found = [find_matrix(path, None)] if path.is_dir() else []
-            if (matrix := [path, *found][-1]).suffix.lower() != ".h5":
+            matrix = path
+            if path.is_dir():
+                matrix = find_matrix(path, None)
+                found.append(matrix)
+            if matrix.suffix.lower() != ".h5":
                 found += [find_list(matrix, "features"), find_list(matrix, "barcodes")]
             found += companions(matrix).values()
     return found
 
 
 def memory_to_read(path: Path) -> int:
-    """A generous guess at the bytes, from those on disk. Tables of mostly zeros pack very well."""
-    if not (form := format_of(path)).reader:
+    """A generous guess at the bytes, from those on disk."""
+    form = format_of(path)
+    if not form.reader:
         return 0
-    files = [file for file in [path, *files_of(path)] if file.is_file()] or list(path.rglob("*"))
-    packed = form is PARQUET or (form is TEXT and path.suffix.lower() in (".gz", ".bz2", ".xz"))
-    return sum(file.stat().st_size for file in files) * (500 if packed else 20)
+    files = [file for file in [path, *files_of(path)] if file.is_file()]
+    if not files:  # a folder of Parquet files, say
+        files = list(path.rglob("*"))
+    is_packed = form is PARQUET or (form is TEXT and path.suffix.lower() in _PACKED)
+    growth = _GROWTH_IF_PACKED if is_packed else _GROWTH
+    return growth * sum(file.stat().st_size for file in files)
 
 
 def stem(path: Path) -> str:
     """The file's name without the ending of its format."""
-    return next((path.name[: -len(end)] for end in _BY_ENDING if path.name.lower().endswith(end)), path.name)
+    for ending in _BY_ENDING:
+        if path.name.lower().endswith(ending):
+            return path.name[: -len(ending)]
+    return path.name
 
 
 def format_of(path: Path) -> Format:
     try:
         form = _by_name(path)
     except OSError as error:
-        raise InputError(f"{path} cannot be opened ({error.strerror}). Check the path and its permissions.") from None
+        raise InputError(
+            f"{path} cannot be opened ({error.strerror}). Check the path and its permissions."
+        ) from None
     if form is PARQUET and find_spec("pyarrow") is None:
-        raise InputError("Reading a Parquet table needs pyarrow (the extra 'parquet'). Run: pip install pyarrow")
+        raise InputError(
+            "Reading a Parquet table needs pyarrow (the extra 'parquet'). Run: pip install pyarrow"
+        )
     return form
 
 
@@ -214,9 +269,8 @@ def _by_name(path: Path) -> Format:
     for ending, form in _BY_ENDING.items():
         if name.endswith(ending):
             return form
-    known = "Known endings: .h5ad, .zarr, .h5, .mtx, .h5mu, .loom, .fcs, .lmd, .csv, .tsv, .txt, .parquet, .npy."
-    remedy = next((remedy for endings, remedy in _CONVERT_FIRST.items() if name.endswith(endings)), known)
-    raise InputError(f"{path} is in no format that can be read. {remedy}")
+    remedies = (remedy for endings, remedy in _CONVERT_FIRST.items() if name.endswith(endings))
+    raise InputError(f"{path} is in no format that can be read. {next(remedies, _KNOWN_ENDINGS)}")
 
 
 @contextmanager
@@ -226,18 +280,28 @@ def explained(path: Path, form: Format) -> Iterator[None]:
 
     try:
         with quietly():
-            warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, on values that are reported later
+            # These are NumPy's, on values that are reported later.
+            warnings.simplefilter("ignore", RuntimeWarning)
             yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except PermissionError:
         raise InputError(f"{path} may not be read. Check its permissions.") from None
     except BlockingIOError:
-        raise InputError(f"{path} is open for writing in another program. Close it there first.") from None
-    except (MemoryError, ImportError):
+        raise InputError(
+            f"{path} is open for writing in another program. Close it there first."
+        ) from None
+    except (MemoryError, ImportError, Stopped):
         raise
     except Exception as error:  # each library has its own kinds
-        # Its first sentence gives the cause. What follows is advice on arguments that our users do not have.
-        cause = re.split(r"(?<=[a-z\d)])[.;]\s|\n", str(error).strip())[0].rstrip(".")[:200]
-        cause = f"it lacks {cause}" if isinstance(error, KeyError) and " " not in cause else cause
-        raise InputError(f"{path} cannot be read as {form.name} ({cause}). Export or copy it again.") from None
+        raise InputError(
+            f"{path} cannot be read as {form.name} ({_cause_of(error)}). Export or copy it again."
+        ) from None
+
+
+def _cause_of(error: Exception) -> str:
+    """Its first sentence. What follows is advice on arguments that our users do not have."""
+    sentences = re.split(r"(?<=[a-z\d)])[.;]\s|\n", str(error).strip())
+    cause = sentences[0].rstrip(".")[:200]
+    is_bare_key = isinstance(error, KeyError) and " " not in cause
+    return f"it lacks {cause}" if is_bare_key else cause

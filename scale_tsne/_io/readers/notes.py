@@ -13,14 +13,16 @@ class Report:
     decisions: list[str] = field(default_factory=list)
     """What was decided for the user. It is told even to one who asks for no notes."""
     intensities: bool = False
-    """Whether the values are a cytometer's, for which a zero is a measurement and not the lack of one."""
+    """Whether the values are a cytometer's, where a zero is a measurement and not a lack of one."""
     panel: bool = False
-    """Whether the file shows, by its controls or its kind of feature, that it lists all that was looked for."""
+    """Whether its controls or kind of feature show that the file lists all that was looked for."""
 
 
 def listed(names: Sequence[str], limit: int = 16) -> str:
-    shown = [name if name.isprintable() else repr(name) for name in [*names[:limit], *names[-1:]]]
-    return ", ".join(shown[:-1] if len(names) <= limit else [*shown[: limit - 1], "...", shown[-1]])
+    """All the names, or of more than `limit`, the first ones and the last."""
+    if len(names) > limit:
+        names = [*names[: limit - 1], "...", *names[-1:]]
+    return ", ".join(name if name.isprintable() else repr(name) for name in names)
 
 
 def choose(option: str, wanted: str | None, present: Sequence[str]) -> str:
@@ -28,7 +30,9 @@ def choose(option: str, wanted: str | None, present: Sequence[str]) -> str:
     if wanted is None and len(present) == 1:
         return present[0]
     if wanted is None:
-        raise InputError(f"It holds more than one {option}. Choose with `{option}`. {suggest('', present)}")
+        raise InputError(
+            f"It holds more than one {option}. Choose with `{option}`. {suggest('', present)}"
+        )
     if wanted not in present:
         raise InputError(f"It has no {option} {wanted!r}. {suggest(wanted, present)}")
     return wanted

@@ -59,14 +59,28 @@ def test_large_counts_are_no_identifiers(saved):
 
 
 BESIDE_THE_GENES = {
-    "Xenium": "x_centroid y_centroid transcript_counts control_probe_counts unassigned_codeword_counts total_counts "
-    "cell_area nucleus_area nucleus_count NegControlProbe_00042 NegControlCodeword_0500 BLANK_0006 antisense_PROKR2",
-    "MERSCOPE": "fov volume center_x center_y min_x max_y anisotropy perimeter_area_ratio solidity Blank-17",
-    "CosMx": "fov Area AspectRatio Width Height CenterX_local_px CenterY_global_px x_slide_mm NegPrb3 Negative10 "
-    "SystemControl121 FalseCode7",
-    "Visium": "in_tissue array_row array_col pxl_row_in_fullres pxl_col_in_fullres imagerow imagecol x y",
-    "Seurat": "nCount_RNA nFeature_RNA percent.mt seurat_clusters RNA_snn_res.0.8 S.Score UMAP_1 tSNE_2 orig.ident",
-    "scater and scanpy": "sum detected sizeFactor subsets_Mito_percent n_genes_by_counts pct_counts_mt leiden_0.5",
+    "Xenium": (
+        "x_centroid y_centroid transcript_counts control_probe_counts unassigned_codeword_counts "
+        "total_counts cell_area nucleus_area nucleus_count NegControlProbe_00042 "
+        "NegControlCodeword_0500 BLANK_0006 antisense_PROKR2"
+    ),
+    "MERSCOPE": (
+        "fov volume center_x center_y min_x max_y anisotropy perimeter_area_ratio solidity Blank-17"
+    ),
+    "CosMx": (
+        "fov Area AspectRatio Width Height CenterX_local_px CenterY_global_px x_slide_mm NegPrb3 "
+        "Negative10 SystemControl121 FalseCode7"
+    ),
+    "Visium": (
+        "in_tissue array_row array_col pxl_row_in_fullres pxl_col_in_fullres imagerow imagecol x y"
+    ),
+    "Seurat": (
+        "nCount_RNA nFeature_RNA percent.mt seurat_clusters RNA_snn_res.0.8 S.Score UMAP_1 "
+        "tSNE_2 orig.ident"
+    ),
+    "scater and scanpy": (
+        "sum detected sizeFactor subsets_Mito_percent n_genes_by_counts pct_counts_mt leiden_0.5"
+    ),
 }
 
 
@@ -297,9 +311,14 @@ def test_rows_that_may_be_genes_are_refused_and_cells_are_never_transposed(saved
 
 
 MASS_TABLES = {
-    "Helios": "89Y_CD45 191Ir_DNA1 193Ir_DNA2 195Pt_Live_Dead 140Ce_EQ_Beads 102Pd_BC1 190BCKG 131Xe 142Nd 145Nd_CD4",
+    "Helios": (
+        "89Y_CD45 191Ir_DNA1 193Ir_DNA2 195Pt_Live_Dead 140Ce_EQ_Beads 102Pd_BC1 190BCKG 131Xe "
+        "142Nd 145Nd_CD4"
+    ),
     "R": "X89Y_CD45 X191Ir_DNA.1 X198Pt_Cisplatin X104Pd beadDist Center Residual X145Nd_CD4",
-    "Cytobank": "CD3(110:114)Dd Cell_length DNA-1(Ir191)Dd Viability(Pt195)Dd BC4(Tb159)Dd CD4(Nd145)Dd",
+    "Cytobank": (
+        "CD3(110:114)Dd Cell_length DNA-1(Ir191)Dd Viability(Pt195)Dd BC4(Tb159)Dd CD4(Nd145)Dd"
+    ),
     "markers only": "CD45 DNA1 DNA2 Viability barcode_3 Event_length CD4",
     "detectors only": "Y89Di Ir191Di Ir193Di Pt195Di Ce140Di Pd102Di BCKG190Di Xe131Di Nd145Di",
 }

@@ -1,4 +1,4 @@
-"""Matrix Market files under the names, and with the lists, that GEO, R and the pipelines give them."""
+"""Matrix Market files with the names and the lists that GEO, R and the pipelines give them."""
 
 import shutil
 

@@ -49,10 +49,19 @@ def tube(tmp_path):
 MAKERS = {
     "BD Diva": "FSC-A|FSC-H|SSC-W|FITC-A=CD3|FITC-H=CD3|FITC-W=CD3|PE-A=CD4|Time",
     "BD Calibur": "FSC-H=FSC-Height|SSC-H|FL1-H=CD3|FL2-H=CD4|FL2-A|FL2-W|Time=Time (51.20 sec.)",
-    "BD Discover": "LightLoss (Violet)-A|SSC (Imaging)-A|B1 (500)-A=CD3|B1 (500)-T|B2-A=CD4|B2-H|Size (FSC)|Sorted",
-    "Beckman Navios": "FS INT LIN|SS PEAK LIN|FS TOF LIN|FL1 INT LOG=CD3|FL1 PEAK LOG|FL2 INT LOG=CD4|TIME",
-    "Beckman CytoFLEX": "FSC-A|FL1-H=CD3-H|FL1-A=CD3|FL2-A=CD4|FL5-A=Violet SSC-A|VSSC1-Width|FSC-Width|Time",
-    "Beckman Astrios": "488-FSC1-Area|488-SSC-Height|488-513/26-Area=CD3|488-513/26-Height|FL2-Area=CD4|TimeMSW",
+    "BD Discover": (
+        "LightLoss (Violet)-A|SSC (Imaging)-A|B1 (500)-A=CD3|B1 (500)-T|B2-A=CD4|B2-H|Size (FSC)|"
+        "Sorted"
+    ),
+    "Beckman Navios": (
+        "FS INT LIN|SS PEAK LIN|FS TOF LIN|FL1 INT LOG=CD3|FL1 PEAK LOG|FL2 INT LOG=CD4|TIME"
+    ),
+    "Beckman CytoFLEX": (
+        "FSC-A|FL1-H=CD3-H|FL1-A=CD3|FL2-A=CD4|FL5-A=Violet SSC-A|VSSC1-Width|FSC-Width|Time"
+    ),
+    "Beckman Astrios": (
+        "488-FSC1-Area|488-SSC-Height|488-513/26-Area=CD3|488-513/26-Height|FL2-Area=CD4|TimeMSW"
+    ),
     "Sony": "TIME|FSC-A|BSC-A|BSC-H|FL1-A=CD3|FL2-A=CD4|Index",
     "Miltenyi": "HDR-CE|HDR-SE|HDR-T|HDR-V|FSC-A|V1-A=CD3|V1-H|V2-W|B1-A=CD4",
     "Cytek": "Time|SSC-B-A|SSC-B-H|FSC-A|BV421-A=CD3|PE-A=CD4",
@@ -182,9 +191,10 @@ def test_fcs_3_2_gives_each_channel_its_own_type_and_needs_no_mode(tube, tmp_pat
 
 
 TECHNICAL = (
-    "Ir191Di=191Ir_DNA1|Ir193Di=DNA Intercalator 2|Rh103Di=103Rh_Viability|Pt195Di=195Pt_Live/Dead|Pt198Di=cisplatin"
-    "|Ce140Di=140Ce_EQ_Beads|La139Di=Bead1|Pd102Di=102Pd|Pd104Di=MCB2|Cd106Di=106Cd_CD45_barcode|BCKG190Di=190BCKG"
-    "|Xe131Di=131Xe_Environ|Ba138Di|Nd150Di=150Nd"
+    "Ir191Di=191Ir_DNA1|Ir193Di=DNA Intercalator 2|Rh103Di=103Rh_Viability|"
+    "Pt195Di=195Pt_Live/Dead|Pt198Di=cisplatin|Ce140Di=140Ce_EQ_Beads|La139Di=Bead1|"
+    "Pd102Di=102Pd|Pd104Di=MCB2|Cd106Di=106Cd_CD45_barcode|BCKG190Di=190BCKG|"
+    "Xe131Di=131Xe_Environ|Ba138Di|Nd150Di=150Nd"
 )
 ON_THE_SAME_METALS = (
     "Pt194Di=194Pt_CD8|Pd110Di=PD-1|Eu151Di=CD123_EQ2|I127Di=127I_IdU|Cd111Di=CD110|Ce142Di=DNAM-1"

@@ -41,7 +41,7 @@ def dense(matrix):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_matrix_that_was_split_into_files_is_read_back(saved, tmp_path, seed):
-    """Each file has its own order and its own symbols, and lists only the genes that it detected."""
+    """Each file has its own order and its own symbols, and lists only genes that it detected."""
     random, paths = np.random.default_rng(seed), []
     counts = random.poisson(np.geomspace(0.005, 3, 60), (120, 60)).astype(np.float32)
     for at, part in enumerate(np.array_split(counts, random.integers(2, 5))):

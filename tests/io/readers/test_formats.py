@@ -4,6 +4,7 @@ import gzip
 import shutil
 import sys
 
+import anndata
 import h5py
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from scale_tsne._errors import InputError
+from scale_tsne._io.lazy import StoredColumns
 from scale_tsne._io.readers import read_input
 from scale_tsne._options.reading import ReadOptions
 
@@ -209,3 +211,11 @@ def test_refusals_name_the_remedy(tmp_path):
             read(tmp_path / name)
     with pytest.raises(InputError, match="`genome` does not apply to a text table"):
         read(tmp_path / "a.csv", genome="mm10")
+
+
+def test_stored_columns_give_all_cell_names_in_blocks(tmp_path, monkeypatch):
+    names = [f"cell{row}" for row in range(7)]
+    anndata.AnnData(obs=pd.DataFrame(index=names)).write_h5ad(tmp_path / "a.h5ad")
+    monkeypatch.setattr("scale_tsne._io.lazy.NAMES_PER_BLOCK", 3)
+    blocks = StoredColumns(tmp_path / "a.h5ad").cell_names()
+    assert [list(block) for block in blocks] == [names[:3], names[3:6], names[6:]]

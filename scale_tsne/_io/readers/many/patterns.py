@@ -13,46 +13,82 @@ from scale_tsne._io.readers.matrix_files import multi_samples
 
 # What pipelines call their own files and folders, whatever the sample.
 _STANDARD = re.compile(
-    r"(^|[-_.])((sample_)?(filtered|raw)_(feature|gene|peak)_bc_matri(x|ces)(_h5)?|(cell_feature_|count_)?matrix)$"
-    r"|^(outs|per_sample_outs|count|filtered|raw|DGE_(un)?filtered|Solo\.out|Gene(Full)?|sample_feature_bc_matrix)$"
-    r"|^(af_quant|alevin|quants_mat|counts_(un)?filtered|cells_x_genes)$"
+    r"(^|[-_.])((sample_)?(filtered|raw)_(feature|gene|peak)_bc_matri(x|ces)(_h5)?"
+    r"|(cell_feature_|count_)?matrix)$"
+    r"|^(outs|per_sample_outs|count|filtered|raw|DGE_(un)?filtered|Solo\.out|Gene(Full)?"
+    r"|sample_feature_bc_matrix|af_quant|alevin|quants_mat|counts_(un)?filtered|cells_x_genes)$"
 )
 
 
 def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
-    """The paths in the given order. Patterns and runs of `cellranger multi` give theirs as s1, s2, s10."""
+    """The paths in the given order. Patterns and `cellranger multi` give theirs as s1, s2, s10."""
+    if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
+        paths = [paths]
+    by_real_path: dict[str, Path] = {}
+    for entry in paths:
+        for path in _expand(entry):
+            real = os.path.realpath(path)
+            if real in by_real_path:
+                raise InputError(
+                    f"{path} is given twice (also as {by_real_path[real]}). Name each input once."
+                )
+            by_real_path[real] = path
+    if not by_real_path:
+        raise InputError("There is no input: the list of paths is empty.")
+    return tuple(by_real_path.values())
+
+
+def _expand(entry: object) -> list[Path]:
+    """The inputs that one path or pattern stands for."""
     from natsort import natsorted
 
-    given = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
-    found: dict[str, Path] = {}
-    for entry in given:
-        if not isinstance(entry, str | os.PathLike) or not os.fspath(entry):
-            raise InputError(f"{entry!r:.60} is no path. Pass a path, a pattern, or a list of them.")
-        text = os.fspath(local_path(entry) if os.fspath(entry).startswith("~") else entry)
-        is_pattern = re.search(r"[*?[]", text) and not os.path.lexists(local_path(text))
-        matches = natsorted(glob.glob(text, recursive=True)) if is_pattern else [text]  # noqa: PTH207
-        if not matches:
-            raise InputError(f"{text} does not exist, and matches no file as a pattern. Check the path.")
-        for match in (each for path in map(Path, matches) for each in natsorted(multi_samples(path), str) or [path]):
-            if (real := os.path.realpath(match)) in found:
-                raise InputError(f"{match} is given twice (also as {found[real]}). Name each input once.")
-            found[real] = match
-    if not found:
-        raise InputError("There is no input: the list of paths is empty.")
-    return tuple(found.values())
+    if not isinstance(entry, str | os.PathLike) or not os.fspath(entry):
+        raise InputError(f"{entry!r:.60} is no path. Pass a path, a pattern, or a list of them.")
+    text = os.fspath(entry)
+    if text.startswith("~"):
+        text = os.fspath(local_path(entry))
+    matches = [text]
+    if re.search(r"[*?[]", text) and not os.path.lexists(local_path(text)):
+        matches = natsorted(glob.glob(text, recursive=True))  # noqa: PTH207
+    if not matches:
+        raise InputError(
+            f"{text} does not exist, and matches no file as a pattern. Check the path."
+        )
+    inputs = []
+    for path in map(Path, matches):
+        samples = natsorted(multi_samples(path), key=str)
+        inputs += samples or [path]
+    return inputs
 
 
 def sample_names(paths: Sequence[Path]) -> list[str]:
-    """The file's name, or where those are all alike, the nearest folder's that differs. As many as tell them apart."""
-    names = []
-    for path in paths:
-        path = Path(os.path.abspath(path))  # noqa: PTH100  # links keep the names that the user gave them
-        parts = [_STANDARD.sub("", part) for part in (*path.parts[1:-1], stem(path))]
-        names.append([part for part in parts if part] or [stem(path)])
-    while len(names) > 1 and all(len(parts) > 1 and parts[-1] == names[0][-1] for parts in names):
-        names = [parts[:-1] for parts in names]
-    for depth in range(1, max(map(len, names)) + 1):
-        if len(set(joined := ["_".join(parts[-depth:]) for parts in names])) == len(names):
-            return joined
-    same = [str(path) for path, name in zip(paths, joined, strict=True) if joined.count(name) > 1]
-    raise InputError(f"{same[0]} and {same[1]} seem to hold the same sample. Pass only one, or rename one.")
+    """The file's name, or where those are all alike, the nearest folder's that differs.
+
+    As many folders' names are put before it as it takes to tell the samples apart.
+    """
+    parts_of = [_telling_parts(path) for path in paths]
+    while _share_last_part(parts_of):
+        parts_of = [parts[:-1] for parts in parts_of]
+    for depth in range(1, max(map(len, parts_of)) + 1):
+        names = ["_".join(parts[-depth:]) for parts in parts_of]
+        if len(set(names)) == len(names):
+            return names
+    same = [path for path, name in zip(paths, names, strict=True) if names.count(name) > 1]
+    raise InputError(
+        f"{same[0]} and {same[1]} seem to hold the same sample. Pass only one, or rename one."
+    )
+
+
+def _telling_parts(path: Path) -> list[str]:
+    """The names of its folders and its own, without what pipelines call theirs."""
+    # Links are not resolved, and so keep the names that the user gave them.
+    path = Path(os.path.abspath(path))  # noqa: PTH100
+    folders = path.parts[1:-1]
+    parts = [_STANDARD.sub("", part) for part in (*folders, stem(path))]
+    return list(filter(None, parts)) or [stem(path)]
+
+
+def _share_last_part(parts_of: list[list[str]]) -> bool:
+    """Whether there are several that all end alike, and have more parts to go by."""
+    last = parts_of[0][-1]
+    return len(parts_of) > 1 and all(len(parts) > 1 and parts[-1] == last for parts in parts_of)

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +11,7 @@ from anndata import AnnData
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.binary import read_frame
 from scale_tsne._io.readers.columns import add_columns, annotations, one_spelling
-from scale_tsne._io.readers.delimited import read_rows, text_frame
+from scale_tsne._io.readers.delimited import Row, read_rows, text_frame
 from scale_tsne._io.readers.event_checksums import CHECKSUM, EVENT
 from scale_tsne._io.readers.formats import NPY, PARQUET, TEXT, explained, format_of, stem
 from scale_tsne._io.readers.notes import Report, listed
@@ -21,30 +20,51 @@ from scale_tsne._io.readers.roles import words
 from scale_tsne._options.reading import ReadOptions
 
 _KEY_TITLE = re.compile(r"sample ?(id|name)?")
+_FILE_NAME = r"/|\.(?:h5|fcs|[ct]sv|mtx)"
+_ROW_NUMBER_TITLES = ("", "unnamed 0", "x")  # as words; pandas' and R's
+
+_Named = list[str | None]
+"""The sample that each field of a column names."""
 
 
 def spellings(paths: Sequence[Path], samples: Sequence[str]) -> dict[str, str]:
-    """The sample for each way in which a sheet may name it: also by its file, folder or path, where only one fits."""
-    found: dict[str, set[str]] = {}
+    """The sample for each way in which a sheet may name it.
+
+    It may also do so by its file, folder or path, where only one sample fits.
+    """
+    fitting: dict[str, set[str]] = {}
     for path, sample in zip(paths, samples, strict=True):
-        parts = path.absolute().parts
-        run = parts[: parts.index("outs")][-1:] if "outs" in parts else ()
-        for name in (stem(path), str(path), *run, *(str(Path(*parts[at:])) for at in range(len(parts)))):
-            found.setdefault(name, set()).add(sample)
-    known = {name: min(fits) for name, fits in found.items() if len(fits) == 1} | {name: name for name in samples}
+        for name in _names_of(path):
+            fitting.setdefault(name, set()).add(sample)
+    known = _unambiguous(fitting)
+    known |= {name: name for name in samples}
     return {one_spelling(name): sample for name, sample in known.items()}
 
 
-def read_sheet(options: ReadOptions, known: Mapping[str, str], report: Report) -> pd.DataFrame | None:
-    """The sheet's columns, with a row under the name of each sample. `known` is as from `spellings`."""
-    if (path := options.samples) is None:
+def _names_of(path: Path) -> list[str]:
+    names = [stem(path), str(path)]
+    parts = path.absolute().parts
+    if "outs" in parts:  # Cell Ranger names the folder above it after the run
+        names.append(parts[parts.index("outs") - 1])
+    tails = [str(Path(*parts[at:])) for at in range(len(parts))]
+    return names + tails
+
+
+def read_sheet(
+    options: ReadOptions, known: Mapping[str, str], report: Report
+) -> pd.DataFrame | None:
+    """The sheet's columns, with a row under each sample's name. `known` is as from `spellings`."""
+    path = options.samples
+    if path is None:
         return None
     table = _read_table(path, options, known)
-    with explained(path, format_of(path)):
+    form = format_of(path)
+    with explained(path, form):
         key, samples = _match(table, known)
-        sheet = typed(table, options.decimal or ".") if format_of(path) is TEXT else table.copy()
+        sheet = typed(table, options.decimal or ".") if form is TEXT else table.copy()
         sheet.isetitem(key, table.iloc[:, key].map(one_spelling))
-        if words(table.columns[key]) in ("", "sample") or list(sheet.iloc[:, key]) == samples:
+        has_no_own_title = words(table.columns[key]) in ("", "sample")
+        if has_no_own_title or list(sheet.iloc[:, key]) == samples:  # obs["sample"] says the same
             sheet = sheet.iloc[:, [at for at in range(sheet.shape[1]) if at != key]]
         sheet = annotations(sheet, samples)
         for name, column in sheet.select_dtypes("category").items():
@@ -53,95 +73,171 @@ def read_sheet(options: ReadOptions, known: Mapping[str, str], report: Report) -
     return sheet
 
 
-def add_samples(obs: pd.DataFrame, samples: pd.Categorical, sheet: pd.DataFrame | None, report: Report) -> None:
+def add_samples(
+    obs: pd.DataFrame, samples: pd.Categorical, sheet: pd.DataFrame | None, report: Report
+) -> None:
     """Gives each cell its sample, and that sample's row of the sheet."""
-    columns, ours = {"sample": pd.Series(samples)}, ("sample", EVENT, CHECKSUM) if CHECKSUM in obs else ("sample",)
+    columns = {"sample": pd.Series(samples)}
     if sheet is not None:
-        by_cell = sheet.reindex([*samples.categories]).reset_index(drop=True).reindex(samples.codes)
-        columns |= {f"{name}_in_sheet" if name in ours else name: column for name, column in by_cell.items()}
+        reserved = ("sample", EVENT, CHECKSUM) if CHECKSUM in obs else ("sample",)
+        by_code = sheet.reindex(list(samples.categories)).reset_index(drop=True)
+        for name, column in by_code.reindex(samples.codes).items():
+            title = f"{name}_in_sheet" if name in reserved else name
+            columns[title] = column
     add_columns(obs, columns, report)
 
 
 def name_aggregated(adata: AnnData, path: Path, options: ReadOptions, report: Report) -> None:
-    """If this is the sheet of `cellranger aggr`, barcodes that end in -N are of the sample in its row N."""
+    """If this is the sheet of `cellranger aggr`, barcodes that end in -N belong to its row N."""
     table = _read_table(path, options).rename(columns=lambda title: str(title).lower())
-    ids = next((table[title] for title in ("sample_id", "library_id") if title in table), None)
-    if ids is None or not {"molecule_h5", "sample_outs"} & {*table}:
+    ids = table.get("sample_id", table.get("library_id"))
+    names_outputs = "molecule_h5" in table or "sample_outs" in table
+    if ids is None or not names_outputs:
         return
-    rows = pd.to_numeric(adata.obs_names.str.rsplit("-", n=1).str[-1], errors="coerce")
-    if not rows.isin(range(1, len(ids) + 1)).all() or rows.nunique() < min(len(ids), 2):
+    suffixes = adata.obs_names.str.rsplit("-", n=1).str[-1]
+    rows = pd.to_numeric(suffixes, errors="coerce")
+    all_in_sheet = rows.isin(range(1, len(ids) + 1)).all()
+    too_few_samples = rows.nunique() < min(len(ids), 2)
+    if not all_in_sheet or too_few_samples:
         raise InputError(
-            f"The barcodes' suffixes are not -1 to -{len(ids)}, as the rows of {path}. Pass the run's own."
+            f"The barcodes' suffixes are not -1 to -{len(ids)}, as the rows of {path}. "
+            "Pass the run's own."
         )
-    sheet = read_sheet(options.model_copy(update={"samples": path}), {name: name for name in ids}, Report())
-    add_samples(adata.obs, pd.Categorical.from_codes(rows - 1, pd.Index(ids, object)), sheet, report)
-    report.decisions.append(f"The barcodes' suffixes give obs['sample'], by the rows of {path.name}")
+    with_sheet = options.model_copy(update={"samples": path})
+    sheet = read_sheet(with_sheet, {name: name for name in ids}, Report())
+    samples = pd.Categorical.from_codes(rows - 1, pd.Index(ids, object))
+    add_samples(adata.obs, samples, sheet, report)
+    report.decisions.append(
+        f"The barcodes' suffixes give obs['sample'], by the rows of {path.name}"
+    )
 
 
 def _read_table(path: Path, options: ReadOptions, samples: Collection[str] = ()) -> pd.DataFrame:
-    if (form := format_of(path)) not in (TEXT, PARQUET, NPY):
+    form = format_of(path)
+    if form not in (TEXT, PARQUET, NPY):
         raise InputError(f"{path} is no table. Pass a CSV, TSV or Parquet file as `samples`.")
     with explained(path, form):
         if form is not TEXT:
             return read_frame(path).rename(columns=str)
         rows = read_rows(path, options.encoding)
-        # Of the rows above the samples, titles have fewer distinct fields than the header, whose first may be empty.
-        above = dict(takewhile(lambda item: not any(field in samples for field in item[1]), rows.items()))
-        sizes = {at: len(set(row) - {""}) + (not row[0]) for at, row in above.items()}
-        titled = [at for at, row in above.items() if sizes[at] > 1 and any(map(_KEY_TITLE.fullmatch, map(words, row)))]
-        if (top := max(titled or sizes, key=sizes.__getitem__, default=None)) is None:
-            raise InputError("The sheet has no header. Name its columns in the first row, such as sample,donor.")
-        return text_frame(rows[top], {at: row for at, row in rows.items() if at > top})
+        header = _find_header(rows, samples)
+        return text_frame(rows[header], {at: row for at, row in rows.items() if at > header})
+
+
+def _find_header(rows: dict[int, Row], samples: Collection[str]) -> int:
+    """Of the rows above the samples, titles have fewer distinct fields than the header."""
+    n_distinct = {}
+    with_key_title = []
+    for at, row in rows.items():
+        if any(field in samples for field in row):
+            break
+        n_distinct[at] = len(set(row) - {""})
+        if not row[0]:  # a header's first field may be empty
+            n_distinct[at] += 1
+        if n_distinct[at] > 1 and any(_KEY_TITLE.fullmatch(words(field)) for field in row):
+            with_key_title.append(at)
+    if not n_distinct:
+        raise InputError(
+            "The sheet has no header. Name its columns in the first row, such as sample,donor."
+        )
+    return max(with_key_title or n_distinct, key=n_distinct.__getitem__)
 
 
 def _check_one_spelling(name: str, labels: list[str]) -> None:
-    """Two labels that differ only as typing makes them differ would split a batch. AA and Aa are two genotypes."""
+    """Two labels that differ only as typing makes them differ would split a batch."""
     seen: dict[str, str] = {}
     for label in labels:
-        plain = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", label).casefold())
-        if len(plain) > 2 and seen.setdefault(plain, label) != label:
-            raise InputError(f"Column {name!r} has {seen[plain]!r} and {label!r}. Spell them alike, or clearly apart.")
+        folded = unicodedata.normalize("NFKC", label).casefold()
+        plain = re.sub(r"\s|\.$", "", folded)
+        if len(plain) <= 2:  # AA and Aa are two genotypes
+            continue
+        earlier = seen.setdefault(plain, label)
+        if earlier != label:
+            raise InputError(
+                f"Column {name!r} has {earlier!r} and {label!r}. "
+                "Spell them alike, or clearly apart."
+            )
 
 
 def _match(table: pd.DataFrame, known: Mapping[str, str]) -> tuple[int, list[str]]:
     """The column that names the samples, and the sample of each row."""
-    folded = pd.Series(list(known.values()), [name.casefold() for name in known]).groupby(level=0).unique()
-    loosely = {name: fits[0] for name, fits in folded.items() if len(fits) == 1}
-
-    def sample_of(field: object) -> str | None:
-        path = (text := one_spelling(field).strip()).replace("\\", "/").removeprefix("./").rstrip("/")
-        return known.get(text) or known.get(path) or loosely.get(path.casefold())
-
-    named = [[sample_of(field) for field in column] for _, column in table.items()]
-    key, samples = _key(table, named), list(dict.fromkeys(known.values()))
+    named = _samples_named(table, known)
+    key = _key_column(table, named)
+    samples = list(dict.fromkeys(known.values()))
     found = [sample for sample in named[key] if sample is not None]
     if not found:
-        raise InputError(f"No column of the sheet names the samples. Add a column 'sample' with {listed(samples, 6)}.")
+        raise InputError(
+            "No column of the sheet names the samples. "
+            f"Add a column 'sample' with {listed(samples, 6)}."
+        )
+
     fields = table.iloc[:, key].astype(object).fillna("an empty field")
-    unknown = [str(field) for field, sample in zip(fields, named[key], strict=True) if sample is None]
-    faults = {
-        "has no row for {}": [sample for sample in samples if sample not in found],
-        "names {}, for which there is no input": unknown,
-        "has several rows for {}": sorted({sample for sample in found if found.count(sample) > 1}),
-    }
-    if told := ", and ".join(fault.format(listed(names, 6)) for fault, names in faults.items() if names):
-        raise InputError(f"The sheet's column {table.columns[key]!r} {told}. It needs one row for each sample.")
+    unknown = [str(field) for field, name in zip(fields, named[key], strict=True) if name is None]
+    missing = [sample for sample in samples if sample not in found]
+    repeated = sorted({sample for sample in found if found.count(sample) > 1})
+    faults = []
+    if missing:
+        faults.append(f"has no row for {listed(missing, 6)}")
+    if unknown:
+        faults.append(f"names {listed(unknown, 6)}, for which there is no input")
+    if repeated:
+        faults.append(f"has several rows for {listed(repeated, 6)}")
+    if faults:
+        raise InputError(
+            f"The sheet's column {table.columns[key]!r} {', and '.join(faults)}. "
+            "It needs one row for each sample."
+        )
     return key, found
 
 
-def _key(table: pd.DataFrame, named: list[list[str | None]]) -> int:
-    """Other columns may hold the samples' names too: paired samples, or row numbers where samples are numbered."""
-    counts, titles = [len(set(each) - {None}) for each in named], [words(title) for title in table.columns]
-    rivals = sorted((at for at in range(len(named)) if 2 * counts[at] >= max(counts)), key=lambda at: -counts[at])
-    rivals = [at for at in rivals if table.iloc[:, at].nunique() == len(table)] or rivals[:1]  # no gaps, no repeats
-    rivals = [at for at in rivals if titles[at] not in ("", "unnamed 0", "x")] or rivals
-    titled = [at for at in rivals if _KEY_TITLE.fullmatch(titles[at])]
-    by_file = [at for at in rivals if table.iloc[:, at].astype(str).str.contains(r"/|\.(?:h5|fcs|[ct]sv|mtx)").all()]
-    rivals = titled + by_file if titled else rivals
-    for at in rivals[1:]:
-        if any(one and other and one != other for one, other in zip(named[rivals[0]], named[at], strict=True)):
+def _samples_named(table: pd.DataFrame, known: Mapping[str, str]) -> list[_Named]:
+    """For each column. Case counts for nothing where only one sample fits."""
+    fitting: dict[str, set[str]] = {}
+    for name, sample in known.items():
+        fitting.setdefault(name.casefold(), set()).add(sample)
+    in_any_case = _unambiguous(fitting)
+
+    def sample_of(field: object) -> str | None:
+        text = one_spelling(field).strip()
+        path = text.replace("\\", "/").removeprefix("./").rstrip("/")
+        return known.get(text) or known.get(path) or in_any_case.get(path.casefold())
+
+    return [[sample_of(field) for field in column] for _, column in table.items()]
+
+
+def _unambiguous(fitting: dict[str, set[str]]) -> dict[str, str]:
+    """The sample for each name that fits only one."""
+    return {name: next(iter(fits)) for name, fits in fitting.items() if len(fits) == 1}
+
+
+def _key_column(table: pd.DataFrame, named: list[_Named]) -> int:
+    best, *rivals = _possible_keys(table, named)
+    for rival in rivals:
+        pairs = zip(named[best], named[rival], strict=True)
+        if any(one and other and one != other for one, other in pairs):
             raise InputError(
-                f"The columns {table.columns[rivals[0]]!r} and {table.columns[at]!r} both name the samples, in "
-                "different rows. Name each row's own sample in a column 'sample', and in no other by its file."
+                f"The columns {table.columns[best]!r} and {table.columns[rival]!r} both name the "
+                "samples, in different rows. Name each row's own sample in a column 'sample', "
+                "and in no other by its file."
             )
-    return rivals[0]
+    return best
+
+
+def _possible_keys(table: pd.DataFrame, named: list[_Named]) -> list[int]:
+    """The columns that may name each row's own sample, best first.
+
+    Others hold samples' names too: paired samples, or row numbers where samples are numbered.
+    """
+    n_samples = [len(set(column) - {None}) for column in named]
+    titles = [words(title) for title in table.columns]
+    found = [at for at, count in enumerate(n_samples) if 2 * count >= max(n_samples)]
+    found.sort(key=n_samples.__getitem__, reverse=True)
+    without_gaps_or_repeats = [at for at in found if table.iloc[:, at].nunique() == len(table)]
+    found = without_gaps_or_repeats or found[:1]
+    no_row_numbers = [at for at in found if titles[at] not in _ROW_NUMBER_TITLES]
+    found = no_row_numbers or found
+    titled = [at for at in found if _KEY_TITLE.fullmatch(titles[at])]
+    if not titled:
+        return found
+    by_file = [at for at in found if table.iloc[:, at].astype(str).str.contains(_FILE_NAME).all()]
+    return titled + by_file
