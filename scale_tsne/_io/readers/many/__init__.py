@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._io.readers.formats import Input, read_input
+from scale_tsne._io.readers.stoppable import call_stoppably
 from scale_tsne._options.reading import ReadOptions
 
 from .patterns import find_inputs
@@ -20,9 +21,14 @@ def read_inputs(
     scratch: Path | None = None,
     run: Run | None = None,
 ) -> Input:
-    """The cells of one file or of many, which are read on the run's threads, and put into a folder inside `scratch`."""
+    """The cells of one file or of many.
+
+    Many are read on the run's threads, and put into a folder inside `scratch`. Soon after
+    `run.stop` is set, this raises Stopped, and that folder is gone.
+    """
+    run = run or Run()
     if len(paths) == 1 and options.samples is None:
-        return read_input(paths[0], options, obs_columns)
+        return call_stoppably(run, read_input, paths[0], options, obs_columns)
     from .in_parallel import read_study
 
     return read_study(paths, options, scratch, run)
