@@ -1,11 +1,12 @@
-"""Maps and labels as new channels of the FCS files that the events came from, for FlowJo and its peers to gate on."""
+"""Maps and labels as new channels of the events' own FCS files, for FlowJo and its peers."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,9 +28,20 @@ from .targets import check_writable, resolved
 
 SAMPLE_CHANNEL = "SampleID"
 _EVENTS_AT_ONCE = 2**16
-_NEEDED = (*MATRICES, "$TIMESTEP")  # to read the values rightly
-_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
+_MUST_AGREE = (*MATRICES, "$TIMESTEP")  # keywords that are needed to read the values rightly
+_SMALL_NUMBER = re.compile(r"0|[1-9][0-9]{0,5}")
+_CHANNEL_KEYWORD = re.compile(r"\$P\d+[NSGR]")
+_FORBIDDEN_IN_FILE_NAMES = re.compile(r'[<>:"/\\|?*]')
+_NOT_IN_OBJECT = 0  # the checksum of an event that is none of the object's cells
 _REREAD = "Read all tubes in one call of scale_tsne.read and map those, or save as .h5ad."
+
+
+class _Channel(NamedTuple):
+    """All that gives a channel's values their meaning."""
+
+    name: str
+    marker: str
+    gain: float
 
 
 @dataclass(frozen=True)
@@ -41,14 +53,17 @@ class _Tube:
     keywords: dict[str, str]
     fits_float32: bool
 
-    def scales(self) -> list[tuple[object, ...]]:
-        """For each channel, all that gives its values their meaning."""
-        numbers = range(1, int(self.keywords["$PAR"]) + 1)
-        described = [[self.keywords.get(f"$P{number}{key}", "").strip() for key in "NSG"] for number in numbers]
-        return [(name, marker, float(gain or 1)) for name, marker, gain in described]
+    def channels(self) -> list[_Channel]:
+        channels = []
+        for number in range(1, int(self.keywords["$PAR"]) + 1):
+            name, marker, gain = (self.keywords.get(f"$P{number}{key}", "") for key in "NSG")
+            channels.append(_Channel(name.strip(), marker.strip(), float(gain.strip() or 1)))
+        return channels
 
 
-def check_fcs_output(target: Path, parts: Sequence[Part], options: ReadOptions, *, as_folder: bool) -> None:
+def check_fcs_output(
+    target: Path, parts: Sequence[Part], options: ReadOptions, *, as_folder: bool
+) -> None:
     """Refuse what `save_fcs` would."""
     _plan(resolved(target), parts, options, as_folder)
 
@@ -67,27 +82,41 @@ def save_fcs(
     plan = _plan(target, parts, options, as_folder)
     if as_folder:
         target.mkdir(parents=True, exist_ok=True)
-    axes = named_axes(maps)
-    legend = dict[str, str]()
+    label_channels, legend = _numbered_labels(labels)
+    added = named_axes(maps) | label_channels
+    limits = {name: _limits(values) for name, values in added.items()}
+    limits[SAMPLE_CHANNEL] = (0, len(parts) + 1)
+    for path, tubes in plan.items():
+        keywords = _with_channels(_shared_keywords(tubes), limits)
+        keywords |= {f"SCALE_TSNE_SAMPLE_{tube.number}": tube.part.sample for tube in tubes}
+        keywords["$FIL"] = path.name
+        keywords |= legend
+        _write_tubes(path, tubes, options, keywords, list(added.values()))
+    return list(plan)
+
+
+def _numbered_labels(
+    labels: Mapping[str, pd.Categorical],
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """A channel for each column of labels, and the keywords that say what its numbers mean."""
+    channels = {}
+    legend = {}
     for name, column in labels.items():
         texts = [str(label) for label in column.categories]
-        numbers = list(map(int, texts)) if all(map(_NUMBER.fullmatch, texts)) else range(1, len(texts) + 1)
-        axes[name] = np.array([*numbers, np.nan], np.float32)[column.codes]
-        legend |= {
-            f"SCALE_TSNE_{name}_{number}".upper(): text
-            for number, text in zip(numbers, texts, strict=True)
-            if text != str(number)
-        }
-    limits = {name: (float(np.nanmin(values)), float(np.nanmax(values))) for name, values in axes.items()}
-    for path, tubes in plan.items():
-        keywords = _with_channels(_shared_keywords(tubes), limits | {SAMPLE_CHANNEL: (0, len(parts) + 1)})
-        keywords |= {f"SCALE_TSNE_SAMPLE_{tube.number}": tube.part.sample for tube in tubes} | {"$FIL": path.name}
-        keywords |= legend
-        shape = sum(len(tube.part.rows) for tube in tubes), len(tubes[0].scales()) + len(axes) + 1
-        dtype = np.dtype(np.float32 if all(tube.fits_float32 for tube in tubes) else np.float64)
-        with replacing(path) as staged:
-            write_fcs(staged, keywords, shape, dtype, _blocks(tubes, options, list(axes.values())))
-    return list(plan)
+        if all(_SMALL_NUMBER.fullmatch(text) for text in texts):
+            numbers = [int(text) for text in texts]
+        else:
+            numbers = list(range(1, len(texts) + 1))
+        by_code = np.array([*numbers, np.nan], np.float32)  # a missing label has the code -1
+        channels[name] = by_code[column.codes]
+        for number, text in zip(numbers, texts, strict=True):
+            if text != str(number):
+                legend[f"SCALE_TSNE_{name}_{number}".upper()] = text
+    return channels, legend
+
+
+def _limits(values: np.ndarray) -> tuple[float, float]:
+    return float(np.nanmin(values)), float(np.nanmax(values))
 
 
 def save_events(
@@ -98,28 +127,37 @@ def save_events(
     *,
     as_folder: bool,
 ) -> None:
-    """`save_fcs` for an object that `read` made, which may since have lost cells or changed their order."""
+    """`save_fcs` for an object from `read`, which may since have lost or reordered cells."""
     inputs = adata.uns.get("inputs", {})
-    if not {"path", "sample", "n_cells"} <= inputs.keys() or not {EVENT, CHECKSUM} <= {*adata.obs}:
+    names_its_files = all(key in inputs for key in ("path", "sample", "n_cells"))
+    if not (names_its_files and EVENT in adata.obs and CHECKSUM in adata.obs):
         raise InputError(
-            f"FCS output needs uns['inputs'], obs[{EVENT!r}] and obs[{CHECKSUM!r}] to find the cells' events. {_REREAD}"
+            f"FCS output needs uns['inputs'], obs[{EVENT!r}] and obs[{CHECKSUM!r}] "
+            f"to find the cells' events. {_REREAD}"
         )
     starts = np.cumsum([0, *inputs["n_cells"]])
+    n_events = starts[-1]
     samples = [str(sample) for sample in inputs["sample"]]
-    rows, known = _rows_of_events(adata.obs, samples, starts), np.zeros(starts[-1])
-    known[rows] = pd.to_numeric(adata.obs[CHECKSUM], errors="coerce").to_numpy(float, na_value=np.nan)
-    known[rows[known[rows] == 0]] = np.nan  # 0 would pass for an event that is not in the object
+    rows = _rows_of_events(adata.obs, samples, starts)
+
+    known = _known_checksums(adata.obs, rows, n_events)
+    spans = pairwise(starts.tolist())
     parts = [
         Part(Path(path), sample, range(first, last), known[first:last])
-        for path, sample, (first, last) in zip(inputs["path"], samples, pairwise(starts.tolist()), strict=True)
+        for path, sample, (first, last) in zip(inputs["path"], samples, spans, strict=True)
     ]
-    spread = {key: np.full((starts[-1], places.shape[1]), np.nan, np.float32) for key, places in maps.items()}
+
+    event_maps = {}
     for key, places in maps.items():
-        spread[key][rows] = places
-    cells = np.full(starts[-1], -1)
-    cells[rows] = np.arange(len(rows))
-    labels = {name: column.take(cells, allow_fill=True) for name, column in labels.items()}
-    save_fcs(target, parts, ReadOptions(data_set=inputs.get("data_set")), spread, labels, as_folder=as_folder)
+        event_maps[key] = np.full((n_events, places.shape[1]), np.nan, np.float32)
+        event_maps[key][rows] = places
+    cell_of_event = np.full(n_events, -1)
+    cell_of_event[rows] = np.arange(len(rows))
+    event_labels = {
+        name: column.take(cell_of_event, allow_fill=True) for name, column in labels.items()
+    }
+    options = ReadOptions(data_set=inputs.get("data_set"))
+    save_fcs(target, parts, options, event_maps, event_labels, as_folder=as_folder)
 
 
 def _rows_of_events(obs: pd.DataFrame, samples: list[str], starts: np.ndarray) -> np.ndarray:
@@ -128,119 +166,219 @@ def _rows_of_events(obs: pd.DataFrame, samples: list[str], starts: np.ndarray) -
     if len(samples) > 1:
         tube = pd.Index(samples).get_indexer(obs.get("sample", [None]))
     if (tube < 0).any():
-        raise InputError("obs['sample'] does not name the files that were read. Put new names in another column.")
-    events = pd.to_numeric(obs[EVENT], errors="coerce").to_numpy(float, na_value=np.nan)
-    if ((events >= 0) & (events < np.diff(starts)[tube]) & (events % 1 == 0)).all():
+        raise InputError(
+            "obs['sample'] does not name the files that were read. Put new names in another column."
+        )
+    events = _as_numbers(obs[EVENT])
+    tube_sizes = np.diff(starts)
+    is_an_event = (events >= 0) & (events < tube_sizes[tube]) & (events % 1 == 0)
+    if is_an_event.all():
         rows = starts[tube] + events.astype(np.int64)
-        if np.bincount(rows).max(initial=0) <= 1:
+        most_cells_of_an_event = np.bincount(rows).max(initial=0)
+        if most_cells_of_an_event <= 1:
             return rows
     raise InputError(
-        f"obs[{EVENT!r}] does not give each cell an event of its own in the files that were read. {_REREAD}"
+        f"obs[{EVENT!r}] does not give each cell an event of its own in the files that were read. "
+        f"{_REREAD}"
     )
 
 
-def _plan(target: Path, parts: Sequence[Part], options: ReadOptions, as_folder: bool) -> dict[Path, list[_Tube]]:
+def _known_checksums(obs: pd.DataFrame, rows: np.ndarray, n_events: int) -> np.ndarray:
+    """For each event. NaN, which matches nothing, stands for a cell's that cannot be true."""
+    of_cells = _as_numbers(obs[CHECKSUM])
+    known = np.full(n_events, _NOT_IN_OBJECT, float)
+    known[rows] = np.where(of_cells == _NOT_IN_OBJECT, np.nan, of_cells)
+    return known
+
+
+def _as_numbers(column: pd.Series) -> np.ndarray:
+    return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+
+
+def _plan(
+    target: Path, parts: Sequence[Part], options: ReadOptions, as_folder: bool
+) -> dict[Path, list[_Tube]]:
     """The tubes of each file to write."""
     for part in parts:
         if not part.is_fcs:
-            raise InputError(f"FCS output keeps the input's channels, and {part.path} is no FCS file. Save as .h5ad.")
-    if as_folder and target.exists() and not target.is_dir():
-        raise InputError(f"{target} is a file. Name a folder for the tubes.")
-    paths = [target / name for name in _file_names(parts)] if as_folder else [target] * len(parts)
-    inputs = {resolved(part.path) for part in parts}
-    for path in dict.fromkeys(paths):
-        if resolved(path) in inputs:
-            raise InputError(f"{path} is an input, and would be replaced. Choose another output.")
-        missing = [folder for folder in path.parents if not folder.exists()]
-        check_writable(missing[-1] if as_folder and missing else path)
+            raise InputError(
+                f"FCS output keeps the input's channels, and {part.path} is no FCS file. "
+                "Save as .h5ad."
+            )
+    if as_folder:
+        if target.exists() and not target.is_dir():
+            raise InputError(f"{target} is a file. Name a folder for the tubes.")
+        paths = [target / name for name in _file_names(parts)]
+    else:
+        paths = [target] * len(parts)
+    _check_outputs(paths, parts, as_folder)
+
     plan: dict[Path, list[_Tube]] = {}
     for number, (path, part) in enumerate(zip(paths, parts, strict=True), start=1):
-        plan.setdefault(path, []).append(_read(part, number, options)[0])
+        tube = _read_tube(part, number, options)[0]  # its events must not stay in memory
+        plan.setdefault(path, []).append(tube)
     for tubes in plan.values():
         _check_alike(tubes)
     return plan
 
 
 def _file_names(parts: Sequence[Part]) -> list[str]:
-    names = [f"{part.path.stem}.fcs" if part.path.suffix.lower() != ".fcs" else part.path.name for part in parts]
+    names = [_with_fcs_ending(part.path) for part in parts]
     if len({name.lower() for name in names}) < len(names):  # they came from different folders
-        names = [re.sub(r'[<>:"/\\|?*]', "_", part.sample) + ".fcs" for part in parts]
-    name, times = Counter(name.lower() for name in names).most_common(1)[0]
+        names = [_FORBIDDEN_IN_FILE_NAMES.sub("_", part.sample) + ".fcs" for part in parts]
+    [(commonest, times)] = Counter(name.lower() for name in names).most_common(1)
     if times > 1:
-        raise InputError(f"{times} tubes would be written as {name}. Give their files different names.")
+        raise InputError(
+            f"{times} tubes would be written as {commonest}. Give their files different names."
+        )
     return names
 
 
+def _with_fcs_ending(path: Path) -> str:
+    return path.name if path.suffix.lower() == ".fcs" else f"{path.stem}.fcs"
+
+
+def _check_outputs(paths: list[Path], parts: Sequence[Part], as_folder: bool) -> None:
+    inputs = {resolved(part.path) for part in parts}
+    for path in dict.fromkeys(paths):
+        if resolved(path) in inputs:
+            raise InputError(f"{path} is an input, and would be replaced. Choose another output.")
+        missing_folders = [folder for folder in path.parents if not folder.exists()]
+        if as_folder and missing_folders:
+            check_writable(missing_folders[-1])  # the outermost, which is made first
+        else:
+            check_writable(path)
+
+
 def _check_alike(tubes: list[_Tube]) -> None:
-    first = tubes[0]
-    for tube in tubes[1:]:
-        differing = sorted({str(scale[0]) for scale in set(first.scales()) ^ set(tube.scales())})
-        if differing := differing + [key for key in _NEEDED if first.keywords.get(key) != tube.keywords.get(key)]:
+    first, *others = tubes
+    for tube in others:
+        unshared = set(first.channels()) ^ set(tube.channels())
+        differing = sorted({channel.name for channel in unshared})
+        differing += [
+            key for key in _MUST_AGREE if first.keywords.get(key) != tube.keywords.get(key)
+        ]
+        if differing:
             raise InputError(
-                f"{first.part.path} and {tube.part.path} differ in {', '.join(differing[:8])}, so one FCS file cannot "
-                "hold both. Name a folder as the output, for one file each."
+                f"{first.part.path} and {tube.part.path} differ in {', '.join(differing[:8])}, "
+                "so one FCS file cannot hold both. Name a folder as the output, for one file each."
             )
 
 
-def _read(part: Part, number: int, options: ReadOptions) -> tuple[_Tube, np.ndarray]:
+def _read_tube(part: Part, number: int, options: ReadOptions) -> tuple[_Tube, np.ndarray]:
+    """The tube, and its events as they will be written."""
     with explained(part.path, format_of(part.path)):
         data = open_fcs(part.path, options.data_set, Report())[0]
-        events, keywords, known = data.events, data.keywords, part.checksums
-        fits = np.array_equal(events.astype(np.float32), events, equal_nan=True)
-    if len(events) != len(part.rows) or (known is not None and ((known != 0) & (known != checksums(events))).any()):
+        events = data.events
+        fits_float32 = np.array_equal(events.astype(np.float32), events, equal_nan=True)
+    if not _are_the_mapped_cells(events, part):
         raise InputError(
-            f"The mapped cells are not the events in {part.path}: it was exported anew, or the object was joined or "
-            f"edited by hand. {_REREAD}"
+            f"The mapped cells are not the events in {part.path}: it was exported anew, "
+            f"or the object was joined or edited by hand. {_REREAD}"
         )
-    # The standard forbids a logarithmic amplifier on floats, and readers disagree on what it would mean.
-    linear = data.linear() if data.amplifiers else events
-    for at, (decades, lowest) in data.amplifiers.items():
-        events[:, at] = linear[:, at]
-        keywords |= {f"$P{at + 1}R": f"{lowest * 10**decades:.0f}", f"$P{at + 1}G": ""}
-    return _Tube(part, number, keywords, fits), events
+    keywords = data.keywords
+    # The standard forbids a logarithmic amplifier on floats, and readers disagree on its meaning.
+    if data.amplifiers:
+        linear = data.linear()
+        for at, (decades, lowest) in data.amplifiers.items():
+            events[:, at] = linear[:, at]
+            keywords[f"$P{at + 1}R"] = f"{lowest * 10**decades:.0f}"
+            keywords[f"$P{at + 1}G"] = ""
+    return _Tube(part, number, keywords, fits_float32), events
+
+
+def _are_the_mapped_cells(events: np.ndarray, part: Part) -> bool:
+    if len(events) != len(part.rows):
+        return False
+    known = part.checksums
+    if known is None:
+        return True
+    differs = (known != _NOT_IN_OBJECT) & (known != checksums(events))
+    return not differs.any()
 
 
 def _shared_keywords(tubes: list[_Tube]) -> dict[str, str]:
-    """The first tube's channels, and the other keywords on which all tubes agree."""
-    first = tubes[0]
-    of_channel = re.compile(r"\$P\d+[NSGR]")
-    shared = {
-        key: value
-        for key, value in first.keywords.items()
-        if of_channel.fullmatch(key) or all(tube.keywords.get(key) == value for tube in tubes)
-    }
-    for tube in tubes[1:]:
-        for number, other in enumerate(_order(first, tube), start=1):
-            shared[f"$P{number}R"] = max(shared[f"$P{number}R"], tube.keywords[f"$P{other + 1}R"], key=float)
+    """The first tube's channels with the widest ranges, and other keywords on which all agree."""
+    first, *others = tubes
+    shared = {}
+    for key, value in first.keywords.items():
+        all_agree = all(tube.keywords.get(key) == value for tube in others)
+        if all_agree or _CHANNEL_KEYWORD.fullmatch(key):
+            shared[key] = value
+    for tube in others:
+        for number, column in enumerate(_channel_order(first, tube), start=1):
+            key = f"$P{number}R"
+            own_range = tube.keywords[f"$P{column + 1}R"]
+            shared[key] = max(shared[key], own_range, key=float)
     return shared
 
 
-def _order(first: _Tube, tube: _Tube) -> list[int]:
+def _channel_order(first: _Tube, tube: _Tube) -> list[int]:
     """Where the first tube's channels are in this one."""
-    wanted, found = first.scales(), tube.scales()
-    return list(range(len(wanted))) if wanted == found else [found.index(scale) for scale in wanted]
+    wanted = first.channels()
+    found = tube.channels()
+    if wanted == found:  # two may be alike
+        return list(range(len(wanted)))
+    return [found.index(channel) for channel in wanted]
 
 
-def _with_channels(keywords: dict[str, str], limits: dict[str, tuple[float, float]]) -> dict[str, str]:
+def _with_channels(
+    keywords: dict[str, str], limits: dict[str, tuple[float, float]]
+) -> dict[str, str]:
     """The keywords with these channels added, given with their lowest and highest values."""
-    keywords, n_channels = dict(keywords), int(keywords["$PAR"])
+    keywords = dict(keywords)
+    n_channels = int(keywords["$PAR"])
     taken = {keywords[f"$P{number}N"] for number in range(1, n_channels + 1)}
-    added = list(filter(None, keywords.get(ADDED_CHANNELS, "").split(",")))
-    for number, (wanted, (low, high)) in enumerate(limits.items(), start=n_channels + 1):
-        wanted = wanted.replace(",", "_")  # the standard forbids commas
-        name = next(name for n in count(1) if (name := wanted if n == 1 else f"{wanted}.{n}") not in taken)
-        low, high = int(np.floor(low)), int(np.ceil(high))
-        described = {"N": name, "S": name, "R": str(max(high, -low) + 1), "D": f"Linear,{low},{high}"}
-        keywords |= {f"$P{number}{key}": value for key, value in described.items()}
+    added = [name for name in keywords.get(ADDED_CHANNELS, "").split(",") if name]
+    for number, (wanted, (lowest, highest)) in enumerate(limits.items(), start=n_channels + 1):
+        name = _unused_name(wanted.replace(",", "_"), taken)  # the standard forbids commas
+        low = int(np.floor(lowest))
+        high = int(np.ceil(highest))
+        keywords[f"$P{number}N"] = name
+        keywords[f"$P{number}S"] = name
+        keywords[f"$P{number}R"] = str(max(high, -low) + 1)
+        keywords[f"$P{number}D"] = f"Linear,{low},{high}"
         taken.add(name)
         added.append(name)
-    return keywords | {ADDED_CHANNELS: ",".join(added), "$ORIGINALITY": "Appended"}
+    keywords[ADDED_CHANNELS] = ",".join(added)
+    keywords["$ORIGINALITY"] = "Appended"
+    return keywords
 
 
-def _blocks(tubes: list[_Tube], options: ReadOptions, axes: list[np.ndarray]) -> Iterator[np.ndarray]:
+def _unused_name(wanted: str, taken: set[str]) -> str:
+    name = wanted
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}.{number}"
+    return name
+
+
+def _write_tubes(
+    path: Path,
+    tubes: list[_Tube],
+    options: ReadOptions,
+    keywords: dict[str, str],
+    added: list[np.ndarray],
+) -> None:
+    n_events = sum(len(tube.part.rows) for tube in tubes)
+    n_channels = len(tubes[0].channels()) + len(added) + 1  # the last is the sample's
+    fits_float32 = all(tube.fits_float32 for tube in tubes)
+    dtype = np.dtype(np.float32 if fits_float32 else np.float64)
+    blocks = _event_blocks(tubes, options, added)
+    with replacing(path) as staged:
+        write_fcs(staged, keywords, (n_events, n_channels), dtype, blocks)
+
+
+def _event_blocks(
+    tubes: list[_Tube], options: ReadOptions, added: list[np.ndarray]
+) -> Iterator[np.ndarray]:
     for tube in tubes:
-        events, order = _read(tube.part, tube.number, options)[1], _order(tubes[0], tube)
+        _, events = _read_tube(tube.part, tube.number, options)
+        order = _channel_order(tubes[0], tube)
         for first in range(0, len(events), _EVENTS_AT_ONCE):
-            rows = tube.part.rows[first : first + _EVENTS_AT_ONCE]
-            places = [values[rows.start : rows.stop] for values in axes]
-            yield np.column_stack([events[first : first + len(rows), order], *places, np.full(len(rows), tube.number)])
+            in_tube = slice(first, first + _EVENTS_AT_ONCE)
+            in_study = tube.part.rows[in_tube]
+            new_columns = [values[in_study.start : in_study.stop] for values in added]
+            sample = np.full(len(in_study), tube.number)
+            yield np.column_stack([events[in_tube, order], *new_columns, sample])

@@ -1,4 +1,4 @@
-"""FCS output, as two libraries read it: every original value and keyword, the map, and the sample."""
+"""FCS output, as two libraries read it: each original value and keyword, the map, the sample."""
 
 import struct
 
