@@ -47,7 +47,7 @@ def save_results(job: Job, source: Input, made: Study, snapshot: InputSnapshot) 
             left_out = _of_some_cells(made)
             entries = _for_all_cells(made, source, [path for path in made.entries if path not in left_out])
             if source.lazy:
-                save_with_input(job.inputs[0], job.target, entries, names=snapshot.names, check=snapshot.check)
+                save_with_input(job.inputs[0], job.target, entries, check=snapshot.check)
             else:
                 write_entries(source.adata, entries)
                 save_anndata(source.adata, job.target)

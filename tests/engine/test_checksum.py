@@ -62,7 +62,8 @@ def test_a_copied_study_outlives_the_first_and_a_pickled_one_says_to_read_again(
 
 def test_a_folder_is_in_use_exactly_while_its_process_lives(tmp_path):
     script = "import os, pathlib, sys; from scale_tsne._engine.storage.scratch import Scratch\n"
-    script += "os.getpid = lambda: 2**30; kept = Scratch(pathlib.Path(sys.argv[1])); print(flush=True); input()"
+    script += "os.getpid = lambda: 2**30; kept = Scratch(pathlib.Path(sys.argv[1]))\n"
+    script += "print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdin=-1, stdout=-1) as other:
         other.stdout.readline()
         Scratch(tmp_path).remove()

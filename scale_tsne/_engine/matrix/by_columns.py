@@ -1,4 +1,4 @@
-"""Turns a sparse matrix that can only be read by columns into a CSR scratch file, in bounded memory."""
+"""Turns a sparse matrix that is read by columns into a CSR scratch file, in bounded memory."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -17,58 +17,95 @@ from .stored import StoredMatrix
 ENTRIES_PER_STRIP = 2**22
 
 
-def by_rows(matrix: Matrix, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None) -> Matrix:
-    """A CSC element, or a sparse Dask array with tall chunks, as a StoredMatrix in CSR. One piece is held at a time.
+def by_rows(
+    matrix: Matrix, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None
+) -> Matrix:
+    """A CSC element, or a sparse Dask array with tall chunks, as a StoredMatrix in CSR.
 
-    An element that is no larger than one strip is simply loaded.
+    One piece is held at a time. An element that is no larger than one strip is simply loaded.
     """
-    if not isinstance(matrix, StoredMatrix):
-        pieces, width, columns = tiles(matrix), matrix.shape[1], None
-    elif matrix.n_entries > ENTRIES_PER_STRIP:
-        pieces, width, columns = column_strips(matrix, None, ENTRIES_PER_STRIP), matrix.stored_shape[1], matrix.columns
+    if isinstance(matrix, StoredMatrix):
+        if matrix.n_entries <= ENTRIES_PER_STRIP:
+            return matrix.read()
+        pieces = column_strips(matrix, None, ENTRIES_PER_STRIP)
+        width = matrix.stored_shape[1]
+        columns = matrix.columns  # all are rewritten, and these are chosen again
     else:
-        return matrix.read()
-    entry, n_entries = np.dtype([("row", np.int32), ("column", np.int32), ("value", matrix.dtype)]), 0
-    with filling(scratch := working_folder(parent)), closing(pieces):  # a stopped run must not hold the file
+        pieces = tiles(matrix)
+        width = matrix.shape[1]
+        columns = None
+
+    entry_type = np.dtype([("row", np.int32), ("column", np.int32), ("value", matrix.dtype)])
+    n_entries = 0
+    scratch = working_folder(parent)
+    with filling(scratch), closing(pieces):  # a stopped run must not hold the file
         for tile in pieces:
             tick()
-            n_entries += _deal_out(tile, bounds, entry, scratch.path)
-        path = _join_bands(bounds, width, entry, n_entries, scratch.path, tick)
-    return StoredMatrix(path, "X", "csr", matrix.dtype, (bounds[-1], width), range(bounds[-1]), columns, scratch)
+            n_entries += _append_to_bands(tile, bounds, entry_type, scratch.path)
+        path = _join_bands(bounds, width, entry_type, n_entries, scratch.path, tick)
+    height = bounds[-1]
+    return StoredMatrix(
+        path=path,
+        element="X",
+        form="csr",
+        dtype=matrix.dtype,
+        stored_shape=(height, width),
+        rows=range(height),
+        columns=columns,
+        keep_alive=scratch,
+    )
 
 
-def _deal_out(tile: Tile, bounds: list[int], entry: np.dtype, folder: Path) -> int:
-    """Append a tile's entries to the files of the bands of rows that they lie in."""
+def _append_to_bands(tile: Tile, bounds: list[int], entry_type: np.dtype, folder: Path) -> int:
+    """Append a tile's entries to the files of the bands of rows that they lie in; count them."""
     top, left, piece = tile
     piece = sp.coo_array(piece)
     order = np.argsort(piece.row, kind="stable")
-    entries = np.empty(piece.nnz, entry)
-    entries["row"], entries["column"] = piece.row[order] + top, piece.col[order] + left
+    entries = np.empty(piece.nnz, entry_type)
+    entries["row"] = piece.row[order] + top
+    entries["column"] = piece.col[order] + left
     entries["value"] = piece.data[order]
-    for band, (first, last) in enumerate(pairwise(np.searchsorted(entries["row"], bounds))):
+    cuts = np.searchsorted(entries["row"], bounds)
+    for band, (first, last) in enumerate(pairwise(cuts)):
         if last > first:
-            with (folder / f"{band}.band").open("ab") as file:
+            with _band_file(folder, band).open("ab") as file:
                 file.write(entries[first:last].tobytes())
     return len(entries)
 
 
 def _join_bands(
-    bounds: list[int], width: int, entry: np.dtype, n_entries: int, folder: Path, tick: Callable[[], None]
+    bounds: list[int],
+    width: int,
+    entry_type: np.dtype,
+    n_entries: int,
+    folder: Path,
+    tick: Callable[[], None],
 ) -> Path:
     from .hdf5 import writable_hdf5
 
-    path, written = folder / "rows.h5", 0
+    path = folder / "rows.h5"
     with writable_hdf5(path) as file:
-        data = file.create_dataset("X/data", (n_entries,), entry["value"])
+        data = file.create_dataset("X/data", (n_entries,), entry_type["value"])
         indices = file.create_dataset("X/indices", (n_entries,), np.int32)
         offsets = file.create_dataset("X/indptr", (bounds[-1] + 1,), np.int64)
+        written = 0
         for band, (first, last) in enumerate(pairwise(bounds)):
             tick()
-            spilled = folder / f"{band}.band"
-            entries = np.fromfile(spilled, entry) if spilled.exists() else np.empty(0, entry)
-            spilled.unlink(missing_ok=True)
-            block = sp.csr_array((entries["value"], (entries["row"] - first, entries["column"])), (last - first, width))
-            data[written : written + block.nnz], indices[written : written + block.nnz] = block.data, block.indices
+            block = _take_band(_band_file(folder, band), entry_type, range(first, last), width)
+            data[written : written + block.nnz] = block.data
+            indices[written : written + block.nnz] = block.indices
             offsets[first : last + 1] = block.indptr.astype(np.int64) + written
             written += block.nnz
     return path
+
+
+def _take_band(file: Path, entry_type: np.dtype, rows: range, width: int) -> sp.csr_array:
+    """Read a band's file, and delete it. A band without entries has none."""
+    entries = np.fromfile(file, entry_type) if file.exists() else np.empty(0, entry_type)
+    file.unlink(missing_ok=True)
+    coordinates = (entries["row"] - rows.start, entries["column"])
+    return sp.csr_array((entries["value"], coordinates), (len(rows), width))
+
+
+def _band_file(folder: Path, band: int) -> Path:
+    return folder / f"{band}.band"

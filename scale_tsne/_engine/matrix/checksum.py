@@ -1,68 +1,112 @@
-"""Tells a stored matrix from one that has since taken its place, such as the same cells in another order."""
+"""Tells a stored matrix from one that has taken its place, such as the same cells reordered."""
 
 import socket
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from h5py import Dataset, Group
+from .elements import Element, Group, is_group, is_hdf5
 
-ADDED_TO = "scale-tsne-added-to"  # an attribute of a file: its stamps before our saves in place, which only add to it
-_WHOLE, _PLACES = 2**20, 8  # so many values are summed whole; of more, a stretch at each of so many places
+# An attribute of an h5ad file: its sizes and times before our saves in place, which only add to it.
+_ADDED_TO = "scale-tsne-added-to"
+_EARLIER_SAVES_KEPT = 100
+
+_MOST_SUMMED_WHOLE = 2**20  # values of one array; a larger one is sampled
+_SAMPLED_PLACES = 8
+_VALUES_PER_PLACE = 256  # of a flat array
+_ROWS_PER_PLACE = 8  # of a matrix
 
 
-class Seal(NamedTuple):
-    stamp: str
+class MatrixChecksum(NamedTuple):
+    """What an element's arrays were when it was opened."""
+
+    crc: int | None
+    """None if the values could not be read, which matters only once they are."""
+    is_conclusive: bool
+    """Whether the CRC alone decides: it is of all values, or this process is writing the file."""
+    size_and_mtime: str
     host: str
-    checksum: int | None
-    suffices: bool
-    """Whether the checksum alone decides: it is of all values, or this process is itself writing the file."""
 
     @classmethod
-    def of(cls, path: Path, element: "Dataset | Group") -> Self:
-        checksum, is_whole = _checksum(element)
-        is_written = hasattr(element, "file") and element.file.mode != "r"
-        return cls(stamp(path, element.name), socket.gethostname(), checksum, is_whole or is_written)
+    def of(cls, path: Path, element: Element) -> Self:
+        crc, is_of_all_values = _crc_of_arrays(element)
+        is_being_written = is_hdf5(element) and element.file.mode != "r"
+        return cls(
+            crc=crc,
+            is_conclusive=is_of_all_values or is_being_written,
+            size_and_mtime=_size_and_mtime(path, element.name),
+            host=socket.gethostname(),
+        )
 
-    def is_broken(self, path: Path, element: "Dataset | Group") -> bool:
-        """A sample cannot clear a large matrix in a file that another program has written."""
-        if stamp(path, element.name) == self.stamp:
+    def has_changed(self, path: Path, element: Element) -> bool:
+        if _size_and_mtime(path, element.name) == self.size_and_mtime:
             return False
-        only_added = hasattr(element, "file") and self.stamp in str(element.file.attrs.get(ADDED_TO, "")).split()
+        only_added_to = is_hdf5(element) and self.size_and_mtime in _before_additions(element.file)
         may_be_a_copy = socket.gethostname() != self.host  # as on a worker's own disk
-        return not (self.suffices or only_added or may_be_a_copy) or _checksum(element)[0] != self.checksum
+        if not (self.is_conclusive or only_added_to or may_be_a_copy):
+            return True  # a sample cannot clear a large matrix that another program has written
+        crc, _ = _crc_of_arrays(element)
+        return crc != self.crc
 
 
-def stamp(path: Path, element: str = "") -> str:
-    """Sizes and times: of the file, or in a zarr store of the folders into which this element's chunks are renamed."""
+Seal = MatrixChecksum  # the name that readers/count_matrices.py imports
+
+
+def note_addition(copy: Group, original: Path) -> None:
+    """Note in the copy that will replace an h5ad file that it only adds to that file."""
+    earlier = _before_additions(copy)[-_EARLIER_SAVES_KEPT:]
+    copy.attrs[_ADDED_TO] = " ".join([*earlier, _size_and_mtime(original)])
+
+
+def _before_additions(root: Group) -> list[str]:
+    return str(root.attrs.get(_ADDED_TO, "")).split()
+
+
+def _size_and_mtime(path: Path, element: str = "") -> str:
+    """Of the file; in a zarr store, of the folders into which the element's chunks are renamed."""
     places = [path]
     if path.is_dir():
-        places = [path / element.lstrip("/") / array / chunks for array in ("", "data") for chunks in ("", "c", "c/0")]
-    return ",".join(f"{facts.st_size}:{facts.st_mtime_ns}" for facts in map(Path.stat, filter(Path.exists, places)))
+        folder = path / element.lstrip("/")
+        arrays = (folder, folder / "data")  # of a dense and of a sparse matrix
+        places = [array / chunks for array in arrays for chunks in ("", "c", "c/0")]
+    statuses = [place.stat() for place in places if place.exists()]
+    return ",".join(f"{status.st_size}:{status.st_mtime_ns}" for status in statuses)
 
 
-def _checksum(element: "Dataset | Group") -> tuple[int | None, bool]:
-    """And whether it is of all values. None if they cannot be read, which matters only once they are."""
+def sampled_rows(n_rows: int, height: int) -> list[slice]:
+    """A few stretches of `height` rows, evenly spread from the first row to the last."""
+    last_start = max(n_rows - height, 0)
+    starts = np.linspace(0, last_start, _SAMPLED_PLACES).astype(int).tolist()
+    return [slice(start, start + height) for start in starts]
+
+
+def _crc_of_arrays(element: Element) -> tuple[int | None, bool]:
+    """The CRC of the shapes and numbers as they are stored, and whether it is of all numbers."""
     with suppress(Exception):
-        checksum, is_whole = zlib.crc32(str([int(size) for size in element.attrs.get("shape", ())]).encode()), True
+        sparse_shape = [int(size) for size in element.attrs.get("shape", ())]
+        crc = zlib.crc32(str(sparse_shape).encode())
+        is_of_all_values = True
         for array in _arrays(element):
-            checksum, n_rows = zlib.crc32(str(tuple(array.shape)).encode(), checksum), array.shape[0]
+            crc = zlib.crc32(str(tuple(array.shape)).encode(), crc)
+            n_rows = array.shape[0]
             if array.dtype.kind not in "biuf":
                 continue
-            is_whole &= (small := bool(np.prod(array.shape) <= _WHOLE))
-            height = 256 if array.ndim == 1 else 8
-            for first in [0] if small else np.linspace(0, max(n_rows - height, 0), _PLACES).astype(int).tolist():
-                values = array[first : first + (n_rows if small else height)]
-                checksum = zlib.crc32(np.ascontiguousarray(values, np.float64).data, checksum)
-        return checksum, is_whole
+            if np.prod(array.shape) <= _MOST_SUMMED_WHOLE:
+                stretches = [slice(0, n_rows)]
+            else:
+                height = _VALUES_PER_PLACE if array.ndim == 1 else _ROWS_PER_PLACE
+                stretches = sampled_rows(n_rows, height)
+                is_of_all_values = False
+            for rows in stretches:
+                crc = zlib.crc32(np.ascontiguousarray(array[rows], np.float64).data, crc)
+        return crc, is_of_all_values
     return None, False
 
 
-def _arrays(element: "Dataset | Group") -> list["Dataset"]:
-    if hasattr(element, "dtype"):
+def _arrays(element: Element) -> list[Element]:
+    if not is_group(element):
         return [element]
     return [array for key in sorted(element) for array in _arrays(element[key])]

@@ -1,4 +1,4 @@
-"""A result with a row for each cell: in memory, or in a scratch file if the budget cannot hold it."""
+"""A result with a row for each cell: in memory, or in a scratch file if the budget is too small."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,21 +13,39 @@ from .containers import Matrix, as_dask, as_dense, load, take_rows, unwrap
 from .stored import StoredMatrix
 
 CELLS_AT_ONCE = 2**14
+_PIECES_PER_READ = 8
 
 
 def collect(parts: Iterable[np.ndarray], shape: tuple[int, ...], run: Run) -> Matrix:
-    """The parts, one below the other, as an array; or as a Dask array, whose file goes when nothing refers to it."""
-    in_reach = run.client is None or run.scratch is not None  # workers seldom see a folder that nobody chose for them
-    if run.spill is None and not (in_reach and 4 * shape[0] * shape[1] > budget(run) // 4):
-        values, first = np.empty(shape, np.float32), 0
-        for part in parts:
-            values[first : first + len(part)] = part
-            first += len(part)
-        return values
+    """The parts, one below the other, in float32.
+
+    That is an array, or a Dask array whose file goes when nothing refers to it.
+    """
+    if _belongs_on_disk(shape, run):
+        return _collect_in_file(parts, shape, run)
+    values = np.empty(shape, np.float32)
+    first = 0
+    for part in parts:
+        values[first : first + len(part)] = part
+        first += len(part)
+    return values
+
+
+def _belongs_on_disk(shape: tuple[int, ...], run: Run) -> bool:
+    if run.spill is not None:
+        return True
+    if run.client is not None and run.scratch is None:
+        return False  # workers seldom see a folder that nobody chose for them
+    n_bytes = np.dtype(np.float32).itemsize * shape[0] * shape[1]
+    return n_bytes > budget(run) // 4
+
+
+def _collect_in_file(parts: Iterable[np.ndarray], shape: tuple[int, ...], run: Run) -> Matrix:
     import h5py
 
     scratch = working_folder(run.scratch_parent)
-    with h5py.File(path := scratch.path / "rows.h5", "w") as file:
+    path = scratch.path / "rows.h5"
+    with h5py.File(path, "w") as file:
         rows = file.create_dataset("rows", shape, np.float32)
         rows[0] = 0  # makes room for all the values, in the order that they have in memory
         start = rows.id.get_offset()
@@ -37,14 +55,19 @@ def collect(parts: Iterable[np.ndarray], shape: tuple[int, ...], run: Run) -> Ma
             with filling(scratch):
                 np.asarray(part, np.float32).tofile(plain)
     with h5py.File(path) as file:
-        return as_dask(replace(StoredMatrix.describe(path, file["rows"]), keep_alive=scratch))
+        stored = StoredMatrix.describe(path, file["rows"])
+    return as_dask(replace(stored, keep_alive=scratch))
 
 
 def pieces(matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of rows, dense and in float32. They are the same wherever the matrix lies, so sums over them are too."""
-    matrix, read = unwrap(matrix), 8 * CELLS_AT_ONCE
-    for top in range(0, matrix.shape[0], read):
-        block = load(take_rows(matrix, slice(top, top + read)))
+    """Runs of rows, dense and in float32.
+
+    They are the same wherever the matrix lies, so sums over them are too.
+    """
+    matrix = unwrap(matrix)
+    rows_per_read = _PIECES_PER_READ * CELLS_AT_ONCE
+    for top in range(0, matrix.shape[0], rows_per_read):
+        block = load(take_rows(matrix, slice(top, top + rows_per_read)))
         block = np.asarray(as_dense(block), np.float32)
         for first in range(0, len(block), CELLS_AT_ONCE):
             piece = block[first : first + CELLS_AT_ONCE]

@@ -1,5 +1,9 @@
-"""The many holders of a matrix, brought down to five: array, SciPy sparse, DataFrame, Dask array, StoredMatrix."""
+"""The many holders of a matrix, brought down to five.
 
+Those are an array, a SciPy sparse matrix, a DataFrame, a Dask array and a StoredMatrix.
+"""
+
+import math
 import sys
 import uuid
 from itertools import pairwise
@@ -10,7 +14,8 @@ import scipy.sparse as sp
 
 from scale_tsne._errors import InputError
 
-from .stored import ELEMENTS_PER_READ, Element, StoredMatrix, path_of, read_compressed
+from .elements import Element, is_hdf5, path_of, read_compressed
+from .stored import ELEMENTS_PER_READ, StoredMatrix, how_many_fit
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -20,11 +25,16 @@ Block: TypeAlias = np.ndarray | sp.sparray | sp.spmatrix  # values in memory
 Matrix = Union[Block, "pd.DataFrame", "da.Array", StoredMatrix]  # what `unwrap` gives
 
 MAX_CHUNKS = 2**13  # of one Dask array, so that opening a file is quick at any size
+_ELEMENTS_IN_CORNER = 2**22
+_SOURCE = "source-"  # starts the keys under which a Dask graph holds its stored matrices
 
 
-def _is(value: object, module: str, *names: str) -> bool:
+def _is_instance(value: object, module: str, *class_names: str) -> bool:
     """isinstance, without importing a library that the caller has not."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
+    if module not in sys.modules:
+        return False
+    classes = tuple(getattr(sys.modules[module], name) for name in class_names)
+    return isinstance(value, classes)
 
 
 def is_sparse(matrix: object) -> TypeGuard[sp.sparray]:
@@ -33,21 +43,33 @@ def is_sparse(matrix: object) -> TypeGuard[sp.sparray]:
 
 
 def is_dask(matrix: object) -> TypeGuard["da.Array"]:
-    return _is(matrix, "dask.array", "Array")
+    return _is_instance(matrix, "dask.array", "Array")
 
 
 def is_table(matrix: object) -> TypeGuard["pd.DataFrame"]:
-    return _is(matrix, "pandas", "DataFrame")
+    return _is_instance(matrix, "pandas", "DataFrame")
 
 
 def is_lazy_table(matrix: object) -> bool:
-    return _is(matrix, "anndata.experimental.backed", "Dataset2D")
+    return _is_instance(matrix, "anndata.experimental.backed", "Dataset2D")
+
+
+def is_stored_by_columns(matrix: object) -> bool:
+    return isinstance(matrix, StoredMatrix) and matrix.form == "csc"
+
+
+def _is_backed_sparse(matrix: object) -> bool:
+    return _is_instance(matrix, "anndata.abc", "CSRDataset", "CSCDataset")
+
+
+def _is_backed_dense(matrix: object) -> bool:
+    return _is_instance(matrix, "h5py", "Dataset") or _is_instance(matrix, "zarr", "Array")
 
 
 def is_lazy(matrix: object) -> bool:
     """Whether a matrix's values are still in a file, or still to be computed."""
-    in_file = _is(matrix, "anndata.abc", "CSRDataset", "CSCDataset") or _is(matrix, "h5py", "Dataset")
-    return in_file or _is(matrix, "zarr", "Array") or isinstance(matrix, StoredMatrix) or is_dask(matrix)
+    is_backed = _is_backed_sparse(matrix) or _is_backed_dense(matrix)
+    return is_backed or isinstance(matrix, StoredMatrix) or is_dask(matrix)
 
 
 def unwrap(matrix: Any) -> Matrix:
@@ -55,15 +77,11 @@ def unwrap(matrix: Any) -> Matrix:
     if isinstance(matrix, StoredMatrix) or sp.issparse(matrix) or is_table(matrix):
         return matrix
     if is_dask(matrix):
-        if (stored := matrix.dask.get(f"source-{matrix.name}")) is not None:
-            return stored
-        return matrix.copy().compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
-    if _is(matrix, "anndata.abc", "CSRDataset", "CSCDataset"):
-        path = path_of(matrix.group)
-        return StoredMatrix.describe(path, matrix.group) if path else _read_by_dask(matrix.group)
-    if _is(matrix, "h5py", "Dataset") or _is(matrix, "zarr", "Array"):
-        path = path_of(matrix)
-        return StoredMatrix.describe(path, matrix) if path else _read_by_dask(matrix)
+        return _unwrap_dask(matrix)
+    if _is_backed_sparse(matrix):
+        return _unwrap_element(matrix.group)
+    if _is_backed_dense(matrix):
+        return _unwrap_element(matrix)
     if is_lazy_table(matrix):
         return matrix.to_memory()
     if isinstance(matrix, np.ma.MaskedArray):
@@ -74,26 +92,49 @@ def unwrap(matrix: Any) -> Matrix:
         return np.empty((len(matrix), 1), object)
 
 
-def _read_by_dask(element: Element) -> Matrix:
-    """For an element that has no path to reopen: in an object store, a zip archive, or a file since replaced."""
+def _unwrap_dask(matrix: "da.Array") -> Matrix:
+    stored = matrix.dask.get(f"{_SOURCE}{matrix.name}")
+    if stored is not None:
+        return stored
+    if np.isnan(matrix.shape).any():
+        return matrix.copy().compute_chunk_sizes()
+    return matrix
+
+
+def _unwrap_element(element: Element) -> Matrix:
+    path = path_of(element)
+    if path is not None:
+        return StoredMatrix.describe(path, element)
+    # It has no path to reopen: it is in an object store, a zip archive, or a file since replaced.
     from anndata.experimental import read_elem_lazy
     from anndata.io import read_elem
 
-    return read_elem(element) if hasattr(element, "file") else read_elem_lazy(element)
+    return read_elem(element) if is_hdf5(element) else read_elem_lazy(element)
 
 
 def numeric_matrix(matrix: object, name: str) -> Matrix:
     """unwrap(matrix), refused unless it is a table of real numbers."""
     matrix = unwrap(matrix)
     if len(matrix.shape) != 2:
-        raise InputError(f"{name} has the shape {tuple(matrix.shape)}. Pass a matrix with a row for each cell.")
+        raise InputError(
+            f"{name} has the shape {tuple(matrix.shape)}. Pass a matrix with a row for each cell."
+        )
     if is_table(matrix):
-        if text := [str(column) for column, dtype in matrix.dtypes.items() if dtype.kind not in "biuf"]:
-            raise InputError(f"{name} has columns that are not real numbers: {text[:5]}. Leave them out.")
+        text = [str(column) for column, dtype in matrix.dtypes.items() if dtype.kind not in "biuf"]
+        if text:
+            raise InputError(
+                f"{name} has columns that are not real numbers: {text[:5]}. Leave them out."
+            )
     elif matrix.dtype.kind == "c":
-        raise InputError(f"{name} holds complex numbers. Pass their real and imaginary parts as separate columns.")
+        raise InputError(
+            f"{name} holds complex numbers. "
+            "Pass their real and imaginary parts as separate columns."
+        )
     elif matrix.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds text or other objects, not numbers. Convert it, or choose another matrix.")
+        raise InputError(
+            f"{name} holds text or other objects, not numbers. "
+            "Convert it, or choose another matrix."
+        )
     return matrix
 
 
@@ -104,7 +145,9 @@ def first_columns(matrix: Matrix, count: int) -> Matrix:
         return matrix.take_columns(slice(count))
     if is_table(matrix):
         return matrix.iloc[:, :count]
-    return (matrix.tocsr() if is_sparse(matrix) else matrix)[:, :count]
+    if is_sparse(matrix):
+        return matrix.tocsr()[:, :count]
+    return matrix[:, :count]
 
 
 def take_rows(matrix: Matrix, rows: slice | np.ndarray) -> Matrix:
@@ -113,11 +156,13 @@ def take_rows(matrix: Matrix, rows: slice | np.ndarray) -> Matrix:
         return matrix.take(rows)
     if is_table(matrix):
         return matrix.iloc[rows]
-    return (matrix.tocsr() if is_sparse(matrix) else matrix)[rows]
+    if is_sparse(matrix):
+        return matrix.tocsr()[rows]
+    return matrix[rows]
 
 
 def load(matrix: object) -> Block:
-    """Any container in memory, as an array or a SciPy sparse matrix, with its dtype and its stored zeros."""
+    """Any container as an array or a SciPy sparse matrix, with its dtype and its stored zeros."""
     matrix = unwrap(matrix)
     if isinstance(matrix, StoredMatrix):
         return matrix.read()
@@ -131,39 +176,77 @@ def as_dense(block: Block) -> np.ndarray:
 
 
 def corner(matrix: Matrix, most: int = 200) -> Block:
-    """A small piece of an unwrapped matrix, loaded: its first rows, or its first columns if it is stored by columns."""
+    """A small piece of an unwrapped matrix, loaded.
+
+    That is its first rows, `most` at most, or its first columns if it is stored by columns.
+    """
     n_rows, n_columns = matrix.shape
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc":
-        height, width = matrix.stored_shape
+        stored_rows, stored_columns = matrix.stored_shape
+        width = min(how_many_fit(_ELEMENTS_IN_CORNER, stored_rows), stored_columns)
         with matrix.opened() as element:
-            return read_compressed(element, 0, min(max(2**22 // max(height, 1), 1), width), height, matrix.dtype).T
+            return read_compressed(element, 0, width, stored_rows, matrix.dtype).T
     if is_dask(matrix) and matrix.numblocks[1] > 1:
-        matrix = matrix[:, : next((size for size in matrix.chunks[1] if size), 0)]
-    return load(take_rows(matrix, slice(min(max(2**22 // max(n_columns, 1), 1), most, n_rows))))
+        first_chunk_width = next((size for size in matrix.chunks[1] if size), 0)
+        matrix = matrix[:, :first_chunk_width]
+    height = min(how_many_fit(_ELEMENTS_IN_CORNER, n_columns), most, n_rows)
+    return load(take_rows(matrix, slice(height)))
 
 
 def as_dask(matrix: StoredMatrix) -> "da.Array":
-    """A Dask array, which an AnnData can hold. unwrap() finds the StoredMatrix again in its graph."""
+    """A Dask array, which an AnnData can hold. unwrap() finds the StoredMatrix in its graph."""
     import dask.array as da
 
-    name, shape = f"read-rows-{uuid.uuid4().hex}", matrix.shape
-    chunks = [(size,) for size in shape]
-    axis = int(matrix.form == "csc")  # it is cut the way that it is stored
-    entries = matrix.n_entries if axis else int(np.prod(shape))
-    size = max(shape[axis] * ELEMENTS_PER_READ // max(entries, 1), -(-shape[axis] // MAX_CHUNKS), 1)
-    bounds = [*range(0, max(shape[axis], 1), size), shape[axis]]
+    name = f"read-rows-{uuid.uuid4().hex}"
+    shape = matrix.shape
+    by_columns = matrix.form == "csc"  # it is cut the way that it is stored
+    if by_columns:
+        axis = 1
+        bounds = _chunk_bounds(shape[axis], matrix.n_entries)
+    else:
+        axis = 0
+        bounds = _chunk_bounds(shape[axis], int(np.prod(shape)))
+    chunks: list[tuple[int, ...]] = [(size,) for size in shape]
     chunks[axis] = tuple(np.diff(bounds).tolist())
-    graph: dict[object, object] = {f"source-{name}": matrix}
-    for block, (first, last) in enumerate(pairwise(bounds)):
-        part = (matrix.take_columns if axis else matrix.take)(slice(first, last))
-        graph[(name, *(block if each == axis else 0 for each in range(len(shape))))] = (part.read,)
-    meta = sp.csr_matrix((0, 0), dtype=matrix.dtype) if matrix.sparse else np.empty([0] * len(shape), matrix.dtype)
+
+    graph: dict[object, object] = {f"{_SOURCE}{name}": matrix}
+    for number, (first, last) in enumerate(pairwise(bounds)):
+        span = slice(first, last)
+        part = matrix.take_columns(span) if by_columns else matrix.take(span)
+        index = [0] * len(shape)
+        index[axis] = number
+        graph[(name, *index)] = (part.read,)
+    if matrix.sparse:
+        meta = sp.csr_matrix((0, 0), dtype=matrix.dtype)
+    else:
+        meta = np.empty([0] * len(shape), matrix.dtype)
     return da.Array(graph, name, tuple(chunks), meta=meta)
+
+
+def _chunk_bounds(length: int, n_elements: int) -> list[int]:
+    """Cuts an axis into one chunk or more, each of about one read, unless those are too many."""
+    of_one_read = how_many_fit(length * ELEMENTS_PER_READ, n_elements)
+    size = max(of_one_read, math.ceil(length / MAX_CHUNKS))
+    return [*range(0, max(length, 1), size), length]
 
 
 def sources_of(matrix: "da.Array") -> list[StoredMatrix]:
     """The stored matrices that a Dask array was made from by as_dask and any later steps."""
-    return [matrix.dask[key] for key in matrix.dask if isinstance(key, str) and key.startswith("source-")]
+    return [matrix.dask[key] for key in _source_keys(matrix)]
+
+
+def stacked_parts(matrix: "da.Array") -> list[StoredMatrix]:
+    """The stored matrices whose rows a Dask array stacks; none if a later step has changed it."""
+    return [matrix.dask[key] for key in _source_keys(matrix) if key.endswith(matrix.name)]
+
+
+def _source_keys(matrix: "da.Array") -> list[str]:
+    return [key for key in matrix.dask if isinstance(key, str) and key.startswith(_SOURCE)]
+
+
+def chunk_edges(matrix: "da.Array") -> list[list[int]]:
+    """For each axis, where each chunk starts, and where the last one ends."""
+    return [np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks]
 
 
 def has_sparse_chunks(matrix: "da.Array") -> bool:

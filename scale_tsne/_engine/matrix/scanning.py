@@ -2,13 +2,19 @@
 
 from collections.abc import Generator
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .containers import Block, Matrix, is_dask, is_sparse, load, take_rows
-from .stored import StoredMatrix, read_compressed
+from .containers import Block, Matrix, chunk_edges, is_dask, is_sparse, load, take_rows
+from .elements import Element, read_compressed
+from .stored import StoredMatrix, how_many_fit
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 _ENTRIES_PER_READ = 2**23
+_ELEMENTS_PER_SPARSE_ENTRY = 8  # a stored sparse matrix is seldom more than a tenth full
 
 Tile = tuple[int, int, Block]
 """The first row and the first column of a piece, and the piece."""
@@ -16,35 +22,55 @@ Tiles = Generator[Tile, None, None]
 
 
 def tiles(matrix: Matrix, only: np.ndarray | None = None) -> Tiles:
-    """Loaded pieces in the matrix's own order. Some without `only` are skipped."""
+    """Loaded pieces in the matrix's own order. Those without the columns `only` may be skipped."""
     if isinstance(matrix, StoredMatrix) and matrix.form == "csc" and matrix.columns is None:
         yield from column_strips(matrix, only)
     elif is_dask(matrix):
-        tops, lefts = (np.cumsum([0, *sizes]).tolist() for sizes in matrix.chunks)
-        for down, across in np.ndindex(matrix.numblocks):
-            if only is None or ((lefts[across] <= only) & (only < lefts[across + 1])).any():
-                yield tops[down], lefts[across], load(matrix.blocks[down, across])
+        yield from _dask_chunks(matrix, only)
     elif is_sparse(matrix):
         yield 0, 0, matrix if matrix.format == "csc" else matrix.tocsr()
     else:
-        # A stored sparse matrix is seldom more than a tenth full.
-        entries = _ENTRIES_PER_READ * (8 if getattr(matrix, "sparse", False) is True else 1)
-        height = max(entries // max(matrix.shape[1], 1), 1)
-        for top in range(0, matrix.shape[0], height):
-            yield top, 0, load(take_rows(matrix, slice(top, top + height)))
+        yield from _row_strips(matrix)
 
 
-def column_strips(matrix: StoredMatrix, only: np.ndarray | None, entries: int = _ENTRIES_PER_READ) -> Tiles:
-    """Of a CSC element, whatever its chosen columns: all, about so many entries at a time, or these one by one."""
+def _dask_chunks(matrix: "da.Array", only: np.ndarray | None) -> Tiles:
+    tops, lefts = chunk_edges(matrix)
+    for down, across in np.ndindex(matrix.numblocks):
+        left, right = lefts[across], lefts[across + 1]
+        if only is None or ((left <= only) & (only < right)).any():
+            yield tops[down], left, load(matrix.blocks[down, across])
+
+
+def _row_strips(matrix: Matrix) -> Tiles:
+    elements = _ENTRIES_PER_READ
+    if isinstance(matrix, StoredMatrix) and matrix.sparse:
+        elements *= _ELEMENTS_PER_SPARSE_ENTRY
+    height = how_many_fit(elements, matrix.shape[1])
+    for top in range(0, matrix.shape[0], height):
+        yield top, 0, load(take_rows(matrix, slice(top, top + height)))
+
+
+def column_strips(
+    matrix: StoredMatrix, only: np.ndarray | None, entries: int = _ENTRIES_PER_READ
+) -> Tiles:
+    """Of a CSC element, whatever its chosen columns.
+
+    The columns `only` come one by one. Without it all come, about so many entries at a time.
+    """
     height, width = matrix.stored_shape
+    has_all_rows = isinstance(matrix.rows, range) and matrix.rows == range(height)
     with matrix.opened() as element:
         if only is None:
-            offsets = np.asarray(element["indptr"][:], np.int64)
-            cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], entries))
-            spans = list(pairwise(np.unique([0, *cuts, width]).tolist()))
+            spans = _even_spans(element, width, entries)
         else:
             spans = [(column, column + 1) for column in only.tolist()]
         for first, last in spans:
             strip = read_compressed(element, first, last, height, matrix.dtype).T
-            everything = isinstance(matrix.rows, range) and matrix.rows == range(height)
-            yield 0, first, strip if everything else strip[np.asarray(matrix.rows)]
+            yield 0, first, strip if has_all_rows else strip[np.asarray(matrix.rows)]
+
+
+def _even_spans(element: Element, width: int, entries: int) -> list[tuple[int, int]]:
+    offsets = np.asarray(element["indptr"][:], np.int64)
+    cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], entries))
+    bounds = np.unique([0, *cuts, width]).tolist()
+    return list(pairwise(bounds))

@@ -1,4 +1,4 @@
-"""Saving results. An existing file is never edited where it lies, and a failed write never loses a finished map."""
+"""Results as h5ad or zarr. An existing h5ad file is never edited where it lies."""
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
-from scale_tsne._engine.matrix.checksum import ADDED_TO, stamp
+from scale_tsne._engine.matrix.checksum import note_addition
 from scale_tsne._engine.matrix.stored import is_zarr, open_store
 from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._engine.storage.replacing import only_writer, replacing
@@ -20,8 +20,8 @@ from scale_tsne._io.lazy import cell_name_blocks, count_rows, open_anndata
 from scale_tsne._study.anndata.objects import assemble
 
 from .copying import copy_files, copy_group, rewrite_nullable_text
-from .elements import open_for_writing, write_entries
-from .rescue import CELL_SLOTS, GENE_SLOTS, rescuing
+from .elements import TABLES, open_for_writing, write_entries
+from .rescue import CELL_SLOTS, GENE_SLOTS
 from .stores import consolidate, edit_store, groups_of, summaries_renewed
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
@@ -29,7 +29,7 @@ from .whole import write_whole
 ATTEMPTS = 5
 
 
-class _Changed(InputError):
+class _SourceChanged(InputError):
     """Another program wrote to the source while it was copied."""
 
 
@@ -38,38 +38,33 @@ def save_with_input(
     target: AnyPath,
     entries: Mapping[str, Any],
     *,
-    names: Path | None = None,
     check: Callable[[], None] = lambda: None,
 ) -> None:
-    """Save all of `source` with these entries, such as "obsm/X_tsne" or "obs/cluster", added or replaced.
+    """Save all of `source` with these entries, such as "obsm/X_tsne", added or replaced.
 
-    The two paths may be one; saves that overlap then take turns, and each keeps the other's entries. `check` raises if
-    the source is no longer the one that the entries belong to. A rescue takes the cells' names from the file `names`.
+    The two paths may be one; saves that overlap then take turns, and each keeps the other's
+    entries. `check` raises if the source is no longer the one that the entries belong to.
     """
-    source, target, entries = resolved(source), resolved(target), dict(entries)
-    with rescuing(target, lambda: entries, names or source):
-        check_writable(target, source)
-        with only_writer(target):
-            check_room(target, bytes_to_copy(source, target) + sum(getattr(v, "nbytes", 0) for v in entries.values()))
-            for _ in range(ATTEMPTS - 1):  # without locks, another save may finish while this one copies
-                with suppress(_Changed):
-                    return _save_once(source, target, entries, check)
-            _save_once(source, target, entries, check)
+    source = resolved(source)
+    target = resolved(target)
+    entries = dict(entries)
+    check_writable(target, source)
+    with only_writer(target):
+        new_bytes = sum(getattr(value, "nbytes", 0) for value in entries.values())
+        check_room(target, bytes_to_copy(source, target) + new_bytes)
+        # Without locks, another save may finish while this one copies.
+        for _ in range(ATTEMPTS - 1):
+            with suppress(_SourceChanged):
+                _save_once(source, target, entries, check)
+                return
+        _save_once(source, target, entries, check)
 
 
 def save_anndata(adata: ad.AnnData, target: AnyPath) -> None:
-    """Save an object as h5ad, or as zarr if the name ends so. Lazy matrices are written block by block."""
+    """Save as h5ad, or as zarr if the name ends so. Lazy matrices are written block by block."""
     target = resolved(target)
-
-    def results() -> ad.AnnData:
-        in_memory = {key: value for key, value in adata.obsm.items() if isinstance(value, np.ndarray)}
-        return assemble(
-            None, adata.obs[[]], pd.DataFrame(index=pd.Index([], object)), obsm=in_memory, uns=dict(adata.uns)
-        )
-
-    with rescuing(target, results):
-        check_writable(target)
-        write_whole(adata, target)
+    check_writable(target)
+    write_whole(adata, target)
 
 
 def copy_cell_names(source: AnyPath, target: AnyPath, rows: np.ndarray | None = None) -> None:
@@ -81,28 +76,34 @@ def copy_cell_names(source: AnyPath, target: AnyPath, rows: np.ndarray | None = 
 
 def save_cell_names(blocks: Iterator[pd.Index], n_cells: int, target: AnyPath) -> None:
     first = next(blocks)
-    obs = pd.DataFrame(index=pd.RangeIndex(n_cells, name=first.name))
-    write_whole(assemble(None, obs, pd.DataFrame(index=pd.Index([], object))), resolved(target), chain([first], blocks))
+    numbered_cells = pd.DataFrame(index=pd.RangeIndex(n_cells, name=first.name))
+    no_features = pd.DataFrame(index=pd.Index([], object))
+    adata = assemble(None, numbered_cells, no_features)
+    write_whole(adata, resolved(target), names=chain([first], blocks))
 
 
-def _save_once(source: Path, target: Path, entries: dict[str, Any], check: Callable[[], None]) -> None:
-    before = _stamp(source)
+def _save_once(
+    source: Path, target: Path, entries: dict[str, Any], check: Callable[[], None]
+) -> None:
+    before = _file_version(source)
 
     def check_unchanged() -> None:
-        if _stamp(source) != before:
-            raise _Changed(f"another program keeps changing {source}")
+        if _file_version(source) != before:
+            raise _SourceChanged(f"another program keeps changing {source}")
 
     check()
     with open_anndata(source) as root:
         _check_lengths(source, root, entries)
-    if source == target and target.is_dir():
+    in_place = source == target
+    if in_place and target.is_dir():
         edit_store(target, entries)
     else:
         with replacing(target, check_unchanged) as staged:
-            _write_copy(source, staged, entries, in_place=source == target)
+            _write_copy(source, staged, entries, in_place)
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _file_version(path: Path) -> tuple[int, int, int] | None:
+    """What any other save changes. The inode tells one even within a tick of the clock."""
     with suppress(FileNotFoundError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
@@ -110,13 +111,21 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
 
 
 def _check_lengths(source: Path, root: Any, entries: dict[str, Any]) -> None:
-    for slots, what in ((CELL_SLOTS, "cells"), (GENE_SLOTS, "features")):
+    for table, slots, what in (("obs", CELL_SLOTS, "cells"), ("var", GENE_SLOTS, "features")):
         for name, value in entries.items():
-            if name.split("/")[0] in slots and (length := count_rows(root, slots[0])) != value.shape[0]:
-                raise InputError(f"{source} now has {length} {what} and {name} has {value.shape[0]}; it has changed.")
+            slot, _, _ = name.partition("/")
+            if slot not in slots:
+                continue
+            length = count_rows(root, table)
+            if length != value.shape[0]:
+                raise InputError(
+                    f"{source} now has {length} {what} and {name} has {value.shape[0]}; "
+                    "it has changed."
+                )
 
 
 def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: bool) -> None:
+    replaced = frozenset(entries)
     with open_store(source) as old:  # HDF5's lock keeps writers out meanwhile
         if source.is_dir() and is_zarr(staged):
             copy_files(source, staged)
@@ -124,13 +133,13 @@ def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: b
             shutil.copyfile(source, staged)
         else:
             with open_for_writing(staged) as new:
-                copy_group(old, new, skipped=frozenset(entries))
-        with summaries_renewed(groups_of(staged, [*entries, "obs", "var"]) if is_zarr(staged) else ()):  # noqa: SIM117
-            with open_for_writing(staged) as new:
-                if not in_place:  # there the rest of the file is the user's own, and stays as it is
-                    rewrite_nullable_text(old, new, skipped=frozenset(entries))
-                elif not is_zarr(staged):
-                    new.attrs[ADDED_TO] = " ".join([*str(new.attrs.get(ADDED_TO, "")).split()[-100:], stamp(source)])
-                write_entries(new, entries)
+                copy_group(old, new, skipped=replaced)
+        changed_groups = groups_of(staged, [*entries, *TABLES]) if is_zarr(staged) else []
+        with summaries_renewed(changed_groups), open_for_writing(staged) as new:
+            if not in_place:  # in place, the rest of the file is the user's own and stays as it is
+                rewrite_nullable_text(old, new, skipped=replaced)
+            elif not is_zarr(staged):
+                note_addition(new, source)
+            write_entries(new, entries)
     if is_zarr(staged):
         consolidate(staged)

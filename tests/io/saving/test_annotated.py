@@ -29,7 +29,7 @@ from scale_tsne._io import lazy as lazy_files
 from scale_tsne._io.lazy import cell_name_blocks, open_lazily
 from scale_tsne._io.saving import annotated, arrays, table, targets
 from scale_tsne._io.saving.annotated import copy_cell_names, save_anndata, save_with_input
-from scale_tsne._io.saving.rescue import SaveError
+from scale_tsne._io.saving.rescue import SaveError, rescuing
 from scale_tsne._io.saving.targets import check_writable
 from scale_tsne._study.anndata.objects import quietly
 
@@ -45,6 +45,12 @@ def assert_saved(before, path, new):
     for name, value in new.items():
         expected[name.split("/")[0]][name.split("/")[1]] = value
     np.testing.assert_equal(plain(read(path)), expected)
+
+
+def save_or_rescue(source, target, new, names=None, **options):
+    """As a job saves."""
+    with rescuing(target, lambda: new, names or source):
+        save_with_input(source, target, new, **options)
 
 
 def is_consolidated(path):
@@ -166,12 +172,12 @@ def test_names_that_were_set_aside_outlive_the_input_and_an_interrupt(tmp_path):
     copy_cell_names(source, names)
     new = entries() | {"obs/n": np.arange(6), "varm/PCs": np.ones((6, 2))}
     with pytest.raises(KeyboardInterrupt) as interrupt:
-        save_with_input(
+        save_or_rescue(
             source, tmp_path / "out.h5ad", new, check=lambda: signal.raise_signal(signal.SIGINT)
         )
     source.unlink()
     with pytest.raises(SaveError, match="does not exist") as failure:
-        save_with_input(source, tmp_path / "out.h5ad", new, names=names)
+        save_or_rescue(source, tmp_path / "out.h5ad", new, names=names)
     for found in map(rescued, (interrupt, failure)):
         assert found.obs["n"].to_dict() == dict(zip("abcdeé", range(6), strict=True))
         assert (found.obsm["X_tsne"] == 1).all() and found.varm["PCs"].shape == (6, 2)
@@ -343,7 +349,7 @@ def test_a_file_that_is_open_elsewhere(tmp_path):
         with pytest.raises(InputError, match="open for writing in another program"):
             open_lazily(path)
         with pytest.raises(SaveError, match="another program") as failure:
-            save_with_input(path, path, entries(seed=2))
+            save_or_rescue(path, path, entries(seed=2))
     assert rescued(failure).uns["tsne"] == {"seed": 2} and read(path).uns["tsne"] == {"seed": 1}
 
 
@@ -354,13 +360,24 @@ def rescued(failure):
 def test_a_map_outlives_its_folder_and_a_changed_input(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = write(small(), tmp_path, "h5ad")
-    with pytest.raises(SaveError, match="does not exist") as first:
-        save_anndata(small(), tmp_path / "gone" / "in.h5ad")
+    target = tmp_path / "gone" / "in.h5ad"
+    with pytest.raises(SaveError, match="does not exist") as first, rescuing(target, small):
+        save_anndata(small(), target)
     with pytest.raises(SaveError, match="now has 6 cells") as second:
-        save_with_input(source, source, entries(5))
+        save_or_rescue(source, source, entries(5))
     assert list(rescued(first).obs_names) == list("abcdeé") and rescued(second).obsm[
         "X_tsne"
     ].shape == (5, 2)
+
+
+def test_a_failed_save_leaves_the_rescue_to_its_caller(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = write(small(), tmp_path, "h5ad")
+    with pytest.raises(InputError, match="does not exist"):
+        save_anndata(small(), tmp_path / "gone" / "in.h5ad")
+    with pytest.raises(InputError, match="now has 6 cells"):
+        save_with_input(source, source, entries(5))
+    assert list(tmp_path.iterdir()) == [source]
 
 
 @pytest.mark.parametrize("failing", ["obsm", "uns"])
@@ -374,7 +391,7 @@ def test_a_failed_rename_in_a_store_is_undone(failing, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Path, "replace", replace_or_fail)
     with pytest.raises(SaveError, match="quota") as failure:
-        save_with_input(path, path, entries())
+        save_or_rescue(path, path, entries())
     assert_saved(small(), path, {})
     assert is_consolidated(path) and rescued(failure).uns["tsne"] == {"seed": 1}
 
@@ -391,7 +408,10 @@ def run_script(name, *arguments):
 
 
 def save_under_limits(folder):
-    """The system refuses writes past a size, as a quota does: in the copy, in the new entry, and in the last bytes."""
+    """The system refuses writes past a size, as a quota does.
+
+    That happens in the copy, in the new entry, and in the last bytes.
+    """
     import resource
 
     folder, (_, hard) = Path(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -409,7 +429,7 @@ def save_under_limits(folder):
     ]:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, hard))
         with pytest.raises(SaveError) as failure:
-            save_with_input(source, target, entries(3000))
+            save_or_rescue(source, target, entries(3000))
         assert "too large" in str(failure.value), failure.value
         assert rescued(failure).obsm["X_tsne"].shape == (3000, 2) and source.read_bytes() == before
     assert not list(folder.glob(".*")) and not (folder / "out.zarr").exists()
@@ -421,7 +441,7 @@ def test_a_disk_that_fills_up_in_the_write(tmp_path):
 
 
 def kill_at_every_step(folder, kind, output):
-    """SIGKILL a save before its first change to any file, then before its second, and so on to its end."""
+    """SIGKILL a save before its first change to any file, then before its second, and so on."""
     pristine, folder = Path(folder) / "pristine", Path(folder) / "work"
     pristine.mkdir()
     name = write(small(), pristine, kind).name
