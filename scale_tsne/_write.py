@@ -1,17 +1,19 @@
 """`scale_tsne.write`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from scale_tsne._engine.matrix.containers import is_dask, load, sources_of
 from scale_tsne._engine.storage.replacing import only_writer
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
+from scale_tsne._io.saving.elements import named_values
 from scale_tsne._io.saving.table import save_csv
 from scale_tsne._io.saving.targets import check_writable, resolved
 from scale_tsne._io.saving.whole import write_whole
@@ -22,16 +24,17 @@ from scale_tsne._study.study import Study
 
 
 def write(path: str | os.PathLike[str], adata: AnnData) -> None:
-    """Save an AnnData, whole or not at all. Matrices that lie on disk are copied block by block, and never loaded.
+    """Save an AnnData, whole or not at all.
 
-    The file is written beside its place, and then takes that place in one step. It may be the very file that `adata`
+    Matrices that lie on disk are copied block by block, and never loaded. The file is written
+    beside its place, and then takes that place in one step. It may be the very file that `adata`
     reads its matrices from; they are then read from the new one.
 
     Args:
-        path: Its ending chooses the format. `.h5ad` and `.zarr` hold the whole object. `.csv` holds the cells' names,
-            the t-SNE maps and the labels that this package made. For cells that `read` took from FCS files, `.fcs`
-            holds those files' events with these as new channels, and a text that ends in `/` names a folder for one
-            such file per tube.
+        path: Its ending chooses the format. `.h5ad` and `.zarr` hold the whole object. `.csv` holds
+            the cells' names, the t-SNE maps and the labels that this package made. For cells that
+            `read` took from FCS files, `.fcs` holds those files' events with these as new channels,
+            and a text that ends in `/` names a folder for one such file per tube.
         adata: The object. Its values do not change.
 
     Raises:
@@ -48,39 +51,55 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
     if as_folder or ending == ".fcs":
         from scale_tsne._io.saving.fcs import save_events
 
-        save_events(resolved(path), adata, _maps(adata), label_columns(Study(adata)), as_folder=as_folder)
+        save_events(resolved(path), adata, _maps(adata), _labels(adata), as_folder=as_folder)
         return
     if ending not in (".h5ad", ".zarr", ".csv"):
         raise InputError(f"Cannot write {path}: its name should end in .h5ad, .zarr, .csv or .fcs.")
     check_writable(path)
     target = resolved(path)
     if ending == ".csv":
-        save_csv(target, lambda: adata.obs_names, _maps(adata), label_columns(Study(adata)))
-        return
-    with only_writer(target):
-        replaces = target.exists() and not adata.is_view
-        backs = replaces and adata.filename is not None and resolved(adata.filename) == target
-        # anndata opens a closed file again by itself, and Windows replaces no file that is open.
-        write_whole(adata, target, before_rename=adata.file.close if backs else lambda: None)
-        if replaces:
-            _read_from_new_file(adata, target)
+        save_csv(target, lambda: adata.obs_names, _maps(adata), _labels(adata))
+    else:
+        _write_object(adata, target)
 
 
 def _maps(adata: AnnData) -> dict[str, np.ndarray]:
-    if maps := {key: np.asarray(load(adata.obsm[key])) for key in adata.obsm if is_map(adata, key)}:
-        return maps
-    raise InputError("There is no t-SNE map in obsm, and this format is for maps. Run tl.tsne first, or save as .h5ad.")
+    keys = [key for key in adata.obsm if is_map(adata, key)]
+    if not keys:
+        raise InputError(
+            "There is no t-SNE map in obsm, and this format is for maps. "
+            "Run tl.tsne first, or save as .h5ad."
+        )
+    return {key: np.asarray(load(adata.obsm[key])) for key in keys}
+
+
+def _labels(adata: AnnData) -> Mapping[str, pd.Categorical]:
+    return label_columns(Study(adata))
+
+
+def _write_object(adata: AnnData, target: Path) -> None:
+    with only_writer(target):
+        if adata.is_view or not target.exists():
+            write_whole(adata, target)
+            return
+        if adata.filename is not None and resolved(adata.filename) == target:
+            # Windows replaces no file that is open, and anndata opens a closed one again by itself.
+            write_whole(adata, target, before_rename=adata.file.close)
+        else:
+            write_whole(adata, target)
+        _read_from_new_file(adata, target)
 
 
 def _read_from_new_file(adata: AnnData, target: Path) -> None:
-    """The object's lazy matrices name rows of the old file, which may be other cells in the new one."""
-    stale = [(slot, key) for slot, key, value in _matrices(adata) if _may_read(value, target)]
+    """The object's lazy matrices name rows of the old file, which may be other cells in the new."""
+    stale = [(slot, key) for slot, key, matrix in _matrices(adata) if _may_read(matrix, target)]
     if not stale:
         return
     saved = open_lazily(target, [])
     for slot, key in stale:
         if slot == "raw":
-            adata.raw = assemble(saved.raw.X, adata.obs[[]], saved.raw.var, varm=dict(saved.raw.varm))
+            raw = saved.raw
+            adata.raw = assemble(raw.X, adata.obs[[]], raw.var, varm=dict(raw.varm))
         elif slot == "X":
             adata.X = saved.X
         else:
@@ -88,15 +107,20 @@ def _read_from_new_file(adata: AnnData, target: Path) -> None:
 
 
 def _matrices(adata: AnnData) -> Iterator[tuple[str, str, Any]]:
+    """Each with its slot and its key."""
     if not adata.isbacked:
         yield "X", "", adata.X
-        yield "raw", "", getattr(adata.raw, "X", None)
+        if adata.raw is not None:
+            yield "raw", "", adata.raw.X
     for slot in ("layers", "obsm", "varm", "obsp", "varp"):
-        yield from ((slot, key, value) for key, value in getattr(adata, slot).items() if key is not None)
+        for key, matrix in named_values(adata, slot).items():
+            yield slot, key, matrix
 
 
 def _may_read(matrix: Any, file: Path) -> bool:
     if not is_dask(matrix):
         return False
-    sources = sources_of(matrix)  # those of another library's Dask array are not known
-    return not sources or any(source.path.resolve() == file for source in sources)
+    sources = sources_of(matrix)
+    if not sources:  # those of another library's Dask array are not known
+        return True
+    return any(source.path.resolve() == file for source in sources)

@@ -1,4 +1,4 @@
-"""An AnnData and its parts, written with no matrix loaded and with text in the form that R can read too."""
+"""An AnnData and its parts, written with no matrix loaded, and with text that R can read too."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,47 +10,68 @@ import numpy as np
 import pandas as pd
 
 from scale_tsne._engine.matrix.containers import is_dask, is_lazy, is_lazy_table, take_rows, unwrap
+from scale_tsne._engine.matrix.elements import is_group, is_hdf5
 from scale_tsne._engine.matrix.hdf5 import writable_hdf5
-from scale_tsne._engine.matrix.stored import StoredMatrix, is_group, is_zarr
+from scale_tsne._engine.matrix.stored import StoredMatrix, is_zarr
 from scale_tsne._errors import InputError
 from scale_tsne._study.anndata.objects import quietly
 from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.marker_tables import storable
 
-from .arrays import mark, rows_per_step, write_lazy, write_text
+from .arrays import set_encoding, steps, write_lazy, write_text
 
-MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp", "uns")
 TABLES = ("obs", "var")
+# What is small goes first, so that a value that cannot be stored fails early.
+_MAPPINGS = ("uns", "varp", "obsp", "varm", "obsm", "layers")
+_MOST_COLUMNS_IN_HEADER = 2000  # the names of more do not fit into an HDF5 group's header
 
 
 @contextmanager
-def open_for_writing(path: Path, zarr_format: Any = None) -> Iterator[Any]:
+def open_for_writing(path: Path, zarr_format: int | None = None) -> Iterator[Any]:
     """The root group of a staged file or store, which is made if it is not there."""
     with quietly():
         if is_zarr(path):
-            import zarr
-
-            usual: Any = getattr(ad.settings, "zarr_write_format", 3)  # newer anndata has dropped the choice
-            version = None if path.exists() else zarr_format or usual
-            yield zarr.open_group(path, mode="a", zarr_format=version, use_consolidated=False)
+            yield _open_zarr(path, zarr_format)
         else:
             with writable_hdf5(path) as root:
                 yield root
 
 
+def _open_zarr(path: Path, zarr_format: int | None) -> Any:
+    import zarr
+
+    if path.exists():
+        zarr_format = None  # it keeps its own
+    elif zarr_format is None:
+        zarr_format = getattr(ad.settings, "zarr_write_format", 3)  # newer anndata has no choice
+    return zarr.open_group(path, mode="a", zarr_format=zarr_format, use_consolidated=False)
+
+
 def write_anndata(root: Any, adata: ad.AnnData, names: Iterable[pd.Index] | None = None) -> None:
-    """As adata.write does, but with no change to the object. `names`, in blocks, stand in for its cell names."""
-    mark(root, "anndata", "0.1.0")
+    """As adata.write does, but with no change to the object.
+
+    `names`, in blocks, stand in for its cell names.
+    """
+    set_encoding(root, "anndata", "0.1.0")
     _write_table(root, "obs", adata.obs, names)
     _write_table(root, "var", adata.var)
-    for slot in reversed(MAPPINGS):  # what is small goes first, so that a value that cannot be stored fails early
-        write_value(root, slot, {key: value for key, value in getattr(adata, slot).items() if key is not None})
-    if (matrix := matrix_x(adata)) is not None:
+    for slot in _MAPPINGS:
+        write_value(root, slot, named_values(adata, slot))
+    matrix = matrix_x(adata)
+    if matrix is not None:
         write_value(root, "X", matrix)
-    if (raw := adata.raw) is not None:
-        mark(group := root.create_group("raw"), "raw", "0.1.0")
-        for key, value in {"X": raw.X, "var": raw.var, "varm": dict(raw.varm)}.items():
-            write_value(group, key, value)
+    raw = adata.raw
+    if raw is not None:
+        group = root.create_group("raw")
+        set_encoding(group, "raw", "0.1.0")
+        write_value(group, "X", raw.X)
+        write_value(group, "var", raw.var)
+        write_value(group, "varm", dict(raw.varm))
+
+
+def named_values(adata: ad.AnnData, slot: str) -> dict[str, Any]:
+    """A slot's content. Newer anndata also lists X among the layers, under None."""
+    return {key: value for key, value in getattr(adata, slot).items() if key is not None}
 
 
 def write_entries(root: Any, entries: Mapping[str, Any]) -> None:
@@ -61,21 +82,29 @@ def write_entries(root: Any, entries: Mapping[str, Any]) -> None:
             write_value(root, slot, {})
         group = root[slot]
         if slot in TABLES:
-            if key == group.attrs.get("_index"):
-                raise InputError(f"{key!r} names the index of {slot}, so no column can. Choose another name.")
-            _write_column(group, key, pd.Series(value, copy=False))
-            group.attrs["column-order"] = list(dict.fromkeys([*group.attrs.get("column-order", ()), key]))
+            _add_column(group, slot, key, value)
         elif value is not None:
             write_value(group, key, value)
         elif key in group:
             del group[key]
 
 
+def _add_column(table: Any, slot: str, name: str, values: Any) -> None:
+    if name == table.attrs.get("_index"):
+        raise InputError(
+            f"{name!r} names the index of {slot}, so no column can. Choose another name."
+        )
+    _write_column(table, name, pd.Series(values, copy=False))
+    listed = table.attrs.get("column-order", ())
+    table.attrs["column-order"] = list(dict.fromkeys([*listed, name]))
+
+
 def write_value(group: Any, key: str, value: Any) -> None:
     """anndata's write_elem, for what that would load whole, or store as nullable strings."""
     if key in group:
         del group[key]
-    value = storable(value, hasattr(group, "file")) if group.name.startswith("/uns/") else value
+    if group.name.startswith("/uns/"):
+        value = storable(value, is_hdf5(group))
     if isinstance(value, pd.DataFrame) or is_lazy_table(value):
         _write_table(group, key, value)
     elif isinstance(value, Mapping):
@@ -97,13 +126,17 @@ def _write_element(group: Any, key: str, value: Any) -> None:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # anndata, h5py and zarr each raise their own kinds
-        place, reason = f"{group.name}/{key}".lstrip("/"), str(error).partition("\n")[0]
-        raise InputError(f"{place} cannot be stored ({reason}). Convert, rename or delete it.") from error
+        place = f"{group.name}/{key}".lstrip("/")
+        reason, _, _ = str(error).partition("\n")
+        raise InputError(
+            f"{place} cannot be stored ({reason}). Convert, rename or delete it."
+        ) from error
 
 
 def _write_matrix(group: Any, key: str, matrix: Any) -> None:
     if isinstance(matrix, StoredMatrix) and (matrix.form == "table" or matrix.dtype.kind == "O"):
-        with matrix.opened() as element:  # as numbers it would lose its text and the names of its columns
+        # As numbers it would lose its text and the names of its columns.
+        with matrix.opened() as element:
             value = take_rows(ad.io.read_elem(element), np.asarray(matrix.rows))
         write_value(group, key, value)
     elif isinstance(matrix, StoredMatrix) or is_dask(matrix):
@@ -112,36 +145,67 @@ def _write_matrix(group: Any, key: str, matrix: Any) -> None:
         _write_element(group, key, matrix)
 
 
-def _write_table(parent: Any, key: str, table: Any, names: Iterable[pd.Index] | None = None) -> None:
-    table = table if isinstance(table, pd.DataFrame) else table.to_memory()
-    columns = [str(name) for name in table.columns]
-    if clashes := [name for at, name in enumerate(columns) if name == "_index" or name in columns[:at]]:
-        raise InputError(f"{key} has a column {clashes[0]!r}, whose name is taken. Rename it.")
-    index_key = table.index.name if isinstance(table.index.name, str) else "_index"
-    if index_key in columns and not np.array_equal(table[index_key], table.index):
-        index_key = "_index"
-    roomy = {"track_order": True} if hasattr(parent, "file") and len(columns) > 2000 else {}  # for their names
-    group = parent.create_group(key, **roomy)
-    mark(group, "dataframe", "0.2.0", **{"_index": index_key, "column-order": columns})
-    if names is None and key not in TABLES and table.index.dtype.kind in "biuf":
+def _write_table(
+    parent: Any, key: str, table: Any, names: Iterable[pd.Index] | None = None
+) -> None:
+    if not isinstance(table, pd.DataFrame):
+        table = table.to_memory()
+    columns = _column_names(table, key)
+    index_key = _index_key(table, columns)
+    if is_hdf5(parent) and len(columns) > _MOST_COLUMNS_IN_HEADER:
+        group = parent.create_group(key, track_order=True)  # this layout has room for them
+    else:
+        group = parent.create_group(key)
+    set_encoding(group, "dataframe", "0.2.0", **{"_index": index_key, "column-order": columns})
+
+    if names is not None:
+        write_text(group, index_key, len(table), names)
+    elif key not in TABLES and table.index.dtype.kind in "biuf":
         _write_element(group, index_key, table.index.to_numpy())
     else:
-        write_text(group, index_key, len(table), _blocks(table.index) if names is None else names)
-    by_name = dict(zip(columns, (column for _, column in table.items()), strict=True))
-    for name in sorted(columns, key=lambda name: name.count("/")):  # "type" would wipe out an earlier "type/fine"
+        write_text(group, index_key, len(table), _text_blocks(table.index))
+
+    by_name = {str(name): column for name, column in table.items()}
+    # "type" would wipe out an earlier "type/fine".
+    for name in sorted(columns, key=lambda name: name.count("/")):
         if name != index_key:
             _write_column(group, name, by_name[name])
 
 
+def _column_names(table: pd.DataFrame, key: str) -> list[str]:
+    names = [str(name) for name in table.columns]
+    taken = {"_index"}
+    for name in names:
+        if name in taken:
+            raise InputError(f"{key} has a column {name!r}, whose name is taken. Rename it.")
+        taken.add(name)
+    return names
+
+
+def _index_key(table: pd.DataFrame, columns: list[str]) -> str:
+    """The index's own name, unless it has none or a column of other values has that name."""
+    name = table.index.name
+    if not isinstance(name, str):
+        return "_index"
+    if name in columns and not np.array_equal(table[name], table.index):
+        return "_index"
+    return name
+
+
 def _place_of_column(table: Any, column: str) -> tuple[Any, str]:
-    """HDF5 keeps "NK/T" as T in a folder NK. Every anndata reads that, but newer ones refuse to write it."""
+    """HDF5 keeps "NK/T" as T in a folder NK. Every anndata reads that; newer ones write none."""
     *folders, key = column.split("/")
-    if folders and not hasattr(table, "file"):
-        raise InputError(f"zarr cannot store the column {column!r}, because of its slash. Rename it, or save as h5ad.")
+    if folders and not is_hdf5(table):
+        raise InputError(
+            f"zarr cannot store the column {column!r}, because of its slash. "
+            "Rename it, or save as h5ad."
+        )
     for folder in folders:
         is_nameless = folder in ("", ".") or key in ("", ".")
         if is_nameless or (folder in table and not is_group(table[folder])):
-            raise InputError(f"h5ad cannot store the column {column!r}, because of its slash. Rename it.")
+            raise InputError(
+                f"h5ad cannot store the column {column!r}, because of its slash. Rename it."
+            )
         table = table.require_group(folder)
     return table, key
 
@@ -156,17 +220,18 @@ def _write_column(table: Any, name: str, column: pd.Series) -> None:
         elif column.hasnans:
             column = column.astype("category")
         else:
-            write_text(group, key, len(column), _blocks(column.array))
+            write_text(group, key, len(column), _text_blocks(column.array))
             return
     if isinstance(column.dtype, pd.CategoricalDtype):
         inner = group.create_group(key)
-        mark(inner, "categorical", "0.2.0", ordered=bool(column.cat.ordered))
+        set_encoding(inner, "categorical", "0.2.0", ordered=bool(column.cat.ordered))
         _write_element(inner, "codes", column.array.codes)
         _write_element(inner, "categories", column.cat.categories.to_numpy())
+    elif isinstance(column.dtype, np.dtype):
+        _write_element(group, key, column.to_numpy())
     else:
-        _write_element(group, key, column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array)
+        _write_element(group, key, column.array)
 
 
-def _blocks(texts: Any) -> Iterator[Any]:
-    step = rows_per_step((len(texts),), object)
-    return (texts[first : first + step] for first in range(0, len(texts), step))
+def _text_blocks(texts: Any) -> Iterator[Any]:
+    return (texts[rows] for rows in steps((len(texts),), object))

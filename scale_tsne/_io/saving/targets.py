@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+import stat
 from pathlib import Path
 
+from anndata import AnnData
 from dask.utils import format_bytes
 
 from scale_tsne._engine.matrix.stored import is_zarr
@@ -12,11 +14,15 @@ from scale_tsne._engine.storage.paths import AnyPath, exists, local_path
 from scale_tsne._engine.storage.scratch import Scratch
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_anndata
+from scale_tsne._study.anndata.parts import layer_keys, matrix_x
 
-from .copying import stored_bytes
+from .sizes import least_bytes, stored_bytes
 from .stores import is_group_folder
 
 MARGIN = 2**20  # bytes, for metadata and the like
+_GUESSED_COMPRESSION = 4  # by zarr; the true factor is known only afterwards
+_URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:[/\\]")
+_WRITABLE_BY_ANYONE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 def resolved(path: AnyPath) -> Path:
@@ -24,38 +30,75 @@ def resolved(path: AnyPath) -> Path:
 
 
 def check_writable(target: AnyPath, source: AnyPath | None = None) -> None:
-    """Refuse an output that cannot be written. `source` is the h5ad file or zarr store whose content it will keep."""
-    if re.match(r"[a-z][a-z0-9+]+:[/\\]", str(target)) and not os.path.lexists(Path(target).parts[0]):
-        raise InputError(f"{target} is not on a file system. Save to a local path, and upload that.")
+    """Refuse an output that cannot be written.
+
+    `source` is the h5ad file or zarr store whose content it will keep.
+    """
+    if _is_url(target):
+        raise InputError(
+            f"{target} is not on a file system. Save to a local path, and upload that."
+        )
     target = resolved(target)
     source = None if source is None else resolved(source)
     if target.suffix.lower() == ".zip":
-        raise InputError(f"{target} is a zip archive, which cannot be written safely. Choose an .h5ad or .zarr output.")
-    if source is not None and source != target and (target.is_relative_to(source) or source.is_relative_to(target)):
-        raise InputError(f"{target} and the input {source} lie one inside the other. Choose another output.")
+        raise InputError(
+            f"{target} is a zip archive, which cannot be written safely. "
+            "Choose an .h5ad or .zarr output."
+        )
+    if source is not None and (source in target.parents or target in source.parents):
+        raise InputError(
+            f"{target} and the input {source} lie one inside the other. Choose another output."
+        )
     try:
-        if not (exists(target.parent) and target.parent.is_dir()):
-            raise InputError(f"The folder {target.parent} does not exist. Create it, or choose another output.")
-        Scratch(target.parent).remove()
-        _check_replaceable(target, in_place=source == target)
+        _check_folder(target.parent)
+        if exists(target):
+            _check_replaceable(target, in_place=source == target)
     except OSError as error:
-        raise InputError(f"Cannot write {target} ({error.strerror}). Choose another output.") from None
-    check_room(target, bytes_to_copy(source, target) if source else 0)
+        raise InputError(
+            f"Cannot write {target} ({error.strerror}). Choose another output."
+        ) from None
+    check_room(target, 0 if source is None else bytes_to_copy(source, target))
+
+
+def _is_url(target: AnyPath) -> bool:
+    """A folder may have a name such as "s3:", too."""
+    if not _URL_SCHEME.match(str(target)):
+        return False
+    first_folder = Path(target).parts[0]
+    return not os.path.lexists(first_folder)
+
+
+def _check_folder(folder: Path) -> None:
+    if not (exists(folder) and folder.is_dir()):
+        raise InputError(
+            f"The folder {folder} does not exist. Create it, or choose another output."
+        )
+    Scratch(folder).remove()  # only a try tells whether it can be written to
 
 
 def _check_replaceable(target: Path, in_place: bool) -> None:
-    if not exists(target):
-        return
     if target.is_dir():
-        is_store = is_group_folder(target) or not any(target.iterdir())
-        if not is_store or not (in_place or target.suffix.lower() == ".zarr"):
-            raise InputError(f"{target} is a folder, and replacing it would delete its files. Name a file instead.")
+        is_store_or_empty = is_group_folder(target) or not any(target.iterdir())
+        is_meant_as_store = in_place or target.suffix.lower() == ".zarr"
+        if not (is_store_or_empty and is_meant_as_store):
+            raise InputError(
+                f"{target} is a folder, and replacing it would delete its files. "
+                "Name a file instead."
+            )
     elif not target.is_file() or is_zarr(target):
-        raise InputError(f"{target} exists and is not the kind of file that its name says. Choose another output.")
+        raise InputError(
+            f"{target} exists and is not the kind of file that its name says. "
+            "Choose another output."
+        )
     # A rename would get past the file's own permissions, but its owner meant them.
-    for path in filter(Path.exists, (target, target / "obsm", target / "uns")):
-        if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+    for path in (target, target / "obsm", target / "uns"):
+        if path.exists() and _is_read_only(path):
             raise InputError(f"{path} is read-only. Make it writable, or choose another output.")
+
+
+def _is_read_only(path: Path) -> bool:
+    """The mode counts too, since root has access to everything."""
+    return not os.access(path, os.W_OK) or not path.stat().st_mode & _WRITABLE_BY_ANYONE
 
 
 def bytes_to_copy(source: Path, target: Path) -> int:
@@ -64,13 +107,32 @@ def bytes_to_copy(source: Path, target: Path) -> int:
     if is_zarr(source) and not is_zarr(target) and target.suffix.lower() == ".h5ad":
         with open_anndata(source) as root:
             return stored_bytes(root)
-    size = sum(path.stat().st_size for path in (source.rglob("*") if source.is_dir() else [source]) if path.is_file())
-    return size if is_zarr(source) == is_zarr(target) else size // 4  # zarr compresses, by a factor not yet known
+    paths = source.rglob("*") if source.is_dir() else [source]
+    size = sum(path.stat().st_size for path in paths if path.is_file())
+    if is_zarr(source) == is_zarr(target):
+        return size
+    return size // _GUESSED_COMPRESSION
+
+
+def bytes_to_write(adata: AnnData, target: Path) -> int:
+    """A lower bound on what `save_anndata` will write for the matrices, whose values are not read.
+
+    For zarr it is 0: values can compress to any degree, and chunks of zeros are not stored at all.
+    """
+    if is_zarr(target):
+        return 0
+    matrices = [matrix_x(adata), *adata.obsm.values(), *adata.obsp.values()]
+    matrices += [adata.layers[key] for key in layer_keys(adata)]
+    if adata.raw is not None:
+        matrices.append(adata.raw.X)
+    return sum(map(least_bytes, matrices))
 
 
 def check_room(target: Path, size: int) -> None:
-    if (free := shutil.disk_usage(target.parent).free) < size + MARGIN:
+    needed = size + MARGIN
+    free = shutil.disk_usage(target.parent).free
+    if free < needed:
         raise InputError(
-            f"Writing {target.name} needs {format_bytes(size + MARGIN)}, and {target.parent} has "
+            f"Writing {target.name} needs {format_bytes(needed)}, and {target.parent} has "
             f"{format_bytes(free)} free. Make room, or choose another output."
         )

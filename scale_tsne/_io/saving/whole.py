@@ -20,10 +20,8 @@ def write_whole(
     before_rename: Callable[[], None] = lambda: None,
 ) -> None:
     """As h5ad, or as zarr if the name ends so."""
-    with (
-        summaries_renewed(groups_around(target) if is_zarr(target) else ()),
-        replacing(target, before_rename) as staged,
-    ):
+    outer_groups = groups_around(target) if is_zarr(target) else []
+    with summaries_renewed(outer_groups), replacing(target, before_rename) as staged:
         with open_for_writing(staged) as root:
             write_anndata(root, adata, names)
         if is_zarr(target):

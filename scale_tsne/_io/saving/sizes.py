@@ -1,0 +1,103 @@
+"""The bytes that matrices take when nothing is compressed, told without reading their values."""
+
+import math
+from typing import Any
+
+import anndata as ad
+import numpy as np
+
+from scale_tsne._engine.matrix.containers import (
+    is_dask,
+    is_lazy,
+    is_sparse,
+    is_table,
+    stacked_parts,
+    unwrap,
+)
+from scale_tsne._engine.matrix.elements import is_group
+from scale_tsne._engine.matrix.stored import StoredMatrix
+
+from .arrays import OFFSET_TYPE, index_type, is_written_sparse
+
+
+def stored_bytes(element: Any) -> int:
+    """Of an open array, or of all arrays in an open group."""
+    if is_group(element):
+        return sum(stored_bytes(element[key]) for key in element)
+    return math.prod(element.shape or ()) * element.dtype.itemsize
+
+
+def least_bytes(matrix: Any) -> int:
+    """A lower bound for a matrix in an h5ad file. What cannot be known counts as nothing."""
+    if is_lazy(matrix):
+        return _least_lazy_bytes(matrix)
+    if is_sparse(matrix):
+        return _least_sparse_bytes(matrix)
+    if is_table(matrix):
+        return sum(_dense_bytes(matrix.shape[:1], dtype) for dtype in matrix.dtypes)
+    if isinstance(matrix, np.ndarray):
+        return _dense_bytes(matrix.shape, matrix.dtype)
+    return 0
+
+
+def _dense_bytes(shape: tuple[int, ...], dtype: object) -> int:
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biufc":
+        return 0
+    return math.prod(map(int, shape)) * dtype.itemsize
+
+
+def _least_sparse_bytes(matrix: Any) -> int:
+    """anndata writes the three arrays as they are, unless it is told to narrow the indices."""
+    if matrix.format not in ("csr", "csc"):
+        return 0
+    may_be_narrowed = getattr(ad.settings, "write_csr_csc_indices_with_min_possible_dtype", False)
+    index_size = 1 if may_be_narrowed else matrix.indices.itemsize
+    return matrix.nnz * (matrix.dtype.itemsize + index_size) + matrix.indptr.nbytes
+
+
+def _least_lazy_bytes(matrix: Any) -> int:
+    if is_dask(matrix) and np.isnan(matrix.shape).any():  # only computing it would tell
+        return 0
+    matrix = unwrap(matrix)
+    if isinstance(matrix, StoredMatrix):
+        if matrix.form == "table":  # its columns keep their own types, of one byte at least
+            return math.prod(matrix.shape)
+        parts = [matrix]
+    elif is_dask(matrix):
+        parts = stacked_parts(matrix)
+    else:
+        return least_bytes(matrix)
+    if not is_written_sparse(matrix):
+        return _dense_bytes(matrix.shape, matrix.dtype)
+    n_rows, n_columns = map(int, matrix.shape)
+    n_entries = sum(_least_entries(part) for part in parts if part.sparse)
+    entry_size = matrix.dtype.itemsize + index_type(n_columns).itemsize
+    return n_entries * entry_size + (n_rows + 1) * OFFSET_TYPE.itemsize
+
+
+def _least_entries(matrix: StoredMatrix) -> int:
+    """Of the chosen rows and columns of a sparse element, from its offsets alone.
+
+    A row of CSR loses at most one entry with each column that is left out, as long as no entry is
+    stored twice. For CSC it is the other way round.
+    """
+    with matrix.opened() as element:
+        lengths = np.diff(np.asarray(element["indptr"][:], np.int64))
+    height, width = matrix.stored_shape
+    rows = _as_index(matrix.rows)
+    columns = matrix.column_numbers()
+    if matrix.form == "csr":
+        kept = lengths[rows] - _count_left_out(width, columns)
+    else:
+        kept = lengths[columns] - _count_left_out(height, rows)
+    return int(kept[kept > 0].sum())
+
+
+def _as_index(rows: range | np.ndarray) -> np.ndarray:
+    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
+def _count_left_out(length: int, chosen: np.ndarray) -> int:
+    is_left_out = np.ones(length, bool)
+    is_left_out[chosen] = False
+    return int(is_left_out.sum())
