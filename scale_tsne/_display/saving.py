@@ -1,4 +1,4 @@
-"""A picture or a page of stored maps, as a file. matplotlib is imported only when one is drawn."""
+"""A picture or a page of stored maps, as a file. matplotlib is imported only to draw one."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -20,12 +20,17 @@ if TYPE_CHECKING:
     from .pictures.places import Places
 
 ENDINGS = (".png", ".pdf", ".svg", ".html")
-_PANEL_INCHES, _DPI = 5, 200
+_PANEL_INCHES = 5
+_DPI = 200
+_EDITABLE_PDF_FONTS = 42  # matplotlib's number for TrueType
+_OUTLINED_PDF_FONTS = 3
 
 
 def check_picture(target: Path) -> None:
     if target.suffix.lower() not in ENDINGS:
-        raise InputError(f"Cannot draw {target}. End its name with .png, .pdf or .svg, or with .html for a page.")
+        raise InputError(
+            f"Cannot draw {target}. End its name with .png, .pdf or .svg, or with .html for a page."
+        )
 
 
 def save_picture(
@@ -39,24 +44,25 @@ def save_picture(
     links: bool = False,
     names: "Callable[[np.ndarray], Sequence[str]] | None" = None,
 ) -> None:
-    """By the ending: a picture with a panel for each key of obsm and each colour, or a page of the first key.
+    """By the ending: a panel for each key of obsm and each colour, or a page of the first key.
 
-    `names` gives the names of the cells with some row numbers, if they are not in obs. Only a page needs them.
+    `names` gives a page the names of the cells with some row numbers, if they are not in obs.
     """
     from .pictures.color_names import GeneSource
     from .pictures.colors import read_colors
     from .pictures.places import Places
 
     check_picture(target)
-    ending = target.suffix.lower()
-    maps = [Places(adata, key, dimensions) for key in (keys[:1] if ending == ".html" else keys)]
+    is_page = target.suffix.lower() == ".html"
+    if is_page:
+        keys = keys[:1]
+    maps = [Places(adata, key, dimensions) for key in keys]
     colorings = read_colors(adata, colors, GeneSource(layer))
-    if ending == ".html":
+    if is_page:
         from .explorer.page import Scene
 
-        scene = Scene(maps[0], colorings, names or (lambda rows: adata.obs_names[rows]))
-        with replacing(target) as staged:
-            staged.write_bytes(scene.page(colorings).encode())
+        names_of_rows = names or (lambda rows: adata.obs_names[rows])
+        Scene(maps[0], colorings, names_of_rows).save_page(target, colorings)
     else:
         save_figure(_figure(adata, maps, colorings, links), target)
 
@@ -65,17 +71,26 @@ def save_figure(figure: "Figure", target: Path, bbox_inches: str | None = None) 
     import matplotlib
     from matplotlib.text import Text
 
-    # Text stays editable. But a PDF shows nothing of most CJK fonts that way, so it gets their outlines.
-    own_fonts = all(text.get_fontfamily() == matplotlib.rcParams["font.family"] for text in figure.findobj(Text))
-    fonts = matplotlib.rc_context({"pdf.fonttype": 42 if own_fonts else 3, "svg.fonttype": "none"})
+    # Text stays editable. But a PDF shows nothing of most CJK fonts that way, so it gets outlines.
+    usual_family = matplotlib.rcParams["font.family"]
+    only_usual_fonts = all(text.get_fontfamily() == usual_family for text in figure.findobj(Text))
+    pdf_fonts = _EDITABLE_PDF_FONTS if only_usual_fonts else _OUTLINED_PDF_FONTS
+    fonts = matplotlib.rc_context({"pdf.fonttype": pdf_fonts, "svg.fonttype": "none"})
+    file_format = target.suffix[1:].lower()
     with fonts, replacing(target) as staged:
-        figure.savefig(staged, format=target.suffix[1:].lower(), dpi=_DPI, facecolor="white", bbox_inches=bbox_inches)
+        figure.savefig(
+            staged, format=file_format, dpi=_DPI, facecolor="white", bbox_inches=bbox_inches
+        )
 
 
 def picture_png(
-    adata: "AnnData", key: str, colors: Sequence[str] = (), links: "bool | Islands" = False, on_data: bool = False
+    adata: "AnnData",
+    key: str,
+    colors: Sequence[str] = (),
+    links: "bool | Islands" = False,
+    on_data: bool = False,
 ) -> bytes:
-    """`links` is True for the stored ones, or those to draw. `on_data` puts the labels on their cells."""
+    """`links` is True for the stored ones, or those to draw. `on_data` puts labels on the cells."""
     from .pictures.colors import read_colors
     from .pictures.places import Places
 
@@ -86,17 +101,23 @@ def picture_png(
 
 
 def _figure(
-    adata: "AnnData", maps: "list[Places]", colorings: "list[Colors]", links: "bool | Islands", on_data: bool = False
+    adata: "AnnData",
+    maps: "list[Places]",
+    colorings: "list[Colors]",
+    links: "bool | Islands",
+    on_data: bool = False,
 ) -> "Figure":
     from matplotlib.figure import Figure
 
-    from .pictures.figure import Look, draw_figure, plan_panels
+    from .pictures.figure import PanelStyle, draw_figure, plan_panels
     from .pictures.links import read_links
 
     groups = plan_panels(maps, colorings)
     if links:
-        found = {places: read_links(adata, places) if links is True else links for places in maps}
-        groups = [[replace(each, links=found[each.places]) for each in group] for group in groups]
+        links_of = {each: read_links(adata, each) if links is True else links for each in maps}
+        for group in groups:
+            group[:] = [replace(panel, links=links_of[panel.places]) for panel in group]
+    style = PanelStyle(legend_loc="on data", legend_fontsize="large") if on_data else PanelStyle()
     figure = Figure(dpi=_DPI)
-    draw_figure(groups, Look("on data", "large") if on_data else Look(), lambda: figure, _PANEL_INCHES)
+    draw_figure(figure, groups, style, _PANEL_INCHES)
     return figure

@@ -20,7 +20,13 @@ from scale_tsne._display.pictures.colors import (
     read_categories,
     read_colors,
 )
-from scale_tsne._display.pictures.figure import Look, draw_figure, draw_panel, plan_panels
+from scale_tsne._display.pictures.figure import (
+    Panel,
+    PanelStyle,
+    draw_figure,
+    draw_panel,
+    plan_panels,
+)
 from scale_tsne._display.pictures.links import read_links
 from scale_tsne._display.pictures.palettes import Palette
 from scale_tsne._display.pictures.places import Places
@@ -30,6 +36,7 @@ from scale_tsne._study.anndata.objects import check_annotated
 
 Save = bool | str | Path | None
 _PANEL_INCHES = 4
+_END_OF_A_NAME = re.compile(r"[_.][^/\\]*")
 
 
 def tsne(
@@ -66,25 +73,30 @@ def tsne(
     """Draw every cell of a map. No category hides another, and rare ones are drawn on top.
 
     Args:
-        adata: An AnnData or a MuData with a map: in memory, backed, or lazy. Colours are noted in its `uns`.
-        color: Columns of `obs` or genes, with a panel for each. By default the density of cells. Raw counts are drawn
-            normalised and on a log scale.
+        adata: An AnnData or a MuData with a map: in memory, backed, or lazy. Colours are noted in
+            its `uns`.
+        color: Columns of `obs` or genes, with a panel for each. By default the density of cells.
+            Raw counts are drawn normalised and on a log scale.
         key: The map's key in `obsm`. By default `"X_tsne"`.
         split: A column of `obs`, with a panel for each of its categories, on the same axes.
-        reference: The object that the cells were projected onto. Its map is drawn beneath them in grey.
+        reference: The object that the cells were projected onto. Its map is drawn beneath them in
+            grey.
         links: Draw the joins between islands that `tl.islands` found.
         groups: Colour only these categories, and the others in grey.
         dimensions: The two axes to draw of a 3-D map, counted from 0. By default the first two.
         components: The same counted from 1, as in `"1,3"`.
         layer: Read genes from this layer.
-        use_raw: Whether to read genes from `raw`. By default they are, if it has them and no layer is named.
+        use_raw: Whether to read genes from `raw`. By default they are, if it has them and no layer
+            is named.
         gene_symbols: The column of `var` that holds the genes' names.
-        palette: Colours for categories: a list, a dictionary or the name of a colour map. By default those in `uns`.
+        palette: Colours for categories: a list, a dictionary or the name of a colour map. By
+            default those in `uns`.
         cmap: The colour map for amounts.
         color_map: Another name for `cmap`.
         vmin: The amount at the low end of the colour map: a number, or a percentile such as `"p1"`.
         vmax: The amount at its high end.
-        sort_order: Where cells overlap, show the highest amount, as scanpy does, rather than their mean.
+        sort_order: Where cells overlap, show the highest amount, as scanpy does, rather than their
+            mean.
         size: The area of a dot in square points.
         legend_loc: `"right margin"`, `"on data"`, `None`, or one of matplotlib's places.
         legend_fontsize: In points, or a name such as `"small"`.
@@ -94,70 +106,101 @@ def tsne(
         ax: Draw the only panel here.
         show: Show the figure. By default it is shown unless `ax` or `return_fig` is given.
         return_fig: Return the figure.
-        save: A file for the figure. `True`, or an ending such as `"_types.png"`, goes to scanpy's folder of figures.
+        save: A file for the figure. `True`, or an ending such as `"_types.png"`, goes to scanpy's
+            folder of figures.
 
     Returns:
-        The axes, or a list of them if there are several panels; `None` with `show=True`. They are in the map's own
-        coordinates.
+        The axes, or a list of them if there are several panels; `None` with `show=True`. They are
+        in the map's own coordinates.
 
     Examples:
-        >>> scale_tsne.pl.tsne(adata, color=["cell_type", "MS4A1"], legend_loc="on data", save="map.png")
+        >>> scale_tsne.pl.tsne(
+        ...     adata, color=["cell_type", "MS4A1"], legend_loc="on data", save="map.png"
+        ... )
     """
     check_annotated(adata)
     target = file_to_save(save, "tsne")
-    look = Look(legend_loc or "none", legend_fontsize, size, sort_order, frameon, ncols)
-    axes_drawn = _dimensions(dimensions, components)
-    places, beneath = Places(adata, key, axes_drawn), None
-    if reference is not None:
-        check_annotated(reference, "reference")
-        beneath = Places(reference, places.key if places.key in reference.obsm else None, axes_drawn)
-    joins = read_links(adata, places) if links else None
-    parts = None if split is None else read_categories(adata, split, "split")
-    shading = Shading(palette, color_map if cmap is None else cmap, vmin, vmax)
-    colorings = read_colors(adata, as_list(color), GeneSource(layer, use_raw, gene_symbols), shading)
-    shown = colorings if groups is None else _only(colorings, list(map(str, as_list(groups))))
+    style = PanelStyle(legend_loc or "none", legend_fontsize, size, sort_order, frameon, ncols)
+    dimensions = _dimensions(dimensions, components)
+    places = Places(adata, key, dimensions)
+    beneath = None if reference is None else _reference_places(reference, places.key, dimensions)
+    islands = read_links(adata, places) if links else None
+    split_by = None if split is None else read_categories(adata, split, "split")
 
+    source = GeneSource(layer, use_raw, gene_symbols)
+    shading = Shading(palette, color_map if cmap is None else cmap, vmin, vmax)
+    colorings = read_colors(adata, as_list(color), source, shading)
+    shown = colorings if groups is None else _only(colorings, groups)
+
+    panels = plan_panels([places], shown, split_by)
     titles = iter(as_list(title))
-    panels = [
-        [replace(each, title=next(titles, each.title), reference=beneath, links=joins) for each in group]
-        for group in plan_panels([places], shown, parts)
-    ]
-    if ax is None:
-        drawn = draw_figure(panels, look, plt.figure, _PANEL_INCHES)
-    elif len(panels) == len(panels[0]) == 1:
-        draw_panel(ax, panels[0][0], look)
-        drawn = [ax]
-    else:
-        raise InputError("`ax` holds one panel. Name one `color` and no `split`, or leave `ax` out.")
+    for group in panels:
+        for index, panel in enumerate(group):
+            panel_title = next(titles, panel.title)
+            group[index] = replace(panel, title=panel_title, reference=beneath, links=islands)
+    drawn = _draw(panels, style, ax)
     note_colors(adata, colorings, shading)
     return finish(drawn, ax is None, target, show, return_fig)
 
 
 def file_to_save(save: Save, plot: str) -> Path | None:
-    """True, or only the end of a name such as "_types.png" or ".pdf", means scanpy's folder and name."""
-    if save is True or re.fullmatch(r"[_.][^/\\]*", str(save)):
+    """True, or the end of a name such as "_types.png" or ".pdf", means scanpy's folder and name."""
+    if not save:
+        return None
+    if save is True or _END_OF_A_NAME.fullmatch(str(save)):
         from scanpy import settings
 
-        save = Path(settings.figdir, f"{plot}.{settings.file_format_figs}" if save is True else f"{plot}{save}")
-    if save and Path(save).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        ending = f".{settings.file_format_figs}" if save is True else save
+        save = Path(settings.figdir, f"{plot}{ending}")
+    file_format = Path(save).suffix[1:].lower()
+    if file_format not in FigureCanvasBase.get_supported_filetypes():
         raise InputError(f"Cannot draw {save}. End the name in `save` with .png, .pdf or .svg.")
-    return Path(save).expanduser() if save else None
+    return Path(save).expanduser()
 
 
 def finish(
     drawn: list[Axes], own_figure: bool, target: Path | None, show: bool | None, return_fig: bool
 ) -> Axes | list[Axes] | Figure | None:
+    """Save and show a plot, and choose what its function returns."""
+    figure = drawn[0].figure.figure  # the whole figure, if the axes are in a subfigure
     if target is not None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        save_figure(drawn[0].figure.figure, target, bbox_inches="tight")
+        save_figure(figure, target, bbox_inches="tight")
         logging.getLogger("scale_tsne").info("Saved the picture as %s", target)
-    if show or (show is None and own_figure and not return_fig):
+    shows_by_default = own_figure and not return_fig
+    if show or (show is None and shows_by_default):
         plt.show()
-    return drawn[0].figure.figure if return_fig else None if show else drawn[0] if len(drawn) == 1 else drawn
+
+    if return_fig:
+        return figure
+    if show:
+        return None
+    return drawn[0] if len(drawn) == 1 else drawn
 
 
 def as_list(given: str | Iterable[str] | None) -> list[str]:
-    return [] if given is None else [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    if given is None:
+        return []
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given]
+    return list(given)
+
+
+def _draw(panels: list[list[Panel]], style: PanelStyle, ax: Axes | None) -> list[Axes]:
+    if ax is None:
+        return draw_figure(plt.figure(), panels, style, _PANEL_INCHES)
+    if len(panels) != 1 or len(panels[0]) != 1:
+        raise InputError(
+            "`ax` holds one panel. Name one `color` and no `split`, or leave `ax` out."
+        )
+    draw_panel(ax, panels[0][0], style)
+    return [ax]
+
+
+def _reference_places(reference: AnnData, key: str, dimensions: Sequence[int]) -> Places:
+    """Its map under the same key, or else its default one."""
+    check_annotated(reference, "reference")
+    return Places(reference, key if key in reference.obsm else None, dimensions)
 
 
 def _dimensions(dimensions: Sequence[int] | None, components: str | None) -> Sequence[int]:
@@ -169,13 +212,19 @@ def _dimensions(dimensions: Sequence[int] | None, components: str | None) -> Seq
     return tuple(int(number) - 1 for number in numbers)
 
 
-def _only(colorings: list[Colors], groups: list[str]) -> list[Colors]:
-    """A colouring that has none of the groups, such as a gene beside the cell types, stays whole."""
-    known = dict.fromkeys(label for each in colorings if isinstance(each, Categories) for label in each.labels[:-1])
-    for group in groups:
+def _only(colorings: list[Colors], groups: str | Sequence[str]) -> list[Colors]:
+    """A colouring that has none of the groups, as a gene beside the cell types, stays whole."""
+    wanted = [str(group) for group in as_list(groups)]
+    categorical = [each for each in colorings if isinstance(each, Categories)]
+    known = dict.fromkeys(label for each in categorical for label in each.labels[:-1])
+    for group in wanted:
         if group not in known:
-            raise InputError(f"{group!r} in `groups` is no category of `color`. {suggest(group, known)}")
-    return [
-        each.only(groups) if isinstance(each, Categories) and set(groups) & set(each.labels) else each
-        for each in colorings
-    ]
+            hint = suggest(group, known)
+            raise InputError(f"{group!r} in `groups` is no category of `color`. {hint}")
+    shown: list[Colors] = []
+    for each in colorings:
+        if isinstance(each, Categories) and set(wanted) & set(each.labels):
+            shown.append(each.only(wanted))
+        else:
+            shown.append(each)
+    return shown

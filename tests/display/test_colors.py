@@ -12,7 +12,7 @@ from viewer_driver import contrast
 
 from scale_tsne._display.pictures.color_names import GeneSource, check_colors
 from scale_tsne._display.pictures.colors import Amounts, Shading, read_colors
-from scale_tsne._display.pictures.html_key import html_key
+from scale_tsne._display.pictures.html_legend import html_legend
 from scale_tsne._display.pictures.sampling import sample_rows
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
@@ -90,7 +90,7 @@ def test_a_long_tail_does_not_leave_the_other_cells_one_colour():
     totals = np.random.default_rng(0).lognormal(7, 1, 20_000).round()
     colors = colors_of(with_column(totals))
     assert colors.limits == pytest.approx((totals.min(), np.quantile(totals, 0.99)), rel=0.01)
-    assert colors.clipped == (False, True) and "≥" in html_key(colors)
+    assert colors.clipped == (False, True) and "≥" in html_legend(colors)
     assert colors_of(with_column(-totals)).clipped == (True, False)
     assert colors_of(with_column(totals), shading=Shading(vmax="p100")).limits[1] == totals.max()
 
@@ -148,7 +148,7 @@ def test_stored_palettes(stored, expected):
 def test_missing_values_are_grey_and_in_the_key(values, expected):
     colors = colors_of(with_column(values))
     assert hexes(colors) == expected
-    assert ">NA<" in html_key(colors)
+    assert ">NA<" in html_legend(colors)
 
 
 @pytest.mark.parametrize(

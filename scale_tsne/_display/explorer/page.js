@@ -1,10 +1,23 @@
-// Joins the page's controls to the canvas. Users' text is only ever set as text, but for the key, which Python escaped.
+// Joins the page's controls to the canvas. Users' text is only ever set as text, but for the
+// legend, which Python escaped.
+const ZOOM_STEP = 1.6;
+const TOOLTIP_GAP = 14; // pixels from the pointer
+const SUMMARY_CATEGORIES = 8;
+// Cells that are not selected are see-through, to suit any theme. The top byte is the opacity.
+const FADED_GREY = 0x48808080;
+const FADING_MASK = 0x58ffffff; // amounts keep their hue, to be compared
+
 const $ = (id) => document.getElementById(id);
-const counted = (number) => number.toLocaleString("en");
+const withCommas = (number) => number.toLocaleString("en");
 
 async function unpack(text) {
   const packed = await fetch(`data:;base64,${text}`);
   return new Response(packed.body.pipeThrough(new DecompressionStream("gzip")));
+}
+
+async function unpackJson(text) {
+  const unpacked = await unpack(text);
+  return unpacked.json();
 }
 
 async function unpackArray({ type, bytes }) {
@@ -13,53 +26,73 @@ async function unpackArray({ type, bytes }) {
 }
 
 async function unpackColoring(coloring) {
-  const palettes = { light: await unpackArray(coloring.palettes.light), dark: await unpackArray(coloring.palettes.dark) };
-  return { ...coloring, codes: await unpackArray(coloring.codes), palettes };
+  const light = await unpackArray(coloring.palettes.light);
+  const dark = await unpackArray(coloring.palettes.dark);
+  const codes = await unpackArray(coloring.codes);
+  return { ...coloring, codes, palettes: { light, dark } };
 }
 
-// Unpacking takes a while, and a small message must not be overwritten by a large one that came before it.
-function unpackingLatest(unpackNews, use) {
+function unpackColorings(colorings) {
+  return Promise.all(colorings.map(unpackColoring));
+}
+
+// Unpacking takes a while, and a small message must not be overwritten by a large one that came
+// before it.
+function unpackingLatest(unpackMessage, use) {
   let latest;
-  return async (news) => {
-    latest = news;
-    const unpacked = await unpackNews(news);
-    if (news === latest) use(unpacked);
+  return async (message) => {
+    latest = message;
+    const unpacked = await unpackMessage(message);
+    if (message === latest) use(unpacked);
   };
 }
 
-function showTip(name, cell, colorings, event) {
-  const facts = new Map(colorings.filter((each) => each.labels.length).map((each) => [each.title, each]));
-  const lines = [...facts.values()].map((each) => `${each.title}: ${each.labels[each.codes[cell]]}`);
+function showTooltip(name, cell, colorings, event) {
+  const lines = new Map(); // by title, since the colouring on show may be there twice
+  for (const { title, labels, codes } of colorings) {
+    if (labels.length) lines.set(title, `${title}: ${labels[codes[cell]]}`);
+  }
   const tip = $("tip");
-  tip.innerText = [name, ...lines].join("\n");
-  tip.style.left = `${Math.min(event.x + 14, innerWidth - tip.offsetWidth)}px`;
-  tip.style.top = `${Math.min(event.y + 14, innerHeight - tip.offsetHeight)}px`;
+  tip.hidden = false;
+  tip.innerText = [name, ...lines.values()].join("\n");
+  tip.style.left = `${Math.min(event.x + TOOLTIP_GAP, innerWidth - tip.offsetWidth)}px`;
+  tip.style.top = `${Math.min(event.y + TOOLTIP_GAP, innerHeight - tip.offsetHeight)}px`;
 }
 
-function showKey(coloring, theme) {
+function showLegend(coloring, theme) {
+  const legend = $("key");
   $("title").textContent = coloring.title;
-  $("key").innerHTML = coloring.keys[theme];
-  $("key").classList.toggle("categories", Boolean(coloring.categories));
-  const longest = [...$("key").querySelectorAll("button")].reduce((most, entry) => Math.max(most, entry.textContent.length), 0);
-  $("key").style.setProperty("--letters", longest);
+  legend.innerHTML = coloring.legends[theme];
+  legend.classList.toggle("categories", Boolean(coloring.categories));
+  const lengths = [...legend.querySelectorAll("button")].map((entry) => entry.textContent.length);
+  legend.style.setProperty("--letters", Math.max(0, ...lengths));
 }
 
 // A page without Python behind it counts the selection itself.
 function summarise(selected, coloring) {
   const counts = coloring.labels.map((label) => ({ label, count: 0 }));
-  if (coloring.categories) for (const cell of selected) counts[coloring.codes[cell]].count++;
-  const largest = counts.filter(({ count }) => count).sort((a, b) => b.count - a.count).slice(0, 8);
-  const parts = largest.map(({ label, count }) => `${label} (${counted(count)})`);
-  $("summary").innerText = `${counted(selected.length)} cells selected\n${parts.join(" · ")}`;
-  $("download").disabled = $("copy").disabled = !selected.length;
+  if (coloring.categories) {
+    for (const cell of selected) counts[coloring.codes[cell]].count++;
+  }
+  const parts = counts
+    .filter(({ count }) => count > 0)
+    .sort((a, b) => b.count - a.count)
+    .slice(0, SUMMARY_CATEGORIES)
+    .map(({ label, count }) => `${label} (${withCommas(count)})`);
+  $("summary").innerText = `${withCommas(selected.length)} cells selected\n${parts.join(" · ")}`;
+  $("download").disabled = selected.length === 0;
+  $("copy").disabled = selected.length === 0;
   $("notice").textContent = "";
 }
 
-// No page can tell whether its download was blocked.
 function download(text) {
-  const href = URL.createObjectURL(new Blob([text]));
-  Object.assign(document.createElement("a"), { href, download: "selected_cells.txt" }).click();
-  $("notice").textContent = "Look for selected_cells.txt. JupyterLab blocks downloads: there, press Copy names.";
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([text]));
+  link.download = "selected_cells.txt";
+  link.click();
+  // No page can tell whether its download was blocked.
+  $("notice").textContent =
+    "Look for selected_cells.txt. JupyterLab blocks downloads: there, press Copy names.";
 }
 
 // navigator.clipboard is missing where Jupyter is reached without HTTPS.
@@ -70,92 +103,135 @@ function copy(text, count) {
   };
   const isCopied = document.execCommand("copy");
   document.oncopy = null;
-  const failure = "The browser allows no copying here. Save this page, and open it on its own.";
-  $("notice").textContent = isCopied ? `Copied the names of ${counted(count)} cells.` : failure;
+  $("notice").textContent = isCopied
+    ? `Copied the names of ${withCommas(count)} cells.`
+    : "The browser allows no copying here. Save this page, and open it on its own.";
 }
 
-window.viewer = (async () => {
-  const data = JSON.parse($("data").textContent);
-  const names = await (await unpack(data.names)).json();
-  const cells = await Promise.all(data.cells.map(unpackArray));
-  const unpackAll = (colorings) => Promise.all(colorings.map(unpackColoring));
-  let inTip = await unpackAll(data.colorings);
+// What is shown and selected. In a notebook, frame.js calls it and gives it a `send`.
+function makeViewer(map, names, tooltipColorings, isFramed) {
   let shown = null; // in a notebook, until Python sends it
   let theme = "light";
-  let selected = [];
-  let picked = new Uint8Array(names.length);
-
-  const map = cellCanvas($("map"), ...cells, {
-    lassoing: () => $("lasso").checked,
-    lasso: (inside, corners, event) => viewer.select(inside, { lasso: corners, add: event.shiftKey }),
-    click(cell, event) {
-      if (cell >= 0 && shown?.categories) selectCategory(shown.categories[shown.codes[cell]], event);
-    },
-    hover(cell, event) {
-      $("tip").hidden = cell === undefined;
-      if (cell !== undefined) showTip(names[cell], cell, [...inTip, shown], event);
-    },
-  });
+  let selected = []; // the cells' numbers
+  let isSelected = new Uint8Array(names.length);
 
   function paint() {
     if (!shown) return;
     const { codes, categories } = shown;
     const palette = shown.palettes[theme];
-    // Cells that are not selected are see-through, to suit any theme. Amounts keep their hue there, to be compared.
-    const faded = (color) => (categories ? 0x48808080 : color & 0x58ffffff);
-    map.show((cell) => (picked[cell] || !selected.length ? palette[codes[cell]] : faded(palette[codes[cell]])), picked);
-    if (!data.framed) summarise(selected, shown);
+    function colorOf(cell) {
+      const color = palette[codes[cell]];
+      if (isSelected[cell] || selected.length === 0) return color;
+      return categories ? FADED_GREY : color & FADING_MASK;
+    }
+    map.show(colorOf, isSelected);
+    if (!isFramed) summarise(selected, shown);
   }
 
-  function show(coloring) {
+  function showUnpacked(coloring) {
     shown = coloring;
-    showKey(shown, theme);
+    showLegend(shown, theme);
     paint();
   }
 
-  function selectCategory(category, event) {
-    viewer.select((cell) => shown.categories[shown.codes[cell]] === category, { category, add: event.shiftKey });
-  }
+  const categoryOf = (cell) => shown.categories[shown.codes[cell]];
 
   const viewer = {
     send() {},
-    show: unpackingLatest(unpackColoring, show),
-    setTip: unpackingLatest(unpackAll, (colorings) => (inTip = colorings)),
+    showUnpacked,
+    show: unpackingLatest(unpackColoring, showUnpacked),
+    setTooltip: unpackingLatest(unpackColorings, (colorings) => {
+      tooltipColorings = colorings;
+    }),
     setTheme(name) {
       document.documentElement.style.colorScheme = name;
       if (name === theme) return;
       theme = name;
-      if (shown) show(shown);
+      if (shown) showUnpacked(shown);
     },
-    select(test, gesture) {
-      picked = picked.map((was, cell) => Boolean((was && gesture?.add) || test(cell)));
+    hover(cell, event) {
+      showTooltip(names[cell], cell, [...tooltipColorings, shown], event);
+    },
+    // A gesture is passed on to Python. What Python itself selects comes without one.
+    select(isChosen, gesture) {
+      const keepsOld = Boolean(gesture?.add);
+      isSelected = isSelected.map((was, cell) => Boolean((keepsOld && was) || isChosen(cell)));
       selected = [];
-      picked.forEach((is, cell) => is && selected.push(cell));
+      for (let cell = 0; cell < isSelected.length; cell++) {
+        if (isSelected[cell]) selected.push(cell);
+      }
       paint();
       if (gesture) viewer.send({ action: "select", serial: shown?.serial ?? 0, ...gesture });
     },
+    selectCategory(category, add) {
+      viewer.select((cell) => categoryOf(cell) === category, { category, add });
+    },
+    selectCategoryOf(cell, add) {
+      if (shown?.categories) viewer.selectCategory(categoryOf(cell), add);
+    },
+    selectedNames: () => selected.map((cell) => names[cell]),
   };
+  return viewer;
+}
 
-  $("closer").onclick = () => map.zoomBy(1.6);
-  $("farther").onclick = () => map.zoomBy(1 / 1.6);
-  $("reset").onclick = map.reset;
+function connectMapControls(viewer, map) {
+  followPointer(map, {
+    isLassoing: () => $("lasso").checked,
+    lasso(isInside, corners, event) {
+      viewer.select(isInside, { lasso: corners, add: event.shiftKey });
+    },
+    click: (cell, event) => viewer.selectCategoryOf(cell, event.shiftKey),
+    hover: viewer.hover,
+    leave() {
+      $("tip").hidden = true;
+    },
+  });
+  $("closer").onclick = () => map.zoomBy(ZOOM_STEP);
+  $("farther").onclick = () => map.zoomBy(1 / ZOOM_STEP);
+  $("reset").onclick = () => map.resetView();
   $("clear").onclick = () => viewer.select(() => false, {});
   addEventListener("keyup", (event) => {
     if (event.key === "Escape" && event.target.type !== "search") $("clear").click();
   });
   $("key").onclick = (event) => {
     const entry = event.target.closest("button");
-    if (entry) selectCategory(Number(entry.dataset.code), event);
+    if (entry) viewer.selectCategory(Number(entry.dataset.code), event.shiftKey);
   };
-  if (!data.framed) {
-    const selectedNames = () => selected.map((cell) => `${names[cell]}\n`).sort().join("");
-    $("download").onclick = () => download(selectedNames());
-    $("copy").onclick = () => copy(selectedNames(), selected.length);
-    $("color").onchange = () => show(inTip[$("color").selectedIndex]);
-    const darkness = matchMedia("(prefers-color-scheme: dark)");
-    darkness.onchange = () => viewer.setTheme(darkness.matches ? "dark" : "light");
-    darkness.onchange();
-    $("color").onchange();
+}
+
+// The controls of a saved page, which has no Python behind it.
+function connectOfflineControls(viewer, colorings) {
+  function asSortedLines(names) {
+    const lines = names.map((name) => `${name}\n`);
+    return lines.sort().join("");
   }
+  $("download").onclick = () => download(asSortedLines(viewer.selectedNames()));
+  $("copy").onclick = () => {
+    const names = viewer.selectedNames();
+    copy(asSortedLines(names), names.length);
+  };
+
+  const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+  const followTheme = () => viewer.setTheme(prefersDark.matches ? "dark" : "light");
+  prefersDark.onchange = followTheme;
+  followTheme();
+
+  const showChosen = () => viewer.showUnpacked(colorings[$("color").selectedIndex]);
+  $("color").onchange = showChosen;
+  showChosen();
+}
+
+async function startViewer() {
+  const data = JSON.parse($("data").textContent);
+  const names = await unpackJson(data.names);
+  const [x, y, leastSize] = await Promise.all(data.cells.map(unpackArray));
+  const colorings = await unpackColorings(data.colorings);
+
+  const map = new CellCanvas($("map"), { x, y, leastSize });
+  const viewer = makeViewer(map, names, colorings, data.framed);
+  connectMapControls(viewer, map);
+  if (!data.framed) connectOfflineControls(viewer, colorings);
   return viewer;
-})();
+}
+
+window.viewer = startViewer(); // a promise, which frame.js awaits

@@ -1,4 +1,4 @@
-"""What an explorer shows of an object: its map, one colouring, and the columns of the hover tip."""
+"""What an explorer shows of an object: its map, one colouring, and the tooltip's columns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,57 +27,75 @@ from scale_tsne._errors import InputError
 
 from .page import Scene
 
-_HOVER_COLUMNS, _SUMMARY_CATEGORIES = 5, 6
+_UNNAMED_TOOLTIP_COLUMNS = 5
+_SUMMARY_CATEGORIES = 6
 
 
 class View:
-    """The user goes on working with the object, so call `follow` before relying on any of it."""
+    """The user goes on working with the object, so call `refresh` before relying on any of it."""
 
     def __init__(
-        self, adata: AnnData, places: Places, named: Sequence[str], source: GeneSource, shading: Shading, max_cells: int
+        self,
+        adata: AnnData,
+        places: Places,
+        named: Sequence[str],
+        source: GeneSource,
+        shading: Shading,
+        max_cells: int,
     ) -> None:
-        self._adata, self._places, self._max_cells = adata, places, max_cells
-        self._source, self._shading = source, shading
+        self._adata = adata
+        self._places = places
+        self._source = source
+        self._shading = shading
+        self._max_cells = max_cells
         self.cells = adata.obs_names
         self._named = list(dict.fromkeys(named))
+        # For each colouring by a column of obs: that column, and a copy of what it held.
         self._read_from: dict[Colors, tuple[Column, pd.Series]] = {}
 
-        categorical = [name for name in adata.obs.columns if isinstance(adata.obs[name].dtype, pd.CategoricalDtype)]
-        others = [name for name in categorical if name not in named][:_HOVER_COLUMNS]
-        colorings = self._read(self._named, source)
+        colorings = self._read(self._named, source, shading)
         note_colors(adata, colorings, shading)
         self.shown: Colors | None = colorings[0] if colorings else None
-        self.in_tip = {each.title: each for each in colorings + self._read(others, source, Shading())}
+
+        unnamed = [name for name in _categorical_columns(adata) if name not in named]
+        colorings += self._read(unnamed[:_UNNAMED_TOOLTIP_COLUMNS], source, Shading())
+        self.in_tooltip = {each.title: each for each in colorings}
         self.scene = self._new_scene()
 
     def check_cells(self) -> None:
         if not self._adata.obs_names.equals(self.cells):
-            raise InputError("The object's cells were filtered, reordered or renamed. Call `pl.explore` again.")
+            raise InputError(
+                "The object's cells were filtered, reordered or renamed. Call `pl.explore` again."
+            )
 
-    def follow(self) -> None:
+    def refresh(self) -> None:
         """Read again what has changed in the object, as the clusters do in a new `tl.leiden`."""
         self.check_cells()
-        for old in dict.fromkeys([self.shown, *self.in_tip.values()]):
-            if old is not None and self._has_changed(old):
+        for old in self._colorings_in_use():
+            if self._has_changed(old):
                 self._renew(old)
         if self._places.have_moved(self._adata):
             self._places = Places(self._adata, self._places.key, self._places.axes)
             self.scene = self._new_scene()
-        in_use = {self.shown, *self.in_tip.values()}
-        self._read_from = {colors: origin for colors, origin in self._read_from.items() if colors in in_use}
+        for unused in self._read_from.keys() - self._colorings_in_use():
+            del self._read_from[unused]
 
     def recolor(self, name: str | None, only_genes: bool = False) -> None:
-        self.follow()
-        self.shown = None if name is None else self._read_one(name, replace(self._source, only_genes=only_genes))
+        self.refresh()
+        if name is None:
+            self.shown = None
+        else:
+            self.shown = self._read_one(name, replace(self._source, only_genes=only_genes))
 
-    def add_to_tip(self, column: str) -> None:
-        self.follow()
-        if column not in self.in_tip:
-            self.in_tip[column] = self._read_one(column, self._source)
+    def add_to_tooltip(self, column: str) -> None:
+        self.refresh()
+        if column not in self.in_tooltip:
+            self.in_tooltip[column] = self._read_one(column, self._source)
 
     def named_colorings(self, also: Sequence[str] = ()) -> dict[str, Colors]:
         """Those that `color` named, and these, as far as the object still has them."""
-        return {name: self.in_tip[name] for name in [*self._named, *also] if name in self.in_tip}
+        names = [*self._named, *also]
+        return {name: self.in_tooltip[name] for name in names if name in self.in_tooltip}
 
     def choices(self) -> list[str]:
         """The colourings to offer in a menu."""
@@ -96,16 +114,23 @@ class View:
         total = np.count_nonzero(selection)
         lines = [f"{total:,} of {len(selection):,} cells selected"]
         if total:
-            colorings = [self.shown, *self.in_tip.values()]
-            columns = {each.title: each for each in colorings if isinstance(each, Categories)}
-            lines += [f"{title}: {_largest_categories(column, selection)}" for title, column in columns.items()]
+            in_use = self._colorings_in_use()
+            columns = {each.title: each for each in in_use if isinstance(each, Categories)}
+            for title, column in columns.items():
+                lines.append(f"{title}: {_largest_categories(column, selection)}")
         return "\n".join(lines)
 
-    def _new_scene(self) -> Scene:
-        return Scene(self._places, list(self.in_tip.values()), lambda rows: self.cells[rows], self._max_cells)
+    def _colorings_in_use(self) -> list[Colors]:
+        """The one on show, and then the tooltip's, each once."""
+        colorings = dict.fromkeys([self.shown, *self.in_tooltip.values()])
+        return [each for each in colorings if each is not None]
 
-    def _read(self, names: Sequence[str], source: GeneSource, shading: Shading | None = None) -> list[Colors]:
-        colorings = read_colors(self._adata, names, source, shading or self._shading)
+    def _new_scene(self) -> Scene:
+        colorings = list(self.in_tooltip.values())
+        return Scene(self._places, colorings, lambda rows: self.cells[rows], self._max_cells)
+
+    def _read(self, names: Sequence[str], source: GeneSource, shading: Shading) -> list[Colors]:
+        colorings = read_colors(self._adata, names, source, shading)
         for colors in colorings:
             column = find_column(self._adata, colors.title, source)
             if column.slot == "obs":
@@ -113,32 +138,45 @@ class View:
         return colorings
 
     def _read_one(self, name: str, source: GeneSource) -> Colors:
-        colorings = self._read([name], source)
+        colorings = self._read([name], source, self._shading)
         note_colors(self._adata, colorings, self._shading)
         return colorings[0]
 
     def _has_changed(self, colors: Colors) -> bool:
-        if colors not in self._read_from:  # a gene, which would take a pass over the counts to check
+        if colors not in self._read_from:  # a gene: checking it would take a pass over the counts
             return False
-        column, then = self._read_from[colors]
-        return column.name not in column.owner.obs.columns or not read_obs_column(column).array.equals(then.array)
+        column, old_values = self._read_from[colors]
+        if column.name not in column.owner.obs.columns:
+            return True
+        return not read_obs_column(column).array.equals(old_values.array)
 
     def _renew(self, old: Colors) -> None:
-        new = self._read_one(old.title, self._source) if old.title in column_names_of(self._adata) else None
+        """Read a colouring again, or drop it if its column is gone."""
+        new = None
+        if old.title in column_names_of(self._adata):
+            new = self._read_one(old.title, self._source)
         if self.shown is old:
             self.shown = new
-        if self.in_tip.get(old.title) is old:
+        if self.in_tooltip.get(old.title) is old:
             if new is None:
-                del self.in_tip[old.title]
+                del self.in_tooltip[old.title]
             else:
-                self.in_tip[old.title] = new
+                self.in_tooltip[old.title] = new
+
+
+def _categorical_columns(adata: AnnData) -> list[str]:
+    obs = adata.obs
+    return [name for name in obs.columns if isinstance(obs[name].dtype, pd.CategoricalDtype)]
 
 
 def _largest_categories(column: Categories, selection: np.ndarray) -> str:
     counts = column.count(selection)
     total = counts.sum()
-    largest = [code for code in np.argsort(-counts, kind="stable")[:_SUMMARY_CATEGORIES] if counts[code]]
-    parts = [f"{column.labels[code]} ({counts[code]:,}, {counts[code] / total:.1%})" for code in largest]
+    largest_first = np.argsort(-counts, kind="stable")
+    largest = [code for code in largest_first[:_SUMMARY_CATEGORIES] if counts[code]]
+    parts = []
+    for code in largest:
+        parts.append(f"{column.labels[code]} ({counts[code]:,}, {counts[code] / total:.1%})")
     if rest := total - counts[largest].sum():
         parts.append(f"others ({rest:,})")
     return " · ".join(parts)

@@ -1,4 +1,4 @@
-"""Cells are visited a block at a time, so that a picture's memory hardly grows with their number."""
+"""Cells are visited a block at a time, so that a picture's memory hardly grows with them."""
 
 from collections.abc import Iterator
 
@@ -7,4 +7,5 @@ CELLS_PER_BLOCK = 2**19
 
 def blocks(n_cells: int, size: int | None = None) -> Iterator[slice]:
     size = size or CELLS_PER_BLOCK
-    return (slice(first, min(first + size, n_cells)) for first in range(0, n_cells, size))
+    for first in range(0, n_cells, size):
+        yield slice(first, min(first + size, n_cells))

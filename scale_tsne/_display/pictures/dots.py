@@ -11,33 +11,83 @@ from scale_tsne._errors import InputError
 from .blocks import blocks
 from .color_names import GeneSource, find_column
 from .colors import Categories, gene_values
-from .lettering import set_fonts
+from .fonts import set_fonts
 
-_MOST_GROUPS, _MOST_GENES, _VALUES_AT_ONCE = 200, 600, 2**26
+_MOST_GROUPS = 200
+_MOST_GENES = 600
+_VALUES_AT_ONCE = 2**26
+_GROUP_COLUMN = "/"  # which is no gene's name
+
 Sets = dict[str, list[str]]
+"""Genes by the name of their set. A plain list of genes is one set, with the name ""."""
 
 
 def draw_dots(
-    adata: AnnData, sets: Sets, groups: Categories, source: GeneSource, scale: str | None, ax: Axes | None
+    adata: AnnData,
+    sets: Sets,
+    groups: Categories,
+    source: GeneSource,
+    scale: str | None,
+    ax: Axes | None,
 ) -> Axes:
-    """A set of genes that has a name gets a bracket. So many genes are read in a pass as fit a fixed memory."""
-    genes, present = [gene for some in sets.values() for gene in some], np.flatnonzero(groups.counts[:-1])
-    if not (0 < len(present) <= _MOST_GROUPS and 0 < len(genes) <= _MOST_GENES):
-        raise InputError(f"A dot plot takes 1 to {_MOST_GROUPS} groups and 1 to {_MOST_GENES} genes. Choose others.")
-    columns = [(gene, find_column(adata, gene, source)) for gene in dict.fromkeys(genes)]
-    codes, labels = groups.codes.astype(np.intp) + 1, [groups.labels[code] for code in present]  # 0 is no group
-    shares, means, counted = {}, {}, True
-    for some in blocks(len(columns), max(_VALUES_AT_ONCE // len(codes), 1)):
-        for gene, values, were_counts in gene_values(adata, dict(columns[some]), source.layer):
-            sums = np.isfinite(values), values > 0, np.nan_to_num(values, posinf=0, neginf=0)
-            cells, having, total = (pd.Series(np.bincount(codes, each)[present + 1], labels) for each in sums)
-            shares[gene], means[gene], counted = having / cells, total / cells, counted and were_counts
-        del values  # it would keep this pass's genes in memory during the next
-    one_cell_each = AnnData(pd.DataFrame(means).fillna(0), pd.DataFrame({"/": pd.Categorical(labels, labels)}, labels))
-    look = {"dot_size_df": pd.DataFrame(shares).fillna(0)[genes], "standard_scale": scale, "var_group_rotation": 90}
-    plot = DotPlot(one_cell_each, sets.get("", sets), "/", ax=ax, **look)
-    plot.style(dot_max=None if any(share.any() for share in shares.values()) else 1)  # scanpy would divide by zero
-    unit = "Mean, scaled" if scale else "Mean of log(1 +\nnormalised counts)" if counted else "Mean"
-    parts = plot.legend(colorbar_title=unit).get_axes()
+    """A set of genes that has a name gets a bracket."""
+    genes = [gene for some in sets.values() for gene in some]
+    n_groups = np.count_nonzero(groups.counts[:-1])
+    if not (0 < n_groups <= _MOST_GROUPS and 0 < len(genes) <= _MOST_GENES):
+        raise InputError(
+            f"A dot plot takes 1 to {_MOST_GROUPS} groups and 1 to {_MOST_GENES} genes. "
+            "Choose others."
+        )
+    shares, means, all_were_counts = _summarize(adata, genes, groups, source)
+
+    labels = list(means.index)
+    obs = pd.DataFrame({_GROUP_COLUMN: pd.Categorical(labels, categories=labels)}, index=labels)
+    one_cell_per_group = AnnData(means, obs)
+    plot = DotPlot(
+        one_cell_per_group,
+        var_names=sets.get("", sets),
+        groupby=_GROUP_COLUMN,
+        ax=ax,
+        dot_size_df=shares[genes],
+        standard_scale=scale,
+        var_group_rotation=90,
+    )
+    any_expressed = shares.to_numpy().any()
+    plot.style(dot_max=None if any_expressed else 1)  # scanpy would divide by zero
+    parts = plot.legend(colorbar_title=_unit(scale, all_were_counts)).get_axes()
     set_fonts(*parts.values())
     return parts["mainplot_ax"]
+
+
+def _summarize(
+    adata: AnnData, genes: list[str], groups: Categories, source: GeneSource
+) -> tuple[pd.DataFrame, pd.DataFrame, bool]:
+    """Groups by genes: the shares of cells above 0, and the means. And whether all were counts.
+
+    So many genes are read in a pass as fit a fixed memory.
+    """
+    columns = [(gene, find_column(adata, gene, source)) for gene in dict.fromkeys(genes)]
+    present = np.flatnonzero(groups.counts[:-1])
+    labels = [groups.labels[code] for code in present]
+    bins = groups.codes.astype(np.intp) + 1  # 0 is no group
+
+    def sum_by_group(values: np.ndarray) -> pd.Series:
+        return pd.Series(np.bincount(bins, values)[present + 1], index=labels)
+
+    shares, means = {}, {}
+    all_were_counts = True
+    genes_per_pass = max(_VALUES_AT_ONCE // len(bins), 1)
+    for some in blocks(len(columns), genes_per_pass):
+        for gene, values, were_counts in gene_values(adata, dict(columns[some]), source.layer):
+            n_cells = sum_by_group(np.isfinite(values))
+            shares[gene] = sum_by_group(values > 0) / n_cells
+            means[gene] = sum_by_group(np.nan_to_num(values, posinf=0, neginf=0)) / n_cells
+            all_were_counts = all_were_counts and were_counts
+        del values  # it would keep this pass's genes in memory during the next
+    return pd.DataFrame(shares).fillna(0), pd.DataFrame(means).fillna(0), all_were_counts
+
+
+def _unit(scale: str | None, all_were_counts: bool) -> str:
+    if scale:
+        return "Mean, scaled"
+    return "Mean of log(1 +\nnormalised counts)" if all_were_counts else "Mean"

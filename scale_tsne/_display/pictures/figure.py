@@ -1,6 +1,7 @@
-"""Maps as matplotlib panels: the cells as pixels, so that any number of them makes a small file, and text as text."""
+"""Maps as matplotlib panels. Cells are pixels, so that any number of them makes a small file."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,12 +11,12 @@ from matplotlib.figure import Figure
 
 from scale_tsne._errors import InputError, suggest
 
-from . import keys
+from . import legends
 from .colors import Categories, Colors
-from .lettering import set_fonts
+from .fonts import set_fonts
 from .links import add_links
 from .places import Places
-from .raster import SIZE, Canvas, Frame, dot_radius
+from .raster import SIZE, Canvas, Viewport, dot_radius
 
 if TYPE_CHECKING:
     from scale_tsne._study.islands import Islands
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
 BACKDROP = "#e4e4e4"
 _MOST_SPLITS = 100
 _GAP_INCHES = 0.12
+_POINTS_PER_INCH = 72
+_RADIUS_ON_REFERENCE = SIZE / 250  # the largest, unless the reference's own dots are larger
 
 
 @dataclass(frozen=True)
-class Look:
+class PanelStyle:
     """How panels are drawn. The names are those of `pl.tsne`'s arguments."""
 
     legend_loc: str = "right margin"
@@ -37,13 +40,32 @@ class Look:
     ncols: int | None = None
 
     def __post_init__(self) -> None:
-        if self.legend_loc not in keys.LEGEND_PLACES:
-            raise InputError(
-                f"`legend_loc={self.legend_loc!r}` is no place. {suggest(self.legend_loc, keys.LEGEND_PLACES)}"
-            )
-        for option, value, kind in ("size", self.size, float), ("ncols", self.ncols, int):
-            if value is not None and not (isinstance(value, kind | int | np.integer) and value > 0):
-                raise InputError(f"`{option}` should be one {'whole ' * (kind is int)}number above 0.")
+        if self.legend_loc not in legends.LEGEND_PLACES:
+            hint = suggest(self.legend_loc, legends.LEGEND_PLACES)
+            raise InputError(f"`legend_loc={self.legend_loc!r}` is no place. {hint}")
+        if self.size is not None and not _is_positive(self.size, (float, int, np.integer)):
+            raise InputError("`size` should be one number above 0.")
+        if self.ncols is not None and not _is_positive(self.ncols, (int, np.integer)):
+            raise InputError("`ncols` should be one whole number above 0.")
+
+
+def _is_positive(value: float, types: tuple[type, ...]) -> bool:
+    return isinstance(value, types) and value > 0
+
+
+@dataclass(frozen=True)
+class Facet:
+    """One category of the column that splits a map into panels."""
+
+    column: Categories
+    code: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.column.title}: {self.column.labels[self.code]}"
+
+    def contains(self, rows: slice) -> np.ndarray:
+        return self.column.codes[rows] == self.code
 
 
 @dataclass(frozen=True)
@@ -51,8 +73,8 @@ class Panel:
     title: str
     places: Places
     colors: Colors | None
-    part: tuple[Categories, int] | None = None
-    """A column and one of its codes. Only those cells are coloured, and the others are grey."""
+    facet: Facet | None = None
+    """Only its cells are coloured, and the others are grey."""
     reference: Places | None = None
     links: "Islands | None" = None
 
@@ -60,101 +82,190 @@ class Panel:
 def plan_panels(
     maps: Sequence[Places], colorings: Sequence[Colors | None], split: Categories | None = None
 ) -> list[list[Panel]]:
-    """For each colouring, the panels that share its key."""
-    parts: list[tuple[Categories, int] | None] = [None]
-    if split is not None:
-        if (count := np.count_nonzero(split.counts)) > _MOST_SPLITS:
-            raise InputError(f"`split={split.title!r}` would make {count:,} panels, and {_MOST_SPLITS} is the limit.")
-        parts = [(split, code) for code, _, _ in split.legend()[0]]
-
-    def title(colors: Colors | None, places: Places, part: tuple[Categories, int] | None) -> str:
-        words = [colors and colors.title, len(maps) > 1 and places.key, part and _name_of(*part)]
-        return ", ".join(str(word) for word in words if word)
-
-    return [
-        [Panel(title(colors, places, part), places, colors, part) for places in maps for part in parts]
-        for colors in colorings or [None]
-    ]
+    """For each colouring, the panels that share its legend. No colouring means one by density."""
+    facets = _facets(split)
+    if not colorings:
+        colorings = [None]
+    groups = []
+    for colors in colorings:
+        group = []
+        for places in maps:
+            map_name = places.key if len(maps) > 1 else ""
+            for facet in facets:
+                group.append(Panel(_title(colors, map_name, facet), places, colors, facet))
+        groups.append(group)
+    return groups
 
 
-def _name_of(split: Categories, code: int) -> str:
-    return f"{split.title}: {split.labels[code]}"
+def _facets(split: Categories | None) -> Sequence[Facet | None]:
+    if split is None:
+        return [None]
+    count = np.count_nonzero(split.counts)
+    if count > _MOST_SPLITS:
+        raise InputError(
+            f"`split={split.title!r}` would make {count:,} panels, and {_MOST_SPLITS} is the limit."
+        )
+    entries, _ = split.legend()
+    return [Facet(split, entry.code) for entry in entries]
 
 
-def draw_figure(groups: list[list[Panel]], look: Look, new_figure: Callable[[], Figure], inches: float) -> list[Axes]:
-    """Each panel is `inches` wide. The figure grows around them to hold their keys."""
-    figure = new_figure()
+def _title(colors: Colors | None, map_name: str, facet: Facet | None) -> str:
+    color_name = "" if colors is None else colors.title
+    facet_name = "" if facet is None else facet.title
+    return ", ".join(name for name in (color_name, map_name, facet_name) if name)
+
+
+def draw_figure(
+    figure: Figure, groups: list[list[Panel]], style: PanelStyle, inches: float
+) -> list[Axes]:
+    """Each panel is `inches` wide. The figure grows around them to hold their legends."""
     figure.set_layout_engine("none")
     figure.set_size_inches(inches, inches)
     grid = {}
-    for place, panel, with_key in _grid(groups, look.ncols):
-        grid[place] = figure.add_axes((0, 0, 1, 1))
-        draw_panel(grid[place], panel, look, with_key)
+    for position, panel, with_legend in _grid(groups, style.ncols):
+        grid[position] = figure.add_axes((0, 0, 1, 1))
+        draw_panel(grid[position], panel, style, with_legend)
     _arrange(figure, grid, inches)
     return list(grid.values())
 
 
-def draw_panel(axes: Axes, panel: Panel, look: Look, with_key: bool = True) -> None:
-    places, colors, reference = panel.places, panel.colors, panel.reference
-    frame = Frame.around([places] if reference is None else [places, reference])
-    canvas, radius = Canvas(frame), dot_radius(places.n_placed)
-    if reference is not None:
-        canvas.paint_plain(reference, BACKDROP, dot_radius(reference.n_placed))
-        radius = min(radius, max(dot_radius(reference.n_placed), SIZE / 250))
-    if look.size is not None:  # an area in square points, as for a scatter plot
-        radius = look.size**0.5 / 2 * SIZE / (72 * min(axes.bbox.size) / axes.figure.dpi)
-    subset, n_cells, n_drawn = None, places.n_cells, places.n_placed
-    if panel.part is not None:
-        split, code = panel.part
-        subset, n_cells = (lambda rows: split.codes[rows] == code), int(split.counts[code])
-        n_drawn = n_cells if n_drawn == places.n_cells else int(split.count(places.has_place())[code])
-        canvas.paint_plain(places, BACKDROP, radius)
-    canvas.paint(places, colors, radius, subset, highest=look.sort_order)
-
-    axes.imshow(canvas.pixels, extent=frame.extent, origin="lower", aspect="equal", interpolation="antialiased")
-    axes.set(xticks=[], yticks=[], frame_on=look.frameon, title=keys.wrapped(panel.title))
-    if look.frameon:
-        axes.set(xlabel=places.axis_names[0], ylabel=places.axis_names[1])
-    note = f"{n_drawn:,} cells" + f"\n{n_cells - n_drawn:,} without a place" * (n_drawn < n_cells)
-    axes.annotate(
-        note, (1, 0), (0, -4), "axes fraction", "offset points", ha="right", va="top", size="x-small", c="gray"
-    )
+def draw_panel(axes: Axes, panel: Panel, style: PanelStyle, with_legend: bool = True) -> None:
+    _draw_cells(axes, panel, style)
+    axes.set(xticks=[], yticks=[], frame_on=style.frameon, title=legends.wrapped(panel.title))
+    if style.frameon:
+        xlabel, ylabel = panel.places.axis_names
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+    _add_cell_count(axes, panel)
     if panel.links is not None:
-        add_links(axes, places, panel.links)
+        add_links(axes, panel.places, panel.links)
+
+    colors = panel.colors
     labels = []
-    if look.legend_loc == "on data" and isinstance(colors, Categories):
-        labels = keys.add_labels(axes, places, colors, look.legend_fontsize)
-    elif with_key and not isinstance(colors, Categories):
-        keys.add_color_bar(axes, colors)
-    elif with_key and isinstance(colors, Categories) and look.legend_loc != "none":
-        keys.add_legend(axes, colors, look.legend_loc, look.legend_fontsize)
+    if not isinstance(colors, Categories):
+        if with_legend:
+            legends.add_color_bar(axes, colors)
+    elif style.legend_loc == "on data":
+        labels = legends.add_labels(axes, panel.places, colors, style.legend_fontsize)
+    elif with_legend and style.legend_loc != "none":
+        legends.add_legend(axes, colors, style.legend_loc, style.legend_fontsize)
     set_fonts(axes)
     if labels:
-        keys.part_labels(axes, labels)
+        legends.separate_labels(axes, labels)
 
 
-def _grid(groups: list[list[Panel]], ncols: int | None) -> Iterator[tuple[tuple[int, int], Panel, bool]]:
-    """Each panel's row and column, and whether it has the key. A group of several panels has rows of its own."""
-    size = len(groups[0])
-    count = len(groups) if size == 1 else size
-    across = min(count, ncols or (2 if count == 4 else 3 if count <= 9 else 4))
+def _draw_cells(axes: Axes, panel: Panel, style: PanelStyle) -> None:
+    places, reference = panel.places, panel.reference
+    viewport = Viewport.around([places] if reference is None else [places, reference])
+    canvas = Canvas(viewport)
+    radius = _radius(axes, panel, style.size)
+    if reference is not None:
+        canvas.paint_plain(reference, BACKDROP, dot_radius(reference.n_placed))
+    subset = None
+    if panel.facet is not None:
+        canvas.paint_plain(places, BACKDROP, radius)
+        subset = panel.facet.contains
+    canvas.paint(places, panel.colors, radius, subset, highest=style.sort_order)
+    axes.imshow(
+        canvas.pixels,
+        extent=viewport.extent,
+        origin="lower",
+        aspect="equal",
+        interpolation="antialiased",
+    )
+
+
+def _radius(axes: Axes, panel: Panel, size: float | None) -> float:
+    """A dot's, in the canvas's pixels. `size` is an area in square points, as in a scatter plot."""
+    if size is not None:
+        panel_points = _POINTS_PER_INCH * min(axes.bbox.size) / axes.figure.dpi
+        return size**0.5 / 2 * SIZE / panel_points
+    radius = dot_radius(panel.places.n_placed)
+    if panel.reference is None:
+        return radius
+    largest = max(dot_radius(panel.reference.n_placed), _RADIUS_ON_REFERENCE)
+    return min(radius, largest)
+
+
+def _add_cell_count(axes: Axes, panel: Panel) -> None:
+    n_cells, n_drawn = _count_cells(panel.places, panel.facet)
+    note = f"{n_drawn:,} cells"
+    if n_drawn < n_cells:
+        note += f"\n{n_cells - n_drawn:,} without a place"
+    axes.annotate(
+        note,
+        xy=(1, 0),
+        xycoords="axes fraction",
+        xytext=(0, -4),
+        textcoords="offset points",
+        ha="right",
+        va="top",
+        size="x-small",
+        color="gray",
+    )
+
+
+def _count_cells(places: Places, facet: Facet | None) -> tuple[int, int]:
+    """How many cells a panel is of, and how many of them have a place."""
+    if facet is None:
+        return places.n_cells, places.n_placed
+    n_cells = int(facet.column.counts[facet.code])
+    if places.n_placed == places.n_cells:
+        return n_cells, n_cells
+    placed_counts = facet.column.count(places.has_place())
+    return n_cells, int(placed_counts[facet.code])
+
+
+def _grid(
+    groups: list[list[Panel]], ncols: int | None
+) -> Iterator[tuple[tuple[int, int], Panel, bool]]:
+    """Each panel's row and column, and whether it has the legend."""
+    group_size = len(groups[0])
+    if group_size == 1:
+        n_columns = _count_columns(len(groups), ncols)
+        for number, (panel,) in enumerate(groups):
+            yield divmod(number, n_columns), panel, True
+        return
+    # A group of several panels has rows of its own, and its legend at the end of the first.
+    n_columns = _count_columns(group_size, ncols)
+    rows_per_group = math.ceil(group_size / n_columns)
     for number, group in enumerate(groups):
-        first = number if size == 1 else number * across * -(-size // across)
         for index, panel in enumerate(group):
-            yield divmod(first + index, across), panel, index == min(size, across) - 1
+            row, column = divmod(index, n_columns)
+            yield (number * rows_per_group + row, column), panel, index == n_columns - 1
+
+
+def _count_columns(n_panels: int, ncols: int | None) -> int:
+    if ncols is not None:
+        return min(n_panels, ncols)
+    if n_panels == 4:
+        return 2
+    return min(n_panels, 3) if n_panels <= 9 else 4
 
 
 def _arrange(figure: Figure, grid: dict[tuple[int, int], Axes], inches: float) -> None:
-    """Leave room for what hangs over each panel. matplotlib's own layouts would shrink the map for a long legend."""
-    n_rows, n_columns = np.max(list(grid), axis=0) + 1
-    columns, rows = np.zeros((n_columns, 2)), np.zeros((n_rows, 2))  # the room before and after each
-    for (row, column), axes in grid.items():
-        overhang = np.subtract((axes.get_tightbbox() or axes.bbox).extents, axes.bbox.extents)
-        left, bottom, right, top = abs(overhang) / figure.dpi + _GAP_INCHES
-        columns[column], rows[row] = np.maximum(columns[column], (left, right)), np.maximum(rows[row], (top, bottom))
-    rights, bottoms = np.cumsum(columns.sum(axis=1) + inches), np.cumsum(rows.sum(axis=1) + inches)
-    width, height = rights[-1], bottoms[-1]
+    """Leave room around each panel. matplotlib's layouts would shrink the map for a long legend."""
+    column_margins, row_margins = _margins(figure, grid)
+    column_ends = np.cumsum(column_margins.sum(axis=1) + inches)  # from the left
+    row_ends = np.cumsum(row_margins.sum(axis=1) + inches)  # from the top
+    width, height = column_ends[-1], row_ends[-1]
     figure.set_size_inches(width, height)
     for (row, column), axes in grid.items():
-        left, bottom = rights[column] - columns[column, 1] - inches, height - bottoms[row] + rows[row, 1]
+        _, right_margin = column_margins[column]
+        _, bottom_margin = row_margins[row]
+        left = column_ends[column] - right_margin - inches
+        bottom = height - row_ends[row] + bottom_margin
         axes.set_position((left / width, bottom / height, inches / width, inches / height))
+
+
+def _margins(figure: Figure, grid: dict[tuple[int, int], Axes]) -> tuple[np.ndarray, np.ndarray]:
+    """The inches that each column needs at its left and right, and each row above and below."""
+    n_rows, n_columns = np.max(list(grid), axis=0) + 1
+    column_margins = np.zeros((n_columns, 2))
+    row_margins = np.zeros((n_rows, 2))
+    for (row, column), axes in grid.items():
+        outer = axes.get_tightbbox() or axes.bbox
+        overhang = np.abs(np.subtract(outer.extents, axes.bbox.extents))
+        left, bottom, right, top = overhang / figure.dpi + _GAP_INCHES
+        column_margins[column] = np.maximum(column_margins[column], (left, right))
+        row_margins[row] = np.maximum(row_margins[row], (top, bottom))
+    return column_margins, row_margins

@@ -20,9 +20,11 @@ def read_links(adata: AnnData, places: Places) -> "Islands":
     from scale_tsne._study.islands import stored_islands
     from scale_tsne._study.study import Study
 
-    if (found := stored_islands(Study(adata), places.key)) is None:
+    found = stored_islands(Study(adata), places.key)
+    if found is None:
         raise InputError(
-            f"`links=True` draws what `tl.islands` found in obsm[{places.key!r}] as it is now. Run it first."
+            f"`links=True` draws what `tl.islands` found in obsm[{places.key!r}] as it is now. "
+            "Run it first."
         )
     return found
 
@@ -30,11 +32,17 @@ def read_links(adata: AnnData, places: Places) -> "Islands":
 def add_links(panel: Axes, places: Places, islands: "Islands") -> None:
     """The more cells join two islands, the wider their line."""
     ends = islands.ends[:, :, places.axes]
-    widths = 0.8 + 1.7 * np.sqrt(islands.cells / islands.cells.max(initial=1))
-    rim = [withStroke(linewidth=4, foreground="white", alpha=0.7)]
-    lines = LineCollection(list(ends), linewidths=widths, colors="black", capstyle="round", path_effects=rim)
+    shares = islands.cells / islands.cells.max(initial=1)
+    lines = LineCollection(
+        list(ends),
+        linewidths=0.8 + 1.7 * np.sqrt(shares),
+        colors="black",
+        capstyle="round",
+        path_effects=[withStroke(linewidth=4, foreground="white", alpha=0.7)],
+    )
     panel.add_collection(lines, autolim=False)
     # A ring at each end, so that a link across a narrow gap is seen too.
+    x, y = ends.reshape(-1, 2).T
     panel.plot(
-        *ends.reshape(-1, 2).T, "o", color="black", markerfacecolor="white", markersize=4, scalex=False, scaley=False
+        x, y, "o", color="black", markerfacecolor="white", markersize=4, scalex=False, scaley=False
     )

@@ -12,14 +12,16 @@ from scipy.spatial import KDTree
 
 from scale_tsne._errors import InputError, suggest
 
-from .contrast import distinct_shades, is_visible
+from .contrast import distinct_colors, is_visible
 
 Palette = str | Sequence[ColorType] | Mapping[Hashable, ColorType] | Cycler
 MISSING = "lightgray"
+_SCANPYS_GREYS = ("grey", "#808080")  # what it gives all categories, if there are more than 102
 
 
-def to_rgb(shades: Sequence[ColorType] | np.ndarray) -> np.ndarray:
-    return (255 * to_rgba_array(shades)[:, :3]).round().astype(np.uint8)
+def to_rgb(colors: Sequence[ColorType] | np.ndarray) -> np.ndarray:
+    shares = to_rgba_array(colors)[:, :3]
+    return (255 * shares).round().astype(np.uint8)
 
 
 def to_hex(rgb: np.ndarray) -> str:
@@ -27,10 +29,12 @@ def to_hex(rgb: np.ndarray) -> str:
 
 
 def ramp(cmap: str | Colormap | None = None) -> np.ndarray:
-    """256 colours from low to high. The default is matplotlib's, which is viridis unless the user has changed it."""
+    """256 colours from low to high. The default is matplotlib's: viridis, unless it was changed."""
     if isinstance(cmap, str) and cmap not in matplotlib.colormaps:
-        raise InputError(f"`cmap={cmap!r}` is no colour map of matplotlib. {suggest(cmap, matplotlib.colormaps)}")
-    return to_rgb(matplotlib.colormaps.get_cmap(cmap or matplotlib.rcParams["image.cmap"])(np.linspace(0, 1, 256)))
+        hint = suggest(cmap, matplotlib.colormaps)
+        raise InputError(f"`cmap={cmap!r}` is no colour map of matplotlib. {hint}")
+    colormap = matplotlib.colormaps.get_cmap(cmap or matplotlib.rcParams["image.cmap"])
+    return to_rgb(colormap(np.linspace(0, 1, 256)))
 
 
 def category_palette(
@@ -38,40 +42,68 @@ def category_palette(
 ) -> np.ndarray:
     """A colour for each label: the caller's choice, else scanpy's list in uns, else its default."""
     if chosen is not None:
-        shades = _chosen(labels, chosen)
-        if wrong := [shade for shade in shades if not is_color_like(shade)]:
-            raise InputError(f"{wrong[0]!r} in `palette` is no colour. Give names such as 'red', or '#rrggbb'.")
-        return to_rgb(shades) if isinstance(chosen, Mapping) else _keeping(known, labels, to_rgb(shades))
-    shades = list(stored[: len(labels)])
-    given_up = len(shades) > 1 and all(shade in ("grey", "#808080") for shade in shades)  # by scanpy, above 102
-    if len(shades) == len(labels) and all(map(is_color_like, shades)) and not given_up:
-        return to_rgb(shades)
-    return _keeping(known, labels, _default(2)[1:] if list(labels) == ["True"] else _default(len(labels)))
+        rgb = _checked_rgb(_chosen_colors(labels, chosen))
+        return rgb if isinstance(chosen, Mapping) else _with_known_colors(rgb, labels, known)
+
+    stored = list(stored[: len(labels)])
+    if len(stored) == len(labels) and _are_usable(stored):
+        return to_rgb(stored)
+
+    if list(labels) == ["True"]:  # it gets the colour that it has beside "False"
+        return _with_known_colors(_default_colors(2)[1:], labels, known)
+    return _with_known_colors(_default_colors(len(labels)), labels, known)
 
 
-def _keeping(known: Mapping[str, str], labels: Sequence[str], shades: np.ndarray) -> np.ndarray:
-    """Labels keep their known colours, but no two the same. The others get the shades that are least like those."""
-    if kept := {known[label]: at for at, label in enumerate(labels) if label in known}:
-        fixed, at = to_rgb(list(kept)), list(kept.values())
-        unlike = np.sort(np.argsort(KDTree(fixed).query(shades)[0], kind="stable")[len(kept) :])
-        shades[np.delete(np.arange(len(labels)), at)], shades[at] = shades[unlike], fixed
-    return shades
+def _are_usable(stored: Sequence[str]) -> bool:
+    all_grey = len(stored) > 1 and all(color in _SCANPYS_GREYS for color in stored)
+    return not all_grey and all(map(is_color_like, stored))
 
 
-def _chosen(labels: Sequence[str], palette: Palette) -> list[ColorType]:
+def _with_known_colors(
+    rgb: np.ndarray, labels: Sequence[str], known: Mapping[str, str]
+) -> np.ndarray:
+    """Labels keep their known colours, but no two the same. The rest get those least like them."""
+    row_of_color = {known[label]: row for row, label in enumerate(labels) if label in known}
+    if not row_of_color:
+        return rgb
+    known_rgb = to_rgb(list(row_of_color))
+    known_rows = list(row_of_color.values())
+    other_rows = np.delete(np.arange(len(labels)), known_rows)
+
+    distances, _ = KDTree(known_rgb).query(rgb)
+    nearest_first = np.argsort(distances, kind="stable")
+    least_alike = np.sort(nearest_first[len(known_rows) :])
+    rgb[other_rows] = rgb[least_alike]
+    rgb[known_rows] = known_rgb
+    return rgb
+
+
+def _chosen_colors(labels: Sequence[str], palette: Palette) -> list[ColorType]:
     if isinstance(palette, str):
         if palette not in matplotlib.colormaps:
-            raise InputError(f"`palette={palette!r}` is no colour map. {suggest(palette, matplotlib.colormaps)}")
+            hint = suggest(palette, matplotlib.colormaps)
+            raise InputError(f"`palette={palette!r}` is no colour map. {hint}")
         return list(matplotlib.colormaps[palette](np.linspace(0, 1, len(labels))))
     if isinstance(palette, Mapping):
-        by_label = {str(label): shade for label, shade in palette.items()}
+        by_label = {str(label): color for label, color in palette.items()}
         return [by_label.get(label, MISSING) for label in labels]
-    shades = palette.by_key()["color"] if isinstance(palette, Cycler) else list(palette)
-    return list(islice(cycle(shades or [""]), len(labels)))
+    colors = palette.by_key()["color"] if isinstance(palette, Cycler) else list(palette)
+    if not colors:
+        colors = [""]  # which is then refused as no colour
+    return list(islice(cycle(colors), len(labels)))
 
 
-def _default(count: int) -> np.ndarray:
-    """scanpy's first 20 colours, but for the pale ones. Its longer tables have many that are hard to see."""
+def _checked_rgb(colors: list[ColorType]) -> np.ndarray:
+    for color in colors:
+        if not is_color_like(color):
+            raise InputError(
+                f"{color!r} in `palette` is no colour. Give names such as 'red', or '#rrggbb'."
+            )
+    return to_rgb(colors)
+
+
+def _default_colors(count: int) -> np.ndarray:
+    """scanpy's first 20, but for the pale ones. Its longer tables have many that are faint."""
     usual = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
     if count <= len(usual):
         return to_rgb(usual[:count])
@@ -80,7 +112,8 @@ def _default(count: int) -> np.ndarray:
     scanpys = to_rgb(palettes.default_20[:count])
     kept = np.flatnonzero(is_visible(scanpys))
     others = np.delete(np.arange(count), kept)
-    shades = np.empty((count, 3), np.uint8)
-    shades[kept] = scanpys[kept]
-    shades[others] = distinct_shades(len(others), taken=np.vstack([shades[kept], to_rgb([MISSING])]))
-    return shades
+    taken = np.vstack([scanpys[kept], to_rgb([MISSING])])
+    rgb = np.empty((count, 3), np.uint8)
+    rgb[kept] = scanpys[kept]
+    rgb[others] = distinct_colors(len(others), taken)
+    return rgb

@@ -11,6 +11,9 @@ from .palettes import ramp
 # A 3-D map is seen from above one corner. The columns are right, up, and towards the viewer.
 _VIEW = np.array([[0.866, -0.171, 0.470], [0.500, 0.296, -0.814], [0.0, 0.940, 0.342]])
 _DENSITY_GRID = 128
+_PNG_PALETTE_SIZE = 256
+_CELLS_PER_OUTLIER = 500
+_WHITE = 0xFFFFFF
 
 
 def to_png(points: np.ndarray, rgb: np.ndarray | None = None, size: int = 600) -> bytes:
@@ -19,7 +22,8 @@ def to_png(points: np.ndarray, rgb: np.ndarray | None = None, size: int = 600) -
     Later rows cover earlier ones in 2-D, and nearer cells cover farther ones in 3-D.
     """
     palette, pixels = _draw(points, rgb, size)
-    if len(palette) <= 256:  # a byte a pixel compresses several times faster than three
+    if len(palette) <= _PNG_PALETTE_SIZE:
+        # A byte a pixel compresses several times faster than three.
         image = Image.fromarray(pixels)
         image.putpalette(palette.tobytes())
     else:
@@ -31,43 +35,79 @@ def to_png(points: np.ndarray, rgb: np.ndarray | None = None, size: int = 600) -
 
 def _draw(points: np.ndarray, rgb: np.ndarray | None, size: int) -> tuple[np.ndarray, np.ndarray]:
     """A palette that begins with white, and each pixel's row in it."""
-    axes = np.nan_to_num(np.array(points.T, dtype=np.float64, order="C"), copy=False, posinf=0, neginf=0)
+    axes = np.array(points.T, dtype=np.float64, order="C")
+    np.nan_to_num(axes, copy=False, posinf=0, neginf=0)
     if len(axes) == 3:
-        axes = np.einsum("ij,in->jn", _VIEW, axes)  # not @, which would wake BLAS's threads beside the descent's
+        # Not @, which would wake BLAS's threads beside the descent's.
+        axes = np.einsum("ij,in->jn", _VIEW, axes)
         far_to_near = np.argsort(axes[2])
-        axes, rgb = axes[:2].take(far_to_near, axis=1), None if rgb is None else rgb.take(far_to_near, axis=0)
+        axes = axes[:2].take(far_to_near, axis=1)
+        if rgb is not None:
+            rgb = rgb.take(far_to_near, axis=0)
     right, up = _fit_unit_square(axes)
     if rgb is None:
-        rgb = on_ramp(ramp()[::2], density(right, up))  # half the shades, so that they fit a PNG's palette
+        half_ramp = ramp()[::2]  # so that it fits a PNG's palette
+        rgb = on_ramp(half_ramp, density(right, up))
 
-    radius = float(np.clip(0.3 * size / np.sqrt(len(points)), 0.5, size / 120))
-    margin = int(radius) + size // 50
-    column, row = (margin + (share * (size - 1 - 2 * margin)).round().astype(np.intp) for share in (right, 1 - up))
-    down, across = np.mgrid[-int(radius) : int(radius) + 1, -int(radius) : int(radius) + 1]
-    dot = (down * size + across)[down**2 + across**2 <= radius**2]
-
-    packed, shade = np.unique(rgb @ np.array([1, 1 << 8, 1 << 16], np.int32), return_inverse=True)
-    palette = (np.append(0xFFFFFF, packed)[:, None] >> [0, 8, 16] & 255).astype(np.uint8)
-    pixels = np.zeros(size * size, np.min_scalar_type(len(packed)))
-    pixels[(row * size + column)[:, None] + dot] = shade[:, None] + 1
+    palette, palette_rows = _index_colors(rgb)
+    pixels = np.zeros(size * size, np.min_scalar_type(len(palette) - 1))
+    pixels[_dots(right, up, size)] = palette_rows[:, None]
     return palette, pixels.reshape(size, size)
 
 
+def _index_colors(rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """White and then the colours that occur, and each cell's row among them."""
+    shifts = np.array([0, 8, 16], np.int32)
+    packed, rows = np.unique(rgb @ (1 << shifts), return_inverse=True)
+    packed = np.append(_WHITE, packed)
+    palette = (packed[:, None] >> shifts) & 255
+    return palette.astype(np.uint8), rows + 1
+
+
+def _dots(right: np.ndarray, up: np.ndarray, size: int) -> np.ndarray:
+    """For each cell, a row of the pixels that its dot covers."""
+    radius = float(np.clip(0.3 * size / np.sqrt(len(right)), 0.5, size / 120))
+    margin = int(radius) + size // 50
+    inner_size = size - 2 * margin
+    column = margin + _to_grid(right, inner_size)
+    row = margin + _to_grid(1 - up, inner_size)
+    centres = row * size + column
+    return centres[:, None] + disc_offsets(radius, size)
+
+
+def disc_offsets(radius: float, width: int) -> np.ndarray:
+    """The pixels of a disc, counted from its centre in a flattened picture of this width."""
+    reach = int(radius)
+    rows, columns = np.mgrid[-reach : reach + 1, -reach : reach + 1]
+    is_inside = rows**2 + columns**2 <= radius**2
+    return (rows * width + columns)[is_inside]
+
+
+def _to_grid(shares: np.ndarray, size: int) -> np.ndarray:
+    return (shares * (size - 1)).round().astype(np.intp)
+
+
 def _fit_unit_square(axes: np.ndarray) -> np.ndarray:
-    """Centre and scale, keeping the shape. A few cells far from all others go on the edge, and shrink nothing."""
-    few = axes.shape[1] // 500
+    """Centre and scale, keeping the shape. Far outliers go on the edge, and shrink nothing."""
     ranked = np.sort(axes, axis=1)
-    low, high = ranked[:, [few]], ranked[:, [-1 - few]]
-    reach = (high - low).max() / 2
-    low, high = np.maximum(ranked[:, :1], low - reach), np.minimum(ranked[:, -1:], high + reach)
-    return np.clip((axes - (low + high) / 2) / ((high - low).max() or 1.0) + 0.5, 0, 1)
+    n_outliers = axes.shape[1] // _CELLS_PER_OUTLIER
+    bulk_low = ranked[:, [n_outliers]]
+    bulk_high = ranked[:, [-1 - n_outliers]]
+    reach = (bulk_high - bulk_low).max() / 2
+    low = np.maximum(ranked[:, :1], bulk_low - reach)
+    high = np.minimum(ranked[:, -1:], bulk_high + reach)
+
+    centre = (low + high) / 2
+    side = (high - low).max() or 1.0
+    return np.clip((axes - centre) / side + 0.5, 0, 1)
 
 
 def density(right: np.ndarray, up: np.ndarray) -> np.ndarray:
     """For each cell, how crowded its surroundings in the unit square are, from 0 to 1."""
-    column, row = ((share * (_DENSITY_GRID - 1)).round().astype(np.intp) for share in (right, up))
-    square = row * _DENSITY_GRID + column
-    counts = np.sqrt(np.bincount(square, minlength=_DENSITY_GRID**2)).reshape(_DENSITY_GRID, -1)
-    shades = Image.fromarray((255 * counts / counts.max()).astype(np.uint8))
-    crowding = np.asarray(shades.filter(ImageFilter.GaussianBlur(2))).ravel()[square]
+    square = _to_grid(up, _DENSITY_GRID) * _DENSITY_GRID + _to_grid(right, _DENSITY_GRID)
+    counts = np.bincount(square, minlength=_DENSITY_GRID**2).reshape(_DENSITY_GRID, -1)
+    roots = np.sqrt(counts)
+    image = Image.fromarray((255 * roots / roots.max()).astype(np.uint8))
+    blurred = np.asarray(image.filter(ImageFilter.GaussianBlur(2)))
+    crowding = blurred.ravel()[square]
     return crowding / max(crowding.max(), 1)

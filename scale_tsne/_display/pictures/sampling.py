@@ -1,4 +1,4 @@
-"""Chooses the cells to draw where not all can be: in the live picture, the explorer and the page."""
+"""Chooses the cells to draw where not all can be: in the live picture, explorer and page."""
 
 from collections.abc import Iterable
 
@@ -8,10 +8,11 @@ from .blocks import blocks
 from .colors import Categories, Colors
 
 _KEPT_OF_EACH = 200
+_CANDIDATE_RANK = 1.2  # about `limit` cells rank below 1, so those far above it are not needed
 
 
-def own_stream(purpose: str) -> np.random.Generator:
-    """The same numbers each time, but not those of any small seed, which may have made the very data."""
+def fixed_rng(purpose: str) -> np.random.Generator:
+    """The same numbers each time, but not those of a small seed, which may have made the data."""
     return np.random.default_rng(list(f"scale_tsne: {purpose}".encode()))
 
 
@@ -22,25 +23,38 @@ def sample_rows(
 
     They are shuffled, so that no category is drawn over another, except that rare ones come last.
     """
-    rng, categorical = own_stream("cells to draw"), [each for each in colorings if isinstance(each, Categories)]
+    rng = fixed_rng("cells to draw")
+    categorical = [each for each in colorings if isinstance(each, Categories)]
     if not categorical and among is None:
         return rng.choice(n_cells, min(n_cells, limit), replace=False)
+
+    n_eligible = n_cells if among is None else np.count_nonzero(among)
+    usual_chance = limit / max(n_eligible, 1)
     # Half of the sample at most is set aside for small categories.
-    quotas = [min(_KEPT_OF_EACH, limit // (2 * len(categorical) * len(each.labels))) for each in categorical]
-    counts = [np.maximum(each.count(among), 1) for each in categorical]
-    chances = [np.where(count <= quota, np.inf, quota / count) for count, quota in zip(counts, quotas, strict=True)]
-    usual = limit / max(n_cells if among is None else np.count_nonzero(among), 1)
-    candidates, tickets = [], []
+    chances = [_chances(each, limit // (2 * len(categorical)), among) for each in categorical]
+    candidates, ranks = [], []
     for rows in blocks(n_cells):
-        chance = np.full(rows.stop - rows.start, usual)
+        chance = np.full(rows.stop - rows.start, usual_chance)
         for each, by_code in zip(categorical, chances, strict=True):
             np.maximum(chance, by_code[each.codes[rows]], out=chance)
-        ticket = rng.random(len(chance)) / chance
-        near = np.flatnonzero((ticket < 1.2) & (True if among is None else among[rows]))
-        candidates.append(rows.start + near)
-        tickets.append(ticket[near])
-    chosen = rng.permutation(np.concatenate(candidates)[np.argsort(np.concatenate(tickets))[:limit]])
-    return chosen[np.argsort(is_rare(chosen, categorical), kind="stable")]
+        rank = rng.random(len(chance)) / chance
+        is_candidate = rank < _CANDIDATE_RANK
+        if among is not None:
+            is_candidate &= among[rows]
+        candidates.append(rows.start + np.flatnonzero(is_candidate))
+        ranks.append(rank[is_candidate])
+
+    lowest = np.argsort(np.concatenate(ranks))[:limit]
+    chosen = rng.permutation(np.concatenate(candidates)[lowest])
+    rare_last = np.argsort(is_rare(chosen, categorical), kind="stable")
+    return chosen[rare_last]
+
+
+def _chances(categories: Categories, set_aside: int, among: np.ndarray | None) -> np.ndarray:
+    """For each category, the chance that its cells need to fill its part of the cells set aside."""
+    quota = min(_KEPT_OF_EACH, set_aside // len(categories.labels))
+    counts = np.maximum(categories.count(among), 1)
+    return np.where(counts <= quota, np.inf, quota / counts)
 
 
 def is_rare(rows: np.ndarray, colorings: Iterable[Colors]) -> np.ndarray:

@@ -23,7 +23,7 @@ class Display:
         """Called once, last, with what was raised if anything was."""
 
 
-class Forwarder(Display):
+class CallbackDisplay(Display):
     """Hands every event to the user's function, which may end the descent."""
 
     def __init__(self, listener: Listener) -> None:
@@ -33,35 +33,40 @@ class Forwarder(Display):
         return self._listener(event)
 
 
-class Guarded(Display):
-    """Makes one of our own displays, and drops it if it fails. The run goes on, and a warning follows at its end."""
+class GuardedDisplay(Display):
+    """Makes one of our own displays, and drops it if it fails. The run goes on, and warns last."""
 
     def __init__(self, make: Callable[[], Display]) -> None:
-        self._display, self._failure = Display(), ""
-        with self._surviving():
+        self._display = Display()
+        self._failure = ""
+        with self._dropping_on_failure():
             self._display = make()
 
     def __call__(self, event: Event) -> None:
-        with self._surviving():
+        with self._dropping_on_failure():
             self._display(event)
 
     def finish(self, coordinates: np.ndarray, record: Mapping[str, Any]) -> None:
-        with self._surviving():
+        with self._dropping_on_failure():
             self._display.finish(coordinates, record)
 
     def close(self, error: BaseException | None) -> None:
-        with self._surviving():
+        with self._dropping_on_failure():
             self._display.close(error)
         if self._failure and error is None:
             with suppress(Exception):  # where warnings are errors, or stderr is what failed
-                warn(f"The progress display failed ({self._failure}). The result is whole. `progress=False` avoids it.")
+                warn(
+                    f"The progress display failed ({self._failure}). "
+                    "The result is whole. `progress=False` avoids it."
+                )
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _dropping_on_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            failed, self._display = self._display, Display()
+            failed = self._display
+            self._display = Display()
             self._failure = f"{type(error).__name__}: {error}"
             with suppress(Exception):  # so that a terminal gets its cursor back
                 failed.close(None)

@@ -12,7 +12,7 @@ from scale_tsne._engine.runtime.events import Listener
 from scale_tsne._engine.storage.checkpoint import Checkpoint
 from scale_tsne._errors import InputError
 
-from .base import Display, Forwarder, Guarded
+from .base import CallbackDisplay, Display, GuardedDisplay
 from .log import LogListener
 
 Progress = bool | Listener | None
@@ -25,20 +25,24 @@ def open_display(
     color: str | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Iterator[Display]:
-    """A listener for one call. Give it the result with `finish`. Errors are shown, and raised as well.
+    """A listener for one call. Give it the result with `finish`. Errors are shown, and raised too.
 
-    None means a widget in a notebook, bars in a terminal and silence elsewhere; True logs where None is silent.
-    `checkpoint` is the run's, and None for a function that takes none.
+    None means a widget in a notebook, bars in a terminal and silence elsewhere; True logs where
+    None is silent. `checkpoint` is the run's, and None for a function that takes none.
     """
     if not (progress is None or isinstance(progress, bool | np.bool_) or callable(progress)):
-        raise InputError(f"`progress={progress!r}` should be None, True, False or a function that takes an event.")
+        raise InputError(
+            f"`progress={progress!r}` should be None, True, False "
+            "or a function that takes an event."
+        )
     if color is not None and adata is not None:
         check_colors(adata, [color])
     display: Display
     if callable(progress):
-        display = Forwarder(progress)
+        display = CallbackDisplay(progress)
     elif progress is None or progress:
-        display = Guarded(lambda: _choose(bool(progress), adata, color, checkpoint))
+        may_log = bool(progress)
+        display = GuardedDisplay(lambda: _choose(may_log, adata, color, checkpoint))
     else:
         display = Display()
     try:
@@ -49,7 +53,9 @@ def open_display(
     display.close(None)
 
 
-def _choose(always: bool, adata: AnnData | None, color: str | None, checkpoint: Checkpoint | None) -> Display:
+def _choose(
+    may_log: bool, adata: AnnData | None, color: str | None, checkpoint: Checkpoint | None
+) -> Display:
     if _in_notebook():
         from .notebook import NotebookDisplay
 
@@ -58,9 +64,11 @@ def _choose(always: bool, adata: AnnData | None, color: str | None, checkpoint: 
         from .terminal import TerminalDisplay
 
         return TerminalDisplay()
-    return LogListener(sys.stderr) if always else Display()
+    return LogListener(sys.stderr) if may_log else Display()
 
 
 def _in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
-    return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
+    if ipython is None:
+        return False
+    return getattr(ipython.get_ipython(), "kernel", None) is not None

@@ -6,28 +6,36 @@ from importlib.util import find_spec
 
 import ipywidgets
 
-_KEPT = 10
-_ended: deque["Widget"] = deque()
+_ENDED_VIEWS_KEPT = 10
+_ended: deque["LiveView"] = deque()
 
 
-class Widget:
+class LiveView:
     """Each part is a widget of its own, so that a change sends only that part."""
 
     def __init__(self, picture_width: int) -> None:
-        # Widgets share what they can: each new layout or style is another model for the browser to be told of.
+        # Widgets share what they can: each layout or style is another model to send to the browser.
         plain = ipywidgets.Layout()
         self.bars = ipywidgets.HTML(layout=plain)
         style = self.bars.style
-        self.cluster, self.curve, self.legend = (ipywidgets.HTML(layout=plain, style=style) for _ in range(3))
-        frame = ipywidgets.Layout(width=f"{picture_width}px", margin="6px 14px 0 2px", display="none")
+        self.cluster = ipywidgets.HTML(layout=plain, style=style)
+        self.curve = ipywidgets.HTML(layout=plain, style=style)
+        self.legend = ipywidgets.HTML(layout=plain, style=style)
+
+        frame = ipywidgets.Layout(
+            width=f"{picture_width}px", margin="6px 14px 0 2px", display="none"
+        )
         self.picture = ipywidgets.Image(format="png", layout=frame)
         column = ipywidgets.Layout(width="290px")
         side = ipywidgets.VBox([self.curve, self.legend], layout=column)
         row = ipywidgets.Layout(flex_flow="row wrap", align_items="flex-start")
         lower = ipywidgets.Box([self.picture, side], layout=row)
         self.root = ipywidgets.VBox([self.bars, self.cluster, lower], layout=plain)
-        self._parts = [self.root, lower, side, self.picture, self.bars, self.cluster, self.curve, self.legend]
-        self._parts += [plain, style, frame, column, row]
+
+        boxes = [self.root, lower, side]
+        contents = [self.picture, self.bars, self.cluster, self.curve, self.legend]
+        styling = [plain, style, frame, column, row]
+        self._parts = boxes + contents + styling
 
     def bundle(self) -> dict[str, object]:
         """What to display. The text stands in where widgets cannot be shown."""
@@ -39,13 +47,18 @@ class Widget:
         self.picture.layout.display = "block"
 
     def end(self, outcome: str, outputs: list[dict[str, object]]) -> None:
-        """Show how the run ended, and stay open: a page that was reloaded meanwhile hears only from the widget."""
-        self.bars.value, self.cluster.value, self.curve.value = outcome, "", ""
-        if "JPY_SESSION_NAME" in os.environ and find_spec("anywidget"):  # the kernel is a Jupyter server's
-            from .reloading import Keeper
+        """Show how the run ended, and stay open: a reloaded page hears only from the widget."""
+        self.bars.value = outcome
+        self.cluster.value = ""
+        self.curve.value = ""
+        under_jupyter_server = "JPY_SESSION_NAME" in os.environ
+        if under_jupyter_server and find_spec("anywidget"):
+            from .reloading import OutputReplacer
 
-            self._parts += [keeper := Keeper(stands_for=self.root.model_id, outputs=outputs), keeper.layout]
+            replacer = OutputReplacer(widget_id=self.root.model_id, outputs=outputs)
+            self._parts += [replacer, replacer.layout]
         _ended.append(self)
-        while len(_ended) > _KEPT:
-            for part in _ended.popleft()._parts:
+        while len(_ended) > _ENDED_VIEWS_KEPT:
+            oldest = _ended.popleft()
+            for part in oldest._parts:
                 part.close()

@@ -10,18 +10,20 @@ import numpy as np
 from scale_tsne._engine.runtime.events import Event
 
 from .base import Display
-from .stages import Pace, Stages
+from .stages import Pace, Stage, Stages
 
 
 class LogListener(Display):
-    """Writes a line when a stage begins, ends or turns to other work, and every `interval` seconds between."""
+    """A line when a stage begins, ends or turns to other work, and every `interval` seconds."""
 
     def __init__(self, *streams: TextIO, interval: float = 30.0) -> None:
-        self._streams, self._stages, self._pace = streams, Stages(), Pace(interval)
+        self._streams = streams
+        self._stages = Stages()
+        self._pace = Pace(interval)
         self._dashboard = ""
 
     def say(self, text: str) -> None:
-        """Write one timed line to each stream. Control characters in the text are written as escapes."""
+        """Write one timed line to each stream. Control characters are written as escapes."""
         plain = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
         line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {plain}"
         for stream in self._streams:
@@ -29,16 +31,26 @@ class LogListener(Display):
                 print(line, file=stream, flush=True)
 
     def __call__(self, event: Event) -> None:
-        news, due = self._stages.update(event), self._pace.due()
+        is_news = self._stages.update(event)
+        is_due = self._pace.due()
         if event.dashboard not in ("", self._dashboard):
             self._dashboard = event.dashboard
             self.say(f"Dask dashboard: {event.dashboard}")
         stage = self._stages.by_name[event.stage]
-        if news or (due and not stage.finished):
-            state = f"done in {stage.timing}" if stage.finished else f"{stage.percent}%"
-            workers = f"workers: {event.workers}" if event.workers and not stage.finished else ""
-            self.say(f"{stage.title}: " + ", ".join(filter(None, [state, stage.detail, workers])))
+        if is_news or (is_due and not stage.finished):
+            self.say(f"{stage.title}: {_state(stage)}")
             self._pace.rest()
 
     def finish(self, coordinates: np.ndarray, record: Mapping[str, Any]) -> None:
         self.say(self._stages.summary(coordinates, record))
+
+
+def _state(stage: Stage) -> str:
+    if stage.finished:
+        return f"done in {stage.timing}"
+    facts = [f"{stage.percent}%"]
+    if stage.detail:
+        facts.append(stage.detail)
+    if stage.event.workers:
+        facts.append(f"workers: {stage.event.workers}")
+    return ", ".join(facts)

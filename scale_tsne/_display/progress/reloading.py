@@ -1,18 +1,33 @@
-"""The kernel cannot reach the cells of a reloaded page, which would be saved with a widget that dies with it."""
+"""Puts a finished run's plain outputs into a notebook page that was reloaded during the run.
+
+The kernel cannot reach that page's cells, which would be saved with a widget that dies with it.
+"""
 
 import anywidget
 import traitlets
 
+_SCRIPT = """
+function initialize({ model }) {
+  function showsWidget(output) {
+    const views = Object.values(output.data ?? {});
+    return views.some((view) => view?.model_id === model.get("widget_id"));
+  }
+  const replaced = (output) => (showsWidget(output) ? model.get("outputs") : output);
 
-class Keeper(anywidget.AnyWidget):
-    """It is never shown. In each JupyterLab page that learns of it, it puts plain outputs in that widget's place."""
+  const cells = model.widget_manager?.context?.model?.cells ?? [];
+  for (const cell of cells) {
+    const outputs = cell.outputs?.toJSON() ?? [];
+    if (outputs.some(showsWidget)) cell.outputs.fromJSON(outputs.flatMap(replaced));
+  }
+}
 
-    stands_for = traitlets.Unicode().tag(sync=True)
+export default { initialize };
+"""
+
+
+class OutputReplacer(anywidget.AnyWidget):
+    """It is never shown. In each JupyterLab page, it puts `outputs` in another widget's place."""
+
+    widget_id = traitlets.Unicode().tag(sync=True)
     outputs: traitlets.List = traitlets.List().tag(sync=True)
-    _esm = """export default { initialize({ model }) {
-      const isOurs = ({ data }) => Object.values(data ?? {}).some((view) => view?.model_id === model.get("stands_for"));
-      for (const { outputs } of model.widget_manager?.context?.model?.cells ?? []) {
-        const old = outputs?.toJSON() ?? [];
-        if (old.some(isOurs)) outputs.fromJSON(old.flatMap((each) => (isOurs(each) ? model.get("outputs") : each)));
-      }
-    } }"""
+    _esm = _SCRIPT

@@ -19,12 +19,14 @@ class TerminalDisplay(Display):
         self._stages = Stages()
         self._tasks: dict[str, TaskID] = {}
         self._summary = ""
+        title_column = Column(no_wrap=True, min_width=13)
+        detail_column = Column(no_wrap=True, ratio=1)
         self._bars = Progress(
             SpinnerColumn("line"),  # it turns without events too, as while kernels compile
-            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, min_width=13)),
+            TextColumn("{task.description}", markup=False, table_column=title_column),
             BarColumn(bar_width=20),
             TaskProgressColumn(),
-            TextColumn("{task.fields[detail]}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            TextColumn("{task.fields[detail]}", markup=False, table_column=detail_column),
             console=Console(stderr=True),
             refresh_per_second=3,
             transient=True,
@@ -39,7 +41,8 @@ class TerminalDisplay(Display):
         if event.stage not in self._tasks:
             self._bars.start()
             self._tasks[event.stage] = self._bars.add_task(stage.title, total=100, detail=detail)
-        self._bars.update(self._tasks[event.stage], completed=stage.percent, detail=detail)  # rich's thread draws
+        # rich's own thread draws it.
+        self._bars.update(self._tasks[event.stage], completed=stage.percent, detail=detail)
 
     def finish(self, coordinates: np.ndarray, record: Mapping[str, Any]) -> None:
         self._summary = self._stages.summary(coordinates, record)

@@ -1,4 +1,4 @@
-"""Shows users' text as it is: "$" starts no formula, and letters such as Japanese ones get a font that has them."""
+"""Shows users' text as it is: "$" starts no formula, and any script gets a font that has it."""
 
 import warnings
 from contextlib import suppress
@@ -14,8 +14,11 @@ _NO_FONT = "No installed font has all letters of these names. Install one, such 
 
 def set_fonts(*parts: Axes) -> None:
     """Call before the texts are measured. If no font has a letter, the picture itself says so."""
-    texts = [text for part in parts for text in part.findobj(Text) if "mathdefault" not in text.get_text()]
-    letters = {ord(letter) for text in texts for letter in text.get_text() if letter.isprintable()}
+    texts = [text for part in parts for text in part.findobj(Text)]
+    texts = [text for text in texts if "mathdefault" not in text.get_text()]  # matplotlib's numbers
+    written = "".join(text.get_text() for text in texts)
+    letters = {ord(letter) for letter in written if letter.isprintable()}
+
     usual_font = font_manager.get_font(font_manager.findfont(texts[0].get_fontproperties()))
     families, lacking = _fonts_with(letters - usual_font.get_charmap().keys())
     for text in texts:
@@ -29,9 +32,7 @@ def _fonts_with(letters: set[int]) -> tuple[list[str], set[int]]:
     if not letters:
         return [], letters
     families = []
-    # matplotlib's own list misses fonts installed since it was made. macOS's LastResort has only boxes.
-    paths = [path for path in font_manager.findSystemFonts() if "LastResort" not in path]
-    for path in sorted(paths, key=lambda path: ("Sans" not in path, "Regular" not in path, path)):
+    for path in _installed_fonts():
         with suppress(OSError, RuntimeError):  # no font that matplotlib can use
             font = font_manager.get_font(path)
             if found := letters & font.get_charmap().keys():
@@ -43,12 +44,30 @@ def _fonts_with(letters: set[int]) -> tuple[list[str], set[int]]:
     return families, letters
 
 
+def _installed_fonts() -> list[str]:
+    """Their paths, the plainest first. matplotlib's own list misses those newer than it."""
+    # macOS's LastResort has only boxes.
+    paths = [path for path in font_manager.findSystemFonts() if "LastResort" not in path]
+    return sorted(paths, key=lambda path: ("Sans" not in path, "Regular" not in path, path))
+
+
 def _report_lacking(letters: set[int], panel: Axes) -> None:
     """Once for the whole figure."""
-    # matplotlib would warn of each letter whenever it is drawn, which a notebook does after this call has ended.
+    # matplotlib would warn of each letter whenever it is drawn, which a notebook does after this
+    # call has ended.
     for letter in letters:
         warnings.filterwarnings("ignore", f"Glyph {letter} ", UserWarning)
-    if any(text.get_text() == _NO_FONT for other in panel.figure.axes for text in other.texts):
+    notes = [text.get_text() for other in panel.figure.axes for text in other.texts]
+    if _NO_FONT in notes:
         return
     warn(_NO_FONT)
-    panel.annotate(_NO_FONT, (0.5, 0), (0, -9), panel.xaxis.label, "offset points", ha="center", size=6, c="red")
+    panel.annotate(
+        _NO_FONT,
+        xy=(0.5, 0),
+        xycoords=panel.xaxis.label,
+        xytext=(0, -9),
+        textcoords="offset points",
+        ha="center",
+        size=6,
+        color="red",
+    )
