@@ -1,4 +1,4 @@
-"""One pass of the explorer in an ordinary Firefox, which Selenium can drive and Playwright cannot."""
+"""One pass of the explorer in an ordinary Firefox, which Selenium drives and Playwright cannot."""
 
 import io
 import shutil
@@ -67,7 +67,7 @@ class Firefox:
         ).perform()
 
     def place_of(self, rgb):
-        """The mean of the pixels that have this colour, from the centre of the map, once there are any."""
+        """The mean of this colour's pixels, from the centre of the map, once there are any."""
 
         def found():
             picture = np.asarray(

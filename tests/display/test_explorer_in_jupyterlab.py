@@ -1,4 +1,4 @@
-"""The explorer's controls in a real JupyterLab, by keys and pointer. What they did is read from the kernel."""
+"""The explorer's controls in a real JupyterLab, by keys and pointer. The kernel confirms."""
 
 import json
 import time
@@ -32,7 +32,8 @@ from viewer_driver import sixty_clusters, square_of_cells
 
 square = sixty_clusters(square_of_cells())
 upper, genes = square.X, pd.DataFrame(index=["UPPER", "LOWER", "FLAT"])
-adata = anndata.AnnData(np.hstack([upper, 2 - upper, 0 * upper + 0.5]), square.obs, genes, square.uns, obsm=square.obsm)
+matrix = np.hstack([upper, 2 - upper, 0 * upper + 0.5])
+adata = anndata.AnnData(matrix, square.obs, genes, square.uns, obsm=square.obsm)
 """
 HOLD_THE_KERNEL = """
 print("held")

@@ -1,4 +1,7 @@
-"""The live display and the explorer in one real JupyterLab, in Chromium. Screenshots stay in its folder."""
+"""The live display and the explorer in one real JupyterLab, in Chromium.
+
+Screenshots stay in its folder.
+"""
 
 import re
 from pathlib import Path
@@ -33,7 +36,7 @@ steps, pause, report = [], 0.7, Run.report
 def braked(run, stage, done, total, **details):
     if stage == "layout" and done:
         steps.append(done)
-        time.sleep(pause * (1 + (done / 400) ** 2))  # ever longer, so that it outlasts a slow browser
+        time.sleep(pause * (1 + (done / 400) ** 2))  # ever longer, to outlast a slow browser
     return report(run, stage, done, total, **details)
 Run.report = braked
 print("ready")
@@ -44,7 +47,10 @@ print("holds", list(adata.obsm), list(adata.uns))
 reached, pause = steps[-1], 0
 steps.clear()
 """
-READ_MAP = 'print("same map:", np.array_equal(adata.obsm["X_tsne"], unbroken), "continued:", steps[0] >= reached - 20 > 20)'
+READ_MAP = """
+is_same = np.array_equal(adata.obsm["X_tsne"], unbroken)
+print("same map:", is_same, "continued:", steps[0] >= reached - 20 > 20)
+"""
 FAIL = 'adata.obsm["X_pca"][7, 1] = np.nan\nscale_tsne.tl.tsne(adata, **options)'
 RELOADED = """
 import os
@@ -88,7 +94,8 @@ counts = square_of_cells(5000)
 right = counts.obsm["X_tsne"][:, :1] > 5
 matrix = np.random.default_rng(0).poisson(np.hstack([9 * right, 9 * ~right, np.ones((5000, 20))]))
 genes = pd.DataFrame(index=["<b>RIGHT</b>", "LEFT", *map(str, range(20))])
-counts = anndata.AnnData(scipy.sparse.csr_matrix(matrix), counts.obs, genes, counts.uns, obsm=counts.obsm)
+matrix = scipy.sparse.csr_matrix(matrix)
+counts = anndata.AnnData(matrix, counts.obs, genes, counts.uns, obsm=counts.obsm)
 counts.write_h5ad("counts.h5ad")
 counts = anndata.read_h5ad("counts.h5ad", backed="r")
 scale_tsne.pl.explore(counts, "kind")

@@ -134,7 +134,8 @@ def test_pan_click_and_zoom_need_no_graphics_card(tmp_path):
         )
         x, y = before + 0.5 + (0, viewer.map.bounding_box()["y"])
         viewer.map.evaluate(  # a quick hand turns the wheel several times between two paintings
-            "(map, turn) => [1, 2, 3].forEach(() => map.dispatchEvent(new WheelEvent('wheel', turn)))",
+            "(map, turn) => [1, 2, 3].forEach("
+            "() => map.dispatchEvent(new WheelEvent('wheel', turn)))",
             {"clientX": x, "clientY": y, "deltaY": -200},
         )
         viewer.wait_for(CYAN, lambda found: not len(found))
