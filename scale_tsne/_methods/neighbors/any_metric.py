@@ -1,4 +1,7 @@
-"""Searches by any metric and on sparse rows: exact with scikit-learn's distances, or approximate with pynndescent."""
+"""Searches by any metric and on sparse rows.
+
+The exact one takes scikit-learn's distances, and the approximate one is pynndescent's.
+"""
 
 import threading
 from collections.abc import Callable
@@ -25,89 +28,144 @@ if TYPE_CHECKING:
     from pynndescent import NNDescent
 
 _RECALL_SAMPLE = 100
-_COMPILER, _GRAPH_OF_A_CELL = 300e6, 2000  # bytes
-_BOOLEAN = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
-_ONE_AT_A_TIME = threading.Lock()  # Numba's workqueue layer aborts when two threads enter parallel kernels
+_LOW_RECALL = 0.8
+_DISTANCES_A_TASK = 2**23  # of the exact search
+_VALUES_AT_ONCE = 2**24  # of the searched rows, which may have to be made dense
+_QUERIES_A_TASK = 2048  # of pynndescent
+_GRAPH_NEIGHBORS = 30  # in its index
+_COMPILER_BYTES = 300e6
+_GRAPH_BYTES_A_CELL = 2000
+_SPARSE_METRICS = ("euclidean", "cosine", "manhattan")  # scikit-learn needs dense rows for others
+_BOOLEAN_METRICS = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+# Numba's workqueue layer aborts when two threads enter parallel kernels.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class ExactIndex:
     def __init__(self, points: Points, metric: str) -> None:
-        self.points, self.metric, self.whole = points, metric, task("stack-rows", stack, points.blocks)
+        self.points = points
+        self.metric = metric
+        self.whole = task("stack-rows", stack, points.blocks)
 
     def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
-        asking, size = self.points if queries is None else queries, max(2**23 // len(self.points), 1)
-        parts, bounds = _in_parts(asking, size, queries is None, _exact, self.whole, k=k, metric=self.metric)
-        return Found(parts, bounds, np.arange(len(asking)), np.arange(len(self.points)), "exact", 1.0, self)
+        n = len(self.points)
+        asking = self.points if queries is None else queries
+        size = max(_DISTANCES_A_TASK // n, 1)
+        parts, bounds = _in_parts(
+            asking, size, _exact, self.whole, skip_own=queries is None, k=k, metric=self.metric
+        )
+        return Found(parts, bounds, np.arange(len(asking)), np.arange(n), "exact", 1.0, self)
 
 
 class DescentIndex:
     """pynndescent's, which is built in one task, and queried in chunks."""
 
     def __init__(self, points: Points, metric: str, executor: Executor) -> None:
-        self.points, self.metric, self.whole = points, metric, task("stack-rows", stack, points.blocks)
-        if executor.run.client is None:  # it holds three copies of the rows and its graph, and cannot spill
-            size = _COMPILER + len(points) * (3 * row_bytes(len(points), points.width) + _GRAPH_OF_A_CELL)
-            check_memory(len(points), lambda *_: Estimate.of(size), replace(executor.run))
+        self.points = points
+        self.metric = metric
+        self.whole = task("stack-rows", stack, points.blocks)
+        if executor.run.client is None:
+            # It holds three copies of the rows and its graph, and cannot spill.
+            n = len(points)
+            size = _COMPILER_BYTES + n * (3 * row_bytes(n, points.width) + _GRAPH_BYTES_A_CELL)
+            check_memory(n, lambda *_: Estimate.of(size), replace(executor.run))
+        building = task("build-index", _build, self.whole, metric=metric)
         note = "building pynndescent's index; it compiles first, which can take minutes"
-        (self.index,) = executor.keep([task("build-index", _build, self.whole, metric=metric)], (0, 15), note)
+        (self.index,) = executor.keep([building], (0, 15), note)
 
     def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
-        points, common = self.points, {"k": k, "metric": self.metric}
-        asking, checked = points if queries is None else queries, points.sample(_RECALL_SAMPLE, SEED + 1)
-        sides = ((_query, self.index), (_exact, self.whole))
-        tasks = [
-            task("check-recall", how, points.take(checked), source, own=checked, **common) for how, source in sides
-        ]
-        (found, _), (true, _) = executor.compute(tasks, (15, 20), "measuring recall")
-        recall = float(np.mean([np.isin(a, b).mean() for a, b in zip(true, found, strict=True)]))
-        if recall < 0.8:
+        recall = self._measure_recall(k, executor)
+        if recall < _LOW_RECALL:
             warn(
-                f"pynndescent finds {recall:.0%} of the true neighbours. Use fewer dimensions, or `neighbors='exact'`."
+                f"pynndescent finds {recall:.0%} of the true neighbours. "
+                "Use fewer dimensions, or `neighbors='exact'`."
             )
-        parts, bounds = _in_parts(asking, 2048, queries is None, _query, self.index, **common)
-        return Found(parts, bounds, np.arange(len(asking)), np.arange(len(points)), "pynndescent", recall, self)
+        asking = self.points if queries is None else queries
+        skip_own = queries is None
+        parts, bounds = _in_parts(
+            asking, _QUERIES_A_TASK, _query, self.index, skip_own=skip_own, k=k, metric=self.metric
+        )
+        order = np.arange(len(self.points))
+        return Found(parts, bounds, np.arange(len(asking)), order, "pynndescent", recall, self)
+
+    def _measure_recall(self, k: int, executor: Executor) -> float:
+        checked = self.points.sample(_RECALL_SAMPLE, SEED + 1)
+        rows = self.points.take(checked)
+        common = {"own": checked, "k": k, "metric": self.metric}
+        tasks = [
+            task("check-recall", _query, rows, self.index, **common),
+            task("check-recall", _exact, rows, self.whole, **common),
+        ]
+        (found_ids, _), (true_ids, _) = executor.compute(tasks, (15, 20), "measuring recall")
+        pairs = zip(true_ids, found_ids, strict=True)
+        return float(np.mean([np.isin(true, found).mean() for true, found in pairs]))
 
 
 def _in_parts(
-    asking: Points, size: int, skip_own: bool, search: Callable[..., object], source: Delayed, **constants: object
+    asking: Points,
+    size: int,
+    search: Callable[..., object],
+    source: Delayed,
+    *,
+    skip_own: bool,
+    k: int,
+    metric: str,
 ) -> tuple[list[Delayed], np.ndarray]:
-    parts, bounds = [], []
+    """A task for each run of `size` queries within a block, and where the runs begin."""
+    parts = []
+    bounds = []
     for block, (offset, end) in zip(asking.blocks, pairwise(asking.bounds), strict=True):
         for first in range(offset, end, size):
-            own = np.arange(first, min(first + size, end))
-            rows = task("pick-rows", itemgetter(slice(first - offset, first - offset + size)), block)
-            parts.append(task("search", search, rows, source, own=own if skip_own else None, **constants))
+            last = min(first + size, end)
+            rows = task("pick-rows", itemgetter(slice(first - offset, last - offset)), block)
+            own = np.arange(first, last) if skip_own else None
+            parts.append(task("search", search, rows, source, own=own, k=k, metric=metric))
             bounds.append(first)
     return parts, np.array([*bounds, len(asking)])
 
 
-def nearest_of(distances: np.ndarray, ids: np.ndarray, own: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's k nearest candidates but its own, in the form that Found describes. An id of -1 is no candidate."""
+def nearest_of(
+    distances: np.ndarray, ids: np.ndarray, own: np.ndarray | None, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k nearest candidates but its own, as `Found` has them. An id of -1 is none."""
     squared = np.minimum(np.square(distances, dtype=np.float64), 3e38).astype(np.float32)
-    absent = np.isnan(squared) | (ids < 0) | (False if own is None else ids == own[:, None])
+    absent = np.isnan(squared) | (ids < 0)
+    if own is not None:
+        absent |= ids == own[:, None]
+    # A key sorts by its upper half: first that is the distance, and then the id.
     bits = np.where(absent, np.float32(np.inf), squared).view(np.uint32).astype(np.uint64)
-    keys = np.partition(bits << 32 | np.where(absent, NONE, ids).astype(np.uint64), k - 1, axis=1)[:, :k]
+    keys = bits << 32 | np.where(absent, NONE, ids).astype(np.uint64)
+    keys = np.partition(keys, k - 1, axis=1)[:, :k]
     keys = np.sort(keys << 32 | keys >> 32, axis=1)
     return (keys >> 32).astype(np.uint32), keys.astype(np.uint32).view(np.float32)
 
 
-def _exact(rows: Block, whole: Block, own: np.ndarray | None, k: int, metric: str) -> tuple[np.ndarray, np.ndarray]:
+def _exact(
+    rows: Block, whole: Block, own: np.ndarray | None, k: int, metric: str
+) -> tuple[np.ndarray, np.ndarray]:
     from sklearn.metrics import pairwise_distances
 
-    def usable(block: Block) -> Block:
-        block = block if metric in ("euclidean", "cosine", "manhattan") else as_dense(block)
-        return block != 0 if metric in _BOOLEAN else block
-
     if metric == "haversine" and rows.shape[1] != 2:
-        raise InputError(f"`metric='haversine'` needs two columns, latitude and longitude, not {rows.shape[1]}.")
-    step, rows = max(2**24 // whole.shape[1], 1), usable(rows)
+        raise InputError(
+            f"`metric='haversine'` needs two columns, latitude and longitude, not {rows.shape[1]}."
+        )
+    n, width = whole.shape
+    step = max(_VALUES_AT_ONCE // width, 1)
+    rows = _for_scikit_learn(rows, metric)
     blocks = [
-        pairwise_distances(rows, usable(whole[i : i + step]), metric=metric) for i in range(0, whole.shape[0], step)
+        pairwise_distances(rows, _for_scikit_learn(whole[at : at + step], metric), metric=metric)
+        for at in range(0, n, step)
     ]
-    # A distance that is undefined, as between two empty rows, counts as the largest.
     distances = np.hstack(blocks)
+    # A distance that is undefined, as between two empty rows, counts as the largest.
     distances[np.isnan(distances)] = np.nanmax(distances, initial=1)
-    return nearest_of(distances, np.arange(whole.shape[0])[None], own, k)
+    return nearest_of(distances, np.arange(n)[None], own, k)
+
+
+def _for_scikit_learn(rows: Block, metric: str) -> Block:
+    if metric not in _SPARSE_METRICS:
+        rows = as_dense(rows)
+    return rows != 0 if metric in _BOOLEAN_METRICS else rows
 
 
 def _for_pynndescent(rows: Block) -> Block:
@@ -118,9 +176,13 @@ def _build(whole: Block, metric: str) -> "NNDescent":
     from pynndescent import NNDescent
 
     with _ONE_AT_A_TIME:
-        # On one thread, since its graph varies with their number.
-        options = {"n_neighbors": min(30, whole.shape[0] - 1), "random_state": SEED, "n_jobs": 1}
-        index = NNDescent(_for_pynndescent(whole), metric=metric, **options)
+        index = NNDescent(
+            _for_pynndescent(whole),
+            metric=metric,
+            n_neighbors=min(_GRAPH_NEIGHBORS, whole.shape[0] - 1),
+            random_state=SEED,
+            n_jobs=1,  # its graph varies with the number of threads
+        )
         index.prepare()
     return index
 
@@ -128,5 +190,6 @@ def _build(whole: Block, metric: str) -> "NNDescent":
 def _query(
     rows: Block, index: "NNDescent", own: np.ndarray | None, k: int, metric: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    ids, distances = index.query(_for_pynndescent(rows), k=k + (own is not None))
+    wanted = k if own is None else k + 1
+    ids, distances = index.query(_for_pynndescent(rows), k=wanted)
     return nearest_of(distances, ids.astype(np.int64), own, k)

@@ -27,30 +27,42 @@ class Candidates(NamedTuple):
 def empty_lists(n_queries: int, k: int) -> Candidates:
     room = 2 * k + 6 * WIDTH
     return Candidates(
-        np.empty((n_queries, room), float32),
-        np.empty((n_queries, room), uint32),
-        np.empty(n_queries, np.int64),
-        np.empty(n_queries, float32),
-        np.empty(room, uint64),
+        distances=np.empty((n_queries, room), float32),
+        ids=np.empty((n_queries, room), uint32),
+        counts=np.empty(n_queries, np.int64),
+        bounds=np.empty(n_queries, float32),
+        keys=np.empty(room, uint64),
     )
 
 
 @helper
-def bound_for(distances: np.ndarray, first: int, last: int, stride: int, k: int, slack: int) -> float32:
-    """A bound that k to k + slack of some lanes of distances meet. LOOSE if there are too few, or ties prevent it."""
+def bound_for(
+    distances: np.ndarray, first: int, last: int, stride: int, k: int, slack: int
+) -> float32:
+    """A bound that k to k + slack of some lanes of distances meet.
+
+    It is LOOSE if there are too few, or ties prevent it.
+    """
     lows, highs, n_high = lanes.splat((0,), LOOSE), lanes.splat((0,), 0), 0
     for at in range(first, last, stride):
         some = lanes.load(distances, at)
         lows = lanes.where_negative(some - lows, some, lows)
-        highs = lanes.where_negative(highs - some, lanes.where_negative(some - LOOSE, some, highs), highs)
+        highs = lanes.where_negative(
+            highs - some, lanes.where_negative(some - LOOSE, some, highs), highs
+        )
         n_high += lanes.count_bits(lanes.at_most(some, LOOSE))
     if n_high < k:
         return LOOSE
     low, high, wanted = lanes.lowest(lows), lanes.highest(highs), np.sqrt(float32(k + slack // 2))
-    bound, at_low, at_high = high if n_high <= k + slack else low, float32(1), np.sqrt(float32(n_high))
+    bound, at_low, at_high = (
+        high if n_high <= k + slack else low,
+        float32(1),
+        np.sqrt(float32(n_high)),
+    )
     for attempt in range(24):
         if attempt or (k > 1 and n_high > k + slack):
-            # The count grows about as the square of the way from the nearest, which beats plain bisection.
+            # The count grows about as the square of the way from the nearest.
+            # Using that beats plain bisection.
             share = min(max((wanted - at_low) / (at_high - at_low), float32(0.125)), float32(0.875))
             bound = low + (high - low) * share
         under = 0
@@ -59,7 +71,9 @@ def bound_for(distances: np.ndarray, first: int, last: int, stride: int, k: int,
         if k <= under <= k + slack:
             return bound
         short, root = under < k, np.sqrt(float32(under))
-        low, at_low, high, at_high = (bound, root, high, at_high) if short else (low, at_low, bound, root)
+        low, at_low, high, at_high = (
+            (bound, root, high, at_high) if short else (low, at_low, bound, root)
+        )
     return LOOSE
 
 
@@ -82,7 +96,10 @@ def shrink(lists: Candidates, query: int, k: int, slack: int) -> None:
         select(keys, np.int64(0), count, k)
         bound, end = float32(0), row + k
         for a in range(k):
-            lists.distances[query, a], lists.ids[query, a] = float_of(keys[a] >> uint64(32)), uint32(keys[a])
+            lists.distances[query, a], lists.ids[query, a] = (
+                float_of(keys[a] >> uint64(32)),
+                uint32(keys[a]),
+            )
             bound = max(bound, lists.distances[query, a])
     lists.counts[query], lists.bounds[query] = end - row, bound
 
@@ -95,13 +112,23 @@ def collect(lists: Candidates, own: np.ndarray, by_id: bool, found: np.ndarray) 
         for a in range(lists.counts[query] if own[query] != NONE else 0):
             if lists.ids[query, a] == own[query]:
                 lists.counts[query] = last = lists.counts[query] - 1
-                lists.distances[query, a], lists.ids[query, a] = lists.distances[query, last], lists.ids[query, last]
+                lists.distances[query, a], lists.ids[query, a] = (
+                    lists.distances[query, last],
+                    lists.ids[query, last],
+                )
                 break
         if lists.counts[query] > k:
             shrink(lists, query, k, np.int64(0))
         count = uint64(lists.counts[query])
         for a in range(count):
-            bits, neighbor = bits_of(max(lists.distances[query, a], float32(0))), lists.ids[query, a]
+            bits, neighbor = (
+                bits_of(max(lists.distances[query, a], float32(0))),
+                lists.ids[query, a],
+            )
             found[query, a] = pack(neighbor, bits) if by_id else pack(bits, neighbor)
         for a in range(count, uint64(k)):
-            found[query, a] = pack(NONE, bits_of(float32(np.inf))) if by_id else pack(bits_of(float32(np.inf)), NONE)
+            found[query, a] = (
+                pack(NONE, bits_of(float32(np.inf)))
+                if by_id
+                else pack(bits_of(float32(np.inf)), NONE)
+            )

@@ -15,7 +15,10 @@ SEED = 0  # neighbours depend on the data alone, so that maps with different see
 
 class Found(NamedTuple):
     parts: list[Delayed]
-    """Each gives (ids, squared distances) for a run of queries. Ids ascend in a row; NONE marks an empty place."""
+    """Each gives (ids, squared distances) for a run of queries.
+
+    Ids ascend in a row, and NONE marks an empty place.
+    """
     bounds: np.ndarray
     """Where each part begins."""
     query_order: np.ndarray
@@ -26,7 +29,7 @@ class Found(NamedTuple):
     recall: float
     """The share of the true neighbours that are found, measured on a sample."""
     held: object = None
-    """The kept results that the parts read. Workers drop those as soon as nothing on the driver refers to them."""
+    """The kept results that the parts read, which workers drop once the driver lets go of them."""
 
 
 class Index(Protocol):

@@ -1,9 +1,12 @@
-"""The rows that are searched: read once, checked, made Euclidean where the metric allows, and without copies."""
+"""The rows that are searched.
+
+They are read once, checked, made Euclidean where the metric allows, and rid of copies.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,9 +21,13 @@ from scale_tsne._errors import warn
 from scale_tsne._options.maps import BUCKET_METRICS
 
 from .row_hashes import row_hashes
-from .survey import Survey, survey_block, warn_of_dominance
+from .survey import Survey, squares_safely, survey_block, warn_of_dominance
 
 NARROW = 1024  # columns; up to here sparse rows are made dense, and buckets search well
+ANGULAR_METRICS = ("cosine", "correlation")  # dense rows are made unit vectors for these
+# By these, one column or one cell of large values rules all distances.
+_SCALE_SENSITIVE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski")
+_RESCALED_EXPONENT = 10  # extreme values are scaled until the largest is about 2 to this
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Points:
     width: int
     sparse: bool
     scale: float = 1.0
+    """The factor by which the values were multiplied."""
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -40,50 +48,88 @@ class Points:
 
     def sample(self, count: int, seed: int) -> np.ndarray:
         """Ascending row numbers, which do not depend on the blocks."""
-        return np.sort(np.random.default_rng(seed).choice(len(self), min(count, len(self)), replace=False))
+        rng = np.random.default_rng(seed)
+        return np.sort(rng.choice(len(self), min(count, len(self)), replace=False))
 
     def subset(self, rows: np.ndarray) -> Self:
+        """These rows, which ascend."""
         cuts = np.searchsorted(rows, self.bounds)
-        blocks = [
-            task("pick-rows", _pick, block, rows=rows[first:last] - offset)
-            for block, offset, (first, last) in zip(self.blocks, self.bounds, pairwise(cuts), strict=False)
-            if last > first
-        ]
+        blocks = []
+        for at, (first, last) in enumerate(pairwise(cuts)):
+            if last > first:
+                within = rows[first:last] - self.bounds[at]
+                blocks.append(task("pick-rows", _pick, self.blocks[at], rows=within))
         return replace(self, blocks=blocks, bounds=np.unique(cuts))
 
 
+class _Inspection(NamedTuple):
+    """Of one block."""
+
+    survey: Survey
+    hashes: np.ndarray
+    n_directionless: int
+
+
 def read_points(
-    rows: Rows, metric: str, executor: Executor, *, dense: bool, scale: float | None = None, first_look: bool = False
+    rows: Rows,
+    metric: str,
+    executor: Executor,
+    *,
+    dense: bool,
+    scale: float | None = None,
+    first_look: bool = False,
 ) -> tuple[Points, np.ndarray]:
     """The points, held where they will be searched, and a hash of each row."""
-    blocks = [task("prepare-rows", _prepare, block, metric=metric, dense=dense) for block in rows.blocks]
-    hashed = [task("hash-rows", hash_block, block) for block in rows.blocks if rows.on_hashes]
-    kept = executor.keep([*blocks, *hashed], (0, 70), "reading")
-    blocks = kept[: len(blocks)]
-    if rows.on_hashes:
-        rows.on_hashes(executor.compute([task("fetch", Hashes._make, each) for each in kept[len(blocks) :]], (70, 70)))
-    angular = metric in ("cosine", "correlation") and dense
+    blocks = _read_blocks(rows, metric, dense, executor)
+    angular = metric in ANGULAR_METRICS and dense
     tasks = [
-        task("survey", _survey, block, angular=angular, name=rows.name, first_row=first)
-        for block, first in zip(blocks, rows.bounds, strict=False)
+        task("survey", _inspect, block, angular=angular, name=rows.name, first_row=first)
+        for block, first in zip(blocks, rows.bounds[:-1], strict=True)
     ]
-    surveys, hashes, directionless = zip(*executor.compute(tasks, (70, 95)), strict=True)
+    inspections: list[_Inspection] = executor.compute(tasks, (70, 95))
+    surveys = [each.survey for each in inspections]
     for survey in surveys:
         if survey.error:
             raise survey.error
-    if count := sum(directionless):
+    n_directionless = sum(each.n_directionless for each in inspections)
+    if n_directionless:
         kind = "all zero" if metric == "cosine" else "constant"
-        warn(f"{count} rows of {rows.name} are {kind}, so have no {metric} distance. They are placed together.")
-    if first_look and metric in ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski"):
+        warn(
+            f"{n_directionless} rows of {rows.name} are {kind}, so have no {metric} distance. "
+            "They are placed together."
+        )
+    if first_look and metric in _SCALE_SENSITIVE_METRICS:
         warn_of_dominance(rows, surveys)
-    if scale is None:  # squares of very large or very small numbers would leave the range of float32
-        largest = max(survey.largest for survey in surveys)
-        extreme = metric in BUCKET_METRICS and largest and not 2.0**-20 < largest < 2.0**40
-        scale = 2.0 ** (10 - int(np.log2(largest))) if extreme else 1.0
+
+    if scale is None:
+        scale = _safe_scale(max(survey.largest for survey in surveys), metric)
     if scale != 1:
-        blocks = executor.keep([task("rescale", _rescale, block, scale=scale) for block in blocks], (95, 95))
-    points = Points(blocks, np.array(rows.bounds), rows.shape[1] + angular, not dense, scale)
-    return points, np.concatenate(hashes)
+        tasks = [task("rescale", _rescale, block, scale=scale) for block in blocks]
+        blocks = executor.keep(tasks, (95, 95))
+    width = rows.shape[1] + 1 if angular else rows.shape[1]  # see `_unit_vectors`
+    points = Points(blocks, np.array(rows.bounds), width, sparse=not dense, scale=scale)
+    return points, np.concatenate([each.hashes for each in inspections])
+
+
+def _read_blocks(rows: Rows, metric: str, dense: bool, executor: Executor) -> list[Delayed]:
+    """The prepared blocks. If the rows' own hashes are wanted, they come from the same reading."""
+    preparing = [
+        task("prepare-rows", _prepare, block, metric=metric, dense=dense) for block in rows.blocks
+    ]
+    if not rows.on_hashes:
+        return executor.keep(preparing, (0, 70), "reading")
+    hashing = [task("hash-rows", hash_block, block) for block in rows.blocks]
+    kept = executor.keep([*preparing, *hashing], (0, 70), "reading")
+    fetching = [task("fetch", Hashes._make, hashes) for hashes in kept[len(preparing) :]]
+    rows.on_hashes(executor.compute(fetching, (70, 70)))
+    return kept[: len(preparing)]
+
+
+def _safe_scale(largest: float, metric: str) -> float:
+    """A power of two that keeps the values' squares in the range of float32."""
+    if metric not in BUCKET_METRICS or largest == 0 or squares_safely(largest):
+        return 1.0
+    return 2.0 ** (_RESCALED_EXPONENT - int(np.log2(largest)))
 
 
 def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -92,10 +138,13 @@ def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
     if not len(repeated):
         return None
-    copies = np.flatnonzero(repeated.take(np.searchsorted(repeated, hashes), mode="clip") == hashes)
+    # Only the rows that have copies are sorted with their numbers, since that is slow.
+    is_repeated = repeated.take(np.searchsorted(repeated, hashes), mode="clip") == hashes
+    copies = np.flatnonzero(is_repeated)
     _, first, inverse = np.unique(hashes[copies], return_index=True, return_inverse=True)
-    originals, is_first = copies[first[inverse]], np.ones(len(hashes), bool)
-    is_first[copies] = copies == originals
+    originals = copies[first[inverse]]
+    is_first = ~is_repeated
+    is_first[originals] = True
     sets = np.cumsum(is_first, dtype=np.int32) - 1
     sets[copies] = sets[originals]
     return np.flatnonzero(is_first).astype(np.int32), sets
@@ -115,22 +164,32 @@ def _rescale(block: Block, scale: float) -> Block:
 
 
 def _prepare(block: Block, metric: str, dense: bool) -> Block:
-    if not dense:
-        block = sp.csr_array(block)
-        norms = np.sqrt(block.astype(np.float64).power(2).sum(axis=1))[:, None] if metric == "cosine" else np.nan
-        return sp.csr_array(block / np.where(norms, norms, 1), dtype=np.float32) if np.isfinite(norms).all() else block
-    block = as_dense(block)
-    if metric not in ("cosine", "correlation"):
-        return block
+    if dense:
+        block = as_dense(block)
+        return _unit_vectors(block, metric) if metric in ANGULAR_METRICS else block
+    block = sp.csr_array(block)
+    return _sparse_unit_vectors(block) if metric == "cosine" else block
+
+
+def _unit_vectors(block: np.ndarray, metric: str) -> np.ndarray:
+    """With one more column: rows with no direction point along it, at right angles to others."""
     if not np.isfinite(block).all():
         return np.pad(block, ((0, 0), (0, 1)))  # left as it is, for the survey to find
     exact = block.astype(np.float64)
     if metric == "correlation":
         exact -= exact.mean(axis=1, keepdims=True)
     norms = np.linalg.norm(exact, axis=1, keepdims=True)
-    # Rows with no direction point along an axis of their own, at right angles to all others.
     return np.hstack([exact / np.where(norms, norms, 1), norms == 0], dtype=np.float32)
 
 
-def _survey(block: Block, angular: bool, name: str, first_row: int) -> tuple[Survey, np.ndarray, int]:
-    return survey_block(block, name, first_row), row_hashes(block), int(block[:, -1].sum() if angular else 0)
+def _sparse_unit_vectors(block: sp.csr_array) -> sp.csr_array:
+    norms = np.sqrt(block.astype(np.float64).power(2).sum(axis=1))[:, None]
+    if not np.isfinite(norms).all():
+        return block  # for the survey to find
+    return sp.csr_array(block / np.where(norms, norms, 1), dtype=np.float32)
+
+
+def _inspect(block: Block, angular: bool, name: str, first_row: int) -> _Inspection:
+    survey = survey_block(block, name, first_row)
+    n_directionless = int(block[:, -1].sum()) if angular else 0
+    return _Inspection(survey, row_hashes(block), n_directionless)

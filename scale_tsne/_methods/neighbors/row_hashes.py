@@ -11,14 +11,18 @@ from scale_tsne._engine.matrix.containers import Block
 def row_hashes(block: Block) -> np.ndarray:
     hashes = np.empty(block.shape[0], uint64)
     if isinstance(block, np.ndarray):
-        _hash_rows(frozen(block.ravel()), np.arange(len(block) + 1) * block.shape[1], None, hashes)
+        starts = np.arange(len(block) + 1) * block.shape[1]
+        _hash_rows(frozen(block.ravel()), starts, None, hashes)
     else:
-        _hash_rows(frozen(block.data), block.indptr.astype(np.int64), block.indices.astype(np.int64), hashes)
+        starts = block.indptr.astype(np.int64)
+        _hash_rows(frozen(block.data), starts, block.indices.astype(np.int64), hashes)
     return hashes
 
 
 @kernel
-def _hash_rows(values: np.ndarray, starts: np.ndarray, columns: np.ndarray | None, hashes: np.ndarray) -> None:
+def _hash_rows(
+    values: np.ndarray, starts: np.ndarray, columns: np.ndarray | None, hashes: np.ndarray
+) -> None:
     for row in range(len(hashes)):
         result = uint64(0)
         for index in range(starts[row + 1] - starts[row]):

@@ -1,6 +1,10 @@
-"""The search kernel: queries against the buckets that they probe. A query's result depends on nothing else."""
+"""The search kernel: queries against the buckets that they probe.
 
-from collections.abc import Callable, Sequence
+A query's result depends on nothing else.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,12 +20,17 @@ from .candidates import LOOSE, Candidates, bound_for, collect, empty_lists, shri
 from .tiles import TILE, Tiles
 
 _TOGETHER = tuple(range(6 if HAS_AVX512 else 2))  # as many queries as the registers hold sums for
-_RUN = 16  # tiles whose distances are computed before any are sifted, so that neither loop has branches to guess
-_BATCH = 4096  # queries that share one read of each bucket; a visit has 12 bits for them
+# The distances of so many tiles are computed before any are sifted, so that neither loop has
+# branches to guess.
+_RUN = 16
 _TIERS = (1, 4)  # the ranks among a query's probes at which later rounds of visits begin
+# A visit is one integer. From its high bits down it holds a tier, a bucket and a query.
+_TIER_SHIFT = 42
+_BUCKET_SHIFT = 12
+_BATCH = 2**_BUCKET_SHIFT  # queries that share one read of each bucket
 
 
-class Spread(NamedTuple):
+class ShardedTiles(NamedTuple):
     """Buckets that lie in several Tiles, each of which is fetched only while it is scanned."""
 
     fetch: Callable[[int], Tiles]
@@ -31,7 +40,7 @@ class Spread(NamedTuple):
 def scan(
     queries: np.ndarray,
     probes: np.ndarray,
-    tiles: Tiles | Spread,
+    tiles: Tiles | ShardedTiles,
     k: int,
     own: np.ndarray | None = None,
     *,
@@ -39,43 +48,69 @@ def scan(
     manhattan: bool = False,
     reach: float = np.inf,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ids and squared distances of each query's k nearest rows but its `own`, nearest first or by id.
+    """The ids and squared distances of each query's k nearest rows but its `own`.
 
-    A query skips a bucket whose centre lies farther than the nearest centre by more than `reach` times its k-th
-    neighbour so far, all in squared distances.
+    They come nearest first, or by id. A query skips a bucket whose centre lies farther than the
+    nearest centre by more than `reach` times its k-th neighbour so far, all in squared distances.
     """
-    (n, width), batch, together = queries.shape, min(len(queries), _BATCH), len(_TOGETHER)
-    fetch, cuts = tiles if isinstance(tiles, Spread) else ([tiles].__getitem__, [0, len(tiles.centres)])
-    lists, wanted = empty_lists(batch, k), k + (own is not None)
-    room = _Room(
-        np.zeros((together, -(-width // WIDTH) * WIDTH), float32),
-        np.empty(together, float32),
-        np.empty(together, np.int64),
-        lanes.aligned_empty((_RUN, together * TILE), float32),
-        np.empty(_RUN + 1, np.int64),
-        np.empty(batch, float32),
-    )
-    own = np.full(n, NONE, uint32) if own is None else own.astype(uint32)
-    found, metric = np.empty((n, k), uint64), True if manhattan else None  # None compiles the other metric away
-    # Nearer probes come first, so that the bounds tighten early; then bucket by bucket.
-    tiers = np.searchsorted(_TIERS, np.arange(probes.shape[1]), side="right") << 42
-    edges = np.arange(len(_TIERS) + 1)[:, None] << 42 | np.asarray(cuts) << 12
+    n, width = queries.shape
+    shards = tiles if isinstance(tiles, ShardedTiles) else _as_one_shard(tiles)
+    batch_size = min(n, _BATCH)
+    lists = empty_lists(batch_size, k)
+    room = _empty_room(batch_size, width)
+    if own is None:
+        wanted = k
+        own = np.full(n, NONE, uint32)
+    else:
+        wanted = k + 1
+        own = own.astype(uint32)
+    metric = True if manhattan else None  # None compiles the other metric away
+    keys = np.empty((n, k), uint64)
+
     for first in range(0, n, _BATCH):
-        some = slice(first, first + _BATCH)
-        asking = frozen(queries[some])
-        asker, rank = np.nonzero(real := probes[some] < cuts[-1])
-        visits = tiers[rank] | probes[some][real].astype(np.int64) << 12 | asker
-        visits.sort()
-        lists.counts[:], lists.bounds[:], room.nearest_centres[:] = 0, LOOSE, LOOSE
-        for ends in np.searchsorted(visits, edges).tolist():
-            for source, (a, b) in enumerate(pairwise(ends)):
-                if b > a:
-                    _scan(asking, visits[a:b], *map(frozen, fetch(source)), wanted, metric, float32(reach), lists, room)
-        collect(lists, own[some], by_id, found[some])
-    found.sort(axis=1)
-    low, high = found.astype(uint32), np.right_shift(found, 32, out=found).astype(uint32)
-    ids, distances = (high, low.view(float32)) if by_id else (low, high.view(float32))
+        batch = slice(first, first + _BATCH)
+        asking = frozen(queries[batch])
+        lists.counts[:] = 0
+        lists.bounds[:] = LOOSE
+        room.nearest_centres[:] = LOOSE
+        for shard, visits in _visits_by_shard(probes[batch], shards.cuts):
+            values, starts, centres = map(frozen, shards.fetch(shard))
+            _scan(
+                asking, visits, values, starts, centres, wanted, metric, float32(reach), lists, room
+            )
+            del values, starts, centres  # before the next shard is fetched
+        collect(lists, own[batch], by_id, keys[batch])
+
+    keys.sort(axis=1)
+    low = keys.astype(uint32)
+    high = np.right_shift(keys, 32, out=keys).astype(uint32)
+    ids, distance_bits = (high, low) if by_id else (low, high)
+    distances = distance_bits.view(float32)
     return ids, np.square(distances) if manhattan else distances
+
+
+def _as_one_shard(tiles: Tiles) -> ShardedTiles:
+    return ShardedTiles(lambda _: tiles, [0, len(tiles.centres)])
+
+
+def _visits_by_shard(
+    probes: np.ndarray, cuts: Sequence[int] | np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Nearer probes come first, so that the bounds tighten early; then bucket by bucket."""
+    is_bucket = probes < cuts[-1]
+    queries, ranks = np.nonzero(is_bucket)
+    tier_of_rank = np.searchsorted(_TIERS, np.arange(probes.shape[1]), side="right")
+    visits = (tier_of_rank << _TIER_SHIFT)[ranks]
+    visits |= probes[is_bucket].astype(np.int64) << _BUCKET_SHIFT
+    visits |= queries
+    visits.sort()
+
+    tiers = np.arange(len(_TIERS) + 1)[:, None]
+    edges = tiers << _TIER_SHIFT | np.asarray(cuts) << _BUCKET_SHIFT
+    for bounds_in_tier in np.searchsorted(visits, edges).tolist():
+        for shard, (first, last) in enumerate(pairwise(bounds_in_tier)):
+            if last > first:
+                yield shard, visits[first:last]
 
 
 def scan_must_compile() -> bool:
@@ -93,6 +128,19 @@ class _Room(NamedTuple):
     nearest_centres: np.ndarray
 
 
+def _empty_room(n_queries: int, width: int) -> _Room:
+    together = len(_TOGETHER)
+    padded_width = math.ceil(width / WIDTH) * WIDTH
+    return _Room(
+        offsets=np.zeros((together, padded_width), float32),
+        norms=np.empty(together, float32),
+        visitors=np.empty(together, np.int64),
+        distances=lanes.aligned_empty((_RUN, together * TILE), float32),
+        hits=np.empty(_RUN + 1, np.int64),
+        nearest_centres=np.empty(n_queries, float32),
+    )
+
+
 @inlined
 def _add_column(sums: Lanes, factors: Lanes, column: Lanes, manhattan: bool | None) -> Lanes:
     if manhattan is None:
@@ -101,24 +149,31 @@ def _add_column(sums: Lanes, factors: Lanes, column: Lanes, manhattan: bool | No
 
 
 @inlined
-def _sift(room: _Room, slot: int, values: np.ndarray, first: int, last: int, lists: Candidates, k: int) -> None:
+def _sift(
+    room: _Room, slot: int, values: np.ndarray, first: int, last: int, lists: Candidates, k: int
+) -> None:
     """Add to a visitor's list the rows of some tiles that are under its bound."""
     query, half, slack = room.visitors[slot], len(_TOGETHER) * WIDTH, k // 8 + 4
     row, bound, n_hits = query * lists.ids.shape[1], lists.bounds[query], uint64(0)
     start, stop = slot * WIDTH, slot * WIDTH + 2 * half * (last - first)
     if bound == LOOSE:
-        lists.bounds[query] = bound = bound_for(room.distances, start, stop, np.int64(half), k, slack)
+        lists.bounds[query] = bound = bound_for(
+            room.distances, start, stop, np.int64(half), k, slack
+        )
     for tile in range(last - first):
         room.hits[n_hits], at = tile, start + 2 * half * tile
         left, right = lanes.load(room.distances, at), lanes.load(room.distances, at + half)
-        nearer = lanes.where_negative(right - left, right, left)  # empty places come last, so a NaN loses
+        # Empty places come last, so a NaN loses.
+        nearer = lanes.where_negative(right - left, right, left)
         n_hits += uint64(lanes.at_most(nearer, bound) != 0)
     end, full = row + lists.counts[query], row + lists.ids.shape[1] - TILE - WIDTH
     for hit in range(n_hits):
         tile = room.hits[hit]
         for side in range(2):
             some = lanes.load(room.distances, start + (2 * tile + side) * half)
-            ids = lanes.load(values, (first + tile + 1) * values.shape[1] * TILE + (side - 2) * WIDTH)
+            ids = lanes.load(
+                values, (first + tile + 1) * values.shape[1] * TILE + (side - 2) * WIDTH
+            )
             picked = lanes.at_most(some, bound)
             lanes.store_picked(lists.distances, end, some, picked)
             lanes.store_picked(lists.ids, end, ids, picked)
@@ -146,15 +201,19 @@ def _scan(
     """Add each visited bucket's rows to its queries' candidates, for several queries at a time."""
     d, offsets, visit = queries.shape[1], room.offsets, 0
     together, stride = len(_TOGETHER), offsets.shape[1]
-    # Manhattan sums need no norms, but those of a tile's empty places are infinite, and make them NaN.
-    factor, norm_weight = (float32(2), float32(1)) if manhattan is None else (float32(1), float32(0))
+    # Manhattan sums need no norms, but the infinite ones of a tile's empty places make them NaN.
+    factor, norm_weight = (
+        (float32(2), float32(1)) if manhattan is None else (float32(1), float32(0))
+    )
     while visit < len(visits):
         turn, present = visits[visit] >> 12, 0
         bucket = turn & (2**30 - 1)
         while present < together and visit < len(visits) and visits[visit] >> 12 == turn:
             row, norms = uint64(visits[visit] & 4095), lanes.splat((0,), 0)
             for column in range(d):
-                offsets[uint64(present), column] = factor * (centres[uint64(bucket), column] - queries[row, column])
+                offsets[uint64(present), column] = factor * (
+                    centres[uint64(bucket), column] - queries[row, column]
+                )
             for column in range(0, stride, WIDTH):
                 doubled = lanes.load(offsets, present * stride + column)
                 norms += doubled * doubled
@@ -166,14 +225,23 @@ def _scan(
         for first in range(starts[bucket], starts[bucket + 1] if present else 0, _RUN):
             last = min(first + _RUN, starts[bucket + 1])
             for tile in range(first, last):
-                at, norms_of_queries = tile * (d + 2) * TILE, lanes.broadcast(_TOGETHER, room.norms, 0, 1)
+                at, norms_of_queries = (
+                    tile * (d + 2) * TILE,
+                    lanes.broadcast(_TOGETHER, room.norms, 0, 1),
+                )
                 left = norms_of_queries + lanes.load(values, at + d * TILE) * norm_weight
                 right = norms_of_queries + lanes.load(values, at + d * TILE + WIDTH) * norm_weight
                 for column in range(d):
                     factors = lanes.broadcast(_TOGETHER, offsets, column, stride)
-                    left = _add_column(left, factors, lanes.load(values, at + column * TILE), manhattan)
-                    right = _add_column(right, factors, lanes.load(values, at + column * TILE + WIDTH), manhattan)
+                    left = _add_column(
+                        left, factors, lanes.load(values, at + column * TILE), manhattan
+                    )
+                    right = _add_column(
+                        right, factors, lanes.load(values, at + column * TILE + WIDTH), manhattan
+                    )
                 lanes.store(room.distances, (tile - first) * together * TILE, left)
-                lanes.store(room.distances, (tile - first) * together * TILE + together * WIDTH, right)
+                lanes.store(
+                    room.distances, (tile - first) * together * TILE + together * WIDTH, right
+                )
             for slot in range(present):
                 _sift(room, slot, values, first, last, lists, k)

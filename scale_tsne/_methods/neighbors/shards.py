@@ -18,21 +18,28 @@ from .buckets import Buckets, train_buckets
 from .found import SEED, Found
 from .points import Points
 from .regroup import Shards, regroup
-from .scan import Spread, scan, scan_must_compile
+from .scan import ShardedTiles, scan, scan_must_compile
 from .tiles import TILE, Tiles, tile_starts
 
-MEAN_RECALL, LOW_RECALL = 0.95, 0.7  # the aims for the mean over cells, and for their 5th percentile
+MEAN_RECALL = 0.95  # the aim for the mean over cells
+LOW_RECALL = 0.7  # and for their 5th percentile
 MAX_PROBES = 100
 FAR_PROBES = 6  # times the others'
 SKIPPED_RECALL = 0.02  # the most that skipping far buckets may cost
-_LEAST_REACH = 0.5  # takes in all the probes of a noisy group that is too small to show in the sample
+_LEAST_PROBES = {100_000: 12, 200_000: 20}  # by the cells
+# The least takes in all the probes of a noisy group that is too small to show in the sample.
+_REACHES = np.geomspace(0.5, 8, 25)
 _RECALL_SAMPLE = 384
-_PART_WORK = 1e10  # multiplications in one task: under a second, so that an interrupt need not wait
+# The limits of one task.
+_PART_WORK = 1e10  # multiplications: under a second, so that an interrupt need not wait
+_PART_ENTRIES = 2**21  # of its results, or of its probes
+_PART_TILES = 256
+_SIFTING_WORK = 16  # what a candidate costs beside its distance, in multiplications
 
 
 def least_probes(n: int) -> int:
     """With fewer, noise is drawn as one island for each bucket, whatever the recall says."""
-    return round(along(n, {100_000: 12, 200_000: 20}))
+    return round(along(n, _LEAST_PROBES))
 
 
 class _Probing(NamedTuple):
@@ -42,45 +49,57 @@ class _Probing(NamedTuple):
     most: int  # the probes of a cell that lies far from its bucket's centre
 
 
+class _QueryPart(NamedTuple):
+    """The queries of one task."""
+
+    shard: int
+    span: tuple[int, int]  # its tiles in that shard
+
+
 class BucketIndex:
     """The points in shards of k-means buckets. An exact search scans them all."""
 
     def __init__(self, points: Points, executor: Executor, *, exact: bool, manhattan: bool) -> None:
-        self.n, self.width, self.manhattan = len(points), points.width, manhattan
-        trained = train_buckets(points, SEED, executor, COMPILING if scan_must_compile() else "buckets")
+        self.n = len(points)
+        self.width = points.width
+        self.manhattan = manhattan
         self.checked = points.sample(_RECALL_SAMPLE, SEED + 1)
-        self.buckets, self.checked_rows = executor.keep([trained, points.take(self.checked)], (1, 3), "buckets")
+        note = COMPILING if scan_must_compile() else "buckets"
+        trained = train_buckets(points, SEED, executor, note)
+        tasks = [trained, points.take(self.checked)]
+        self.buckets, self.checked_rows = executor.keep(tasks, (1, 3), "buckets")
         self.shards = regroup(points, self.buckets, executor, (3, 10))
-        self.exact = exact or len(self.shards.sizes) <= least_probes(self.n)
-        occupied = task("drop-empty", Buckets.occupied, self.buckets, sizes=self.shards.sizes)
-        self.occupied = None if self.exact else executor.keep([occupied], (10, 10))[0]
-        self._probes_for: dict[int, _Probing] = {}
+        self.n_buckets = len(self.shards.sizes)
+        self.exact = exact or self.n_buckets <= least_probes(self.n)
+        self.occupied: Delayed | None = None
+        if not self.exact:
+            dropping = task("drop-empty", Buckets.occupied, self.buckets, sizes=self.shards.sizes)
+            (self.occupied,) = executor.keep([dropping], (10, 10))
+        self._probing_for: dict[int, _Probing] = {}  # by the number of neighbours
 
     def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
-        asking = self.shards if queries is None else regroup(queries, self.buckets, executor, (10, 10))
-        n_buckets = len(self.shards.sizes)
-        if k not in self._probes_for:
-            self._probes_for[k] = (
-                _Probing(n_buckets, np.inf, 1.0, n_buckets) if self.exact else self._choose_probes(k, executor)
-            )
-        n_probes, _, recall, most = probing = self._probes_for[k]
-        work = n_probes * self.n / n_buckets * (self.width + 16) * TILE
-        spans, bounds = _cut_into_parts(
-            asking, int(np.clip(min(_PART_WORK / work, 2**21 / TILE / max(k, most)), 1, 256))
-        )
+        if queries is None:
+            asking = self.shards
+        else:
+            asking = regroup(queries, self.buckets, executor, (10, 10))
+        if k not in self._probing_for:
+            self._probing_for[k] = self._choose_probing(k, executor)
+        probing = self._probing_for[k]
+        parts, bounds = _cut_into_parts(asking, self._tiles_of_a_part(probing, k))
 
-        probes: Sequence[np.ndarray | Delayed | None] = [np.flatnonzero(self.shards.sizes)] * len(spans)
+        # For each part the buckets to probe, and for each shard of queries the tiles to scan.
+        probes: Sequence[np.ndarray | Delayed | None]
         sources: Sequence[Delayed | Sequence[Delayed | None]]
         sources = [executor.bundle(self.shards.tiles)] * len(asking.tiles)
-        if not self.exact and executor.run.client is None:
-            probes = [self.occupied] * len(spans)  # each part chooses its own, so that they are never all held
-        elif not self.exact:
-            tasks = [
-                task("choose-probes", _probe, asking.tiles[shard], self.occupied, span=span, probing=probing)
-                for shard, span in spans
-            ]
-            probes = executor.keep(tasks, (13, 20), "probes")
-            sources = self._only_probed(probes, [shard for shard, _ in spans], executor)
+        if self.exact:
+            probes = [np.flatnonzero(self.shards.sizes)] * len(parts)
+        elif executor.run.client is None:
+            # Each part chooses its own, so that they are never all held.
+            probes = [self.occupied] * len(parts)
+        else:
+            probes = self._probes_ahead(asking, parts, probing, executor)
+            sources = self._only_probed(parts, probes, executor)
+
         common = {
             "cuts": self.shards.cuts,
             "k": k,
@@ -88,87 +107,149 @@ class BucketIndex:
             "skip_own": queries is None,
             "manhattan": self.manhattan,
         }
-        parts = [
-            task("search", _search, asking.tiles[shard], its_probes, sources[shard], span=span, **common)
-            for (shard, span), its_probes in zip(spans, probes, strict=True)
-        ]
-        method, held = "exact" if self.exact else "buckets", (self, asking.tiles, probes)
-        return Found(parts, bounds, asking.order, self.shards.order, method, recall, held)
+        tasks = []
+        for (shard, span), its_probes in zip(parts, probes, strict=True):
+            tiles = asking.tiles[shard]
+            tasks.append(
+                task("search", _search, tiles, its_probes, sources[shard], span=span, **common)
+            )
+        method = "exact" if self.exact else "buckets"
+        held = self, asking.tiles, probes
+        return Found(tasks, bounds, asking.order, self.shards.order, method, probing.recall, held)
 
-    def _choose_probes(self, k: int, executor: Executor) -> _Probing:
-        """See in which of their nearest buckets a sample's true neighbours lie, and probe enough of them."""
-        shards, n_buckets = self.shards, len(self.shards.sizes)
-        most = min(max(MAX_PROBES, 16 * k * n_buckets // self.n), n_buckets)
-        place = np.flatnonzero(np.isin(shards.order, self.checked, kind="table"))
-        common = {"k": k, "own": place[np.argsort(shards.order[place])], "manhattan": self.manhattan}
-        tasks = [task("check-recall", _scan_all, self.checked_rows, tiles, **common) for tiles in shards.tiles]
-        tasks.append(task("rank-buckets", _rank, self.occupied, self.checked_rows, count=most))
-        *found, (ranked, beyond) = executor.compute(tasks, (10, 13), "measuring recall")
-        ids, distances = (np.hstack(side) for side in zip(*found, strict=True))
-        true = np.take_along_axis(ids, np.argsort(distances, axis=1, kind="stable")[:, :k], axis=1)
-        farthest = np.partition(distances, k - 1, axis=1)[:, k - 1 : k].astype(float)
+    def _tiles_of_a_part(self, probing: _Probing, k: int) -> int:
+        rows_probed = probing.n_probes * self.n / self.n_buckets
+        work_of_a_tile = rows_probed * (self.width + _SIFTING_WORK) * TILE
+        by_time = _PART_WORK / work_of_a_tile
+        by_memory = _PART_ENTRIES / TILE / max(k, probing.most)
+        return max(int(min(by_time, by_memory, _PART_TILES)), 1)
 
-        matches = np.searchsorted(np.cumsum(shards.sizes), true, side="right")
-        ranks = np.empty(true.shape, np.int32)
-        for row, (its_buckets, its_matches) in enumerate(zip(ranked, matches, strict=True)):
-            rank = np.full(n_buckets + 1, most, np.int32)
-            rank[its_buckets] = np.arange(most)
-            ranks[row] = rank[its_matches]
+    def _choose_probing(self, k: int, executor: Executor) -> _Probing:
+        """Probe enough of the nearest buckets to find the true neighbours of a sample."""
+        if self.exact:
+            return _Probing(self.n_buckets, np.inf, 1.0, self.n_buckets)
+        buckets_of_many_neighbors = 16 * k * self.n_buckets // self.n
+        most = min(max(MAX_PROBES, buckets_of_many_neighbors), self.n_buckets)
+        ranks, needed_reach = self._locate_true_neighbors(k, most, executor)
+
         for count in range(least_probes(self.n), most + 1):
-            recall = (ranks < count).mean(axis=1)
-            if recall.mean() >= MEAN_RECALL and np.quantile(recall, 0.05) >= LOW_RECALL:
-                needed = np.take_along_axis(beyond, ranks.clip(max=most - 1), axis=1) / np.maximum(farthest, 1e-30)
-                reach = np.inf if self.manhattan else _least_reach(np.where(ranks < count, needed, np.inf))
-                return _Probing(
-                    count,
-                    reach,
-                    float(np.mean((ranks < count) & (needed <= reach))),
-                    min(FAR_PROBES * count, n_buckets),
-                )
+            probed = ranks < count
+            if _meets_aims(probed, MEAN_RECALL):
+                reach = np.inf
+                if not self.manhattan:
+                    reach = _least_reach(np.where(probed, needed_reach, np.inf))
+                recall = float(np.mean(probed & (needed_reach <= reach)))
+                return _Probing(count, reach, recall, min(FAR_PROBES * count, self.n_buckets))
+
+        recalls = (ranks < most).mean(axis=1)
         warn(
-            f"The search finds {recall.mean():.0%} of the true neighbours, and under {np.quantile(recall, 0.05):.0%} "
-            "for a twentieth of the cells, as happens in noisy dimensions. Use fewer PCs, or `neighbors='exact'`."
+            f"The search finds {recalls.mean():.0%} of the true neighbours, and under "
+            f"{np.quantile(recalls, 0.05):.0%} for a twentieth of the cells, as happens in noisy "
+            "dimensions. Use fewer PCs, or `neighbors='exact'`."
         )
-        return _Probing(most, np.inf, float(recall.mean()), most)
+        return _Probing(most, np.inf, float(recalls.mean()), most)
+
+    def _locate_true_neighbors(
+        self, k: int, most: int, executor: Executor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Two matrices of the checked rows by their k true neighbours.
+
+        The first has the rank of the neighbour's bucket among the row's nearest, up to `most`. The
+        second has the reach at which that bucket is not skipped.
+        """
+        shards = self.shards
+        places = np.flatnonzero(np.isin(shards.order, self.checked, kind="table"))
+        own = places[np.argsort(shards.order[places])]
+        common = {"k": k, "own": own, "manhattan": self.manhattan}
+        scans = [
+            task("check-recall", _scan_all, self.checked_rows, tiles, **common)
+            for tiles in shards.tiles
+        ]
+        ranking = task("rank-buckets", _rank, self.occupied, self.checked_rows, count=most)
+        results = executor.compute([*scans, ranking], (10, 13), "measuring recall")
+        ranked_buckets, beyond_nearest = results.pop()
+
+        ids = np.hstack([shard_ids for shard_ids, _ in results])
+        squared = np.hstack([shard_squared for _, shard_squared in results])
+        true_ids = np.take_along_axis(ids, np.argsort(squared, axis=1, kind="stable")[:, :k], 1)
+        true_buckets = np.searchsorted(np.cumsum(shards.sizes), true_ids, side="right")
+        ranks = np.empty(true_ids.shape, np.int32)
+        for row, its_buckets in enumerate(ranked_buckets):
+            rank_of_bucket = np.full(self.n_buckets + 1, most, np.int32)
+            rank_of_bucket[its_buckets] = np.arange(most)
+            ranks[row] = rank_of_bucket[true_buckets[row]]
+
+        kth_squared = np.partition(squared, k - 1, axis=1)[:, k - 1 : k].astype(float)
+        beyond = np.take_along_axis(beyond_nearest, ranks.clip(max=most - 1), axis=1)
+        return ranks, beyond / np.maximum(kth_squared, 1e-30)
+
+    def _probes_ahead(
+        self, asking: Shards, parts: list[_QueryPart], probing: _Probing, executor: Executor
+    ) -> list[Delayed]:
+        tasks = []
+        for shard, span in parts:
+            tiles = asking.tiles[shard]
+            tasks.append(
+                task("choose-probes", _probe, tiles, self.occupied, span=span, probing=probing)
+            )
+        return executor.keep(tasks, (13, 20), "probes")
 
     def _only_probed(
-        self, probes: list[Delayed], shard_of: list[int], executor: Executor
+        self, parts: list[_QueryPart], probes: list[Delayed], executor: Executor
     ) -> list[list[Delayed | None]]:
-        """For each shard of queries, the shards cut down to the buckets that it probes: only these need to move."""
-        groups = [
-            [p for p, its in zip(probes, shard_of, strict=True) if its == shard] for shard in range(max(shard_of) + 1)
+        """For each shard of queries, only the buckets that it probes, since these have to move."""
+        probes_of_shard: list[list[Delayed]] = [[] for _ in range(parts[-1].shard + 1)]
+        for part, its_probes in zip(parts, probes, strict=True):
+            probes_of_shard[part.shard].append(its_probes)
+        tasks = [
+            task("list-probed", _probed, some, n_buckets=self.n_buckets) for some in probes_of_shard
         ]
-        tasks = [task("list-probed", _probed, group, n_buckets=len(self.shards.sizes)) for group in groups]
+        return [self._cut_down_to(wanted) for wanted in executor.compute(tasks, (20, 20))]
+
+    def _cut_down_to(self, wanted: np.ndarray) -> list[Delayed | None]:
+        """Each shard with only the wanted buckets; None if it has none of them."""
+        shards = zip(self.shards.tiles, pairwise(self.shards.cuts), strict=True)
         return [
-            [
-                task("take-buckets", _take, tiles, wanted=wanted) if wanted[first:last].any() else None
-                for tiles, (first, last) in zip(self.shards.tiles, pairwise(self.shards.cuts), strict=True)
-            ]
-            for wanted in executor.compute(tasks, (20, 20))
+            task("take-buckets", _take, tiles, wanted=wanted) if wanted[first:last].any() else None
+            for tiles, (first, last) in shards
         ]
+
+
+def _meets_aims(found: np.ndarray, mean_recall: float) -> bool:
+    """`found` tells for each checked row which of its true neighbours are found."""
+    recalls = found.mean(axis=1)
+    return bool(recalls.mean() >= mean_recall and np.quantile(recalls, 0.05) >= LOW_RECALL)
 
 
 def _least_reach(needed: np.ndarray) -> float:
-    """From the reach that each true neighbour needs. In noise all buckets are about as near, and none is skipped."""
+    """From the reach that each true neighbour needs.
+
+    In noise all buckets are about as near, and none is skipped.
+    """
     aim = max(MEAN_RECALL, np.isfinite(needed).mean() - SKIPPED_RECALL)
-    for reach in np.geomspace(_LEAST_REACH, 8, 25):
-        recall = (needed <= reach).mean(axis=1)
-        if recall.mean() >= aim and np.quantile(recall, 0.05) >= LOW_RECALL:
+    for reach in _REACHES:
+        if _meets_aims(needed <= reach, aim):
             return float(reach)
     return np.inf
 
 
-def _cut_into_parts(asking: Shards, step: int) -> tuple[list[tuple[int, tuple[int, int]]], np.ndarray]:
-    """Each part's shard and its range of `step` tiles there; and the number of queries before each part."""
-    starts, used = tile_starts(asking.sizes), asking.sizes > 0
-    filled = np.full(starts[-1], TILE)
-    filled[starts[1:][used] - 1] = (asking.sizes[used] - 1) % TILE + 1
-    before, spans, bounds = np.concatenate([[0], np.cumsum(filled)]), [], []
+def _cut_into_parts(asking: Shards, n_tiles: int) -> tuple[list[_QueryPart], np.ndarray]:
+    """Parts of up to `n_tiles` tiles, and the number of queries before each."""
+    starts = tile_starts(asking.sizes)
+    is_used = asking.sizes > 0
+    last_tiles = starts[1:][is_used] - 1
+    rows_in_tile = np.full(starts[-1], TILE)
+    rows_in_tile[last_tiles] = (asking.sizes[is_used] - 1) % TILE + 1
+    rows_before = np.concatenate([[0], np.cumsum(rows_in_tile)])
+
+    parts = []
+    bounds = []
     for shard, (first, last) in enumerate(pairwise(starts[asking.cuts].tolist())):
-        for tile in range(first, last, step):
-            spans.append((shard, (tile - first, min(tile + step, last) - first)))
-            bounds.append(before[tile])
-    return spans, np.array([*bounds, before[-1]])
+        for tile in range(first, last, n_tiles):
+            end = min(tile + n_tiles, last)
+            parts.append(_QueryPart(shard, (tile - first, end - first)))
+            bounds.append(rows_before[tile])
+    return parts, np.array([*bounds, rows_before[-1]])
 
 
 # What the tasks run.
@@ -183,11 +264,12 @@ def _rank(buckets: Buckets, rows: np.ndarray, count: int) -> tuple[np.ndarray, n
 
 
 def _probe(shard: Tiles, buckets: Buckets, span: tuple[int, int], probing: _Probing) -> np.ndarray:
-    return buckets.probes_by_need(shard.rows(*span)[0], probing.n_probes, probing.most)
+    queries, _ = shard.rows(*span)
+    return buckets.probes_by_need(queries, probing.n_probes, probing.most)
 
 
 def _probed(probes: list[np.ndarray], n_buckets: int) -> np.ndarray:
-    probed = np.zeros(n_buckets + 1, bool)
+    probed = np.zeros(n_buckets + 1, bool)  # the last is for empty places
     for some in probes:
         probed[some] = True
     return probed[:-1]
@@ -197,14 +279,16 @@ def _take(shard: Tiles, wanted: np.ndarray) -> Tiles:
     counts = np.diff(shard.starts)
     values = aligned_empty((int(counts[wanted].sum()), *shard.values.shape[1:]), np.float32)
     np.compress(np.repeat(wanted, counts), shard.values, axis=0, out=values)
-    return Tiles(values, np.concatenate([[0], np.cumsum(counts * wanted)]), shard.centres)
+    starts = np.concatenate([[0], np.cumsum(np.where(wanted, counts, 0))])
+    return Tiles(values, starts, shard.centres)
 
 
 def _scan_all(
     rows: np.ndarray, tiles: Tiles, k: int, own: np.ndarray, manhattan: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     every = np.flatnonzero(np.diff(tiles.starts))
-    return scan(rows, np.broadcast_to(every, (len(rows), len(every))), tiles, k, own, manhattan=manhattan)
+    probes = np.broadcast_to(every, (len(rows), len(every)))
+    return scan(rows, probes, tiles, k, own, manhattan=manhattan)
 
 
 def _search(
@@ -221,7 +305,9 @@ def _search(
     queries, ids = shard.rows(*span)
     if isinstance(probes, Buckets):
         probes = probes.probes_by_need(queries, probing.n_probes, probing.most)
-    probes, tiles = np.broadcast_to(probes, (len(ids), probes.shape[-1])), Spread(lambda at: fetched(sources[at]), cuts)
+    probes = np.broadcast_to(probes, (len(ids), probes.shape[-1]))
+    tiles = ShardedTiles(lambda at: fetched(sources[at]), cuts)
+    own = ids if skip_own else None
     return scan(
-        queries, probes, tiles, k, ids if skip_own else None, by_id=True, manhattan=manhattan, reach=probing.reach
+        queries, probes, tiles, k, own, by_id=True, manhattan=manhattan, reach=probing.reach
     )

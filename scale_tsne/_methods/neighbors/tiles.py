@@ -1,7 +1,7 @@
 """Rows as the search kernel reads them.
 
-A bucket's rows are stored as offsets from its centre, so that dot products lose no digits far from the origin, and in
-tiles of 32 rows by columns, so that lanes run across rows.
+A bucket's rows are stored as offsets from its centre, so that dot products lose no digits far from
+the origin, and in tiles of 32 rows by columns, so that lanes run across rows.
 """
 
 from typing import NamedTuple
@@ -14,44 +14,55 @@ from scale_tsne._engine.jit.lanes import WIDTH, aligned_empty, load, splat, stor
 from scale_tsne._engine.jit.sort_keys import float_of
 
 TILE = 2 * WIDTH
+_NORMS, _IDS = -2, -1  # after a tile's columns come its rows' squared norms, and their ids' bits
 
 
 class Tiles(NamedTuple):
-    values: np.ndarray  # (tiles, columns + 2, 32); the two extra rows are the squared norms and the ids' bits
+    values: np.ndarray  # (tiles, columns + 2, 32)
     starts: np.ndarray  # each bucket's first tile
     centres: np.ndarray
 
     def rows(self, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows in a range of tiles, and their ids."""
         tiles = self.values[first:last].transpose(0, 2, 1)
-        real = tiles[:, :, -2] < np.inf
-        bucket = np.searchsorted(self.starts, np.arange(first, first + len(tiles)), side="right") - 1
-        rows = np.add(tiles[:, :, :-2], self.centres[bucket, None], order="C")
-        return rows[real], tiles[:, :, -1][real].view(uint32)
+        is_row = tiles[:, :, _NORMS] < np.inf
+        numbers = np.arange(first, first + len(tiles))
+        buckets = np.searchsorted(self.starts, numbers, side="right") - 1
+        rows = np.add(tiles[:, :, :_NORMS], self.centres[buckets, None], order="C")
+        return rows[is_row], tiles[:, :, _IDS][is_row].view(uint32)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _received, tuple(self)
 
 
 def _received(values: np.ndarray, starts: np.ndarray, centres: np.ndarray) -> Tiles:
-    """Bytes from another process arrive at any address, where each load would straddle two cache lines."""
+    """Bytes from another process arrive at any address, where loads would straddle cache lines."""
     aligned = aligned_empty(values.shape, float32)
     aligned[:] = values
     return Tiles(aligned, starts, centres)
 
 
 def tile_starts(sizes: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(-(-sizes // TILE), dtype=np.int64)])
+    """The first tile of each bucket of these sizes, and the end of the last."""
+    n_tiles = (sizes + TILE - 1) // TILE
+    return np.concatenate([[0], np.cumsum(n_tiles, dtype=np.int64)])
 
 
-def make_tiles(rows: np.ndarray, buckets: np.ndarray, centres: np.ndarray, ids: np.ndarray | int) -> Tiles:
-    """Sort rows into their buckets. `ids` is one for each row, or the first of a count in the sorted order."""
-    order, sizes = np.argsort(buckets, kind="stable"), np.bincount(buckets, minlength=len(centres))
-    sorted_ids = ids[order] if isinstance(ids, np.ndarray) else ids + np.arange(len(rows))
+def make_tiles(
+    rows: np.ndarray, buckets: np.ndarray, centres: np.ndarray, ids: np.ndarray | int
+) -> Tiles:
+    """Sort rows into their buckets.
+
+    `ids` is one for each row, or the first of a count in the sorted order.
+    """
+    order = np.argsort(buckets, kind="stable")
+    sizes = np.bincount(buckets, minlength=len(centres))
     starts = tile_starts(sizes)
-    tiles = Tiles(aligned_empty((starts[-1], rows.shape[1] + 2, TILE), float32), starts, centres)
-    _fill_tiles(frozen(rows), order, sorted_ids.astype(uint32), sizes, frozen(starts), frozen(centres), tiles.values)
-    return tiles
+    sorted_ids = ids[order] if isinstance(ids, np.ndarray) else ids + np.arange(len(rows))
+    sorted_ids = sorted_ids.astype(uint32)
+    values = aligned_empty((starts[-1], rows.shape[1] + 2, TILE), float32)
+    _fill_tiles(frozen(rows), order, sorted_ids, sizes, frozen(starts), frozen(centres), values)
+    return Tiles(values, starts, centres)
 
 
 @kernel
@@ -71,7 +82,9 @@ def _fill_tiles(
             for lane in range(TILE):
                 source = done + min(lane, count - 1)
                 for column in range(d):
-                    values[uint64(tile), column, lane] = rows[uint64(order[source]), column] - centres[bucket, column]
+                    values[uint64(tile), column, lane] = (
+                        rows[uint64(order[source]), column] - centres[bucket, column]
+                    )
                 values[tile, d + 1, lane] = float_of(ids[source])
             for half in range(0, TILE, WIDTH):
                 at, norms = tile * (d + 2) * TILE + half, splat((0,), 0)
