@@ -1,6 +1,7 @@
-"""Shortcuts that the usual scores miss, and that would change the biology. Every tuning must pass these unchanged.
+"""Shortcuts that the usual scores miss, and that would change the biology.
 
-Each shortcut is also taken once, to show that its test can tell the two apart.
+Every tuning must pass these unchanged. Each shortcut is also taken once, to show that its test can
+tell the two apart.
 """
 
 from functools import partial
@@ -109,7 +110,7 @@ def test_a_noisy_tenth_of_the_cells_keeps_its_neighbours(monkeypatch):
 
 
 def rare_types(offset):
-    """A function that maps 90 rare types among their 10 parents, and counts those that lie beside their own."""
+    """A function that maps 90 rare types among 10 parents, and counts those beside their own."""
     rng = np.random.default_rng(0)
     parents, counts = rng.normal(size=(10, 30)) * 4, rng.integers(30, 55, size=90)
     common, parent_of = rng.integers(10, size=30_000), np.arange(90) % 10
@@ -161,7 +162,7 @@ def test_thinning_keeps_the_few_links_from_a_rare_type_to_its_parent(monkeypatch
 
 
 def pieces_of(Y):
-    """How many groups of a hundredth of the cells are parted by gaps of a hundredth of the map's width."""
+    """How many groups of a hundredth of the cells are parted by gaps of a hundredth of the map."""
     pairs = KDTree(Y).query_pairs(np.ptp(Y, axis=0).max() / 100, output_type="ndarray")
     links = sp.coo_array((np.ones(len(pairs)), pairs.T), shape=(len(Y), len(Y)))
     return np.sum(np.bincount(connected_components(links, directed=False)[1]) >= len(Y) / 100)
@@ -175,7 +176,7 @@ def test_a_large_tree_stays_whole(case):
 
 @slow
 def test_untangling_prevents_most_tears_of_a_thin_tree(monkeypatch):
-    """A thread this thin still snaps in about one map of four, so the tears are counted over many."""
+    """A thread this thin still snaps in about one map of four, so tears are counted over many."""
 
     def tears(**options):
         return sum(pieces_of(map_of(branching(20_000, seed), **options)) - 1 for seed in range(12))
@@ -205,7 +206,7 @@ def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning, 
         size=(len(labels), 10)
     ) * np.geomspace(3, 1, 10)
     honest = hollowness(map_of(X), labels)
-    monkeypatch.setattr(schedule, "EASING", {1: 10})
+    monkeypatch.setattr(schedule, "FAST_EASING_STEPS", {1: 10})
     assert honest < 0.1 < hollowness(map_of(X), labels), honest
 
 
@@ -228,7 +229,8 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinni
         return count / 3
 
     honest = pieces()
-    monkeypatch.setattr(schedule, "CLASSIC_STEPS", (schedule.PLAIN_START_STEPS, 0, 500))
+    brief = schedule.CLASSIC_STEPS._replace(exaggerated=schedule.PLAIN_START_STEPS)
+    monkeypatch.setattr(schedule, "CLASSIC_STEPS", brief)
     assert honest < 2 < pieces(), honest
 
 

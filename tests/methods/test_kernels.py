@@ -1,4 +1,7 @@
-"""The kernels against brute force and scikit-learn. CI runs this file once more with bounds checking on."""
+"""The kernels against brute force and scikit-learn.
+
+CI runs this file once more with bounds checking on.
+"""
 
 from itertools import product
 
@@ -87,7 +90,7 @@ def test_tree_forces_match_the_exact_sums(axes, dof, kind):
         # The added terms allow for float32's rounding where the true sums are next to nothing.
         force_error = np.linalg.norm(pushes - exact) / (np.linalg.norm(exact) + 1e-5 * n)
         errors.append([force_error, abs(z - exact_z) / (exact_z + 1e-5 * n)])
-    # The worst case is a few points about half a unit apart, which act as one node even on each other.
+    # The worst case is a few points half a unit apart, which act as one node even on each other.
     assert (np.max(errors, axis=0) < [0.2, 0.03]).all(), np.max(errors, axis=0)
     assert (np.median(errors, axis=0) < [0.01, 0.002]).all(), np.median(errors, axis=0)
 

@@ -18,7 +18,11 @@ from .anchoring import Anchors, Pull
 from .barnes_hut.steps import Stepper, steps_must_compile
 from .start import START_WIDTH
 
-ROUND = 10  # steps between reports; each round begins with a new tree, so a checkpoint needs none
+# The steps between two reports. Each round begins with a new tree, so a checkpoint needs none.
+ROUND = 10
+_PAIRS_OF_A_RUNNING_KL = 2048
+_WORK_PER_SAVE = 50  # times as long as the save took, so that a slow disk is saved to less often
+_RANGE_SAMPLE = 256  # points
 
 
 class Outcome(NamedTuple):
@@ -30,28 +34,55 @@ class Outcome(NamedTuple):
 
 
 class _Saver:
-    """Holds the state after the last whole round, since an interrupt may come in the middle of the next."""
+    """Checkpoints the moving points, if there is an `origin`.
 
-    def __init__(self, checkpoint: Checkpoint, name: str, origin: Mapping[str, object] | None) -> None:
-        self.checkpoint, self.name, self.origin = checkpoint, name, origin
+    It holds their state after the last whole round, since an interrupt may come within the next.
+    """
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        checkpoint: Checkpoint,
+        name: str,
+        origin: Mapping[str, object] | None,
+    ) -> None:
+        self.state = {
+            "positions": stepper.positions,
+            "velocity": stepper.velocity,
+            "gains": stepper.gains,
+        }
+        self.checkpoint = checkpoint
+        self.name = name
+        self.origin = origin
         self.unsaved: dict[str, int | np.ndarray] = {}
         self.due = time.monotonic() + checkpoint.interval
 
-    def remember(self, done: int, state: Mapping[str, np.ndarray]) -> None:
+    def restore(self) -> int:
+        """Put the points as they were saved, if they were. Gives the number of steps done."""
+        saved = None if self.origin is None else self.checkpoint.load(self.name, self.origin)
+        if not saved:
+            return 0
+        for key, array in self.state.items():
+            array[:] = saved.pop(key)
+        return int(saved["done"])
+
+    def remember(self, done: int) -> None:
         if self.origin is None or self.checkpoint.folder is None:
             return
-        self.unsaved = {"done": done, **state}  # frees the last copy before the next is made
+        self.unsaved = {"done": done, **self.state}  # frees the last copy before the next is made
         if time.monotonic() > self.due:
             self.save()
         else:
-            self.unsaved = {"done": done, **{key: array.copy() for key, array in state.items()}}
+            copies = {key: array.copy() for key, array in self.state.items()}
+            self.unsaved = {"done": done, **copies}
 
     def save(self) -> None:
         began = time.monotonic()
         if self.unsaved and self.origin is not None:
             self.checkpoint.save(self.name, self.origin, self.unsaved)
-        # On a slow disk save less often, so that it takes a fiftieth of the time at most.
-        self.unsaved, self.due = {}, time.monotonic() + max(self.checkpoint.interval, 50 * (time.monotonic() - began))
+        self.unsaved = {}
+        ended = time.monotonic()
+        self.due = ended + max(self.checkpoint.interval, _WORK_PER_SAVE * (ended - began))
 
 
 def descend(
@@ -67,66 +98,96 @@ def descend(
     origin: Mapping[str, object] | None = None,
     note: str = "",
 ) -> Outcome:
-    """Lay out P from a start. With an `origin` the state is checkpointed under `name`, and continued if it is there.
+    """Lay out P from a start.
 
-    `cell_rows` gives each cell's row of P where they differ, as they do when cells are copies of one another.
+    With an `origin` the state is checkpointed under `name`, and continued if it is there.
+    `cell_rows` gives each cell's row of P where they differ, as when some cells are copies.
     """
-    dof, place = options.dof, np.empty(len(p.order), np.int32)
-    place[p.order] = np.arange(len(place), dtype=np.int32)
-    place = place if cell_rows is None else place[cell_rows]
+    dof = options.dof
     haste = haste_of(options, len(p.order))
+    point_of = _points_of_cells(p, cell_rows)
     with Threads(run.threads) as threads:
-        stepper, done = Stepper(p, start.take(p.order, axis=0), dof, threads), 0
-        state = {"positions": stepper.positions, "velocity": stepper.velocity, "gains": stepper.gains}
-        if origin is not None and (saved := run.checkpoint.load(name, origin)):
-            done = int(saved.pop("done"))
-            for key in state:
-                state[key][:] = saved.pop(key)
-            note = ", ".join(filter(None, [note, f"continued from step {done:,}"]))
-        first_step = done
+        stepper = Stepper(p, start.take(p.order, axis=0), dof, threads)
+        saver = _Saver(stepper, run.checkpoint, name, origin)
+        first_step = saver.restore()
+        if first_step:
+            continued = f"continued from step {first_step:,}"
+            note = f"{note}, {continued}" if note else continued
+        pull = None if anchors is None else Pull(anchors, p.order, options.distance_weight, threads)
 
         def positions(cells: np.ndarray | slice) -> np.ndarray:
-            return stepper.positions.take(place[cells], axis=0)
+            return stepper.positions.take(point_of[cells], axis=0)
 
-        pull = anchors and Pull(anchors, p.order, options.distance_weight, threads)
-        saver, first_note = _Saver(run.checkpoint, name, origin), COMPILING if steps_must_compile() else note
+        done = first_step
+        first_note = COMPILING if steps_must_compile() else note
         try:
             ended = run.report("layout", done, len(steps), note=first_note, positions=positions)
             while done < len(steps) and not ended:
                 run.raise_if_stopped()
-                is_last = done + ROUND >= len(steps)  # near neighbours settle under fresh forces
-                if pull and done + ROUND <= len(steps):
-                    pull(stepper.positions)
-                z = stepper.advance(steps[done : done + ROUND], haste, 1 if is_last or haste < 0.5 else 2)
+                z = _take_a_round(stepper, steps[done:], haste, pull)
                 done = min(done + ROUND, len(steps))
-                _keep_in_range(stepper)
-                saver.remember(done, state)
-                kl = kl_divergence(p, stepper.positions, z, dof, most=2048) if run.listener else None
-                ended = run.report("layout", done, len(steps), note=note, kl=kl, positions=positions)
+                saver.remember(done)
+                kl = None
+                if run.listener:
+                    kl = kl_divergence(p, stepper.positions, z, dof, _PAIRS_OF_A_RUNNING_KL)
+                ended = run.report(
+                    "layout", done, len(steps), note=note, kl=kl, positions=positions
+                )
         finally:
             saver.save()
         if done < len(steps):
             run.report("layout", done, done, note="ended early", positions=positions)
-        z = stepper.advance(np.zeros((1, 4)))
+
+        z = stepper.advance(np.zeros((1, 4)))  # a step that moves nothing, for the last Z
         coordinates = positions(slice(None))
         for axis in coordinates.T:
             axis -= np.float32(axis.mean(dtype=np.float64))
         return Outcome(coordinates, kl_divergence(p, stepper.positions, z, dof), done, first_step)
 
 
-def kl_divergence(p: Joint, positions: np.ndarray, z: float, dof: float, most: int | None = None) -> float:
-    """KL(P||Q) for the full P, from its sampled pairs."""
-    some = slice(None, None, max(1, len(p.pair_p) // most) if most else 1)
-    offsets = np.take(positions, p.pairs[0, some], axis=0) - np.take(positions, p.pairs[1, some], axis=0)
-    terms = np.log(p.pair_p[some]) + dof * np.log1p(np.einsum("ia,ia->i", offsets, offsets) / dof)
-    return max(float(np.average(terms, weights=p.pair_share[some]) + np.log(z)), 0.0)
+def _points_of_cells(p: Joint, cell_rows: np.ndarray | None) -> np.ndarray:
+    """For each cell, its place among the moving points, which lie in P's order."""
+    point_of = np.empty(len(p.order), np.int32)
+    point_of[p.order] = np.arange(len(point_of), dtype=np.int32)
+    return point_of if cell_rows is None else point_of[cell_rows]
+
+
+def _take_a_round(
+    stepper: Stepper, steps_left: np.ndarray, haste: float, pull: Pull | None
+) -> float:
+    """Take the next steps, and give Z."""
+    if pull is not None and len(steps_left) >= ROUND:
+        pull(stepper.positions)
+    # In haste one repulsion serves for two steps. But near neighbours settle under fresh forces.
+    is_last = len(steps_left) <= ROUND
+    reuse = 1 if is_last or haste < 0.5 else 2
+    z = stepper.advance(steps_left[:ROUND], haste, reuse)
+    _keep_in_range(stepper)
+    return z
+
+
+def kl_divergence(
+    p: Joint, positions: np.ndarray, z: float, dof: float, most: int | None = None
+) -> float:
+    """KL(P||Q) for the full P, from its sampled pairs, or from about the `most` of them."""
+    stride = max(1, len(p.pair_p) // most) if most else 1
+    rows, columns = p.pairs[:, ::stride]
+    offsets = np.take(positions, rows, axis=0) - np.take(positions, columns, axis=0)
+    squared = np.einsum("ia,ia->i", offsets, offsets)
+    log_ratios = np.log(p.pair_p[::stride]) + dof * np.log1p(squared / dof)
+    kl = np.average(log_ratios, weights=p.pair_share[::stride]) + np.log(z)
+    return max(float(kl), 0.0)
 
 
 def _keep_in_range(stepper: Stepper) -> None:
-    """Undo drift and shrinking before they cost digits. Under exaggeration a single blob shrinks without end."""
-    sample = stepper.positions[:: max(1, stepper.n // 256)].astype(np.float64)
-    centre, width = sample.mean(axis=0), sample.std(axis=0).max()
-    if np.abs(centre).max() > width or 0 < width < START_WIDTH / 4:
+    """Undo drift and shrinking before they cost digits. Exaggeration shrinks a blob without end."""
+    stride = max(1, stepper.n // _RANGE_SAMPLE)
+    sample = stepper.positions[::stride].astype(np.float64)
+    centre = sample.mean(axis=0)
+    width = sample.std(axis=0).max()
+    has_drifted = np.abs(centre).max() > width
+    has_shrunk = 0 < width < START_WIDTH / 4
+    if has_drifted or has_shrunk:
         growth = np.float32(max(START_WIDTH / width, 1) if width else 1)
         stepper.positions -= centre.astype(np.float32)
         stepper.positions *= growth

@@ -8,7 +8,12 @@ from scale_tsne._engine.matrix.containers import Block
 from .schedule import StartKind
 
 START_WIDTH = 1e-4  # so small that the first steps are free to reorder the points
-_JITTER = 0.01
+_JITTER = 0.01  # of the width, or of a unit of the map if the start keeps its size
+_FLAT_JITTER = 0.1  # on an axis without any width, which must unfold too
+_FARTHEST = 20  # widths from the centre
+_WIDTH_SAMPLE = 10_000  # points
+_SPARE_AXES = 4  # they speed up the convergence of the others
+_ITERATIONS = 10
 
 
 def principal_axes(sample: Block, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -19,18 +24,28 @@ def principal_axes(sample: Block, n_axes: int, seed: int) -> tuple[np.ndarray, n
     if isinstance(sample, np.ndarray):
         sample = sample.astype(np.float64)
         radius = np.linalg.norm(sample - np.median(sample, axis=0), axis=1)
-        sample = sample[radius <= 10 * np.quantile(radius, 0.99, method="lower")]
+        outlier_radius = 10 * np.quantile(radius, 0.99, method="lower")
+        sample = sample[radius <= outlier_radius]
     origin = np.asarray(sample.mean(axis=0, dtype=np.float64)).ravel()
-    axes = np.random.default_rng(seed).normal(size=(n_axes + 4, sample.shape[1]))
-    for _ in range(10):
+    axes = np.random.default_rng(seed).normal(size=(n_axes + _SPARE_AXES, sample.shape[1]))
+    for _ in range(_ITERATIONS):
         scores = along_axes(sample, origin, axes)
-        # The scores sum to zero, so the rows need no centring here.
-        axes = (sample.T @ scores).T if sp.issparse(sample) else np.einsum("ij,ia->aj", sample - origin, scores)
+        if sp.issparse(sample):
+            axes = (sample.T @ scores).T  # the scores sum to zero, so the rows need no centring
+        else:
+            axes = np.einsum("ij,ia->aj", sample - origin, scores)
         axes /= np.abs(axes).max() or 1
-        strength, turn = np.linalg.eigh(np.einsum("aj,bj->ab", axes, axes))
-        real = strength > 1e-14 * strength[-1]
-        axes = np.einsum("ab,aj->bj", (turn * real / np.sqrt(np.where(real, strength, 1)))[:, ::-1], axes)
+        axes = _orthonormal(axes)
     return origin, fix_signs(axes[:n_axes].T).T.copy()
+
+
+def _orthonormal(axes: np.ndarray) -> np.ndarray:
+    """A basis of the rows' span, strongest first. Directions that are mere rounding become zero."""
+    strength, turn = np.linalg.eigh(np.einsum("aj,bj->ab", axes, axes))
+    is_real = strength > 1e-14 * strength[-1]
+    lengths = np.sqrt(np.where(is_real, strength, 1))
+    mixing = (turn * is_real / lengths)[:, ::-1]
+    return np.einsum("ab,aj->bj", mixing, axes)
 
 
 def along_axes(block: Block, origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -40,20 +55,33 @@ def along_axes(block: Block, origin: np.ndarray, axes: np.ndarray) -> np.ndarray
 
 
 def prepare_start(start: np.ndarray, kind: StartKind, seed: int) -> np.ndarray:
-    """Centred, shrunk unless it has a map's size, with outliers drawn in and coincident points apart."""
-    sample = start[:: max(1, len(start) // 10_000)].astype(np.float64)
+    """Centred, shrunk unless it has a map's size, with outliers drawn in and no points alike."""
+    stride = max(1, len(start) // _WIDTH_SAMPLE)
+    sample = start[::stride].astype(np.float64)
     centre = np.median(sample, axis=0)
+    offsets = np.abs(sample - centre)
     # The width of the bulk; where most points coincide, that of the rest.
-    widths = np.quantile(np.abs(sample - centre), 0.8, axis=0, method="lower")
-    width = widths.max() or np.abs(sample - centre).max() or 1.0
-    keeps_size = kind in ("placed", "finished") and START_WIDTH < width < 10 * np.sqrt(len(start)) + 100
-    jitters = np.where(widths < 1e-3 * width, 0.1, _JITTER / max(width, 1) if keeps_size else _JITTER)  # flat axes too
+    widths = np.quantile(offsets, 0.8, axis=0, method="lower")
+    width = widths.max() or offsets.max() or 1.0
+
+    widest_map = 10 * np.sqrt(len(start)) + 100
+    if kind in ("placed", "finished") and START_WIDTH < width < widest_map:
+        new_width = width
+        usual_jitter = _JITTER / max(width, 1)
+    else:
+        new_width = START_WIDTH
+        usual_jitter = _JITTER
+    is_flat = widths < 1e-3 * width
+    jitters = np.where(is_flat, _FLAT_JITTER, usual_jitter).astype(np.float32)
+
     ready = np.random.default_rng(seed).standard_normal(start.shape, np.float32)
-    for axis, given, middle, jitter in zip(ready.T, start.T, centre, jitters.astype(np.float32), strict=True):
-        scaled = np.clip((given - middle) / width, -20, 20).astype(np.float32)
-        axis[:] = (scaled + axis * jitter) * np.float32(width if keeps_size else START_WIDTH)
+    for axis, jitter in enumerate(jitters):
+        in_widths = (start[:, axis] - centre[axis]) / width
+        in_widths = np.clip(in_widths, -_FARTHEST, _FARTHEST, out=in_widths).astype(np.float32)
+        ready[:, axis] = (in_widths + ready[:, axis] * jitter) * np.float32(new_width)
     return ready
 
 
 def fix_signs(columns: np.ndarray) -> np.ndarray:
+    """With each column's largest value positive."""
     return columns * np.where(columns.max(axis=0) < -columns.min(axis=0), -1, 1)

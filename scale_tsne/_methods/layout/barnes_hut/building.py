@@ -1,4 +1,10 @@
-"""The shape of the tree: each node is cut near the middle of its longest side, at a whole number of leaves."""
+"""The shape of the tree.
+
+Each node is cut near the middle of its longest side, at a whole number of leaves.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint32, uint64
@@ -11,60 +17,104 @@ from scale_tsne._engine.runtime.threads import Threads
 from .tree import FIRST_LEAF, LEAVES, Tree
 
 _RUN = 2**15  # points; a node of several runs is parted by several threads
+_BRANCHES = 1024  # of a large tree, roughly
+_LEAVES_OF_A_SMALL_BRANCH = 32
+
+
+class _KeyRun(NamedTuple):
+    """Some of a node's points, and the cut by which they are parted."""
+
+    first: int
+    last: int
+    axis: int
+    middle: float
 
 
 class TreeBuilder:
     """Owns the tree's buffers, so that a descent allocates them once."""
 
     def __init__(self, n: int, n_axes: int, threads: Threads) -> None:
-        n_leaves = -(-n // WIDTH)
-        self.n, self.axes, self.threads = n, tuple(range(n_axes)), threads
-        self.branch_leaves = max(32, n_leaves // 1024)
+        n_leaves = math.ceil(n / WIDTH)
+        n_nodes = 2 * n_leaves - 1
+        self.n = n
+        self.axes = tuple(range(n_axes))
+        self.threads = threads
+        self.branch_leaves = max(_LEAVES_OF_A_SMALL_BRANCH, n_leaves // _BRANCHES)
         self.keys = np.empty(n, uint64)
         self.order = np.empty(n_leaves * WIDTH, uint32)
         self.points = np.empty((n_leaves * WIDTH, n_axes), float32)
-        self.spans = np.empty((2 * n_leaves - 1, 2), np.int32)
-        self.moments = np.zeros((2 * n_leaves - 1, 8 * n_axes), float32)
+        self.spans = np.empty((n_nodes, 2), np.int32)
+        self.moments = np.zeros((n_nodes, 8 * n_axes), float32)
 
     def build(self, positions: np.ndarray) -> Tree:
-        """The shape of the tree for these positions, which depends on nothing else. It is not yet fitted."""
+        """The shape for these positions, which depends on nothing else. It is not yet fitted."""
         self.spans[0] = 0, len(self.order) // WIDTH
         _count_up(self.keys)
-        leaves, large, small = self.spans[:, LEAVES], [0], list[int]()
-        whole, least = max(leaves[0] // min(4 * self.threads.count, 128), 256), max(4 * _RUN, self.n // 16) // WIDTH
-        while large:
-            small += [node for node in large if leaves[node] <= least]
-            large = self._split_large([node for node in large if leaves[node] > least], positions)
+        self._split_small(self._split_top(positions), positions)
 
-        def split(node: int) -> list[int]:
-            """From some size on, a thread finishes a whole subtree."""
-            last = node + (1 if leaves[node] > whole else 2 * int(leaves[node]) - 1)
-            _split_nodes(self.axes, positions, self.keys, self.order, self.spans, node, last)
-            return self._children(node) if leaves[node] > whole else []
-
-        self.threads.unfold(split, small)
+        leaves = self.spans[:, LEAVES]
         trunk = np.flatnonzero(leaves > self.branch_leaves)
-        children = np.concatenate([[0], trunk + 1, trunk + 2 * leaves[trunk + 1]])
-        branches = np.sort(children[leaves[children] <= self.branch_leaves])
+        lefts = trunk + 1
+        rights = trunk + 2 * leaves[lefts]
+        candidates = np.concatenate([[0], lefts, rights])
+        branches = np.sort(candidates[leaves[candidates] <= self.branch_leaves])
         return Tree(self.order, self.points, self.spans, self.moments, branches, trunk[::-1].copy())
 
+    def _split_top(self, positions: np.ndarray) -> list[int]:
+        """Split the nodes that are too large for one thread, and give those below them."""
+        leaves = self.spans[:, LEAVES]
+        most_for_one_thread = max(4 * _RUN, self.n // 16) // WIDTH
+        level = [0]
+        small: list[int] = []
+        while level:
+            small += [node for node in level if leaves[node] <= most_for_one_thread]
+            large = [node for node in level if leaves[node] > most_for_one_thread]
+            level = self._split_large(large, positions)
+        return small
+
     def _split_large(self, nodes: list[int], positions: np.ndarray) -> list[int]:
-        keys, runs = self.keys, {}
-        for node, (leaf, leaves) in zip(nodes, self.spans[nodes].tolist(), strict=True):
-            first, last = leaf * WIDTH, min((leaf + leaves) * WIDTH, self.n)
-            cut = _choose_cut(self.axes, positions, keys, first, last)
-            runs[node] = [(start, min(start + _RUN, last), *cut) for start in range(first, last, _RUN)]
-        every = [run for own in runs.values() for run in own]
-        beyond = dict(zip(every, self.threads.map(lambda run: _part(positions, keys, *run), every), strict=True))
+        """Part each run of the nodes' points by itself, and join the sides. Gives the children."""
+        keys = self.keys
+        runs_of = {node: self._runs_of(node, positions) for node in nodes}
+        all_runs = [run for runs in runs_of.values() for run in runs]
+
+        def part(run: _KeyRun) -> int:
+            return _part(positions, keys, run.first, run.last, run.axis, run.middle)
+
+        beyond = dict(zip(all_runs, self.threads.map(part, all_runs), strict=True))
 
         def join(node: int) -> None:
-            own = runs[node]
-            below, above = [keys[run[0] : beyond[run]] for run in own], [keys[beyond[run] : run[1]] for run in own]
-            keys[own[0][0] : own[-1][1]] = np.concatenate(below + above)
-            _finish(keys, self.spans, node, own[0][0] + sum(map(len, below)))
+            runs = runs_of[node]
+            below = [keys[run.first : beyond[run]] for run in runs]
+            above = [keys[beyond[run] : run.last] for run in runs]
+            first, last = runs[0].first, runs[-1].last
+            keys[first:last] = np.concatenate(below + above)
+            _finish(keys, self.spans, node, first + sum(map(len, below)))
 
         self.threads.map(join, nodes)
         return [child for node in nodes for child in self._children(node)]
+
+    def _runs_of(self, node: int, positions: np.ndarray) -> list[_KeyRun]:
+        first_leaf, leaves = self.spans[node].tolist()
+        first = first_leaf * WIDTH
+        last = min((first_leaf + leaves) * WIDTH, self.n)
+        axis, middle = _choose_cut(self.axes, positions, self.keys, first, last)
+        return [_KeyRun(at, min(at + _RUN, last), axis, middle) for at in range(first, last, _RUN)]
+
+    def _split_small(self, nodes: list[int], positions: np.ndarray) -> None:
+        """One thread splits each of these nodes. From some size down it finishes the subtree."""
+        leaves = self.spans[:, LEAVES]
+        n_subtrees = min(4 * self.threads.count, 128)
+        leaves_of_a_subtree = max(leaves[0] // n_subtrees, 256)
+
+        def split(node: int) -> list[int]:
+            finishes = leaves[node] <= leaves_of_a_subtree
+            n_nodes = 2 * int(leaves[node]) - 1 if finishes else 1
+            last = node + n_nodes
+            _split_nodes(self.axes, positions, self.keys, self.order, self.spans, node, last)
+            return [] if finishes else self._children(node)
+
+        self.threads.unfold(split, nodes)
 
     def _children(self, node: int) -> list[int]:
         return [node + 1, node + 2 * int(self.spans[node + 1, LEAVES])]
@@ -78,7 +128,13 @@ def _count_up(keys: np.ndarray) -> None:
 
 @kernel
 def _split_nodes(
-    axes: Axes, positions: np.ndarray, keys: np.ndarray, order: np.ndarray, spans: np.ndarray, start: int, stop: int
+    axes: Axes,
+    positions: np.ndarray,
+    keys: np.ndarray,
+    order: np.ndarray,
+    spans: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     for node in range(start, stop):
         first = np.int64(spans[node, FIRST_LEAF]) * WIDTH
@@ -92,11 +148,14 @@ def _split_nodes(
 
 
 @kernel
-def _choose_cut(axes: Axes, positions: np.ndarray, keys: np.ndarray, first: int, last: int) -> tuple[int, float]:
+def _choose_cut(
+    axes: Axes, positions: np.ndarray, keys: np.ndarray, first: int, last: int
+) -> tuple[int, float]:
     longest, length, middle = 0, float32(-1), float32(0)
     for axis in range(len(axes)):
         low, high = float32(np.inf), float32(-np.inf)
-        for index in range(first, last, 1 + (last - first) // 128):  # about a hundred points are enough
+        # About a hundred points are enough.
+        for index in range(first, last, 1 + (last - first) // 128):
             x = positions[uint32(keys[uint64(index)]), axis]
             low, high = min(low, x), max(high, x)
         if high - low > length:
@@ -105,7 +164,9 @@ def _choose_cut(axes: Axes, positions: np.ndarray, keys: np.ndarray, first: int,
 
 
 @kernel
-def _part(positions: np.ndarray, keys: np.ndarray, first: int, last: int, axis: int, middle: float) -> int:
+def _part(
+    positions: np.ndarray, keys: np.ndarray, first: int, last: int, axis: int, middle: float
+) -> int:
     """Gives where the points beyond the middle begin."""
     above = uint64(first)
     for index in range(uint64(first), uint64(last)):
@@ -113,7 +174,8 @@ def _part(positions: np.ndarray, keys: np.ndarray, first: int, last: int, axis: 
         x = positions[row, uint64(axis)]
         bits = np.int32(bits_of(x))
         keys[index] = keys[above]
-        keys[above] = pack(uint32(bits ^ (bits >> 31 | -(2**31))), row)  # sorts as x does, whatever its sign
+        # The key sorts as x does, whatever its sign.
+        keys[above] = pack(uint32(bits ^ (bits >> 31 | -(2**31))), row)
         above += uint64(x < float32(middle))
     return int(np.int64(above))
 
@@ -122,7 +184,8 @@ def _part(positions: np.ndarray, keys: np.ndarray, first: int, last: int, axis: 
 def _finish(keys: np.ndarray, spans: np.ndarray, node: int, beyond: int) -> None:
     """Move the cut to the end of a leaf. Only the side that holds that is still to be divided."""
     leaf, leaves = int(spans[node, FIRST_LEAF]), int(spans[node, LEAVES])
-    first, last, margin = leaf * WIDTH, min((leaf + leaves) * WIDTH, len(keys)), max(leaves // 8, 1)  # bounds the depth
+    # The margin bounds the tree's depth.
+    first, last, margin = leaf * WIDTH, min((leaf + leaves) * WIDTH, len(keys)), max(leaves // 8, 1)
     left = min(max((beyond - first + WIDTH // 2) // WIDTH, margin), leaves - margin)
     cut = first + left * WIDTH
     start, stop = (first, beyond) if cut < beyond else (beyond, last)
@@ -139,7 +202,9 @@ def _fetch_nearest(keys: np.ndarray, start: int, stop: int, cut: int, beyond: in
     """As `select`, in one pass, for a cut that lies a few places from `beyond`."""
     few, flip = (min(cut, beyond), max(cut, beyond)), ~uint64(0) if cut < beyond else uint64(0)
     worst, bound = -1, ~uint64(0)
-    for index in range(start if cut < beyond else cut, (cut if cut < beyond else stop) * (cut != beyond)):
+    for index in range(
+        start if cut < beyond else cut, (cut if cut < beyond else stop) * (cut != beyond)
+    ):
         if keys[uint64(index)] ^ flip < bound:
             if worst < 0:
                 worst = _worst_of(keys, few, flip)

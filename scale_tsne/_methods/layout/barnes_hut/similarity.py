@@ -1,4 +1,7 @@
-"""The map's kernel: w = u ** dof, where u = 1 / (1 + d² / dof). The usual t-SNE has dof 1, passed as None."""
+"""The map's kernel: w = u ** dof, where u = 1 / (1 + d² / dof).
+
+The usual t-SNE has dof 1, which is passed as None.
+"""
 
 from numpy import float32
 

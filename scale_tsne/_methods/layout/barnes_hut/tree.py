@@ -1,7 +1,8 @@
 """A k-d tree over the map, whose leaves are 16 points and so fill the lanes.
 
-Nodes lie in depth-first order, and a node of m leaves has 2m - 1 nodes, so its place tells where its children are. The
-shape is built now and then. Between builds the points keep their leaves, and only the boxes and moments are refitted.
+Nodes lie in depth-first order, and a node of m leaves has 2m - 1 nodes, so its place tells where
+its children are. The shape is built now and then. Between builds the points keep their leaves, and
+only the boxes and moments are refitted.
 """
 
 from typing import NamedTuple
@@ -30,14 +31,16 @@ class Tree(NamedTuple):
 
 @inlined
 def moment_columns(axes: Axes) -> tuple[int, int, int, int]:
-    """Where a node's low corner, high corner and second moments begin, and the length of its record."""
+    """Where a node's low corner, high corner and second moments begin, and its row's length."""
     d = len(axes)
     return CENTRE + d, CENTRE + 2 * d, CENTRE + 3 * d, 8 * d
 
 
 @helper
-def fit_node(axes: Axes, tree: Tree, positions: np.ndarray, n: int, node: int, scratch: np.ndarray) -> None:
-    """The box and the moments of a leaf from its points, or of any other node from its children."""
+def fit_node(
+    axes: Axes, tree: Tree, positions: np.ndarray, n: int, node: int, scratch: np.ndarray
+) -> None:
+    """The box and the moments: of a leaf from its points, of any other node from its children."""
     d, (low, high, spread, stride) = len(axes), moment_columns(axes)
     m, here = tree.moments, uint64(node)
     if tree.spans[here, LEAVES] == 1:
@@ -55,7 +58,9 @@ def fit_node(axes: Axes, tree: Tree, positions: np.ndarray, n: int, node: int, s
         offsets = (points - lanes.broadcast(axes, m, node * stride + CENTRE, 1)) * present
         lanes.store(scratch, 0, offsets)
         for a in range(d):
-            lanes.store_weighted_totals(m, node * stride + spread + a * d, lanes.load(scratch, a * WIDTH), offsets)
+            lanes.store_weighted_totals(
+                m, node * stride + spread + a * d, lanes.load(scratch, a * WIDTH), offsets
+            )
     else:
         left = here + uint64(1)
         right = here + uint64(2 * tree.spans[left, LEAVES])
@@ -68,7 +73,9 @@ def fit_node(axes: Axes, tree: Tree, positions: np.ndarray, n: int, node: int, s
             m[here, CENTRE + a] = m[left, CENTRE + a] + share * apart
             for b in range(d):
                 at = spread + a * d + b
-                between = m[left, MASS] * share * apart * (m[right, CENTRE + b] - m[left, CENTRE + b])
+                between = (
+                    m[left, MASS] * share * apart * (m[right, CENTRE + b] - m[left, CENTRE + b])
+                )
                 m[here, at] = m[left, at] + m[right, at] + between
     radius2 = trace = float32(0)
     for a in range(d):
