@@ -1,0 +1,37 @@
+"""What the checkpoints and the pickled estimators of earlier releases need today."""
+
+from collections.abc import Mapping
+from typing import Any
+
+RETIRED_CHECKPOINTS = ("gathered",)
+"""Names that nothing writes any more. Their files are still ours to delete."""
+
+
+def map_label(uns_key: str, corrected: bool) -> str:
+    """What a map's checkpoints are named after.
+
+    Up to 0.2 the values were corrected by another Harmony, so a checkpoint of their map would be
+    refused as being of other data. Under another name it is passed over. No key has a slash.
+    """
+    return f"{uns_key}/" if corrected else uns_key
+
+
+def map_labels(uns_key: str) -> list[str]:
+    """All that a map's checkpoints may be named after."""
+    return [map_label(uns_key, corrected) for corrected in (False, True)]
+
+
+def upgraded_map_facts(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The facts that were saved beside a P, as they would be saved now."""
+    facts = dict(saved)
+    if "neighbor_recall" in facts:  # its name up to 0.2
+        facts["search_recall"] = facts.pop("neighbor_recall")
+    # Up to 0.3 every schedule that thins P was called "fast", and "untangled" was never False.
+    facts.setdefault("thinned", facts["schedule"] == "fast")
+    facts.setdefault("untangled", False)
+    return facts
+
+
+def upgraded_estimator(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes of a pickled `TSNE`. Up to 0.2 it had no `distance_weight`."""
+    return {"distance_weight": 0.0, **attributes}
