@@ -13,19 +13,21 @@ from scale_tsne._errors import InputError, warn
 from scale_tsne._methods.neighbors.points import Points, distinct_rows, read_points
 from scale_tsne._methods.neighbors.search import choose_method
 from scale_tsne._options.maps import MAX_CELLS, MapOptions
+from scale_tsne._options.sizes import NEIGHBORS_PER_PERPLEXITY
 
 MIN_CELLS = 3
+STORED = "stored"  # in place of a method of search, for a graph that needs none
 
 
 @dataclass(frozen=True)
 class Source:
-    """What maps are made from: rows to search, or a graph. With a graph, the rows only give the start."""
+    """What maps are made from: rows to search, or a graph. Beside a graph, rows give the start."""
 
     rows: Rows | None = None
     distances: sp.csr_array | None = None
     affinities: sp.csr_array | None = None
     copy_of: np.ndarray | None = None
-    """Beside stored affinities: for each cell, the cell whose place it takes, which is mostly itself."""
+    """Beside stored affinities: for each cell, the one whose place it takes, mostly itself."""
 
     @property
     def graph(self) -> sp.csr_array | None:
@@ -38,12 +40,12 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Cells:
+class DistinctCells:
     count: int
-    """The number of distinct cells."""
     method: str
+    """How their neighbours are searched."""
     kept: np.ndarray | None
-    """The distinct cells' rows, if there are copies."""
+    """Their rows, if there are copies."""
     cell_rows: np.ndarray | None
     """Each cell's number among the distinct ones, if there are copies."""
     fingerprint: str
@@ -53,42 +55,77 @@ def check_size(n: int) -> None:
     if n < MIN_CELLS:
         raise InputError(f"A map of {n} cells has no meaning. It needs at least {MIN_CELLS}.")
     if n > MAX_CELLS:
-        raise InputError(f"{n:,} cells are more than the limit of {MAX_CELLS:,}. Embed a sample, and project the rest.")
+        raise InputError(
+            f"{n:,} cells are more than the limit of {MAX_CELLS:,}. "
+            "Embed a sample, and project the rest."
+        )
 
 
-def read_cells(source: Source, options: MapOptions, run: Run) -> tuple[Cells, Points | None]:
-    """The points come apart from the rest, so that the caller can let go of them once they are indexed."""
-    points, distinct, method, parts = None, None, "stored", []
-    if (graph := source.graph) is not None:
-        parts = [graph.indptr.astype(np.int64), graph.indices.astype(np.int32), graph.data]
-        if source.copy_of is not None:
-            distinct = np.unique(source.copy_of, return_inverse=True)
-    if source.rows is not None:
-        searched, dense = choose_method(options, source.rows.shape, source.rows.sparse)
-        executor = Executor(run, "check")
-        points, hashes = read_points(source.rows, options.metric, executor, dense=dense, first_look=graph is None)
-        parts.append(hashes)
-        if graph is None:
-            method, distinct = searched, distinct_rows(hashes)
-            if distinct is not None and len(distinct[0]) < MIN_CELLS:
-                what = "is constant" if len(distinct[0]) == 1 else "has only two distinct rows"
-                by = "" if options.metric == "euclidean" else f" by {options.metric} distance"
-                raise InputError(f"{source.rows.name} {what}{by}, so there is nothing to map. Choose another matrix.")
-        if distinct is not None:
-            points = points.subset(distinct[0])
-            points = replace(points, blocks=executor.keep(points.blocks, (95, 99)))
-    fingerprint = "".join(map(digest, parts)) if run.checkpoint.folder or graph is None else ""
+def read_cells(
+    source: Source, options: MapOptions, run: Run
+) -> tuple[DistinctCells, Points | None]:
+    """The points come apart from the rest, so that the caller can drop them once indexed."""
+    if source.graph is None:
+        cells, points = _read_rows(source, options, run)
+    else:
+        cells, points = _read_graph(source, options, run)
+    if points is not None and cells.kept is not None:
+        points = points.subset(cells.kept)
+        points = replace(points, blocks=Executor(run, "check").keep(points.blocks, (95, 99)))
     run.report("check", 100, 100)
-    kept, cell_rows = distinct or (None, None)
-    return Cells(len(source) if kept is None else len(kept), method, kept, cell_rows, fingerprint), points
+    return cells, points
+
+
+def _read_rows(
+    source: Source, options: MapOptions, run: Run
+) -> tuple[DistinctCells, Points | None]:
+    """Copies are known by their values."""
+    rows = source.rows
+    assert rows is not None
+    method = choose_method(options, rows.shape, rows.sparse)
+    executor = Executor(run, "check")
+    points, hashes = read_points(
+        rows, options.metric, executor, dense=method.dense, first_look=True
+    )
+    kept, cell_rows = distinct_rows(hashes) or (None, None)
+    count = len(source) if kept is None else len(kept)
+    if count < MIN_CELLS:
+        what = "is constant" if count == 1 else "has only two distinct rows"
+        by = "" if options.metric == "euclidean" else f" by {options.metric} distance"
+        raise InputError(
+            f"{rows.name} {what}{by}, so there is nothing to map. Choose another matrix."
+        )
+    return DistinctCells(count, method.name, kept, cell_rows, digest(hashes)), points
+
+
+def _read_graph(
+    source: Source, options: MapOptions, run: Run
+) -> tuple[DistinctCells, Points | None]:
+    """Copies are those that were stored with the graph."""
+    graph, rows = source.graph, source.rows
+    assert graph is not None
+    contents = [graph.indptr.astype(np.int64), graph.indices.astype(np.int32), graph.data]
+    points = None
+    if rows is not None:
+        dense = choose_method(options, rows.shape, rows.sparse).dense
+        points, hashes = read_points(rows, options.metric, Executor(run, "check"), dense=dense)
+        contents.append(hashes)
+    # Only checkpoints need the digest of a graph, which is slow.
+    fingerprint = "".join(map(digest, contents)) if run.checkpoint.folder else ""
+    if source.copy_of is None:
+        return DistinctCells(len(source), STORED, None, None, fingerprint), points
+    kept, cell_rows = np.unique(source.copy_of, return_inverse=True)
+    return DistinctCells(len(kept), STORED, kept, cell_rows, fingerprint), points
 
 
 def highest_perplexity(n: int) -> float:
-    return max((n - 1) / 3, 1.0)
+    return max((n - 1) / NEIGHBORS_PER_PERPLEXITY, 1.0)
 
 
 def usable_perplexities(options: MapOptions, n: int) -> tuple[float, ...]:
-    most = highest_perplexity(n)
-    if max(options.perplexities) > most:
-        warn(f"Perplexity {max(options.perplexities):g} is too high for {n} distinct cells, so {most:.4g} is used.")
-    return tuple(dict.fromkeys(min(perplexity, most) for perplexity in options.perplexities))
+    """The perplexities, each once, and none higher than n cells allow."""
+    asked = max(options.perplexities)
+    allowed = highest_perplexity(n)
+    if asked > allowed:
+        warn(f"Perplexity {asked:g} is too high for {n} distinct cells, so {allowed:.4g} is used.")
+    return tuple(dict.fromkeys(min(perplexity, allowed) for perplexity in options.perplexities))

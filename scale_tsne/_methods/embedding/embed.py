@@ -1,4 +1,4 @@
-"""From a source to maps: all the work for Dask first, so that workers can go, and then each descent."""
+"""From a source to maps: all the work for Dask first, so that workers can go, then each descent."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,13 +22,13 @@ from scale_tsne._methods.layout.schedule import SCANPY_RATE, plan_steps
 from scale_tsne._methods.layout.spectral import spectral_start
 from scale_tsne._methods.layout.start import prepare_start
 from scale_tsne._options.maps import MapOptions
-from scale_tsne._options.sizes import haste_of
 
-from .cells import Cells, Source, check_size, read_cells
+from .cells import DistinctCells, Source, check_size, read_cells
 from .conditionals import conditionals, index_of, row_rule, search_name
 from .gather import RowRule
 from .problem import Problem, Request, needs_search
-from .sharing import SharedSearch, take_search
+from .record import record_of
+from .sharing import SearchKey, SharedSearch, take_search
 from .starts import ATLAS_EXAGGERATION, Start, choose_start
 
 
@@ -37,136 +37,166 @@ class Result(NamedTuple):
     record: dict[str, Any]
 
 
-def embed(groups: Sequence[tuple[Source, Sequence[Request]]], run: Run, offered: Sequence[SharedSearch] = ()) -> list[Result]:
+def embed(
+    groups: Sequence[tuple[Source, Sequence[Request]]],
+    run: Run,
+    offered: Sequence[SharedSearch] = (),
+) -> list[Result]:
     """The maps, in the order of the requests. Those of one group share a neighbour search.
 
     `offered` are the searches that graphs have left. One that fits replaces a search.
     """
-    for source, requests in groups:
-        check_size(len(source))
-        for request in requests:
-            _check_rate(request.options, len(source))
-        width = 0 if source.rows is None else source.rows.shape[1]
-        stored = 0 if source.graph is None else source.graph.nnz
-        estimate_for = partial(estimate_maps, len(source), width, [each.options for each in requests], stored=stored)
-        check_memory(len(source), estimate_for, run)
+    for source, group in groups:
+        _check(source, group, run)
+    requests = [request for _, group in groups for request in group]
+    problems: list[Problem] = []
     try:
-        with compiling_ahead(groups[0][1][0].options, run.threads):
-            problems = [problem for source, requests in groups for problem in _prepare(source, requests, run, offered)]
+        with compiling_ahead(requests[0].options, run.threads):
+            for source, group in groups:
+                problems += _prepare(source, group, run, offered)
     finally:
         run.end_spilling()
     if run.release_workers is not None:
         run.release_workers()
-    requests = [request for _, group in groups for request in group]
-    return [_lay_out(problems.pop(0), request, run, named=len(requests) > 1) for request in requests]
+    named = len(requests) > 1
+    # Each problem leaves the list, so that its P is freed with the end of its descent.
+    return [_lay_out(problems.pop(0), request, run, named) for request in requests]
 
 
-def _prepare(source: Source, requests: Sequence[Request], run: Run, offered: Sequence[SharedSearch]) -> list[Problem]:
-    """Each request's problem: from the checkpoint where it is there, and else from one shared search."""
-    cells, points = read_cells(source, requests[0].options, run)
-    rules = [row_rule(source, request.options, cells.count) for request in requests]
-    k = max(neighbors_needed(rule.perplexities, cells.count - 1) if rule.perplexities else 0 for rule in rules)
+def _check(source: Source, requests: Sequence[Request], run: Run) -> None:
+    n = len(source)
+    maps = [request.options for request in requests]
+    check_size(n)
+    for options in maps:
+        _check_rate(options, n)
+    width = 0 if source.rows is None else source.rows.shape[1]
+    stored = 0 if source.graph is None else source.graph.nnz
+    check_memory(n, partial(estimate_maps, n, width, maps, stored=stored), run)
+
+
+def _check_rate(options: MapOptions, n: int) -> None:
+    rate = options.learning_rate
+    if rate == "auto":
+        return
+    usual = n / SCANPY_RATE
+    too_low = usual / 100
+    too_high = 10 * max(usual, 100)
+    if not too_low < rate < too_high:
+        danger = "points will jump about" if rate > usual else "the map will hardly unfold"
+        warn(
+            f"`learning_rate={rate:g}` is far from the automatic {usual:.3g}, so {danger}. "
+            "Leave it out."
+        )
+
+
+def _prepare(
+    source: Source, requests: Sequence[Request], run: Run, offered: Sequence[SharedSearch] = ()
+) -> list[Problem]:
+    """Each request's problem: from the checkpoint if it is there, else from one shared search."""
+    maps = [request.options for request in requests]
+    search_options = maps[0]
+    cells, points = read_cells(source, search_options, run)
+    rules = [row_rule(source, options, cells.count) for options in maps]
+    k = _neighbor_count(rules, cells.count)
+    origins = [_origin(request, cells, k) for request in requests]
     problems = [
-        Problem.load(run.checkpoint, request, _origin(request, cells, k), cells.cell_rows) for request in requests
+        Problem.load(run.checkpoint, request, origin, cells.cell_rows)
+        for request, origin in zip(requests, origins, strict=True)
     ]
+
     missing = [at for at, problem in enumerate(problems) if problem is None]
     if missing:
-        shared, needed = requests[0].options, list(dict.fromkeys(rules[at] for at in missing))
         starts = {at: choose_start(requests[at], cells, points, run) for at in missing}
-        searched = take_search(offered, (cells.fingerprint, shared.metric, cells.method, k), needed)
-        index = None if searched else index_of(source, points, cells.method, shared, run)
-        del points  # large, as is the index: each goes as soon as it can
-        searched = searched or conditionals(source, cells, index, needed, k, shared, run)
-        del index
-        joints, facts = _symmetrise_each(searched.rows, run), searched.facts
-    for at in missing:
-        request, used = requests[at], facts | {"perplexity": list(rules[at].perplexities)}
-        problems[at] = problem = _pose(request, joints[rules[at]], starts.pop(at), used, cells, k)
-        problem.save(run.checkpoint, request)
-    if not needs_search(run.checkpoint, [request.options for request in requests]):
-        run.checkpoint.discard(search_name(cells, requests[0].options))
+        needed = list(dict.fromkeys(rules[at] for at in missing))
+        key = SearchKey(cells.fingerprint, search_options.metric, cells.method, k)
+        searched = take_search(offered, key, needed)
+        # The points and the index are large, so each goes as soon as it can.
+        if searched is None:
+            index = index_of(source, points, cells.method, search_options, run)
+            del points
+            searched = conditionals(source, cells, index, needed, k, search_options, run)
+            del index
+        else:
+            del points
+        joints = _symmetrise_each(searched.rows, run)
+        for at in missing:
+            rule = rules[at]
+            facts = searched.facts | rule.facts
+            problem = _pose(maps[at], joints[rule], starts.pop(at), facts, cells, origins[at])
+            problem.save(run.checkpoint, requests[at])
+            problems[at] = problem
+
+    if not needs_search(run.checkpoint, maps):
+        run.checkpoint.discard(search_name(cells, search_options))
     run.raise_if_stopped()
     return [problem for problem in problems if problem is not None]
 
 
+def _neighbor_count(rules: Sequence[RowRule], n: int) -> int:
+    """Enough for all the rules; 0 for stored affinities."""
+    perplexities = [perplexity for rule in rules for perplexity in rule.perplexities]
+    return neighbors_needed(perplexities, n - 1) if perplexities else 0
+
+
+def _origin(request: Request, cells: DistinctCells, k: int) -> dict[str, Any]:
+    """All that a map depends on. Defaults are left out, since later releases add options."""
+    origin = request.options.model_dump(exclude_defaults=True)
+    origin |= {"data": cells.fingerprint, "neighbour count": k}
+    if request.start is not None:
+        origin["start"] = digest(request.start)
+    return origin
+
+
 def _symmetrise_each(rows: dict[RowRule, Conditional], run: Run) -> dict[RowRule, Joint]:
-    """It takes the rows out of their mapping one by one, so that each is freed before the next P is made."""
-    joints, rules = {}, list(rows)
+    """It empties `rows` one by one, so that each is freed before the next P is made."""
+    rules = list(rows)
+    joints = {}
     run.report("affinities", 0, len(rules))
     with Threads(run.threads) as threads:
         for done, rule in enumerate(rules, 1):
             release_freed_memory(run)
-            joints[rule] = symmetrise(rows.pop(rule), threads, thinned=rule.thinning.most is not None)
+            joints[rule] = symmetrise(rows.pop(rule), threads, thinned=rule.thins)
             run.report("affinities", done, len(rules))
     return joints
 
 
-def _pose(request: Request, p: Joint, start: Start, facts: dict[str, Any], cells: Cells, k: int) -> Problem:
-    options, (places, kind, thinness, anchors) = request.options, start
-    options = options.replacing(exaggeration=options.exaggeration or (ATLAS_EXAGGERATION if options.recipe else 1.0))
-    used = (
-        options.model_dump(exclude_none=True)
-        | facts
-        | {"schedule": "fast" if haste_of(options, cells.count) else "classic"}
-    )
+def _pose(
+    options: MapOptions,
+    p: Joint,
+    start: Start,
+    facts: dict[str, Any],
+    cells: DistinctCells,
+    origin: dict[str, Any],
+) -> Problem:
+    """Settle what the options leave open, now that there is a P."""
+    if options.exaggeration is None:
+        options = options.replacing(exaggeration=ATLAS_EXAGGERATION if options.recipe else 1.0)
+    places, kind, thinness, anchors = start
+    seed = options.random_state
     if places is None:
-        places, thinness = spectral_start(p.to_matrix(), options.n_components, options.random_state)
-        used["init"], kind = "spectral", "untangled"
-        places = prepare_start(places, kind, options.random_state)
-    used |= {"untangled": True} if kind == "untangled" else {}
+        options = options.replacing(init="spectral")
+        kind = "untangled"
+        places, thinness = spectral_start(p.to_matrix(), options.n_components, seed)
+        places = prepare_start(places, kind, seed)
+    facts = options.model_dump(exclude_none=True) | facts | {"untangled": kind == "untangled"}
     steps = plan_steps(options, cells.count, kind, thinness)
-    return Problem(p, places, steps, used, _origin(request, cells, k), cells.cell_rows, anchors)
-
-
-def _origin(request: Request, cells: Cells, k: int) -> dict[str, Any]:
-    """All that a map depends on. Defaults are left out, since later releases add options."""
-    origin = request.options.model_dump(exclude_defaults=True) | {"data": cells.fingerprint, "neighbour count": k}
-    return origin if request.start is None else origin | {"start": digest(request.start)}
-
-
-def _check_rate(options: MapOptions, n: int) -> None:
-    usual = n / SCANPY_RATE
-    if options.learning_rate != "auto" and not usual / 100 < options.learning_rate < 10 * max(usual, 100):
-        danger = "points will jump about" if options.learning_rate > usual else "the map will hardly unfold"
-        warn(
-            f"`learning_rate={options.learning_rate:g}` is far from the automatic {usual:.3g}, so {danger}."
-            " Leave it out."
-        )
+    return Problem(p, places, steps, facts, origin, cells.cell_rows, anchors)
 
 
 def _lay_out(problem: Problem, request: Request, run: Run, named: bool) -> Result:
-    earlier, options = dict(run.seconds), request.options
-    run = replace(run, seconds=earlier)  # each map records the shared stages, and its own descent
+    # Each map records the seconds of the shared stages, and of its own descent.
+    run = replace(run, seconds=dict(run.seconds))
     run.restart_clock()
     outcome = descend(
         problem.p,
         problem.start,
         problem.steps,
-        options,
+        request.options,
         run,
         cell_rows=problem.cell_rows,
         anchors=problem.anchors,
         name=request.checkpoint_name("descent"),
         origin=problem.origin,
-        note=options.uns_key if named else "",
+        note=request.options.uns_key if named else "",
     )
-    params = dict(problem.facts)
-    recall, perplexities = params.pop("search_recall", None), params.pop("perplexity")
-    untangled = params.pop("untangled", False)
-    if perplexities:
-        params["perplexity"] = perplexities[0] if len(perplexities) == 1 else perplexities
-    params |= {"early_exaggeration": float(problem.steps[0, 0]), "max_iter": len(problem.steps), "n_jobs": run.threads}
-    record = {
-        "params": params,
-        "kl_divergence": outcome.kl,
-        "n_iter": outcome.n_iter,
-        "stopped_early": outcome.n_iter < len(problem.steps),
-        "untangled": untangled,
-        "n_distinct": len(problem.start),
-        "seconds": {stage: round(seconds, 3) for stage, seconds in run.seconds.items()},
-    }
-    if recall is not None:
-        record["search_recall"] = recall
-    if run.checkpoint.inherited:
-        record["continued_from_step"] = outcome.first_step
-    return Result(outcome.coordinates, record)
+    return Result(outcome.coordinates, record_of(request, problem, outcome, run))

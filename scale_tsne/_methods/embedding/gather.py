@@ -1,11 +1,12 @@
-"""Calibrate and thin each part of a search where it was computed, and gather the rows on the driver."""
+"""Calibrate and thin each part of a search where it was computed, and gather the rows."""
 
+import math
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,9 @@ from scale_tsne._methods.affinities.thinning import (
 )
 from scale_tsne._methods.neighbors.found import Found
 
-_LEG_CELLS, _MOST_LEGS = 50_000, 64  # a leg is the run of parts that one checkpoint holds
+_LEG_CELLS = 50_000
+_MOST_LEGS = 64
+_SEARCH_PERCENT = 80  # the end of the stage's bar; making the index has filled the rest
 
 
 class RowRule(NamedTuple):
@@ -31,6 +34,20 @@ class RowRule(NamedTuple):
     perplexities: tuple[float, ...]
     thinning: Thinning
 
+    @property
+    def most(self) -> int | None:
+        """The entries that a row keeps; None for all."""
+        return self.thinning.most
+
+    @property
+    def thins(self) -> bool:
+        return self.most is not None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What a record says of the rule."""
+        return {"perplexity": list(self.perplexities), "thinned": self.thins}
+
 
 class Nearest(NamedTuple):
     """A rule that keeps the nearest, in their order, with squared distances for weights."""
@@ -38,21 +55,45 @@ class Nearest(NamedTuple):
     most: int
 
 
-class _Rows:
-    """One rule's rows, as they arrive."""
+class _Leg(NamedTuple):
+    """The run of a search's parts that one checkpoint holds."""
+
+    parts: range
+    first_row: int
+    last_row: int
+
+    def name(self, search: str, origin: Mapping[str, object]) -> str:
+        """A leg that was searched for other maps has another name, and is passed over."""
+        identity = repr((origin, (self.first_row, self.last_row)))
+        return f"{search}-{zlib.crc32(identity.encode()):08x}"
+
+
+class _GatheredRows:
+    """One rule's rows, as they arrive on any thread."""
 
     def __init__(self, n: int, width: int) -> None:
-        self.width, self.samples = width, dict[int, np.ndarray]()
-        self.columns, self.weights = np.zeros(n * width + SPARE, np.uint32), np.zeros(n * width + SPARE, np.float32)
+        self.width = width
+        self.columns = np.zeros(n * width + SPARE, np.uint32)
+        self.weights = np.zeros(n * width + SPARE, np.float32)
+        self.samples: dict[int, np.ndarray] = {}  # by the first row of their part
 
     def put(self, first: int, rows: ThinRows) -> None:
         places = slice(first * self.width, first * self.width + len(rows.columns))
-        self.columns[places], self.weights[places], self.samples[first] = rows
+        self.columns[places] = rows.columns
+        self.weights[places] = rows.weights
+        self.samples[first] = rows.sample
 
     def take(self, first: int, last: int) -> ThinRows:
-        samples = [sample for at, sample in sorted(self.samples.copy().items()) if first <= at < last]
+        arrived = self.samples.copy()  # other threads may add to it
+        samples = [arrived[row] for row in sorted(arrived) if first <= row < last]
+        sample = np.concatenate([np.empty(0, PAIR), *samples])
         places = slice(first * self.width, last * self.width)
-        return ThinRows(self.columns[places], self.weights[places], np.concatenate([np.empty(0, PAIR), *samples]))
+        return ThinRows(self.columns[places], self.weights[places], sample)
+
+    def conditional(self, order: np.ndarray) -> Conditional:
+        n = len(order)
+        starts = np.arange(0, (n + 1) * self.width, self.width)
+        return Conditional(order, starts, self.columns, self.weights, self.take(0, n).sample)
 
 
 def gather(
@@ -63,80 +104,108 @@ def gather(
     origin: Mapping[str, object] | None = None,
     name: str = "search",
 ) -> list[Conditional]:
-    """One conditional P for each rule. With an `origin`, each leg is checkpointed when its last part has arrived."""
-    parts, bounds, order = found.parts, found.bounds, found.order
-    n, checkpoint, firsts = len(order), executor.run.checkpoint, bounds.tolist()
-    release_freed_memory(executor.run)
-    gathered = [_Rows(n, min((rule if isinstance(rule, Nearest) else rule.thinning).most or k, k)) for rule in rules]
-    cuts = np.unique(np.searchsorted(bounds, np.linspace(0, n, min(-(-n // _LEG_CELLS), _MOST_LEGS) + 1)))
-    waiting: dict[tuple[int, int], int] = {}
-    todo: list[tuple[int, tuple[int, int]]] = []
-    for a, b in pairwise(cuts.tolist()):
-        leg = firsts[a], firsts[b]
-        if origin is not None and (saved := checkpoint.load(_leg_name(name, origin, leg), origin)):
-            for number, rows in enumerate(gathered):
-                rows.put(leg[0], ThinRows(*(saved[f"{field}{number}"] for field in ThinRows._fields)))
+    """One conditional P for each rule. With an `origin`, each leg is saved once it is whole."""
+    run = executor.run
+    n = len(found.order)
+    first_rows = found.bounds.tolist()
+    release_freed_memory(run)
+    gathered = [_GatheredRows(n, min(rule.most or k, k)) for rule in rules]
+
+    legs = _cut_into_legs(found.bounds, n)
+    parts_left: dict[_Leg, int] = {}
+    for leg in legs:
+        saved = None if origin is None else run.checkpoint.load(leg.name(name, origin), origin)
+        if saved:
+            _put_saved(gathered, leg, saved)
         else:
-            waiting[leg] = b - a
-            todo.extend((part, leg) for part in range(a, b))
+            parts_left[leg] = len(leg.parts)
+    leg_of = {part: leg for leg in parts_left for part in leg.parts}
     counting = threading.Lock()
 
-    def receive(offset: int, index: int, results: list[ThinRows]) -> None:
-        part, leg = todo[offset + index]
+    def receive(parts: Sequence[int], index: int, results: list[ThinRows]) -> None:
+        part = parts[index]
         for rows, result in zip(gathered, results, strict=True):
-            rows.put(firsts[part], result)
+            rows.put(first_rows[part], result)
+        leg = leg_of[part]
         with counting:
-            waiting[leg] -= 1
-            whole = not waiting[leg]
-        if whole and origin is not None and len(cuts) > 2:
-            pieces = (rows.take(*leg)._asdict() for rows in gathered)
-            checkpoint.save(
-                _leg_name(name, origin, leg),
-                origin,
-                {f"{key}{at}": piece[key] for at, piece in enumerate(pieces) for key in piece},
-            )
+            parts_left[leg] -= 1
+            is_whole = parts_left[leg] == 0
+        if is_whole and origin is not None and len(legs) > 1:
+            run.checkpoint.save(leg.name(name, origin), origin, _arrays_to_save(gathered, leg))
 
-    common = {"rules": rules, "share": sampled_share(n * k)}
-    tasks = [task("calibrate", _calibrate, parts[part], first_row=firsts[part], **common) for part, _ in todo]
+    def percent_done(n_parts_left: int) -> int:
+        return 100 - _SEARCH_PERCENT * n_parts_left // len(found.parts)
+
     # Dask's threads take tasks in any order, which would leave every leg unfinished until the end.
-    in_turn = origin is not None and executor.run.client is None
-    for a, b in pairwise(accumulate(list(waiting.values()) if in_turn else [len(todo)], initial=0)):
-        span = (100 - 80 * (len(todo) - a) // len(parts), 100 - 80 * (len(todo) - b) // len(parts))
-        executor.stream(tasks[a:b], partial(receive, a), span, "searching")
-    executor.run.report(executor.stage, 100, 100)
+    leg_by_leg = origin is not None and run.client is None
+    batches = [list(leg.parts) for leg in parts_left] if leg_by_leg else [list(leg_of)]
+    common = {"rules": rules, "share": sampled_share(n * k)}
+    n_left = len(leg_of)
+    for parts in batches:
+        tasks = [
+            task("calibrate", _calibrate, found.parts[part], first_row=first_rows[part], **common)
+            for part in parts
+        ]
+        span = percent_done(n_left), percent_done(n_left - len(parts))
+        executor.stream(tasks, partial(receive, parts), span, "searching")
+        n_left -= len(parts)
+    run.report(executor.stage, 100, 100)
+    return [rows.conditional(found.order) for rows in gathered]
+
+
+def _cut_into_legs(bounds: np.ndarray, n: int) -> list[_Leg]:
+    """About equal runs of whole parts. `bounds` are the rows at which the parts begin."""
+    count = min(math.ceil(n / _LEG_CELLS), _MOST_LEGS)
+    cuts = np.unique(np.searchsorted(bounds, np.linspace(0, n, count + 1))).tolist()
     return [
-        Conditional(
-            order, np.arange(0, (n + 1) * rows.width, rows.width), rows.columns, rows.weights, rows.take(0, n).sample
-        )
-        for rows in gathered
+        _Leg(range(first, last), int(bounds[first]), int(bounds[last]))
+        for first, last in pairwise(cuts)
     ]
 
 
-def _leg_name(name: str, origin: Mapping[str, object], leg: tuple[int, int]) -> str:
-    """A leg that was searched for other maps has another name, and is passed over."""
-    return f"{name}-{zlib.crc32(repr((origin, leg)).encode()):08x}"
+def _arrays_to_save(gathered: Sequence[_GatheredRows], leg: _Leg) -> dict[str, np.ndarray]:
+    arrays = {}
+    for number, rows in enumerate(gathered):
+        for field, array in rows.take(leg.first_row, leg.last_row)._asdict().items():
+            arrays[f"{field}{number}"] = array
+    return arrays
+
+
+def _put_saved(
+    gathered: Sequence[_GatheredRows], leg: _Leg, saved: Mapping[str, np.ndarray]
+) -> None:
+    for number, rows in enumerate(gathered):
+        arrays = [saved[f"{field}{number}"] for field in ThinRows._fields]
+        rows.put(leg.first_row, ThinRows(*arrays))
 
 
 def _calibrate(
-    part: tuple[np.ndarray, np.ndarray], first_row: int, rules: Sequence[RowRule | Nearest], share: float
+    part: tuple[np.ndarray, np.ndarray],
+    first_row: int,
+    rules: Sequence[RowRule | Nearest],
+    share: float,
 ) -> list[ThinRows]:
+    """One part's rows under each rule."""
     ids, squared = part
     k = ids.shape[1]
-    weights = {
-        each: conditional_weights(squared, each, neighbors_needed(each, k))
-        for each in {rule.perplexities for rule in rules if isinstance(rule, RowRule)}
-    }
     starts = np.arange(0, ids.size + 1, k)
-    return [
-        thin_rows(starts, ids.ravel(), weights[rule.perplexities].ravel(), first_row, rule.thinning, share)
-        if isinstance(rule, RowRule)
-        else _nearest(ids, squared, rule.most)
-        for rule in rules
-    ]
+    calibrated: dict[tuple[float, ...], np.ndarray] = {}  # rules may differ only in their thinning
+    results = []
+    for rule in rules:
+        if isinstance(rule, Nearest):
+            results.append(_nearest(ids, squared, rule.most))
+            continue
+        if rule.perplexities not in calibrated:
+            count = neighbors_needed(rule.perplexities, k)
+            calibrated[rule.perplexities] = conditional_weights(squared, rule.perplexities, count)
+        weights = calibrated[rule.perplexities].ravel()
+        results.append(thin_rows(starts, ids.ravel(), weights, first_row, rule.thinning, share))
+    return results
 
 
 def _nearest(ids: np.ndarray, squared: np.ndarray, count: int) -> ThinRows:
-    keys = np.stack([ids, squared.view(np.uint32)], axis=2).view("<u8")[:, :, 0]  # these sort by distance, then by id
+    # With the distance's bits in their upper half, these keys sort by distance and then by id.
+    keys = np.stack([ids, squared.view(np.uint32)], axis=2).view("<u8")[:, :, 0]
     keys.sort(axis=1)
     halves = keys[:, :count].ravel().view(np.uint32)
     return ThinRows(halves[::2], halves[1::2].view(np.float32), np.empty(0, PAIR))

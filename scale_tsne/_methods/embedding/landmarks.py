@@ -1,4 +1,7 @@
-"""k-means landmarks of the cells, and each cell's weights on its nearest. They give the start and the distances."""
+"""k-means landmarks of the cells, and each cell's weights on its nearest.
+
+They give the untangled start, and the distances between clusters.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,9 +21,18 @@ from scale_tsne._methods.neighbors.found import SEED
 from scale_tsne._methods.neighbors.points import NARROW, Points
 from scale_tsne._methods.neighbors.scan import scan_must_compile
 
-_LANDMARKS, _CELLS_A_LANDMARK, _NEAREST = 192, 24, 4
+_FEWEST_LANDMARKS = 16
+_MOST_LANDMARKS = 192
+_CELLS_A_LANDMARK = 24  # in the sample that k-means sees
+_NEAREST = 4  # the landmarks that a cell has weights on
 _AXES_OF_WIDE_ROWS = 30
-_LINKS = 2.4, 2.8  # along a thread a landmark touches two others, and in a cluster many
+# Along a thread a landmark touches two others, and in a cluster many.
+_LINKS_IN_A_THREAD = 2.4
+_LINKS_IN_A_CLUSTER = 2.8
+# The sample from which principal axes are found.
+_FEWEST_PCA_ROWS = 500
+_MOST_PCA_ROWS = 3000
+_PCA_WORK = 2**24  # multiplications in one pass over it
 
 
 class Landmarks(NamedTuple):
@@ -31,18 +43,28 @@ class Landmarks(NamedTuple):
 
     @property
     def thinness(self) -> float:
-        count = len(np.unique(self.links[:, 0] * _LANDMARKS + self.links[:, 1]))
-        return float(np.interp(2 * count / len(self.centres), _LINKS, (1, 0)))
+        """1 if the cells are a thin thread, and 0 if they are clusters."""
+        n_links = len(np.unique(self.links[:, 0] * _MOST_LANDMARKS + self.links[:, 1]))
+        links_each = 2 * n_links / len(self.centres)
+        return float(np.interp(links_each, (_LINKS_IN_A_THREAD, _LINKS_IN_A_CLUSTER), (1, 0)))
 
-    def start(self, n_axes: int, untangled: float, executor: Executor) -> np.ndarray:
-        """Each cell amid its landmarks, which lie so far on the way from their PCA to its untangled form."""
-        plain = along_axes(self.centres, *principal_axes(self.centres, n_axes, SEED))
-        flat = untangle(plain, path_lengths(self.centres, self.links))
-        places = (untangled * flat / (flat.std() or 1) + (1 - untangled) * plain / (plain.std() or 1)).astype("f4")
-        start, (nearest, shares, _) = np.empty((len(self.anchors.shares), n_axes), np.float32), self.anchors
+    def start(self, n_axes: int, untangling: float, executor: Executor) -> np.ndarray:
+        """Each cell amid its landmarks.
+
+        With `untangling` at 0 these lie at their PCA, and at 1 at its untangled form.
+        """
+        origin, axes = principal_axes(self.centres, n_axes, SEED)
+        plain = along_axes(self.centres, origin, axes)
+        untangled = untangle(plain, path_lengths(self.centres, self.links))
+        untangled_part = untangling * untangled / (untangled.std() or 1)
+        plain_part = (1 - untangling) * plain / (plain.std() or 1)
+        places = (untangled_part + plain_part).astype(np.float32)
+        start = np.empty((len(self.anchors.shares), n_axes), np.float32)
 
         def put(first: int, last: int) -> None:
-            np.einsum("ik,ika->ia", shares[first:last], places.take(nearest[first:last], axis=0), out=start[first:last])
+            shares = self.anchors.shares[first:last]
+            nearest_places = places.take(self.anchors.nearest[first:last], axis=0)
+            np.einsum("ik,ika->ia", shares, nearest_places, out=start[first:last])
 
         with Threads(executor.run.threads) as threads:
             threads.over_rows(put, len(start))
@@ -50,34 +72,45 @@ class Landmarks(NamedTuple):
 
 
 def find_landmarks(points: Points, executor: Executor) -> Landmarks:
-    points = principal_scores(points, _AXES_OF_WIDE_ROWS, executor) if points.width > NARROW + 1 else points
-    sample = points.take(points.sample(_LANDMARKS * _CELLS_A_LANDMARK, SEED))
+    if points.width > NARROW + 1:  # an angular metric adds a column
+        points = principal_scores(points, _AXES_OF_WIDE_ROWS, executor)
+    sample = points.take(points.sample(_MOST_LANDMARKS * _CELLS_A_LANDMARK, SEED))
     note = COMPILING if scan_must_compile() else "start"
-    ((centres, links),) = executor.compute([task("landmarks", _linked_centres, sample)], (0, 0), note)
+    centres, links = executor.compute([task("landmarks", _linked_centres, sample)], (0, 0), note)[0]
     shared = constant("landmarks", centres)
-    parts = executor.compute([task("start", _weights, block, shared) for block in points.blocks], (0, 0), "start")
-    nearest, shares = map(np.concatenate, zip(*parts, strict=True))
-    return Landmarks(centres, links, Anchors(nearest, shares, cdist(centres, centres)))
+    tasks = [task("start", _weights, block, shared) for block in points.blocks]
+    nearest, shares = zip(*executor.compute(tasks, (0, 0), "start"), strict=True)
+    anchors = Anchors(np.concatenate(nearest), np.concatenate(shares), cdist(centres, centres))
+    return Landmarks(centres, links, anchors)
 
 
 def principal_scores(points: Points, n_axes: int, executor: Executor) -> Points:
-    sample = points.take(points.sample(min(3000, max(2**24 // n_axes // points.width, 500)), SEED))
-    (axes,) = executor.keep([task("axes", principal_axes, sample, n_axes=n_axes, seed=SEED)], (0, 0), "start")
-    blocks = [task("scores", _along, block, axes) for block in points.blocks]
+    """The points along the leading axes of a sample."""
+    affordable_rows = max(_PCA_WORK // n_axes // points.width, _FEWEST_PCA_ROWS)
+    sample = points.take(points.sample(min(affordable_rows, _MOST_PCA_ROWS), SEED))
+    finding = task("axes", principal_axes, sample, n_axes=n_axes, seed=SEED)
+    (frame,) = executor.keep([finding], (0, 0), "start")
+    blocks = [task("scores", _scores, block, frame) for block in points.blocks]
     return replace(points, blocks=blocks, width=n_axes, sparse=False)
 
 
-def _along(block: Block, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    return along_axes(block, *frame).astype(np.float32, copy=False)
+def _scores(block: Block, frame: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    origin, axes = frame
+    return along_axes(block, origin, axes).astype(np.float32, copy=False)
 
 
 def _linked_centres(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centres = k_means(np.random.default_rng(SEED).permutation(sample), max(len(sample) // _CELLS_A_LANDMARK, 16))
-    return centres, np.sort(nearest_in_one(sample, one_bucket(centres), 2)[0])
+    """The landmarks, and each sampled cell's two nearest, which it links."""
+    count = max(len(sample) // _CELLS_A_LANDMARK, _FEWEST_LANDMARKS)
+    centres = k_means(np.random.default_rng(SEED).permutation(sample), count)
+    two_nearest, _ = nearest_in_one(sample, one_bucket(centres), 2)
+    return centres, np.sort(two_nearest)
 
 
 def _weights(block: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's nearest landmarks, and its weights on them."""
     ids, squared = nearest_in_one(block, one_bucket(centres), min(_NEAREST + 1, len(centres)))
     # The next nearest weighs nothing, so that the weights change smoothly where the nearest change.
-    weights = np.square(1 - squared[:, :-1] / np.maximum(squared[:, -1:], 1e-30)) + np.float32(1e-9)
+    next_nearest = np.maximum(squared[:, -1:], 1e-30)
+    weights = np.square(1 - squared[:, :-1] / next_nearest) + np.float32(1e-9)
     return ids[:, :-1].astype(np.uint8), weights / weights.sum(axis=1, keepdims=True)

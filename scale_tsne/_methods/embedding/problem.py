@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from scale_tsne._engine.storage.checkpoint import Checkpoint
+from scale_tsne._engine.storage.migrations import map_label, map_labels, upgraded_map_facts
 from scale_tsne._methods.affinities.matrices import Joint
 from scale_tsne._methods.layout.anchoring import Anchors
 from scale_tsne._methods.layout.schedule import StartKind
@@ -24,16 +25,23 @@ class Request:
     """The user's own start, one row a cell."""
     kind: StartKind = "arbitrary"
     corrected: bool = False
-    """By this run. The checkpoints of 0.2 are then of another Harmony's values, and are passed over."""
+    """Whether this run corrected the values for their batches."""
 
     def checkpoint_name(self, stage: str) -> str:
-        return f"{stage}-{hashlib.sha256((self.options.uns_key + '/' * self.corrected).encode()).hexdigest()[:8]}"
+        return _checkpoint_name(stage, map_label(self.options.uns_key, self.corrected))
 
 
 def needs_search(checkpoint: Checkpoint, maps: Sequence[MapOptions]) -> bool:
     """Whether any of these maps lacks a saved P, so that workers have something to do."""
-    names = ([Request(options, corrected=each).checkpoint_name("p") for each in (False, True)] for options in maps)
-    return not all(any(map(checkpoint.has, either)) for either in names)
+    for options in maps:
+        names = [_checkpoint_name("p", label) for label in map_labels(options.uns_key)]
+        if not any(checkpoint.has(name) for name in names):
+            return True
+    return False
+
+
+def _checkpoint_name(stage: str, label: str) -> str:
+    return f"{stage}-{hashlib.sha256(label.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
@@ -49,17 +57,26 @@ class Problem:
     anchors: Anchors | None = None
 
     def save(self, checkpoint: Checkpoint, request: Request) -> None:
-        arrays = {"start": self.start, "steps": self.steps, "facts": json.dumps(self.facts), **self.p._asdict()}
-        arrays |= self.anchors._asdict() if self.anchors else {}
+        facts = json.dumps(self.facts)
+        arrays = {"start": self.start, "steps": self.steps, "facts": facts, **self.p._asdict()}
+        if self.anchors is not None:
+            arrays |= self.anchors._asdict()
         checkpoint.save(request.checkpoint_name("p"), self.origin, arrays)
 
     @classmethod
     def load(
-        cls, checkpoint: Checkpoint, request: Request, origin: dict[str, Any], cell_rows: np.ndarray | None
+        cls,
+        checkpoint: Checkpoint,
+        request: Request,
+        origin: dict[str, Any],
+        cell_rows: np.ndarray | None,
     ) -> Self | None:
-        if (saved := checkpoint.load(request.checkpoint_name("p"), origin)) is None:
+        saved = checkpoint.load(request.checkpoint_name("p"), origin)
+        if saved is None:
             return None
-        facts = json.loads(str(saved["facts"]).replace('"neighbor_recall":', '"search_recall":'))  # its name up to 0.2
-        p = Joint(*(saved[field] for field in Joint._fields))
-        anchors = Anchors(*map(saved.pop, Anchors._fields)) if request.options.distance_weight else None
+        facts = upgraded_map_facts(json.loads(str(saved["facts"])))
+        p = Joint._make(saved[field] for field in Joint._fields)
+        anchors = None
+        if request.options.distance_weight:
+            anchors = Anchors._make(saved[field] for field in Anchors._fields)
         return cls(p, saved["start"], saved["steps"], facts, origin, cell_rows, anchors)

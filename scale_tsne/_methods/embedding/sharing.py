@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .conditionals import Searched
 from .gather import RowRule
 
-SearchKey = tuple[str, str, str, int]
-"""A digest of the rows, the metric, the method, and the number of neighbours."""
+
+class SearchKey(NamedTuple):
+    data: str
+    """A digest of the rows."""
+    metric: str
+    method: str
+    k: int
 
 
 @dataclass
@@ -27,7 +33,8 @@ def take_search(
     """The one that has rows for these rules. All are let go, since a map's budget omits them."""
     taken = None
     for shared in offered:
-        searched, shared.searched = shared.searched, None
+        searched = shared.searched
+        shared.searched = None
         if searched and shared.key == key and searched.rows.keys() >= set(rules):
             taken = searched
     return taken
