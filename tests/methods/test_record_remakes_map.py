@@ -5,6 +5,7 @@ import json
 import anndata
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from truth import annotated, clusters
 
 import scale_tsne
@@ -62,7 +63,8 @@ def test_the_default_map(n, schedule, thinned):
         {"neighbors": "buckets", "metric": "cosine"},
         {"distance_weight": 0.3},
         {"exaggeration": 2, "n_pcs": 4},
-        {"early_exaggeration": 6, "dof": 0.8},
+        {"early_exaggeration": 6},
+        pytest.param({"n_components": 3, "dof": 0.8}, marks=slow),
         {"max_iter": 1},
         {"max_iter": 75},
     ],
@@ -126,3 +128,52 @@ def test_a_checkpoint_that_called_the_blended_schedule_fast(tmp_path):
     record = assert_remade(cells(BETWEEN), **options)
     assert record["continued_from_step"] == 20
     assert record["thinned"]
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("options", [{}, {"max_iter": 60}, {"early_exaggeration": 1}], ids=str)
+def test_a_map_that_continues_a_finished_one(n, options):
+    adata = cells(n)
+    scale_tsne.tl.tsne(adata, use_rep="rep", key_added="earlier", max_iter=100)
+    params = assert_remade(adata, use_rep="rep", init="earlier", **options)["params"]
+    assert params.get("early_exaggeration") == options.get("early_exaggeration")
+
+
+def test_a_continued_map_counts_as_finished_too():
+    adata = cells(SMALL)
+    scale_tsne.tl.tsne(adata, use_rep="rep", key_added="first", max_iter=100)
+    scale_tsne.tl.tsne(adata, use_rep="rep", key_added="second", init="first", max_iter=20)
+    assert assert_remade(adata, use_rep="rep", init="second")["n_iter"] == 500
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("graph", [{}, {"metric": "cosine"}, {"n_pcs": 4}], ids=str)
+def test_a_stored_graph(n, graph):
+    adata = cells(n)
+    scale_tsne.pp.neighbors(adata, use_rep="rep", n_neighbors=40, **graph)
+    record = assert_remade(adata, neighbors_key="neighbors", perplexity=10)
+    assert record["params"]["neighbors"] == "stored"
+
+
+def test_a_stored_graph_whose_values_are_gone():
+    adata = cells(SMALL)
+    scale_tsne.pp.neighbors(adata, use_rep="rep", n_neighbors=40)
+    del adata.obsm["rep"]
+    record = assert_remade(adata, neighbors_key="neighbors", perplexity=10)
+    assert record["params"]["init"] == "spectral"
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize(
+    "options", [{}, {"schedule": "fast"}, {"schedule": "fast", "perplexity": 20}], ids=str
+)
+def test_stored_affinities(n, options):
+    adata = cells(n)
+    scale_tsne.pp.affinities(adata, use_rep="rep", perplexity=50, metric="cosine")
+    assert assert_remade(adata, affinities_key="affinities", **options)["perplexity_used"] == 50
+
+
+def test_precomputed_distances():
+    X, _ = clusters(SMALL)
+    record = assert_remade(annotated(cdist(X, X)), use_rep="rep", metric="precomputed")
+    assert record["params"]["init"] == "spectral"

@@ -8,7 +8,7 @@ from typing import Any
 
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._methods.layout.descent import Outcome
-from scale_tsne._methods.layout.schedule import EXAGGERATION
+from scale_tsne._methods.layout.schedule import EXAGGERATION, has_only_final_phase
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._options.sizes import entries_kept, haste_of
 
@@ -46,7 +46,8 @@ def _params(request: Request, problem: Problem) -> dict[str, Any]:
     n = len(problem.start)
     params = {name: value for name, value in facts.items() if name not in _NO_OPTIONS}
     params["schedule"] = _schedule(options, n, facts["thinned"])
-    params["early_exaggeration"] = float(problem.steps[0, EXAGGERATION])
+    if not has_only_final_phase(options, request.kind):  # any number would add the early phases
+        params["early_exaggeration"] = float(problem.steps[0, EXAGGERATION])
     params["max_iter"] = len(problem.steps)
     perplexities = _perplexities(options, n, facts["perplexity"])
     if perplexities:
