@@ -1,20 +1,23 @@
-"""The options of the steps beside the map: the neighbour graph, clusters, marker genes and scores."""
+"""The options of the steps beside the map: the graph, clusters, marker genes and scores."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from .checks import Key, Number, Positive
+from .checks import Key, NewKey, Number, OptionsModel, Positive, RandomState
 from .counts import Columns
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+class StepOptions(OptionsModel):
+    """Those of a step that a job runs on request. A subclass's docstring is its flag's help."""
+
+    shorthand: ClassVar[str | None] = None
+    """The option that the step's own flag or key gives, as the resolution in `--leiden 1`."""
 
 
-class GraphOptions(_Frozen):
+class GraphOptions(OptionsModel):
     """What a neighbour graph needs beyond the options of a search."""
 
     n_neighbors: Annotated[int, Field(ge=2, le=10_000), Number] = 15
@@ -27,35 +30,46 @@ def _not_zero(count: int) -> int:
     return count
 
 
-def _one_or_more(values: object) -> object:
-    return values.split(",") if isinstance(values, str) else values if np.ndim(values) else (values,)  # type: ignore[arg-type]
+def _one_or_more(values: Any) -> object:
+    if isinstance(values, str):
+        return values.split(",")
+    return values if np.ndim(values) else (values,)
 
 
-class LeidenOptions(_Frozen):
+Resolutions = Annotated[
+    tuple[Positive, ...], Field(min_length=1, max_length=100), BeforeValidator(_one_or_more)
+]
+
+
+class LeidenOptions(StepOptions):
     """Cluster the cells by the Leiden algorithm, at this resolution or at several."""
 
-    resolution: Annotated[tuple[Positive, ...], Field(min_length=1, max_length=100), BeforeValidator(_one_or_more)] = (
-        1.0,
-    )
+    shorthand = "resolution"
+
+    resolution: Resolutions = (1.0,)
     """A higher one gives more clusters."""
-    key_added: Key = "leiden"
+    key_added: NewKey = "leiden"
     """The column in obs. With several resolutions each is added to it, as in leiden_0.5."""
     neighbors_key: Key | None = None
     """The stored graph to cluster. By default one of the matrix that is mapped."""
     n_iterations: Annotated[int, Field(ge=-1, le=1000), Number, AfterValidator(_not_zero)] = 2
-    """How often the algorithm runs, each time from its last result. With -1, until it gains nothing."""
-    random_state: Annotated[int, Field(ge=0, lt=2**63), Number] = 0
+    """How often the algorithm runs, each time from its last result. With -1, until it gains
+    nothing."""
+    random_state: RandomState = 0
     """The seed."""
 
     @property
-    def keys(self) -> dict[str, float]:
+    def columns(self) -> dict[str, float]:
+        """The columns of obs, each with its resolution."""
         if len(set(self.resolution)) == 1:
             return {self.key_added: self.resolution[0]}
         return {f"{self.key_added}_{value:.12g}": value for value in self.resolution}
 
 
-class MarkerTableOptions(_Frozen):
+class MarkerTableOptions(StepOptions):
     """Find each cluster's marker genes, and write a table of them to this .csv."""
+
+    shorthand = "path"
 
     path: Path | None = None
     """A .csv for the table."""
@@ -67,7 +81,7 @@ class MarkerTableOptions(_Frozen):
     """How many genes to keep for each group."""
 
 
-class MarkerOptions(_Frozen):
+class MarkerOptions(OptionsModel):
     groupby: Key
     """The column of obs that holds the groups."""
     groups: Literal["all"] | Annotated[tuple[str, ...], Field(min_length=1)] = "all"
@@ -77,21 +91,21 @@ class MarkerOptions(_Frozen):
     layer: Key | None = None
     use_raw: bool | None = None
     normalize: bool | None = None
-    """Whether the values are counts, to be normalised and logged. By default, whether they look like counts."""
+    """Whether the values are counts, to be normalised and logged. By default, if they look so."""
     target_sum: Positive | None = None
     n_genes: Annotated[int, Field(ge=1), Number] | None = None
     rankby_abs: bool = False
     pts: bool = False
     method: Literal["t-test", "wilcoxon"] = "t-test"
     corr_method: Literal["benjamini-hochberg", "bonferroni"] = "benjamini-hochberg"
-    key_added: Key = "rank_genes_groups"
+    key_added: NewKey = "rank_genes_groups"
 
 
-class IslandsOptions(_Frozen):
+class IslandsOptions(StepOptions):
     """Find each map's islands, and which of them are joined in the data."""
 
 
-class QualityOptions(_Frozen):
+class QualityOptions(StepOptions):
     """Score each map, as a whole and cell by cell."""
 
     labels: Key | None = None
@@ -100,11 +114,10 @@ class QualityOptions(_Frozen):
     """Make this many more maps with other seeds, and follow the islands through them."""
 
 
-# The steps beside the maps, in their order. Each name is a file in _steps, a flag and a workflow's key.
-FURTHER_STEPS: dict[str, type[BaseModel]] = {
+# By their files in _steps/optional. They lie here so that --help need not import Numba.
+OPTIONS_OF_STEPS: dict[str, type[StepOptions]] = {
     "leiden": LeidenOptions,
     "islands": IslandsOptions,
     "quality": QualityOptions,
     "markers": MarkerTableOptions,
 }
-SHORTHANDS = {"leiden": "resolution", "markers": "path"}  # the option that a step's own flag or key gives

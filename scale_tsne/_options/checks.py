@@ -3,15 +3,16 @@
 import re
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from scale_tsne._errors import InputError, suggest
 
-Seed = int | np.random.RandomState | np.random.Generator | np.random.SeedSequence | np.random.BitGenerator | None
+_Generator = np.random.Generator | np.random.SeedSequence | np.random.BitGenerator
+Seed = int | np.random.RandomState | _Generator | None
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -21,39 +22,74 @@ def _plain_number(value: object) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
+def _storable(key: str) -> str:
+    if key.startswith(".") or "/" in key or "\\" in key or not key.isprintable():
+        raise ValueError(
+            "cannot be saved as a key; leave out slashes, control characters and a leading dot"
+        )
+    return key
+
+
 Number = BeforeValidator(_plain_number)
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 Key = Annotated[str, Field(min_length=1)]
+NewKey = Annotated[Key, AfterValidator(_storable)]
+"""One that a result is saved under."""
+RandomState = Annotated[int, Field(ge=0, lt=2**63), Number]
 
 
-def validated(model: type[Model], given: Mapping[str, Any], quote: Callable[[str], str] | None = None) -> Model:
-    """The model, or one line on what is wrong. `quote` shows how an option was given; by default as a keyword."""
-    for name in given.keys() - model.model_fields.keys():
+class OptionsModel(BaseModel):
+    """A field's docstring is its help in the shell, and its description in a workflow's schema."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    def replacing(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)
+
+
+def validated(
+    model: type[Model], given: Mapping[str, Any], quote: Callable[[str], str] | None = None
+) -> Model:
+    """The model, or one line on what is wrong. `quote` shows how an option was given."""
+    if unknown := given.keys() - model.model_fields.keys():
+        name = min(unknown)
         raise InputError(f"Unknown option {name!r}. {suggest(name, model.model_fields)}")
     try:
         return model(**given)
     except ValidationError as failure:
         error = telling_error(failure)
-        subject = [quote(name) if quote else f"{name}={given.get(name)!r}" for name in map(str, error["loc"][:1])]
-        raise InputError(" ".join([*subject, reason(error)]) + ".") from None
+    if not error["loc"]:  # the options do not go together
+        raise InputError(f"{reason(error)}.")
+    name = str(error["loc"][0])
+    option = quote(name) if quote else f"{name}={given.get(name)!r}"
+    raise InputError(f"{option} {reason(error)}.")
 
 
 def from_arguments(model: type[Model], arguments: Mapping[str, object], **others: object) -> Model:
-    """From a function's arguments, as `locals()` gives them: those that are named like the model's fields."""
-    return validated(model, {name: arguments[name] for name in model.model_fields if name in arguments} | others)
+    """From a function's `locals()`: those that are named like the model's fields, unless `...`."""
+    given = {name: arguments.get(name, ...) for name in model.model_fields} | others
+    return validated(model, {name: value for name, value in given.items() if value is not ...})
 
 
 def telling_error(failure: ValidationError) -> ErrorDetails:
-    """A misspelt key also shows as a missing one. Of a union's branches, the one that met its limit says most."""
-    kinds = ("extra_forbidden", "too_long", "_than")
-    return next((error for kind in kinds for error in failure.errors() if kind in error["type"]), failure.errors()[0])
+    """The error that says most.
+
+    A misspelt key also shows as a missing one. Of a union's branches, one has met its limit.
+    """
+    errors = failure.errors()
+    for kind in ("extra_forbidden", "too_long", "_than"):
+        for error in errors:
+            if kind in error["type"]:
+                return error
+    return errors[0]
 
 
 def reason(error: ErrorDetails) -> str:
     """What follows the option's name, such as "should be greater than 0"."""
     if error["type"] == "too_long":
         return f"should have at most {error['ctx']['max_length']} values"
-    text = error["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable to")[0].rstrip(".")
+    text = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    text = text.partition(", unable to")[0].rstrip(".")
     return text[0].lower() + text[1:]
 
 
@@ -62,16 +98,17 @@ def bytes_from(size: int | str) -> int:
     from dask.utils import parse_bytes
 
     if written := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmgt])(i?b)?", str(size).strip().lower()):
-        return parse_bytes(f"{written[1]}{written[2]}{written[3] or 'ib'}")
+        number, prefix, unit = written.groups(default="ib")
+        return parse_bytes(number + prefix + unit)
     if isinstance(size, Real) and 1e6 <= size < 1e18:
         return int(size)
     raise InputError(f"`memory={size!r}` should be a number with its unit, such as 8GB or 8GiB.")
 
 
 def seed_from(source: Seed) -> int:
-    """An integer seed from an int, None, a RandomState or a Generator. The global state is never touched."""
+    """An integer seed. NumPy's global state is never touched."""
     if isinstance(source, np.random.RandomState):
         return int(source.randint(2**31))
-    if source is None or isinstance(source, np.random.Generator | np.random.SeedSequence | np.random.BitGenerator):
+    if source is None or isinstance(source, _Generator):
         return int(np.random.default_rng(source).integers(2**31))
     return source

@@ -1,44 +1,50 @@
 """The options of the way from raw counts to PCs."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from .checks import Key, Number, Positive, validated
+from .checks import Key, Number, OptionsModel, Positive, validated
 
+N_TOP_GENES = 2000
 MAX_GENES = 10_000  # their covariance takes 0.8 GB
 Count = Annotated[int, Field(ge=1, le=MAX_GENES), Number]
 QUALITY_COLUMNS = ("n_genes_by_counts", "total_counts", "total_counts_mt", "pct_counts_mt")
 
 
 def _one_or_more(names: object) -> object:
-    return () if names is None else (names,) if isinstance(names, str) else names
+    if names is None:
+        return ()
+    return (names,) if isinstance(names, str) else names
 
 
-Columns = Annotated[
-    tuple[Key, ...], BeforeValidator(_one_or_more), AfterValidator(lambda names: (*dict.fromkeys(names),))
-]
+def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
 
+
+Columns = Annotated[tuple[Key, ...], BeforeValidator(_one_or_more), AfterValidator(_each_once)]
 
 Corrected = Columns | Literal[False]
+"""The columns to correct for, or one of the following two."""
+AS_THE_STUDY: Final = ()  # nothing was asked, so an earlier correction holds
+DECLINED: Final = False  # not even that
 
 
-class CountsOptions(BaseModel):
+class CountsOptions(OptionsModel):
     """Normalise, take logs, pick variable genes and compute PCs."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
-
     layer: Key | None = None
-    """The layer that holds the raw counts, or "raw" for .raw. By default X, or the one matrix that holds counts if
-    X is normalised."""
+    """The layer that holds the raw counts, or "raw" for .raw. By default X, or the one matrix that
+    holds counts if X is normalised."""
     target_sum: Positive | None = None
     """Each cell's total after normalising. By default the median of the cells' totals."""
-    n_top_genes: Count = 2000
+    n_top_genes: Count = N_TOP_GENES
     """The number of variable genes."""
     mask: Key | None = None
     """A true/false column of var that gives the genes, in place of picking variable ones."""
     batch_key: Key | None = None
-    """A column of obs. Variable genes are picked within each of its batches. By default those that are corrected."""
+    """A column of obs. Variable genes are picked within each of its batches. By default those that
+    are corrected."""
     scale: bool = False
     """Scale each gene to unit variance before the PCA."""
     n_comps: Count = 50
@@ -51,13 +57,16 @@ class CountsOptions(BaseModel):
     """Drop the cells with a greater share of mitochondrial counts, such as 0.1."""
     mask_obs: Key | None = None
     """A true/false column of obs that gives the cells to keep."""
-    correct: Corrected = ()
-    """Columns of obs whose batches Harmony evens out. A part of a corrected study is corrected as it was."""
+    correct: Corrected = AS_THE_STUDY
+    """Columns of obs whose batches Harmony evens out. A part of a corrected study is corrected as
+    it was."""
 
     @property
     def batch_columns(self) -> tuple[str, ...]:
         """Those within whose batches genes are picked."""
-        return (self.batch_key,) if self.batch_key else self.correct or ()
+        if self.batch_key:
+            return (self.batch_key,)
+        return self.correct or ()
 
     @property
     def drops_cells(self) -> bool:
@@ -65,12 +74,14 @@ class CountsOptions(BaseModel):
 
     @model_validator(mode="after")
     def _compatible(self) -> Self:
-        if self.mask and (self.batch_key or self.n_top_genes != type(self).model_fields["n_top_genes"].default):
+        if self.mask and (self.batch_key or self.n_top_genes != N_TOP_GENES):
             raise ValueError(
-                "`mask` gives the genes, so `n_top_genes` and `batch_key` would do nothing; leave them out"
+                "`mask` gives the genes, so `n_top_genes` and `batch_key` would do nothing; "
+                "leave them out"
             )
         if self.max_mito is not None and self.max_mito > 1:
-            raise ValueError(f"`max_mito` is a share, not a percentage; pass `max_mito={self.max_mito / 100:g}`")
+            share = self.max_mito / 100
+            raise ValueError(f"`max_mito` is a share, not a percentage; pass `max_mito={share:g}`")
         return self
 
 

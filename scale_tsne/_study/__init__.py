@@ -1,1 +1,1 @@
-"""What an AnnData holds: its matrices and features, the records of results, and changes to it."""
+"""An AnnData as the steps see it: its matrices, graphs and records, and which are current."""

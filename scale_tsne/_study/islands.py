@@ -1,4 +1,4 @@
-"""A map's islands in obs, and their links in uns."""
+"""A map's islands in obs and their links in uns, as the plots read them."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,16 @@ import pandas as pd
 
 from scale_tsne._methods.scores.links import as_links
 
+from .current import is_current
 from .fingerprints import Array
 from .maps import map_key, result_key
-from .records.kinds import Judgement
-from .records.origins import read_record
+from .records.model import Record
+from .records.reading import read_record
 from .study import Study
 
 
-class IslandsRecord(Judgement):
+class IslandsRecord(Record):
+    step: str = "islands"
     sizes: Array
     pairs: Array
     cells: Array
@@ -40,16 +42,22 @@ class Islands:
 
     @property
     def column(self) -> pd.Categorical:
-        return pd.Categorical.from_codes(self.of_cell, pd.Index(list(map(str, range(len(self.sizes)))), object))
+        return pd.Categorical.from_codes(self.of_cell, pd.Index(_numbers(self.sizes), object))
 
 
 def stored_islands(study: Study, key: str | None) -> Islands | None:
-    """What tl.islands found, unless the map or its cells have changed since."""
+    """What tl.islands found, if that is current."""
     key = map_key(study, key)
-    record, column = read_record(study, result_key(key, "islands"), IslandsRecord), result_key(key, "island")
-    if not record or column not in study.columns("obs") or record.of_map != study.fingerprint(key).checksum:
+    record = read_record(study, result_key(key, "islands"), IslandsRecord)
+    column = result_key(key, "island")
+    if not (record and study.has(f"obs/{column}") and is_current(study, record)):
         return None
     islands = pd.Categorical(study.column("obs", column))
-    if list(map(str, islands.categories)) != list(map(str, range(len(record.sizes)))):
+    if list(map(str, islands.categories)) != _numbers(record.sizes):
         return None  # renamed, so the links no longer say which is which
-    return Islands(islands.codes, record.sizes, *as_links(record.pairs, record.cells, record.ends), record.n_searched)
+    links = as_links(record.pairs, record.cells, record.ends)
+    return Islands(islands.codes, record.sizes, *links, record.n_searched)
+
+
+def _numbers(sizes: np.ndarray) -> list[str]:
+    return [str(number) for number in range(len(sizes))]

@@ -1,18 +1,29 @@
-"""The labels that leave AnnData with a map: clusters, islands, projected labels, and names from the explorer."""
+"""The labels that leave AnnData with a map: those that steps wrote, and the explorer's names."""
 
 import pandas as pd
 
-from .records.origins import our_records
+from .current import is_another_map
+from .records.reading import our_records
 from .study import Study
 
 NAMES = "annotation"  # the explorer's column
 
 
 def cluster_columns(study: Study) -> list[str]:
-    return [path.removeprefix("obs/") for _, record in our_records(study, "clusters") for path in record.wrote]
+    written = [name for _, record in our_records(study, "clusters") for name in record.columns]
+    return [name for name in written if study.has(f"obs/{name}")]
 
 
 def label_columns(study: Study) -> dict[str, pd.Categorical]:
-    written = (path[4:] for _, record in our_records(study) for path in record.wrote if path.startswith("obs/"))
-    columns = {name: study.column("obs", name) for name in [*written, NAMES] if study.has(f"obs/{name}")}
-    return {name: pd.Categorical(column) for name, column in columns.items() if column.dtype == "category"}
+    """The islands of an earlier map are left out."""
+    written = []
+    for _, record in our_records(study):
+        if not (record.of_map and is_another_map(study, record.of_map)):
+            written += record.columns
+    labels = {}
+    for name in [*written, NAMES]:
+        if study.has(f"obs/{name}"):
+            column = study.column("obs", name)
+            if column.dtype == "category":
+                labels[name] = pd.Categorical(column)
+    return labels

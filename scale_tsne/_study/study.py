@@ -1,79 +1,112 @@
-"""An AnnData as the steps see it: with the changes so far, none of which has reached the object yet."""
+"""An AnnData with the changes so far, none of which has reached the object yet."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scale_tsne._engine.matrix.containers import Matrix, first_columns, numeric_matrix
+from scale_tsne._engine.matrix.hashing import Hashes
 from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._errors import InputError, suggest
 
 from .anndata.parts import layer_keys, matrix_x
 from .anndata.private import become
 from .anndata.selection import detach_backed_view, take_cells, take_entry
-from .fingerprints import GONE, Fingerprint, fingerprint, from_blocks
+from .fingerprints import GONE, Edges, Fingerprint, edges_of, fingerprint, from_blocks
 
-COMING = "to be computed"  # a check's stand-in for an entry
+Entries = dict[str, object]
+"""Values under paths such as "obsm/X_pca" and "obs/leiden". None deletes an entry of uns."""
 
 
-class Detail(str):
-    """A line that a command shows, and a function only logs for debugging: it tells of no decision of ours."""
+@dataclass(frozen=True)
+class Defaults:
+    """What the following steps take, unless their options name something else."""
+
+    use_rep: str | None = None
+    """A key of obsm."""
+    graph: str | None = None
+    """A key of uns."""
+    clusters: Sequence[str] = ()
+    """Columns of obs."""
+
+    def updated(self, newer: "Defaults") -> "Defaults":
+        return replace(self, **{name: value for name, value in vars(newer).items() if value})
 
 
 @dataclass(frozen=True)
 class Changes:
     entries: Mapping[str, object] = field(default_factory=dict)
-    """Under names such as "obsm/X_pca" and "obs/leiden". None deletes an entry of uns."""
     kept: np.ndarray | None = None
     """The rising row numbers of the cells that stay, if any go. The entries are of those."""
-    use_rep: str | None = None
-    """The key in obsm that the following steps take by default."""
-    clusters: Sequence[str] = ()
-    """The columns of obs that they take for groups of cells."""
+    defaults: Defaults = Defaults()
+    tables: Mapping[Path, pd.DataFrame] = field(default_factory=dict)
+    """To be saved as CSV files, once the entries are."""
+    are_coming: bool = False
+    """The entries only stand in for what is yet to be computed, as while steps are checked."""
 
 
-def coming_matrix(n_cells: int, width: int) -> np.ndarray:
-    """A check's stand-in for a matrix. It takes no memory."""
-    return np.broadcast_to(np.float32("nan"), (n_cells, width))
+class ObsOnDisk(Protocol):
+    """The part of obs that was left in the object's file."""
+
+    categorical: list[str]
+
+    def __iter__(self) -> Iterator[str]: ...
+
+    def __getitem__(self, name: str) -> pd.Series: ...
+
+    def cell_names(self) -> Iterator[pd.Index]: ...
 
 
 class Study:
-    """`on_disk` gives the columns of obs that were left in the object's file."""
-
-    def __init__(self, adata: AnnData, on_disk: Mapping[str, pd.Series] = {}) -> None:
-        self.adata, self._on_disk = adata, on_disk
+    def __init__(self, adata: AnnData, on_disk: ObsOnDisk | None = None) -> None:
+        self.adata = adata
         self.entries: dict[str, Any] = {}
-        self.rows: np.ndarray | None = None  # of the first object, once cells have gone
-        self.use_rep: str | None = None
-        self.clusters: Sequence[str] = ()
-        self.warnings: list[str] = []  # like the fingerprints, shared by all later states
+        self.tables: dict[Path, pd.DataFrame] = {}
+        self.defaults = Defaults()
+        self.rows: np.ndarray | None = None
+        """Those of the first object that are left, once cells have gone."""
+        self._on_disk = on_disk
+        self._coming: set[str] = set()
+        # All later states share these three.
+        self.warnings: list[str] = []
         self._fingerprints: dict[tuple[object, ...], Fingerprint] = {}
+        self._edges: dict[tuple[object, ...], Edges] = {}
         self._overlay()
 
     def _overlay(self) -> None:
-        def changed(slot: str) -> dict[str, Any]:
-            return {path.split("/", 1)[1]: value for path, value in self.entries.items() if path.startswith(f"{slot}/")}
+        self.obsm = ChainMap(self._changed("obsm"), self.adata.obsm)
+        self.obsp = ChainMap(self._changed("obsp"), self.adata.obsp)
+        self.varm = ChainMap(self._changed("varm"), self.adata.varm)
+        uns = {**self.adata.uns, **self._changed("uns")}
+        self.uns = {key: value for key, value in uns.items() if value is not None}
+        self._new_columns = {"obs": self._changed("obs"), "var": self._changed("var")}
 
-        self.obsm, self.obsp, self.varm = (
-            ChainMap(changed(slot), getattr(self.adata, slot)) for slot in ("obsm", "obsp", "varm")
-        )
-        self.uns = {key: value for key, value in {**self.adata.uns, **changed("uns")}.items() if value is not None}
-        self._tables = {table: changed(table) for table in ("obs", "var")}
+    def _changed(self, slot: str) -> dict[str, Any]:
+        prefix = f"{slot}/"
+        paths = [path for path in self.entries if path.startswith(prefix)]
+        return {path.removeprefix(prefix): self.entries[path] for path in paths}
 
     def after(self, changes: Changes) -> Self:
         later = copy(self)
         if (kept := changes.kept) is not None:
-            later.adata, later.rows = take_cells(self.adata, kept), kept if self.rows is None else self.rows[kept]
-            later.entries = {path: take_entry(path, value, kept) for path, value in self.entries.items()}
-        later.entries, later.use_rep = {**later.entries, **changes.entries}, changes.use_rep or self.use_rep
-        later.clusters = changes.clusters or self.clusters
+            later.adata = take_cells(self.adata, kept)
+            later.rows = kept if self.rows is None else self.rows[kept]
+            later.entries = {
+                path: take_entry(path, value, kept) for path, value in self.entries.items()
+            }
+        later.entries = {**later.entries, **changes.entries}
+        later.tables = {**self.tables, **changes.tables}
+        later.defaults = self.defaults.updated(changes.defaults)
+        paths = set(changes.entries)
+        later._coming = self._coming | paths if changes.are_coming else self._coming - paths
         later._overlay()
         return later
 
@@ -96,51 +129,84 @@ class Study:
 
     @cached_property
     def var(self) -> pd.DataFrame:
-        return self.adata.var if isinstance(self.adata.var, pd.DataFrame) else self.adata.var.to_memory()
+        var = self.adata.var
+        return var if isinstance(var, pd.DataFrame) else var.to_memory()
+
+    def cell_names(self) -> Iterator[pd.Index]:
+        """In blocks."""
+        if self._on_disk is None:
+            yield self.adata.obs_names
+            return
+        first = 0
+        for names in self._on_disk.cell_names():
+            if self.rows is None:
+                yield names
+            else:
+                low, high = np.searchsorted(self.rows, [first, first + len(names)])
+                yield names[self.rows[low:high] - first]
+            first += len(names)
 
     def columns(self, table: str) -> list[str]:
-        stored = self._on_disk if table == "obs" else ()
-        return list(dict.fromkeys([*getattr(self.adata, table).columns, *stored, *self._tables[table]]))
+        """Those of "obs" or of "var"."""
+        names = list(getattr(self.adata, table).columns)
+        if table == "obs" and self._on_disk is not None:
+            names += self._on_disk
+        return list(dict.fromkeys([*names, *self._new_columns[table]]))
 
     def quick_columns(self) -> list[str]:
         """Those of obs that are in memory, or are stored as categories."""
-        return list(dict.fromkeys([*self.adata.obs.columns, *getattr(self._on_disk, "categorical", ())]))
+        stored = [] if self._on_disk is None else self._on_disk.categorical
+        return list(dict.fromkeys([*self.adata.obs.columns, *stored]))
 
     def column(self, table: str, name: str) -> pd.Series:
         frame = getattr(self.adata, table)
-        if name in self._tables[table]:
-            return pd.Series(self._tables[table][name], copy=False)
+        if name in self._new_columns[table]:
+            return pd.Series(self._new_columns[table][name], copy=False)
         if name in frame.columns:
-            return frame[name] if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory()[name]
-        if name not in self.columns(table):
-            raise InputError(f"{table} has no column {name!r}. {suggest(name, self.columns(table))}")
-        return self._on_disk[name] if self.rows is None else self._on_disk[name].iloc[self.rows]
+            is_lazy = not isinstance(frame, pd.DataFrame)
+            return frame[[name]].to_memory()[name] if is_lazy else frame[name]
+        known = self.columns(table)
+        if self._on_disk is None or name not in known:
+            raise InputError(f"{table} has no column {name!r}. {suggest(name, known)}")
+        values = self._on_disk[name]
+        return values if self.rows is None else values.iloc[self.rows]
 
     def has(self, path: str) -> bool:
         slot, key = path.split("/", 1)
-        return key in (self.columns(slot) if slot in self._tables else getattr(self, slot))
+        return key in (self.columns(slot) if slot in ("obs", "var") else getattr(self, slot))
+
+    def is_new(self, path: str) -> bool:
+        """Whether an earlier step of this very call writes the entry."""
+        return path in self.entries
 
     def is_coming(self, path: str) -> bool:
-        """Whether an earlier step has only promised this entry, as it does while a list is checked."""
-        value = self.entries.get(path)
-        return value is COMING or getattr(value, "strides", None) == (0, 0)
+        """Whether it is new, and has no value yet."""
+        return path in self._coming
 
     def has_matrix(self, key: str) -> bool:
-        return key in self.obsm or key in layer_keys(self.adata) or (key == "X" and matrix_x(self.adata) is not None)
+        if key in self.obsm or key in layer_keys(self.adata):
+            return True
+        return key == "X" and matrix_x(self.adata) is not None
 
     def matrix(self, key: str) -> tuple[Matrix, str]:
-        """The numeric matrix under a key of obsm, "X", or a key of layers, and its name in messages."""
+        """The numeric matrix in obsm, X or layers, and its name in messages."""
         if not self.has_matrix(key):
-            modalities = getattr(self.adata, "mod", ())
-            known = [name for name in self.obsm if name not in modalities] + layer_keys(self.adata)
-            if key == "X":
-                raise InputError(f"There is no X. Name a matrix in obsm or layers with `use_rep`. {suggest('', known)}")
-            raise InputError(f"There is no {key!r} in obsm or layers. {suggest(key, known)}")
+            raise self._no_matrix(key)
         if key in self.obsm:
             matrix, name = self.obsm[key], f"obsm[{key!r}]"
+        elif key == "X":
+            matrix, name = matrix_x(self.adata), "X"
         else:
-            matrix, name = (matrix_x(self.adata), "X") if key == "X" else (self.adata.layers[key], f"layers[{key!r}]")
+            matrix, name = self.adata.layers[key], f"layers[{key!r}]"
         return numeric_matrix(matrix, name), name
+
+    def _no_matrix(self, key: str) -> InputError:
+        modalities = getattr(self.adata, "mod", ())
+        known = [name for name in self.obsm if name not in modalities] + layer_keys(self.adata)
+        if key == "X":
+            remedy = "Name a matrix in obsm or layers with `use_rep`."
+            return InputError(f"There is no X. {remedy} {suggest('', known)}")
+        return InputError(f"There is no {key!r} in obsm or layers. {suggest(key, known)}")
 
     def fingerprint(self, key: str, width: int | None = None) -> Fingerprint:
         """Of a matrix, or of its first columns."""
@@ -148,17 +214,30 @@ class Study:
             return GONE
         matrix, _ = self.matrix(key)
         width = min(width or matrix.shape[1], matrix.shape[1])
-        if (name := self._name_of(key, width)) not in self._fingerprints:
-            self._fingerprints[name] = fingerprint(first_columns(matrix, width))
-        return self._fingerprints[name]
+        cache_key = self._cache_key(key, width)
+        if cache_key not in self._fingerprints:
+            self._fingerprints[cache_key] = fingerprint(first_columns(matrix, width))
+        return self._fingerprints[cache_key]
+
+    def edges(self, key: str) -> Edges:
+        """Of a graph in obsp."""
+        cache_key = key, self.n_obs, id(self.entries.get(f"obsp/{key}"))
+        if cache_key not in self._edges:
+            self._edges[cache_key] = edges_of(self.obsp[key])
+        return self._edges[cache_key]
 
     def hashed_on_the_way(self, rows: Rows, key: str) -> Rows:
         """Blocks of this matrix, a search in which leaves its fingerprint here."""
-        if (name := self._name_of(key, rows.shape[1])) in self._fingerprints:
+        cache_key = self._cache_key(key, rows.shape[1])
+        if cache_key in self._fingerprints:
             return rows
-        return replace(rows, on_hashes=lambda blocks: self._fingerprints.update({name: from_blocks(blocks)}))
 
-    def _name_of(self, key: str, width: int) -> tuple[object, ...]:
+        def remember(blocks: list[Hashes]) -> None:
+            self._fingerprints[cache_key] = from_blocks(blocks)
+
+        return replace(rows, on_hashes=remember)
+
+    def _cache_key(self, key: str, width: int) -> tuple[object, ...]:
         return key, width, self.n_obs, id(self.entries.get(f"obsm/{key}"))
 
     def fingerprints_of(self, matrices: Mapping[str, Matrix]) -> dict[str, Fingerprint]:
@@ -169,16 +248,21 @@ class Study:
 
 def write_entries(adata: AnnData, entries: Mapping[str, object]) -> None:
     """All of them, or none."""
-    earlier: dict[str, object] = {}
+    earlier: Entries = {}
     try:
         for path, value in entries.items():
-            slot, key = path.split("/", 1)
-            earlier[path] = getattr(adata, slot)[key] if key in getattr(adata, slot) else None  # noqa: SIM401
+            earlier[path] = _get(adata, path)
             _put(adata, path, value)
     except BaseException:
         for path, value in earlier.items():
             _put(adata, path, value)
         raise
+
+
+def _get(adata: AnnData, path: str) -> object:
+    slot, key = path.split("/", 1)
+    values = getattr(adata, slot)
+    return values[key] if key in values else None  # noqa: SIM401 - a lazy table has no `get`
 
 
 def _put(adata: AnnData, path: str, value: object) -> None:

@@ -69,7 +69,9 @@ def sample_of(matrix: Matrix, most: int = 200) -> tuple[sp.csr_array, bool]:
     return sample, whole_rows
 
 
-def look_at(sample: sp.csr_array, whole_rows: bool = True, log_base: float | None = None) -> Values:
+def classify_values(
+    sample: sp.csr_array, whole_rows: bool = True, log_base: float | None = None
+) -> Values:
     """`log_base` is given if the object records that a logarithm was taken.
 
     Whole or large numbers contradict that record.

@@ -1,0 +1,112 @@
+"""Stored marker genes, ours or scanpy's, under the names that their groups have now."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from scale_tsne._errors import InputError
+
+from .current import labels_now
+from .fingerprints import Texts, groups_of
+from .records.fields import in_memory, step_of
+from .records.model import Params, Record
+from .records.reading import read_record
+from .study import Study
+
+
+class MarkerParams(Params):
+    groupby: str
+    reference: str = "rest"
+    use_raw: bool | None = None
+
+
+class StoredMarkers(Record):
+    field_of_other_tools = "names"
+
+    params: MarkerParams
+    names: Any
+    scores: Any = None
+    """These two have a field for each group that was tested."""
+    tested: Texts = Field(default_factory=list)
+    """Their labels in the partition. anndata's rename_categories changes only the fields."""
+
+
+@dataclass(frozen=True)
+class RankedGenes:
+    genes: dict[str, pd.Series]
+    """For each group, the scores by gene, the best first."""
+    against: str
+    """A group, or "rest"."""
+
+
+def stored_markers(study: Study, key: str) -> StoredMarkers | None:
+    entry = study.uns.get(key)
+    if isinstance(entry, Mapping) and "names" in entry and "groupby" in entry.get("params", ()):
+        return read_record(study, key, StoredMarkers)
+    return None
+
+
+def ranked_genes(study: Study, key: str, markers: StoredMarkers, column: str) -> RankedGenes:
+    """For the groups in this column of obs. Markers of other groups are refused."""
+    names = pd.DataFrame(markers.names)
+    if markers.partition:
+        tested, labels = markers.tested, labels_now(study, markers.partition, column)
+    else:
+        tested, labels = list(names), _labels_of_another_tool(study, key, markers, column)
+    if labels is None or not set(tested) <= labels.keys():
+        raise InputError(
+            f"uns[{key!r}] has no markers of {column!r}: they are of other groups of cells than "
+            "that column now holds. Run `tl.markers` again."
+        )
+    scores = np.ones(names.shape) if markers.scores is None else pd.DataFrame(markers.scores).values
+    genes = {}
+    for place, group in enumerate(tested):
+        ranked = pd.Series(scores[:, place], names.iloc[:, place])
+        # scanpy's filter_rank_genes_groups blanks the names that fail.
+        genes[labels[group]] = ranked[ranked.index.notna() & (ranked.index != "")]
+    reference = markers.params.reference
+    against = reference if reference == "rest" else labels.get(reference, reference)
+    return RankedGenes(genes, against)
+
+
+def _labels_of_another_tool(
+    study: Study, key: str, markers: StoredMarkers, column: str
+) -> dict[str, str] | None:
+    """It records no partition, so its groups go by their names, unless we have replaced them."""
+    if column != markers.params.groupby or not study.has(f"obs/{column}"):
+        return None
+    if _checksum(study.uns[key]) in _known_as_outdated(study, column):
+        return None
+    return {str(name): str(name) for name in groups_of(study.column("obs", column)).categories}
+
+
+def markers_outdated_by(study: Study, column: str, clusters: pd.Categorical) -> list[str]:
+    """Checksums of other tools' markers of a column of obs, once it holds these clusters."""
+    found = []
+    for entry in study.uns.values():
+        if isinstance(entry, Mapping) and {"params", "scores"} <= entry.keys():
+            groupby = in_memory(entry["params"]).get("groupby")
+            if not step_of(entry) and str(groupby) == column:
+                found.append(_checksum(entry))
+    if found and study.has(f"obs/{column}"):
+        earlier = study.column("obs", column).astype(str)
+        if np.array_equal(earlier, clusters.astype(str)):
+            return _known_as_outdated(study, column)
+    return found
+
+
+def _known_as_outdated(study: Study, column: str) -> list[str]:
+    """The record of our clusters lists them."""
+    clusters = study.uns.get(column)
+    listed = clusters.get("older_markers", ()) if isinstance(clusters, Mapping) else ()
+    return [str(checksum) for checksum in np.ravel(listed)]
+
+
+def _checksum(entry: Mapping[str, Any]) -> str:
+    scores = pd.DataFrame(in_memory(entry.get("scores"))).to_numpy(np.float32)
+    return f"{zlib.crc32(scores.tobytes()):08x}"
