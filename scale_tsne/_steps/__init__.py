@@ -1,1 +1,1 @@
-"""The steps of a study, one to a file. `step.py` says what a step is, and runs a list of them."""
+"""The steps of a study. `step.py` says what a step declares, and `plan.py` runs a list of them."""

@@ -1,4 +1,4 @@
-"""A public function's way through its steps: check, run under a display, and only then change the object."""
+"""A public function's way through its steps: check, run, and only then change the object."""
 
 import logging
 from collections.abc import Sequence
@@ -9,21 +9,24 @@ from anndata import AnnData
 from scale_tsne._display.progress.display import Progress, open_display
 from scale_tsne._engine.runtime.run import start_run
 from scale_tsne._engine.storage.paths import AnyPath
-from scale_tsne._errors import log
+from scale_tsne._errors import Detail, log
+from scale_tsne._io.saving.table import save_table
+from scale_tsne._options.maps import MapOptions
 from scale_tsne._study.anndata.objects import check_annotated
-from scale_tsne._study.study import Detail, Study
+from scale_tsne._study.study import Study
 
-from .step import Step, check_steps
+from .plan import check_steps
+from .step import Step
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from scale_tsne._options.maps import MapOptions
-
 
 def study_of(adata: AnnData, copy: bool = False, name: str = "adata") -> Study:
     check_annotated(adata, name)
-    return Study(adata if not copy else adata.to_memory(copy=True) if adata.isbacked else adata.copy())
+    if not copy:
+        return Study(adata)
+    return Study(adata.to_memory(copy=True) if adata.isbacked else adata.copy())
 
 
 def call(
@@ -37,21 +40,25 @@ def call(
     scratch: AnyPath | None = None,
     checkpoint: AnyPath | None = None,
     color: str | None = None,
-    shown: "MapOptions | None" = None,
+    shown: MapOptions | None = None,
     write: bool = True,
 ) -> Study:
-    """`shown` is the map that the display ends on."""
-    adata, lines = study.adata, list[str]()
+    """Gives the study after the steps. `shown` is the map that the display ends on."""
     plan = check_steps(study, steps)
+    lines = list(plan.notes)
     run = start_run(n_jobs, client, None, checkpoint, memory=memory, scratch=scratch)
-    with open_display(progress, adata, color, run.checkpoint) as display:
+    made = study
+    with open_display(progress, study.adata, color, run.checkpoint) as display:
         run.listener = display
-        for study in plan.run(run, lines.append):  # noqa: B007
-            pass
+        for state in plan.run(run, lines.append):
+            made = state
         if shown is not None:
-            display.finish(study.obsm[shown.obsm_key], study.uns[shown.uns_key])
-    for line in (*plan.notes, *lines) if progress is not False else ():
-        log.log(logging.DEBUG if isinstance(line, Detail) else logging.INFO, line)
+            display.finish(made.obsm[shown.obsm_key], made.uns[shown.uns_key])
+    if progress is not False:
+        for line in lines:
+            log.log(logging.DEBUG if isinstance(line, Detail) else logging.INFO, line)
     if write:
-        study.commit(adata)
-    return study
+        made.commit(study.adata)
+    for path, table in made.tables.items():
+        save_table(path, table)
+    return made

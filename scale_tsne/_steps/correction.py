@@ -1,9 +1,10 @@
 """Correct a matrix for the batches that columns of obs name."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,22 +18,71 @@ from scale_tsne._errors import InputError, say
 from scale_tsne._methods.batches.harmony import LARGEST_SAMPLE, STAGE, Harmony
 from scale_tsne._methods.batches.symphony import find_clusters
 from scale_tsne._study.batches import batch_codes, batches_of, confounded_columns
-from scale_tsne._study.records.kinds import CORRECTION_KEY, Correction
-from scale_tsne._study.records.origins import (
-    correction_of,
-    graph_signature,
+from scale_tsne._study.current import (
+    correction_in,
+    current_correction,
+    is_current,
     is_gone,
-    maker_of,
-    origin_of,
-    our_records,
-    read_record,
+    older_graph,
 )
-from scale_tsne._study.representation import PCA_KEYS, Chosen, find_matrix, remark_on
-from scale_tsne._study.study import COMING, Changes, Study, coming_matrix
+from scale_tsne._study.fingerprints import Array, Texts
+from scale_tsne._study.records.model import CORRECTION_KEY, Params, Record
+from scale_tsne._study.records.reading import maker_of, origin_of, our_record, our_records
+from scale_tsne._study.representation import (
+    HARMONY_KEY,
+    PCA_KEYS,
+    Representation,
+    correction_note,
+    find_matrix,
+    remark_on,
+)
+from scale_tsne._study.study import Changes, Defaults, Entries, Study
 
-from .step import Step
+from .step import AlsoWrites, Step
 
 MAX_WIDTH = 1000
+
+
+class Correction(Record):
+    step: str = "correction"
+    key: str
+    """In obsm."""
+    clusters: dict[str, Array]
+    digest: str
+    """Of the values and the batches."""
+    harmonypy_version: str | None = None
+    confounded: Texts | None = None
+    """The other columns of obs that go with the batches."""
+
+    @property
+    def batches(self) -> tuple[str, ...]:
+        """The columns of obs that name them."""
+        return tuple(self.params.correct)
+
+    @property
+    def caution(self) -> str:
+        if not self.confounded:
+            return ""
+        return (
+            f"The batches differ in {', '.join(map(repr, self.confounded))}, so such differences "
+            "are evened out with them. Compare those groups by their genes or their shares of the "
+            "clusters, and not by their places"
+        )
+
+    def sentences(self) -> Iterator[str]:
+        program = "in scale_tsne"
+        if self.harmonypy_version:
+            program = f"harmonypy {self.harmonypy_version}"
+        yield (
+            f"Batch effects of {' and '.join(self.batches)} were corrected with Harmony "
+            f"({program}; Korsunsky et al., 2019)."
+        )
+
+
+def correction_of(study: Study, key: str | None = None) -> Correction | None:
+    """The correction that made obsm[key]. By default the latest, if it is current."""
+    record = current_correction(study) if key is None else correction_in(study, key)
+    return record if isinstance(record, Correction) else None
 
 
 @dataclass(frozen=True)
@@ -41,121 +91,180 @@ class Correct(Step):
     use_rep: str | None = None
     n_pcs: int | None = None
     replaced: Sequence[str] = ()
-    """The records in uns that later steps will replace, and whose matrices are therefore needed no more."""
+    """The records in uns that later steps will replace, whose matrices are needed no more."""
 
-    def check(self, study: Study) -> Changes:
-        if not study.use_rep:  # else the filters come first, and have checked the cells that stay
+    def check(self, study: Study) -> AlsoWrites:
+        follows_new_pcs = study.defaults.use_rep is not None
+        if (
+            not follows_new_pcs
+        ):  # else the filters come first, and the PCs check the cells that stay
             batch_codes(study, self.columns)
-        remark_on(study, chosen := self._source(study))
+        chosen = self._source(study)
+        remark_on(study, chosen)
         if chosen.n_features > MAX_WIDTH:
-            raise InputError(f"`correct` takes at most {MAX_WIDTH} columns, not {chosen.n_features}. Correct PCs.")
+            raise InputError(
+                f"`correct` takes at most {MAX_WIDTH} columns, not {chosen.n_features}. "
+                "Correct PCs."
+            )
         key = _place_for(study, chosen.use_rep)
-        entries = {f"obsm/{key}": coming_matrix(study.n_obs, chosen.n_features), f"uns/{CORRECTION_KEY}": COMING}
-        return Changes(entries, use_rep=key)
+        paths = [f"uns/{CORRECTION_KEY}"]
+        return AlsoWrites(paths, {key: chosen.n_features}, Defaults(use_rep=key))
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         n, width = study.n_obs, self._source(study).n_features
-        cell, result = 1600 + 24 * width, 4 * n * width  # with its shares
-        least = int(PROCESS + 30 * n + cell * min(n, max(LARGEST_SAMPLE, 2 * threads * CELLS_AT_ONCE)))
+        cells_at_once = min(n, max(LARGEST_SAMPLE, 2 * threads * CELLS_AT_ONCE))
+        bytes_a_cell = 1600 + 24 * width  # with its shares of the clusters
+        least = int(PROCESS + 30 * n + bytes_a_cell * cells_at_once)
+        result = 4 * n * width
         return Estimate(least + result, 0, least, result, 4e-6 * n / threads, result)
 
     def run(self, study: Study, run: Run) -> Changes:
-        chosen, batches = self._source(study), batches_of(study, self.columns)
-        values, rows = chosen.matrix, batches.sample()
-        sample, centre, of_values = _first_look(chosen, rows, run)
-        codes = [digest(batch_codes(study, [column])) for column in self.columns]
-        identity = digest(np.array([chosen.use_rep, *self.columns, of_values, *codes]))
-        if (latest := correction_of(study)) and latest.digest == identity:
-            say(latest.note)
-            return Changes(use_rep=latest.key)
-        for column, level in zip(self.columns, batches.levels, strict=True):
-            if not level.any():
-                say(f"All cells have the same obs[{column!r}], so there is nothing to correct for it")
-        # Harmony clusters cells by their direction, which tells little unless they are centred, as PCs are.
-        centre = np.zeros_like(centre) if chosen.use_rep in PCA_KEYS else centre
+        chosen = self._source(study)
+        batches = batches_of(study, self.columns)
+        rows = batches.sample()
+        seen = _first_look(chosen, rows, run)
+        of_batches = [digest(batch_codes(study, [column])) for column in self.columns]
+        identity = digest(np.array([chosen.use_rep, *self.columns, seen.digest, *of_batches]))
+        latest = correction_of(study)
+        if latest and latest.digest == identity:
+            say(correction_note(latest.key, latest))
+            return Changes(defaults=Defaults(use_rep=latest.key))
+        for column, levels in zip(self.columns, batches.levels, strict=True):
+            if not levels.any():
+                say(
+                    f"All cells have the same obs[{column!r}], "
+                    "so there is nothing to correct for it"
+                )
+
+        # Harmony clusters cells by their direction, so they must be centred, as PCs are.
+        centre = np.zeros_like(seen.mean) if chosen.use_rep in PCA_KEYS else seen.mean
         with Threads(run.tasks) as threads:
-            harmony = Harmony(values, centre, batches, threads, run)
-            fit = harmony.fit(sample, rows, identity)
+            harmony = Harmony(chosen.matrix, centre, batches, threads, run)
+            fit = harmony.fit(seen.sample, rows, identity)
             corrected = collect(harmony.corrected(fit), (study.n_obs, len(centre)), run)
+
         key = _place_for(study, chosen.use_rep)
+        confounded = confounded_columns(study, self.columns, batches.of_cells[rows], rows)
+        clusters = find_clusters(corrected, centre, fit.directions[-1])
         record = Correction(
-            step="correction",
-            params={"correct": np.array(self.columns, object), "use_rep": chosen.use_rep},
+            params=Params(correct=list(self.columns), use_rep=chosen.use_rep),
             n_cells=study.n_obs,
             made_from=origin_of(study, chosen.use_rep, chosen.n_features),
             matrices=study.fingerprints_of({key: corrected}),
-            older_graph=graph_signature(study),
+            older_graph=older_graph(study),
             key=key,
-            clusters=find_clusters(corrected, centre, fit.directions[-1])._asdict(),
+            clusters=clusters._asdict(),
             digest=identity,
-            confounded=confounded_columns(study, self.columns, batches.of_cells[rows], rows) or None,
+            confounded=confounded or None,
         )
         run.report(STAGE, 100, 100)
         entries = self._make_way(study, key)
         entries |= record.entries(CORRECTION_KEY, {f"obsm/{key}": corrected})
-        for line in filter(None, [record.note, record.caution]):
-            say(line)
-        return Changes(entries, use_rep=key)
+        say(correction_note(key, record))
+        if record.caution:
+            say(record.caution)
+        return Changes(entries, defaults=Defaults(use_rep=key))
 
-    def _source(self, study: Study) -> Chosen:
+    def _source(self, study: Study) -> Representation:
         """What is corrected already is not corrected again: its source is."""
-        if study.use_rep:
-            return find_matrix(study, study.use_rep, self.n_pcs)
+        if study.defaults.use_rep:
+            return find_matrix(study, study.defaults.use_rep, self.n_pcs)
         chosen = find_matrix(study, self.use_rep, self.n_pcs)
-        if (earlier := correction_of(study, chosen.use_rep)) and (origin := earlier.made_from):
-            if is_gone(study, origin):
-                raise InputError(f"{chosen.name} is corrected already, and its source is gone. Name another `use_rep`.")
-            return find_matrix(study, origin.key, self.n_pcs)
-        return chosen
+        earlier = correction_of(study, chosen.use_rep)
+        if earlier is None or earlier.made_from is None:
+            return chosen
+        if is_gone(study, earlier.made_from):
+            raise InputError(
+                f"{chosen.name} is corrected already, and its source is gone. "
+                "Name another `use_rep`."
+            )
+        return find_matrix(study, earlier.made_from.key, self.n_pcs)
 
-    def _make_way(self, study: Study, key: str) -> dict[str, object]:
-        """An earlier correction under this key moves aside if a map or a graph of these cells came from it."""
-        entries = retired(study)
-        if not (found := maker_of(study.after(Changes(entries)), key)):
+    def _make_way(self, study: Study, key: str) -> Entries:
+        """An earlier correction under this key moves aside if a map or a graph came from it."""
+        entries = retire_correction(study)
+        found = maker_of(study.after(Changes(entries)), key)
+        if found is None:
             return entries
-        name, earlier = found
-        entries[f"uns/{name}"] = None
-        users = {
-            name: record
-            for name, record in our_records(study, "map", "graph")
-            if name not in self.replaced and record.n_cells == study.n_obs and (origin := record.made_from)
-            if origin.key == key and not is_gone(study, origin)
-        }
+        earlier_key, earlier = found
+        entries[f"uns/{earlier_key}"] = None
+        users = self._users_of(study, key)
         if not users:
             return entries
-        aside = next(name for number in count(1) if (name := f"{key}_earlier_{number}") not in study.obsm)
+
+        free_keys = (f"{key}_earlier_{number}" for number in count(1))
+        aside = next(name for name in free_keys if name not in study.obsm)
         moved = earlier.replacing(key=aside, matrices={aside: earlier.matrices[key]})
         entries |= moved.entries(f"{CORRECTION_KEY}_{aside}", {f"obsm/{aside}": study.obsm[key]})
         for name, record in users.items():
-            origin = record.made_from and record.made_from.model_copy(update={"key": aside})
-            entries |= record.replacing(made_from=origin, params=record.params | {"use_rep": aside}).entries(name)
-        say(f"The earlier correction, which uns[{next(iter(users))!r}] came from, is now obsm[{aside!r}]")
+            entries |= _pointed_at(record, aside).entries(name)
+        say(
+            f"The earlier correction, which uns[{next(iter(users))!r}] came from, "
+            f"is now obsm[{aside!r}]"
+        )
         return entries
 
+    def _users_of(self, study: Study, key: str) -> dict[str, Record]:
+        """The results of these cells that came from obsm[key], and that will stay."""
+        users = {}
+        for name, record in our_records(study, "map", "graph"):
+            origin = record.made_from
+            if name in self.replaced or record.n_cells != study.n_obs or origin is None:
+                continue
+            # A stale graph is made anew, but an older map can still be scored.
+            is_of_use = record.step == "map" or is_current(study, record)
+            if origin.key == key and is_of_use and not is_gone(study, origin):
+                users[name] = record
+        return users
 
-def _first_look(chosen: Chosen, rows: np.ndarray, run: Run) -> tuple[np.ndarray, np.ndarray, str]:
-    """Some rows, the mean of all, and a digest of all."""
-    sample, total, hashed = [], np.zeros(chosen.n_features), hashlib.sha256()
+
+def _pointed_at(record: Record, key: str) -> Record:
+    assert record.made_from is not None
+    return record.replacing(
+        made_from=record.made_from.replacing(key=key), params=record.params.replacing(use_rep=key)
+    )
+
+
+class _FirstLook(NamedTuple):
+    sample: np.ndarray
+    mean: np.ndarray
+    digest: str
+    """These two are of all rows."""
+
+
+def _first_look(chosen: Representation, rows: np.ndarray, run: Run) -> _FirstLook:
+    n_cells = chosen.matrix.shape[0]
+    sample = []
+    total = np.zeros(chosen.n_features)
+    hashed = hashlib.sha256()
     for span, piece in pieces(chosen.matrix):
         run.raise_if_stopped()
-        run.report(STAGE, 5 * span.start // chosen.matrix.shape[0], 100, note="reading")
-        if not np.isfinite(total := total + piece.sum(axis=0, dtype=np.float64)).all():
-            raise not_finite(piece, chosen.name, span.start) or InputError(f"{chosen.name} is too large. Scale it.")
-        sample.append(piece[rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start])
+        run.report(STAGE, 5 * span.start // n_cells, 100, note="reading")
+        total += piece.sum(axis=0, dtype=np.float64)
+        if not np.isfinite(total).all():
+            too_large = InputError(f"{chosen.name} is too large. Scale it.")
+            raise not_finite(piece, chosen.name, span.start) or too_large
+        first, last = np.searchsorted(rows, [span.start, span.stop])
+        sample.append(piece[rows[first:last] - span.start])
         hashed.update(np.ascontiguousarray(piece).data)
-    return np.vstack(sample), total / chosen.matrix.shape[0], hashed.hexdigest()[:32]
+    return _FirstLook(np.vstack(sample), total / n_cells, hashed.hexdigest()[:32])
 
 
-def retired(study: Study) -> dict[str, object]:
-    """The latest correction stops being the default. Its record stays beside its matrix, for maps that came from it."""
-    if (latest := read_record(study, CORRECTION_KEY, Correction)) is None:
+def retire_correction(study: Study) -> Entries:
+    """It stops being the default. Its record stays beside its matrix, for the maps of that."""
+    if CORRECTION_KEY not in study.uns:
         return {}
-    kept = latest.entries(f"{CORRECTION_KEY}_{latest.key}") if maker_of(study, latest.key) else {}
-    return {f"uns/{CORRECTION_KEY}": None} | kept
+    entries: Entries = {f"uns/{CORRECTION_KEY}": None}
+    latest = our_record(study, CORRECTION_KEY)
+    if isinstance(latest, Correction) and maker_of(study, latest.key):
+        entries |= latest.entries(f"{CORRECTION_KEY}_{latest.key}")
+    return entries
 
 
 def _place_for(study: Study, source: str) -> str:
     """The usual key, unless another tool's matrix lies there."""
-    usual = "X_pca_harmony" if source in PCA_KEYS else f"{source}_harmony"
-    keys = (usual if number == 1 else f"{usual}_{number}" for number in count(1))
-    return next(key for key in keys if key not in study.obsm or correction_of(study, key))
+    key = usual = HARMONY_KEY if source in PCA_KEYS else f"{source}_harmony"
+    numbers = count(2)
+    while key in study.obsm and not correction_in(study, key):
+        key = f"{usual}_{next(numbers)}"
+    return key

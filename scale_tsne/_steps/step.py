@@ -1,28 +1,87 @@
-"""What a step is, and the one way in which a list of them is checked and run."""
+"""What a step declares. Its place in the order, the checks and the outputs all follow from that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 from scale_tsne._engine.runtime.estimate import Estimate
-from scale_tsne._engine.runtime.memory import budget, check_memory
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._engine.storage.checkpoint import furthest_work
-from scale_tsne._errors import noting_lines, noting_warnings, say
-from scale_tsne._study.study import Changes, Study
+from scale_tsne._errors import say
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.records.model import Record
+from scale_tsne._study.study import Changes, Defaults, Study
+
+CLUSTERS = "the clusters"
+"""Among what a step reads: the columns of clusters that the job makes, whatever their names."""
+MATRIX = "the matrix"
+"""Likewise the matrix that a map would be made from, which may have to be computed first."""
+
+
+@dataclass(frozen=True)
+class Writes:
+    """A step's results, as far as its options name them."""
+
+    records: Mapping[str, type[Record]] = field(default_factory=dict)
+    """By their keys in uns. Each may replace only a result of its own kind."""
+    maps: Sequence[MapOptions] = ()
+    labels: Sequence[str] = ()
+    """Categorical columns of obs. They go wherever the map does: small outputs, CSV and FCS."""
+    are_clusters: bool = False
+    """Whether the labels are the groups that later steps take by default."""
+    values: Sequence[str] = ()
+    """Other columns of obs, such as scores. Small outputs keep them."""
+    tables: Sequence[Path] = ()
+    """CSV files."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.small_paths, *(f"uns/{key}" for key in self.records)]
+
+    @property
+    def small_paths(self) -> list[str]:
+        """What a small output keeps."""
+        paths = [f"obs/{name}" for name in (*self.labels, *self.values)]
+        for options in self.maps:
+            paths += [f"obsm/{options.obsm_key}", f"uns/{options.uns_key}"]
+        return paths
+
+
+@dataclass(frozen=True)
+class AlsoWrites:
+    """The results whose names or shapes only the study tells."""
+
+    paths: Sequence[str] = ()
+    matrices: Mapping[str, int] = field(default_factory=dict)
+    """Keys of obsm, with their widths."""
+    defaults: Defaults = field(default_factory=Defaults)
 
 
 class Step(ABC):
     """It changes nothing itself."""
 
-    follows_maps: ClassVar[bool] = True
-    """In a job. What need not runs first, while there are workers."""
+    section: ClassVar[str] = "tsne"
+    """Where a job has its options, so that an error can name the flag or key that was used."""
+    releases_workers: ClassVar[bool] = False
+    """Such a step runs as late as it can."""
 
-    @abstractmethod
-    def check(self, study: Study) -> Changes:
-        """Refuse all that can be refused quickly. Gives stand-ins for what `run` will make, for later checks."""
+    @property
+    def reads(self) -> Sequence[str]:
+        """Paths such as "obs/leiden". In a job it runs after the steps that write them."""
+        return ()
+
+    @property
+    def writes(self) -> Writes:
+        return Writes()
+
+    def needs_workers(self, run: Run) -> bool:
+        """Whether a job should start its Dask workers for this step's sake."""
+        return False
+
+    def check(self, study: Study) -> AlsoWrites | None:
+        """Refuse all that can be refused quickly. Earlier steps' results have no values yet."""
+        return None
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         return Estimate()
@@ -37,61 +96,8 @@ class Say(Step):
 
     line: str
 
-    def check(self, study: Study) -> Changes:
+    def check(self, study: Study) -> None:
         say(self.line)
-        return Changes()
 
     def run(self, study: Study, run: Run) -> Changes:
         return Changes()
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Steps that have passed their checks."""
-
-    steps: Sequence[Step]
-    states: Sequence[Study]
-    """The study before each step and after the last, with stand-ins for what is not yet made."""
-    notes: Sequence[str]
-
-    def memory(self, threads: int, workers: int) -> Estimate:
-        each = (step.memory(study, threads, workers) for step, study in zip(self.steps, self.states, strict=False))
-        return reduce(Estimate.then, each, Estimate())
-
-    def run(self, run: Run, tell: Callable[[str], None]) -> Iterator[Study]:
-        """Gives the study after each step. `tell` gets the lines that the checks could not yet give."""
-        study, said, before, held = self.states[0], set(self.notes), Estimate(), run.held
-        try:
-            run.free = budget(run) + held
-            check_memory(study.n_obs, self.memory, run)
-            spills = run.spill is not None
-            for step, planned in zip(self.steps, self.states, strict=False):
-                run.raise_if_stopped()
-                run.held = held + before.pinned + before.stays * (not spills)
-                check_memory(study.n_obs, partial(step.memory, planned), run)
-                before = before.then(step.memory(planned, 1, 0))
-                with noting_warnings(study.warnings), noting_lines(lines := list[str]()):
-                    changes = _run_step(step, study, run)
-                for line in (line for line in lines if line not in said):
-                    said.add(line)
-                    tell(line)
-                yield (study := study.after(changes))
-        finally:
-            run.end_spilling()
-            run.free, run.held = None, held
-
-
-def _run_step(step: Step, study: Study, run: Run) -> Changes:
-    inherited_before = set(run.checkpoint.inherited)
-    changes = step.run(study, run)
-    if work := furthest_work(run.checkpoint.inherited - inherited_before):
-        say(f"Continued from the checkpoint, which held {work}")
-    return changes
-
-
-def check_steps(study: Study, steps: Sequence[Step]) -> Plan:
-    states, notes = [study], list[str]()
-    for step in steps:
-        with noting_warnings(study.warnings), noting_lines(notes):
-            states.append(states[-1].after(step.check(states[-1])))
-    return Plan(steps, states, list(dict.fromkeys(notes)))

@@ -11,9 +11,10 @@ from scale_tsne._display.pictures.colors import read_categories
 from scale_tsne._display.pictures.dots import draw_dots
 from scale_tsne._errors import InputError
 from scale_tsne._study.anndata.objects import check_annotated
-from scale_tsne._study.records.origins import in_memory
+from scale_tsne._study.markers import RankedGenes, ranked_genes, stored_markers
+from scale_tsne._study.study import Study
 
-from ._tsne import Save, as_list, file_to_save, finish
+from ._tsne import Save, as_names, file_to_save, finish
 
 
 def dotplot(
@@ -32,33 +33,67 @@ def dotplot(
     save: Save = None,
     return_fig: bool = False,
 ) -> Axes | list[Axes] | Figure | None:
-    """Draw scanpy's dot plot, also of raw counts on disk. The arguments not listed are those of `pl.tsne`.
+    """Draw scanpy's dot plot, also of raw counts on disk. The arguments not listed are those of
+    `pl.tsne`.
 
     Args:
-        var_names: Genes, or a dictionary of named sets of them. By default each group's top genes from `tl.markers`.
-        groupby: A column of `obs` with categories, text, or True and False. By default that of `tl.markers`.
+        var_names: Genes, or a dictionary of named sets of them. By default each group's top genes
+            from `tl.markers`.
+        groupby: A column of `obs` with categories, text, or True and False. By default that of
+            `tl.markers`.
         n_genes: How many top genes of each group.
-        key: The key of the markers in `uns`.
+        key: The key of the markers in `uns`. They follow renamed clusters, and are refused after
+            new ones.
         standard_scale: Scale the means of each gene, or of each group, to run from 0 to 1.
 
     Examples:
         >>> scale_tsne.pl.dotplot(adata, ["MS4A1", "CD3D"], "cell_type", save="markers.pdf")
     """
     check_annotated(adata)
-    target, source = file_to_save(save, "dotplot_"), GeneSource(layer, use_raw, gene_symbols, only_genes=True)
-    params = in_memory(adata.uns.get(key, {})).get("params", {})
-    if not isinstance(groupby := groupby or params.get("groupby"), str):
+    target = file_to_save(save, "dotplot_")
+    source = GeneSource(layer, use_raw, gene_symbols, only_genes=True)
+    markers = stored_markers(Study(adata), key)
+    if not groupby and markers:
+        groupby = markers.params.groupby
+    if not isinstance(groupby, str):
         raise InputError("Name one column of obs as `groupby`, or run `tl.markers` first.")
     if standard_scale not in (None, "var", "group") or not isinstance(n_genes, int) or n_genes < 1:
-        raise InputError("`standard_scale` should be 'var', 'group' or None, and `n_genes` a whole number above 0.")
+        raise InputError(
+            "`standard_scale` should be 'var', 'group' or None, "
+            "and `n_genes` a whole number above 0."
+        )
+    groups = read_categories(adata, groupby, "groupby")
     if var_names is None:
-        if params.get("groupby") != groupby:
-            raise InputError(f"uns[{key!r}] has no markers of {groupby!r}. Run `tl.markers`, or give `var_names`.")
+        if markers is None:
+            raise InputError(
+                f"uns[{key!r}] has no markers of {groupby!r}. Run `tl.markers`, "
+                "or give `var_names`."
+            )
         if layer is None and use_raw is None:  # read them where they were tested
-            source = replace(source, layer=params.get("layer"), use_raw=bool(params.get("use_raw")))
-        ranked = in_memory(adata.uns.get(key, {}))["names"][:n_genes]
-        var_names = {group: symbols_of(adata, ranked[group], source) for group in ranked.dtype.names}
+            source = replace(
+                source, layer=markers.params.layer, use_raw=bool(markers.params.use_raw)
+            )
+        var_names = _top_genes(
+            adata, ranked_genes(Study(adata), key, markers, groupby), source, n_genes
+        )
     sets = var_names if isinstance(var_names, Mapping) else {"": var_names}
-    genes = {str(name): as_list(some) for name, some in sets.items() if len(some)}
-    drawn = draw_dots(adata, genes, read_categories(adata, groupby, "groupby"), source, standard_scale, ax)
+    genes = {str(name): as_names(some) for name, some in sets.items() if len(some)}
+    drawn = draw_dots(adata, genes, groups, source, standard_scale, ax)
     return finish([drawn], ax is None, target, show, return_fig)
+
+
+def _top_genes(
+    adata: AnnData, ranked: RankedGenes, source: GeneSource, n_genes: int
+) -> dict[str, list[str]]:
+    """Each group's best of the genes that the object still has."""
+    present = adata.raw.var_names if source.use_raw and adata.raw is not None else adata.var_names
+    top = {}
+    for group, scores in ranked.genes.items():
+        genes = scores.index[scores.index.isin(present)]
+        top[group] = symbols_of(adata, genes[:n_genes], source)
+    if not any(top.values()):
+        raise InputError(
+            "None of the marker genes is left, since genes were dropped or renamed. "
+            "Run `tl.markers` again."
+        )
+    return top

@@ -20,7 +20,7 @@ from scale_tsne._steps.optional.markers import FindMarkers
 from scale_tsne._study.anndata.objects import check_annotated
 from scale_tsne._study.study import Changes, Study
 
-from ._tsne import as_list
+from ._tsne import as_names
 
 
 def explore(
@@ -40,17 +40,19 @@ def explore(
 
     Args:
         adata: An AnnData or a MuData with a map: in memory, backed, or lazy.
-        color: Columns of `obs` or genes. The first is shown. A saved page holds these, and the names given to cells.
+        color: Columns of `obs` or genes. The first is shown. A saved page holds these, and the
+            names given to cells.
         key: The map's key in `obsm`. By default `"X_tsne"`.
         dimensions: The two axes to draw of a 3-D map, counted from 0.
         layer: As in `pl.tsne`, as are `use_raw`, `gene_symbols`, `palette` and `cmap`.
         max_cells: Above this many cells a sample is drawn, which keeps the rare categories.
 
     Returns:
-        A widget, which needs the extra `explore`. Its `selection`, a boolean mask over all cells, and its `color` can
-        be assigned. `top_genes(n_genes=15)` gives the selection's genes as a table. `name(name, column="annotation")`
-        names its cells in a categorical column of `obs`, and `store(name)` writes it as True and False; to overwrite,
-        both need `replace=True`. `save("map.html")` writes one page that works offline.
+        A widget, which needs the extra `explore`. Its `selection`, a boolean mask over all cells,
+        and its `color` can be assigned. `top_genes(n_genes=15)` gives the selection's genes as a
+        table. `name(name, column="annotation")` names its cells in a categorical column of `obs`,
+        and `store(name)` writes it as True and False; to overwrite, both need `replace=True`.
+        `save("map.html")` writes one page that works offline.
 
     Examples:
         >>> explorer = scale_tsne.pl.explore(adata, color="leiden")
@@ -60,24 +62,44 @@ def explore(
     check_annotated(adata)
     if not isinstance(max_cells, int) or max_cells < 100:
         raise InputError(f"`max_cells={max_cells!r}` should be a whole number of at least 100.")
-    source, shading = GeneSource(layer, use_raw, gene_symbols), Shading(palette, cmap)
-    view = View(adata, Places(adata, key, dimensions), as_list(color), source, shading, max_cells)
+    source = GeneSource(layer, use_raw, gene_symbols)
+    places = Places(adata, key, dimensions)
+    view = View(adata, places, as_names(color), source, Shading(palette, cmap), max_cells)
     return Explorer(adata, view, source, partial(_top_genes, adata, source))
 
 
-def _top_genes(adata: AnnData, source: GeneSource, selected: np.ndarray, n_genes: int) -> pd.DataFrame:
+def _top_genes(
+    adata: AnnData, source: GeneSource, selected: np.ndarray, n_genes: int
+) -> pd.DataFrame:
     prefix = ""
     if modalities := getattr(adata, "mod", None):
-        name = next((name for name in modalities if name.lower() in ("rna", "gex")), next(iter(modalities)))
-        rows, adata, prefix = np.ravel(adata.obsmap[name]), modalities[name], f"{name}:"
+        of_rna = [name for name in modalities if name.lower() in ("rna", "gex")]
+        name = (of_rna or list(modalities))[0]
+        rows = np.ravel(adata.obsmap[name])  # counted from 1
+        adata = modalities[name]
         selected = np.isin(np.arange(adata.n_obs) + 1, rows[selected])
-    study = Study(adata).after(Changes({"obs/selected": pd.Categorical.from_codes(selected * 1, ["no", "yes"])}))
-    given = {"groupby": "selected", "groups": ["yes"], "layer": source.layer, "use_raw": source.use_raw}
-    options = validated(MarkerOptions, given | {"n_genes": n_genes, "pts": True, "key_added": "of the selection"})
-    found = call(study, [FindMarkers(options)], None, None, False, write=False).uns[options.key_added]
-    table = pd.DataFrame({key: found[key]["yes"] for key in ("names", "scores", "logfoldchanges", "pvals_adj")})
-    for key in "pts", "pts_rest":
+        prefix = f"{name}:"
+
+    groups = pd.Categorical.from_codes(selected.astype(np.int8), ["no", "yes"])
+    study = Study(adata).after(Changes({"obs/selected": groups}))
+    given = {
+        "groupby": "selected",
+        "groups": ["yes"],
+        "layer": source.layer,
+        "use_raw": source.use_raw,
+        "n_genes": n_genes,
+        "pts": True,
+        "key_added": "of the selection",
+    }
+    options = validated(MarkerOptions, given)
+    made = call(
+        study, [FindMarkers(options)], n_jobs=None, client=None, progress=False, write=False
+    )
+    found = made.uns[options.key_added]
+
+    statistics = ("names", "scores", "logfoldchanges", "pvals_adj")
+    table = pd.DataFrame({key: found[key]["yes"] for key in statistics})
+    for key in ("pts", "pts_rest"):
         table[key] = table["names"].map(found[key]["yes"].groupby(level=0).max())
-    return table.assign(names=[prefix + gene for gene in symbols_of(adata, table["names"], source)])[
-        table["scores"] > 0
-    ]
+    table["names"] = [prefix + gene for gene in symbols_of(adata, table["names"], source)]
+    return table[table["scores"] > 0]

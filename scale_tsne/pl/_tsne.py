@@ -129,11 +129,11 @@ def tsne(
 
     source = GeneSource(layer, use_raw, gene_symbols)
     shading = Shading(palette, color_map if cmap is None else cmap, vmin, vmax)
-    colorings = read_colors(adata, as_list(color), source, shading)
+    colorings = read_colors(adata, as_names(color), source, shading)
     shown = colorings if groups is None else _only(colorings, groups)
 
     panels = plan_panels([places], shown, split_by)
-    titles = iter(as_list(title))
+    titles = iter(as_names(title))
     for group in panels:
         for index, panel in enumerate(group):
             panel_title = next(titles, panel.title)
@@ -178,7 +178,7 @@ def finish(
     return drawn[0] if len(drawn) == 1 else drawn
 
 
-def as_list(given: str | Iterable[str] | None) -> list[str]:
+def as_names(given: str | Iterable[str] | None) -> list[str]:
     if given is None:
         return []
     if isinstance(given, str) or not isinstance(given, Iterable):
@@ -214,7 +214,7 @@ def _dimensions(dimensions: Sequence[int] | None, components: str | None) -> Seq
 
 def _only(colorings: list[Colors], groups: str | Sequence[str]) -> list[Colors]:
     """A colouring that has none of the groups, as a gene beside the cell types, stays whole."""
-    wanted = [str(group) for group in as_list(groups)]
+    wanted = [str(group) for group in as_names(groups)]
     categorical = [each for each in colorings if isinstance(each, Categories)]
     known = dict.fromkeys(label for each in categorical for label in each.labels[:-1])
     for group in wanted:

@@ -5,6 +5,7 @@ from anndata import AnnData
 
 from scale_tsne._display.progress.display import Progress
 from scale_tsne._options.checks import from_arguments
+from scale_tsne._options.counts import AS_THE_STUDY
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.affinities import MakeAffinities
 from scale_tsne._steps.calling import call, study_of
@@ -28,22 +29,26 @@ def affinities(
     client: "Client | None" = None,
     progress: Progress = None,
 ) -> None:
-    """Compute the joint probabilities P once, so that `tl.tsne(adata, affinities_key=...)` can try many layouts.
+    """Compute the joint probabilities P once, so that `tl.tsne(adata, affinities_key=...)` can try
+    many layouts.
 
-    The other arguments are those of `tl.tsne`. The cells may be reordered afterwards, but not subset.
+    The other arguments are those of `tl.tsne`. The cells may be reordered afterwards, but not
+    subset.
 
     Args:
         key_added: The key in `obsp` and in `uns`.
 
     Returns:
-        `None`. It writes P, which is symmetric and sums to 1, to `obsp["affinities"]`, and its record to
-        `uns["affinities"]`. Of identical cells only the first has entries; `obsp["affinities_copies"]` then links the
-        others to it.
+        `None`. It writes P, which is symmetric and sums to 1, to `obsp["affinities"]`, and its
+        record to `uns["affinities"]`. Of identical cells only the first has entries;
+        `obsp["affinities_copies"]` then links the others to it.
 
     Examples:
         >>> scale_tsne.pp.affinities(adata)
         >>> scale_tsne.tl.tsne(adata, affinities_key="affinities", dof=0.7)
     """
-    options = from_arguments(MapOptions, locals(), init="spectral")  # so no matrix is read beside a stored graph
-    steps, (options,) = before_a_search(study := study_of(adata), [options], ())
+    # With a spectral start, no matrix is read beside a stored graph.
+    options = from_arguments(MapOptions, locals(), init="spectral")
+    study = study_of(adata)
+    steps, (options,) = before_a_search(study, [options], AS_THE_STUDY)
     call(study, [*steps, MakeAffinities(options)], n_jobs, client, progress)

@@ -12,6 +12,7 @@ from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.graph import MakeGraph
 from scale_tsne._steps.preparing import before_a_search
+from scale_tsne._study.graphs import USUAL_KEY
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -35,7 +36,8 @@ def neighbors(
     client: "Client | None" = None,
     progress: Progress = None,
 ) -> AnnData | None:
-    """Compute the neighbour graph of `scanpy.pp.neighbors` with our search, for Leiden, PAGA and UMAP to run on.
+    """Compute the neighbour graph of `scanpy.pp.neighbors` with our search, for Leiden, PAGA and
+    UMAP to run on.
 
     Args:
         adata: An AnnData or a MuData: in memory, backed, or lazy. No file is written to.
@@ -51,26 +53,29 @@ def neighbors(
         correct: Columns of `obs` whose batch effects Harmony removes first, as in `tl.tsne`.
         neighbors: The search, as in `tl.tsne`.
         n_jobs: The number of threads.
-        client: A `distributed.Client` for the search. By default the current one, or threads if there is none.
+        client: A `distributed.Client` for the search. By default the current one, or threads if
+            there is none.
         progress: As in `tl.tsne`.
 
     Returns:
-        `None`, unless `copy` is `True`. It writes each cell's distances to its `n_neighbors - 1` nearest to
-        `obsp["distances"]`, UMAP's symmetric weights to `obsp["connectivities"]`, and the options to
-        `uns["neighbors"]`.
+        `None`, unless `copy` is `True`. It writes each cell's distances to its `n_neighbors - 1`
+        nearest to `obsp["distances"]`, UMAP's symmetric weights to `obsp["connectivities"]`, and
+        the options to `uns["neighbors"]`.
 
     Examples:
         >>> scale_tsne.pp.neighbors(adata, n_neighbors=20)
     """
     if not knn or method != "umap" or metric == "precomputed":
         raise InputError(
-            "Only `knn=True` with `method='umap'`, on the cells' values, is offered. For others, use scanpy's."
+            "Only `knn=True` with `method='umap'`, on the cells' values, is offered. For others, "
+            "use scanpy's."
         )
     graph = from_arguments(GraphOptions, locals())
-    options, study = from_arguments(MapOptions, locals(), random_state=seed_from(random_state)), study_of(adata, copy)
-    steps, (options,) = before_a_search(
-        study, [options.replacing(key_added=key_added or "neighbors")], batches_from(correct), follow_graph=False
-    )
-    steps.append(MakeGraph(graph.n_neighbors, options.replacing(key_added=key_added), [options]))
+    options = from_arguments(MapOptions, locals(), random_state=seed_from(random_state))
+    study = study_of(adata, copy)
+    # Its key tells the steps before it which record it will replace.
+    search = options.replacing(key_added=key_added or USUAL_KEY)
+    steps, (search,) = before_a_search(study, [search], batches_from(correct), follow_graph=False)
+    steps.append(MakeGraph(graph.n_neighbors, search.replacing(key_added=key_added), [search]))
     call(study, steps, n_jobs, client, progress)
     return study.adata if copy else None

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.checks import from_arguments
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._steps.calling import call, study_of
-from scale_tsne._steps.pcs.from_counts import steps_from_counts
+from scale_tsne._steps.pcs.lineage import steps_from_counts
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -20,14 +21,14 @@ if TYPE_CHECKING:
 
 def pca_from_counts(
     adata: AnnData,
-    n_comps: int = 50,
+    n_comps: int | EllipsisType = ...,
     *,
-    layer: str | None = None,
-    target_sum: float | None = None,
-    n_top_genes: int = 2000,
-    mask: str | None = None,
-    batch_key: str | None = None,
-    scale: bool = False,
+    layer: str | EllipsisType | None = ...,
+    target_sum: float | EllipsisType | None = ...,
+    n_top_genes: int | EllipsisType = ...,
+    mask: str | EllipsisType | None = ...,
+    batch_key: str | EllipsisType | None = ...,
+    scale: bool | EllipsisType = ...,
     min_genes: int | None = None,
     min_counts: int | None = None,
     max_mito: float | None = None,
@@ -40,58 +41,85 @@ def pca_from_counts(
     memory: int | str | None = None,
     scratch: AnyPath | None = None,
 ) -> None:
-    """Filter cells, normalise, take logs, pick variable genes and compute PCs, with the counts in memory or on disk.
+    """Filter cells, normalise, take logs, pick variable genes and compute PCs, with the counts in
+    memory or on disk.
 
-    The counts are read in blocks and stay as they are. Antibodies and other features that `var["feature_types"]` sets
-    apart from genes are left out.
+    The counts are read in blocks and stay as they are. Antibodies and other features that
+    `var["feature_types"]` sets apart from genes are left out.
+
+    Some of the cells of a study, such as one lineage, get its whole recipe: each option from
+    `n_comps` to `scale` that is not given is the study's, and so is `correct`.
 
     Args:
         adata: An AnnData with raw counts: in memory, backed, or lazy. No file is written to.
-        n_comps: The number of PCs, or as many as the cells and genes allow.
-        layer: The layer that holds the raw counts, or `"raw"` for `.raw`. By default `X`, or the one matrix
-            that holds counts if `X` is normalised.
+        n_comps: The number of PCs, or as many as the cells and genes allow. By default 50.
+        layer: The layer that holds the raw counts, or `"raw"` for `.raw`. By default `X`, or the
+            one matrix that holds counts if `X` is normalised.
         target_sum: Each cell's total after normalising. By default the median of the cells' totals.
-        n_top_genes: The number of variable genes.
+        n_top_genes: The number of variable genes. By default 2,000.
         mask: A true/false column of `var` that gives the genes, in place of picking variable ones.
-        batch_key: A column of `obs`. Variable genes are picked within each of its batches. By default `correct`.
-        scale: Scale each gene to unit variance before the PCA.
+        batch_key: A column of `obs`. Variable genes are picked within each of its batches. By
+            default `correct`.
+        scale: Scale each gene to unit variance before the PCA. By default they are not scaled.
         min_genes: Drop the cells in which fewer genes have counts.
         min_counts: Drop the cells with fewer counts.
-        max_mito: Drop the cells with a greater share of mitochondrial counts, such as 0.1. Those genes are the ones in
-            `var["mt"]`, or else those with names such as `MT-ND1`, `mm10_mt-Nd1` or `COX1`.
+        max_mito: Drop the cells with a greater share of mitochondrial counts, such as 0.1. Those
+            genes are the ones in `var["mt"]`, or else those with names such as `MT-ND1`,
+            `mm10_mt-Nd1` or `COX1`.
         mask_obs: The cells to keep: a true/false column of `obs`, or an array.
-        correct: Columns of `obs` whose batches Harmony evens out. Some of the cells of a corrected study are by
-            default corrected as it was; `False` declines.
+        correct: Columns of `obs` whose batches Harmony evens out. Some of the cells of a corrected
+            study are by default corrected as it was; `False` declines.
         n_jobs: The number of threads.
         client: A `distributed.Client` to read the counts on.
         progress: As in `tl.tsne`.
-        checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
+        checkpoint: A folder in which to save the work as it goes. The same call then continues from
+            it.
         memory: A budget in bytes, or as text such as `"8GB"`. What does not fit waits on disk.
         scratch: The folder for that. Workers must be able to read it.
 
     Returns:
-        `None`. Cells are dropped in place; matrices on disk stay there. It writes `obsm["X_pca"]`, `varm["PCs"]`,
-        `uns["pca"]` and `var["highly_variable"]`; `n_genes_by_counts`, `total_counts`, `total_counts_mt` and
-        `pct_counts_mt` in `obs`; and the recipe, with the cells dropped from each sample, in `uns["tsne_counts"]`. A
-        column that something else made is kept. With `correct` it also writes `obsm["X_pca_harmony"]`, which later
-        steps then use, and `uns["tsne_harmony"]`.
+        `None`. Cells are dropped in place; matrices on disk stay there. It writes `obsm["X_pca"]`,
+        `varm["PCs"]`, `uns["pca"]` and `var["highly_variable"]`; `n_genes_by_counts`,
+        `total_counts`, `total_counts_mt` and `pct_counts_mt` in `obs`; and the recipe, with the
+        cells dropped from each sample, in `uns["tsne_counts"]`. A column that something else made
+        is kept. With `correct` it also writes `obsm["X_pca_harmony"]`, which later steps then use,
+        and `uns["tsne_harmony"]`.
 
     Examples:
         >>> scale_tsne.pp.pca_from_counts(adata, min_genes=200, max_mito=0.1, correct="sample")
     """
-    study, named = study_of(adata), mask_obs is None or isinstance(mask_obs, str)
-    if not (mask is None or isinstance(mask, str)):
-        raise InputError("`mask` names a column of var that gives the genes. For a mask of cells, pass `mask_obs`.")
-    options = from_arguments(CountsOptions, locals(), mask_obs=mask_obs if named else None)
-    steps = steps_from_counts(study, options, None if named else _cell_mask(adata, mask_obs))
-    call(study, steps, n_jobs, client, progress, memory=memory, scratch=scratch, checkpoint=checkpoint)
+    study = study_of(adata)
+    if not isinstance(mask, str | EllipsisType | None):
+        raise InputError(
+            "`mask` names a column of var that gives the genes. For a mask of cells, "
+            "pass `mask_obs`."
+        )
+    allowed = None
+    if not isinstance(mask_obs, str | None):
+        allowed, mask_obs = _cell_mask(adata, mask_obs), None
+    steps = steps_from_counts(study, from_arguments(CountsOptions, locals()), allowed)
+    call(
+        study,
+        steps,
+        n_jobs,
+        client,
+        progress,
+        memory=memory,
+        scratch=scratch,
+        checkpoint=checkpoint,
+    )
 
 
 def _cell_mask(adata: AnnData, mask: Any) -> np.ndarray:
     is_labelled = isinstance(mask, pd.Series) and not isinstance(mask.index, pd.RangeIndex)
     if is_labelled and not mask.index.equals(adata.obs_names):
-        raise InputError("`mask_obs` is labelled by other cells, or in another order. Reindex it by obs_names.")
+        raise InputError(
+            "`mask_obs` is labelled by other cells, or in another order. Reindex it by obs_names."
+        )
     allowed = np.asarray(mask)
     if allowed.dtype != bool or allowed.shape != (adata.n_obs,):
-        raise InputError(f"`mask_obs` should be a column of obs, or true or false for each of {adata.n_obs:,} cells.")
+        raise InputError(
+            "`mask_obs` should be a column of obs, "
+            f"or true or false for each of {adata.n_obs:,} cells."
+        )
     return allowed

@@ -9,12 +9,15 @@ from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._errors import InputError
 from scale_tsne._options.analysis import LeidenOptions
 from scale_tsne._options.checks import Seed, from_arguments, seed_from
+from scale_tsne._options.counts import AS_THE_STUDY
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.calling import call, study_of
+from scale_tsne._steps.graph import ProvideGraph
 from scale_tsne._steps.optional.leiden import FindClusters
 from scale_tsne._steps.preparing import before_a_search
 from scale_tsne._steps.step import Step
-from scale_tsne._study.graphs import current_graph, is_foreign
+from scale_tsne._study.graphs import USUAL_KEY, current_graph, has_foreign_graph
+from scale_tsne._study.study import Study
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -42,22 +45,26 @@ def leiden(
     memory: int | str | None = None,
     scratch: AnyPath | None = None,
 ) -> AnnData | None:
-    """Cluster the cells by the Leiden algorithm (Traag et al. 2019), in place of `scanpy.tl.leiden`.
+    """Cluster the cells by the Leiden algorithm (Traag et al. 2019), in place of
+    `scanpy.tl.leiden`.
 
-    Every cluster is connected in the graph, and the clusters are the same on any number of threads. Where the object
-    has no graph, or only one of other cells or older PCs, `pp.neighbors` runs first.
+    Every cluster is connected in the graph, and the clusters are the same on any number of threads.
+    Where the object has no graph, or only one of other cells or older PCs, `pp.neighbors` runs
+    first.
 
     Args:
         adata: An AnnData or a MuData: in memory, backed, or lazy. No file is written to.
-        resolution: A higher one gives more clusters. Several give a column each, such as `leiden_0.5`.
-        restrict_to: A column of `obs` and some of its values. Only those cells are clustered, into `leiden_R`, where
-            the others keep their values.
+        resolution: A higher one gives more clusters. Several give a column each, such as
+            `leiden_0.5`.
+        restrict_to: A column of `obs` and some of its values. Only those cells are clustered, into
+            `leiden_R`, where the others keep their values.
         random_state: The seed.
         key_added: The column in `obs`, and the key in `uns`. By default `"leiden"`.
         adjacency: A matrix of the cells' similarities, in place of the stored graph.
         directed: It is ignored: an edge joins its two cells both ways.
         use_weights: Whether the edges' weights count.
-        n_iterations: How often the algorithm runs, each time from its last result. With -1, until it gains nothing.
+        n_iterations: How often the algorithm runs, each time from its last result. With -1, until
+            it gains nothing.
         partition_type: Only modularity is offered.
         neighbors_key: The key in `uns` of the graph.
         obsp: The key in `obsp` of a matrix of similarities.
@@ -70,8 +77,8 @@ def leiden(
         scratch: Where rows wait that the budget cannot hold.
 
     Returns:
-        `None`, unless `copy` is `True`. It writes the clusters to `obs["leiden"]`, numbered by size from `"0"`, and the
-        options and the modularity to `uns["leiden"]`.
+        `None`, unless `copy` is `True`. It writes the clusters to `obs["leiden"]`, numbered by size
+        from `"0"`, and the options and the modularity to `uns["leiden"]`.
 
     Examples:
         >>> scale_tsne.tl.leiden(adata, resolution=[0.5, 1])
@@ -80,18 +87,33 @@ def leiden(
     if partition_type is not None:
         raise InputError("Only modularity is offered. Leave `partition_type` out, or use scanpy's.")
     if sum(each is not None for each in (adjacency, obsp, neighbors_key)) > 1:
-        raise InputError("`adjacency`, `obsp` and `neighbors_key` each give the graph. Pass only one.")
+        raise InputError(
+            "`adjacency`, `obsp` and `neighbors_key` each give the graph. Pass only one."
+        )
+    key_added = key_added or "leiden"
     if restrict_to is not None:
         column, values = restrict_to
-        restrict_to = column, [values] if isinstance(values, str) else [str(value) for value in values]
-    study, given, steps, searches = study_of(adata, copy), obsp or adjacency, list[Step](), [MapOptions()]
-    if given is None and not neighbors_key and not current_graph(study, MapOptions()):
-        if is_foreign(study):  # how it was made, as within each batch, may be beyond us
-            neighbors_key = "neighbors"
-        else:
-            steps, searches = before_a_search(study, searches, ())
-    key_added = key_added or ("leiden_R" if restrict_to else "leiden")
+        restrict_to = column, [values] if isinstance(values, str) else list(map(str, values))
+        if key_added == "leiden":  # as in scanpy, also where it is named
+            key_added = "leiden_R"
     options = from_arguments(LeidenOptions, locals(), random_state=seed_from(random_state))
-    step = FindClusters(options, searches[0], searches, given, restrict_to, use_weights)
-    call(study, [*steps, step], n_jobs, client, progress, memory=memory, scratch=scratch)
+
+    study = study_of(adata, copy)
+    matrix = obsp or adjacency
+    steps: list[Step] = []
+    if matrix is None and not neighbors_key:
+        if key := _stored_graph(study):
+            options = options.replacing(neighbors_key=key)
+        else:
+            steps, (search,) = before_a_search(study, [MapOptions()], AS_THE_STUDY)
+            steps.append(ProvideGraph(search, [search]))
+    steps.append(FindClusters(options, matrix, restrict_to, use_weights))
+    call(study, steps, n_jobs, client, progress, memory=memory, scratch=scratch)
     return study.adata if copy else None
+
+
+def _stored_graph(study: Study) -> str | None:
+    """A current one, or else another tool's: how that was made may be beyond us to repeat."""
+    if key := current_graph(study, MapOptions()):
+        return key
+    return USUAL_KEY if has_foreign_graph(study) else None

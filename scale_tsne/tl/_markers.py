@@ -5,11 +5,10 @@ from anndata import AnnData
 
 from scale_tsne._display.progress.display import Progress
 from scale_tsne._engine.storage.paths import AnyPath, local_path
-from scale_tsne._io.saving.table import check_table
 from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
 from scale_tsne._options.checks import from_arguments
 from scale_tsne._steps.calling import call, study_of
-from scale_tsne._steps.optional.markers import FindMarkers, save_markers
+from scale_tsne._steps.optional.markers import FindMarkers
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -40,47 +39,58 @@ def markers(
 ) -> None:
     """Rank each group's genes against the rest in counts that may stay on disk.
 
-    The result is that of scanpy's `normalize_total`, `log1p` and `rank_genes_groups`, and the matrix is not changed.
+    The result is that of scanpy's `normalize_total`, `log1p` and `rank_genes_groups`, and the
+    matrix is not changed.
 
     Args:
         adata: An AnnData: in memory, backed, or lazy.
-        groupby: The column of `obs` that holds the groups. Cells with no value count among the rest.
-        use_raw: Whether to test `.raw`. By default the layer that `pp.pca_from_counts` read is tested; without one,
-            `.raw` if there is one, and else `X`.
+        groupby: The column of `obs` that holds the groups. Cells with no value count among the
+            rest.
+        use_raw: Whether to test `.raw`. By default the layer that `pp.pca_from_counts` read is
+            tested; without one, `.raw` if there is one, and else `X`.
         groups: The groups to test.
         reference: A group to compare them with, in place of all other cells.
         n_genes: How many genes to keep for each group. By default all.
         rankby_abs: Rank by the score's size, whatever its sign.
         pts: Also store the share of the cells that have each gene.
         key_added: The key in `uns`.
-        method: Welch's test takes one pass. Wilcoxon's takes two, and 8 bytes of memory or scratch for each count.
+        method: Welch's test takes one pass. Wilcoxon's takes two, and 8 bytes of memory or scratch
+            for each count.
         corr_method: How the p-values are corrected for the number of genes.
         layer: The layer to test.
-        normalize: Whether the values are counts, to be normalised and logged; antibodies and the like are then left
-            out. By default counts are, also with fractions, and other values are tested as they are.
-        target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or the median.
-        save: A `.csv` for a table of each group's genes. It implies `pts`, and by default `n_genes=50`.
+        normalize: Whether the values are counts, to be normalised and logged; antibodies and the
+            like are then left out. By default counts are, also with fractions, and other values are
+            tested as they are.
+        target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or
+            the median.
+        save: A `.csv` for a table of each group's genes. It implies `pts`, and by default
+            `n_genes=50`.
         n_jobs: The number of threads.
-        client: A `distributed.Client` for the pass. By default the current one, or threads if there is none.
+        client: A `distributed.Client` for the pass. By default the current one, or threads if there
+            is none.
         progress: As in `tsne`.
         memory: A budget, as in `tsne`.
         scratch: Where counts wait that the budget cannot hold.
 
     Returns:
         `None`. It writes `names`, `scores`, `logfoldchanges`, `pvals`, `pvals_adj` and `params` to
-        `uns["rank_genes_groups"]`, where `scanpy.get.rank_genes_groups_df` and scanpy's plots find them.
+        `uns["rank_genes_groups"]`, where `scanpy.get.rank_genes_groups_df` and scanpy's plots find
+        them.
 
     Examples:
         >>> scale_tsne.tl.markers(adata, "cell_type", n_genes=50)
         >>> table = sc.get.rank_genes_groups_df(adata, group=None)
     """
-    if not isinstance(groups, str) or groups != "all":
-        groups = [groups] if isinstance(groups, str) else [str(group) for group in groups]
-    reference, key_added = str(reference), key_added or "rank_genes_groups"
-    if save is not None:
-        check_table(local_path(save))
-        pts, n_genes = True, MarkerTableOptions().n_genes if n_genes is None else n_genes
-    step = FindMarkers(from_arguments(MarkerOptions, locals()))
-    study = call(study_of(adata), [step], n_jobs, client, progress, memory=memory, scratch=scratch)
-    if save is not None:
-        save_markers(local_path(save), study)
+    if not isinstance(groups, str):
+        groups = [str(group) for group in groups]
+    elif groups != "all":
+        groups = [groups]
+    table = None if save is None else local_path(save)
+    if table is not None:
+        pts = True
+        n_genes = MarkerTableOptions().n_genes if n_genes is None else n_genes
+    options = from_arguments(
+        MarkerOptions, locals(), reference=str(reference), key_added=key_added or ...
+    )
+    step = FindMarkers(options, table)
+    call(study_of(adata), [step], n_jobs, client, progress, memory=memory, scratch=scratch)

@@ -7,7 +7,7 @@ from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._options.analysis import QualityOptions
 from scale_tsne._options.checks import from_arguments
 from scale_tsne._steps.calling import call, study_of
-from scale_tsne._steps.optional.quality import ScoreMap, Scores, stored_scores
+from scale_tsne._steps.optional.quality import Scores, quality_record, steps_to_score
 from scale_tsne._study.maps import map_key
 
 if TYPE_CHECKING:
@@ -32,9 +32,11 @@ def quality(
     Args:
         adata: An object with a map and the representation that it was made from.
         labels: A column of `obs` with the cells' classes.
-        key: The `key_added` that the map was made with, or any key of `obsm` with two or three columns.
+        key: The `key_added` that the map was made with, or any key of `obsm` with two or three
+            columns.
         use_rep: The representation to compare with. By default the one in the map's record.
-        seeds: Make this many more maps, with the same options and other seeds, and follow the islands through them.
+        seeds: Make this many more maps, with the same options and other seeds, and follow the
+            islands through them.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.
         progress: As in `tsne`.
@@ -44,27 +46,36 @@ def quality(
     Returns:
         Scores for which 1 is best, also written to `uns["tsne_quality"]`.
 
-        - `neighbors_kept`: the share of a cell's 10 nearest that are its 10 nearest in the map too, over 2,000 cells.
-          Sound maps of real data keep a quarter to a half, and less as cells or noisy dimensions are added. So read it
-          beside `neighbors_kept_by_pca` and `neighbors_kept_by_chance`, which are for these very cells: it should be
-          several times the first.
-        - `neighbors_nearby`: the share that stay within the nearest 1% of the map. `obs["tsne_quality"]` has it for
-          each cell: plot that to see where the map misleads.
+        - `neighbors_kept`: the share of a cell's 10 nearest that are its 10 nearest in the map too,
+          over 2,000 cells. Sound maps of real data keep a quarter to a half, and less as cells or
+          noisy dimensions are added. So read it beside `neighbors_kept_by_pca` and
+          `neighbors_kept_by_chance`, which are for these very cells: it should be several times the
+          first.
+        - `neighbors_nearby`: the share that stay within the nearest 1% of the map.
+          `obs["tsne_quality"]` has it for each cell: plot that to see where the map misleads.
         - `distance_correlation`: Spearman's, between the distances of 1,000 cells; beside it,
           `distance_correlation_of_pca`.
         - `search_recall`: the share of the true neighbours that the map's search found.
-        - For a corrected study, `batch_mixing_before` and `batch_mixing`: the share of a cell's neighbours that are of
-          other batches, over what chance gives. `neighbors_kept_in_batches`: the share of its 15 nearest in its own
-          batch that the correction kept. With clusters, `clusters_of_one_batch` is a table of those.
-        - With `labels`, `class_preservation`: the share kept of each class's nearest quarter of the classes.
-        - With `seeds`, `islands`: a table for the islands of `tl.islands`, whose slots are written too. `stays_whole`
-          is the mean share of an island's cells that stay in one piece, `stays_apart` the share of the maps in which
-          it merges with no other, and `merges_with` names those that it ever does.
+        - For a corrected study, `batch_mixing_before` and `batch_mixing`: the share of a cell's
+          neighbours that are of other batches, over what chance gives. `neighbors_kept_in_batches`:
+          the share of its 15 nearest in its own batch that the correction kept. With clusters,
+          `clusters_of_one_batch` is a table of those.
+        - With `labels`, `class_preservation`: the share kept of each class's nearest quarter of the
+          classes.
+        - With `seeds`, `islands`: a table for the islands of `tl.islands`, whose slots are written
+          too. `stays_whole` is the mean share of an island's cells that stay in one piece,
+          `stays_apart` the share of the maps in which it merges with no other, and `merges_with`
+          names those that it ever does.
 
     Examples:
         >>> scores = scale_tsne.tl.quality(adata, labels="cell_type")
         >>> scale_tsne.pl.tsne(adata, color="tsne_quality")
     """
-    step = ScoreMap(from_arguments(QualityOptions, locals()), key, use_rep)
-    study = call(study_of(adata), [step], n_jobs, client, progress, memory=memory, scratch=scratch)
-    return stored_scores(study, map_key(study, key)) or {}
+    options = from_arguments(QualityOptions, locals())
+    study = study_of(adata)
+    key = map_key(study, key)
+    steps = steps_to_score(options, key, use_rep)
+    made = call(study, steps, n_jobs, client, progress, memory=memory, scratch=scratch)
+    record = quality_record(made, key)
+    assert record is not None
+    return record.scores

@@ -66,73 +66,93 @@ def tsne(
         adata: An AnnData or a MuData: in memory, backed, or lazy. No file is written to.
         n_pcs: Use only this many columns of the representation; 0 means `X`.
         n_components: 2 or 3 axes.
-        use_rep: `"X"`, or a key of `obsm` or `layers`. By default `X` up to 50 variables, and otherwise the PCs, which
-            are computed if they are missing.
-        use: scanpy's newer way to name the matrix: `"obsm.X_pca"`, `"layers.scaled"`, `"X"`, or anndata's accessor.
-        perplexity: About how many neighbours each cell keeps close. Several values, such as `(30, 300)`, are averaged,
-            which keeps more of the global structure.
-        metric: `"euclidean"`, `"cosine"`, `"correlation"` and `"manhattan"` are the fast ones. `"jaccard"` and others
-            are searched by scikit-learn or pynndescent. With `"precomputed"` the matrix holds the distances.
-        early_exaggeration: The factor on attraction in the first steps. By default 12, falling to 4 between
-            200,000 and a million cells; none when `init` names a finished map.
+        use_rep: `"X"`, or a key of `obsm` or `layers`. By default `X` up to 50 variables, and
+            otherwise the PCs, which are computed if they are missing.
+        use: scanpy's newer way to name the matrix: `"obsm.X_pca"`, `"layers.scaled"`, `"X"`, or
+            anndata's accessor.
+        perplexity: About how many neighbours each cell keeps close. Several values, such as
+            `(30, 300)`, are averaged, which keeps more of the global structure.
+        metric: `"euclidean"`, `"cosine"`, `"correlation"` and `"manhattan"` are the fast ones.
+            `"jaccard"` and others are searched by scikit-learn or pynndescent. With `"precomputed"`
+            the matrix holds the distances.
+        early_exaggeration: The factor on attraction in the first steps. By default 12, falling to 4
+            between 200,000 and a million cells; none when `init` names a finished map.
         learning_rate: A number is a constant rate in scanpy's units, on the classic schedule.
         random_state: An integer, `None`, a `RandomState` or a `Generator`.
         rng: Another name for `random_state`.
         use_fast_tsne: Accepted for scanpy's sake, and ignored.
         n_jobs: The number of threads. By default all that the process may use.
         key_added: The key in `obsm` and in `uns`.
-        out: scanpy's newer way to name the result: `"obsm.KEY"` or anndata's accessor. With `True` the coordinates are
-            returned, and nothing is written.
+        out: scanpy's newer way to name the result: `"obsm.KEY"` or anndata's accessor. With `True`
+            the coordinates are returned, and nothing is written.
         copy: Return a copy with the result, and leave `adata` as it is.
-        schedule: `"classic"` is the full P and the usual 250 + 500 steps; `"fast"` thins P and takes fewer steps.
-            `"auto"` is classic up to 3,000 cells, and turns evenly into the fast one by 10,000.
-        neighbors: The search. `"auto"` is exact for small inputs, and otherwise buckets or pynndescent.
-        init: `"pca"` (untangled in large maps), `"random"`, `"spectral"`, an array, or a key of `obsm`.
-            The key of a t-SNE map continues from it; any other start is shrunk and unfolded anew.
+        schedule: `"classic"` is the full P and the usual 250 + 500 steps; `"fast"` thins P and
+            takes fewer steps. `"auto"` is classic up to 3,000 cells, and turns evenly into the fast
+            one by 10,000.
+        neighbors: The search. `"auto"` is exact for small inputs, and otherwise buckets or
+            pynndescent.
+        init: `"pca"` (untangled in large maps), `"random"`, `"spectral"`, an array, or a key of
+            `obsm`. The key of a t-SNE map continues from it; any other start is shrunk and unfolded
+            anew.
         max_iter: The number of steps, the exaggerated ones included.
-        exaggeration: The factor on attraction in the last phase; above 1, clusters are more compact. By default 1.
+        exaggeration: The factor on attraction in the last phase; above 1, clusters are more
+            compact. By default 1.
         dof: The tail of the map's kernel. Below 1 it is heavier, and splits clusters more finely.
-        distance_weight: From 0 to 1, how strongly the distances between clusters follow those in the data. 0 is plain
-            t-SNE, and 0.3 is a good choice.
-        recipe: `"atlas"` starts from a multi-scale map of a sample, and refines it with exaggeration 4.
-        neighbors_key: Use the graph that `scanpy.pp.neighbors`, BBKNN or the like stored under this key of `uns`.
+        distance_weight: From 0 to 1, how strongly the distances between clusters follow those in
+            the data. 0 is plain t-SNE, and 0.3 is a good choice.
+        recipe: `"atlas"` starts from a multi-scale map of a sample, and refines it with
+            exaggeration 4.
+        neighbors_key: Use the graph that `scanpy.pp.neighbors`, BBKNN or the like stored under this
+            key of `uns`.
         affinities_key: Lay out the P that `pp.affinities` stored under this key.
-        client: A `distributed.Client` for the search. By default the current one, or threads if there is none.
-        progress: By default a widget in a notebook and a bar in a terminal. `False` is silent. A callable receives
-            events with `stage`, `done`, `total` and `kl`, and may return `True` to end the descent.
+        client: A `distributed.Client` for the search. By default the current one, or threads if
+            there is none.
+        progress: By default a widget in a notebook and a bar in a terminal. `False` is silent. A
+            callable receives events with `stage`, `done`, `total` and `kl`, and may return `True`
+            to end the descent.
         color: A column of `obs`, or a gene, that colours the widget's picture.
-        checkpoint: A folder in which to save the work as it goes. The same call then continues from it.
-        correct: Columns of `obs` whose batch effects Harmony removes from the matrix first, as for the markers of
-            several tubes. For raw counts, pass it to `pp.pca_from_counts`. `False` ignores an earlier correction.
-        memory: A budget for the run, such as `"8GB"`, beside what `adata` holds. By default what the machine, the
-            cgroup or the job allows. What does not fit is spilled to disk; the map is the same.
+        checkpoint: A folder in which to save the work as it goes. The same call then continues from
+            it.
+        correct: Columns of `obs` whose batch effects Harmony removes from the matrix first, as for
+            the markers of several tubes. For raw counts, pass it to `pp.pca_from_counts`. `False`
+            ignores an earlier correction.
+        memory: A budget for the run, such as `"8GB"`, beside what `adata` holds. By default what
+            the machine, the cgroup or the job allows. What does not fit is spilled to disk; the map
+            is the same.
         scratch: The folder to spill to. By default the checkpoint's, or else the working folder.
 
     Returns:
-        `None`, unless `copy` or `out` is `True`. It writes the coordinates to `obsm["X_tsne"]`, and to `uns["tsne"]`
-        the options really used (`params`), `kl_divergence`, `search_recall`, `n_iter`, `stopped_early`, `n_distinct`,
-        `seconds` for each stage, any `warnings`, and what the map was made from. A run that continued from a checkpoint
-        also has `continued_from_step`, and its `seconds` are only those since then.
+        `None`, unless `copy` or `out` is `True`. It writes the coordinates to `obsm["X_tsne"]`, and
+        to `uns["tsne"]` the options really used (`params`), `kl_divergence`, `search_recall`,
+        `n_iter`, `stopped_early`, `n_distinct`, `seconds` for each stage, any `warnings`, and what
+        the map was made from. A run that continued from a checkpoint also has
+        `continued_from_step`, and its `seconds` are only those since then. Given the same matrix
+        and start, the options in `params` make the same map again; `perplexity_used` is there if P
+        had another.
 
     Examples:
         >>> scale_tsne.tl.tsne(adata, perplexity=50, color="cell_type")
     """
-    study, named = study_of(adata, copy), isinstance(init, str)
+    study = study_of(adata, copy)
+    start = None if isinstance(init, str) else init
     options = from_arguments(
         MapOptions,
         locals(),
         use_rep=key_to_read(adata, use, use_rep),
         key_added=key_to_write(out, key_added),
         random_state=seed_from(random_state if rng is ... else rng),
-        init=init if named else "random",
+        init=init if isinstance(init, str) else "random",
         **unknown,
     )
     if use_fast_tsne:
         warnings.warn("use_fast_tsne has no effect; leave it out.", FutureWarning, stacklevel=2)
-    if out is True and (copy or correct):
-        raise InputError("out=True only returns the coordinates. Pass only one of it, `copy` and `correct`.")
+    only_returns = out is True
+    if only_returns and (copy or correct):
+        raise InputError(
+            "out=True only returns the coordinates. Pass only one of it, `copy` and `correct`."
+        )
     steps, maps = before_a_search(study, [options], batches_from(correct))
-    steps.append(MakeMaps(maps, None if named else init, replaces_only_maps=out is not True))
+    steps.append(MakeMaps(maps, start, replaces_only_maps=not only_returns))
     made = call(
         study,
         steps,
@@ -140,10 +160,12 @@ def tsne(
         client,
         progress,
         shown=options,
-        write=out is not True,
+        write=not only_returns,
         memory=memory,
         scratch=scratch,
         checkpoint=checkpoint,
         color=color,
     )
-    return made.obsm[options.obsm_key] if out is True else study.adata if copy else None
+    if only_returns:
+        return made.obsm[options.obsm_key]
+    return study.adata if copy else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scale_tsne._engine.runtime.estimate import Estimate, estimate_judging
+from scale_tsne._engine.runtime.estimate import Estimate, estimate_scoring
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError
 from scale_tsne._methods.scores.islands import Pieces, find_pieces
@@ -18,11 +18,11 @@ from scale_tsne._methods.scores.links import (
 )
 from scale_tsne._options.analysis import IslandsOptions
 from scale_tsne._options.maps import MapOptions
-from scale_tsne._steps.judging import Judged, judged_width, open_judged
-from scale_tsne._steps.step import Step
-from scale_tsne._study.islands import Islands
-from scale_tsne._study.maps import map_key, result_key
-from scale_tsne._study.study import COMING, Changes, Study
+from scale_tsne._steps.evaluation import MapAndMatrix, mapped_width, open_map
+from scale_tsne._steps.step import Step, Writes
+from scale_tsne._study.islands import Islands, IslandsRecord
+from scale_tsne._study.maps import result_key
+from scale_tsne._study.study import Changes, Study
 
 
 def steps_of_a_job(options: IslandsOptions, maps: Sequence[MapOptions]) -> list[Step]:
@@ -31,36 +31,66 @@ def steps_of_a_job(options: IslandsOptions, maps: Sequence[MapOptions]) -> list[
 
 @dataclass(frozen=True)
 class FindIslands(Step):
-    key: str | None
+    section = "islands"
+
+    key: str
+    """Of the map in obsm."""
     use_rep: str | None = None
 
-    def check(self, study: Study) -> Changes:
-        key = map_key(study, self.key)
-        if study.matrix(key)[0].shape[1] == 3:
-            raise InputError(f"obsm[{key!r}] has three axes, and islands are found in flat maps. Make a 2-D map.")
-        return Changes({f"obs/{result_key(key, 'island')}": COMING, f"uns/{result_key(key, 'islands')}": COMING})
+    @property
+    def column(self) -> str:
+        return result_key(self.key, "island")
+
+    @property
+    def record_key(self) -> str:
+        return result_key(self.key, "islands")
+
+    @property
+    def reads(self) -> list[str]:
+        return [f"obsm/{self.key}"]
+
+    @property
+    def writes(self) -> Writes:
+        return Writes(records={self.record_key: IslandsRecord}, labels=[self.column])
+
+    def needs_workers(self, run: Run) -> bool:
+        return True
+
+    def check(self, study: Study) -> None:
+        places, name = study.matrix(self.key)
+        if places.shape[1] == 3:
+            raise InputError(
+                f"{name} has three axes, and islands are found in flat maps. Make a 2-D map."
+            )
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        return estimate_judging(
-            study.n_obs, min(study.n_obs, SEARCHED), judged_width(study, self.key), threads, workers
-        )
+        n_searched = min(study.n_obs, SEARCHED)
+        width = mapped_width(study, self.key)
+        return estimate_scoring(study.n_obs, n_searched, width, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
-        judged = open_judged(study, self.key, self.use_rep)
-        return Changes(island_entries(judged, link_pieces(judged, find_pieces(judged.places), run)))
+        subject = open_map(study, self.key, self.use_rep)
+        found = link_pieces(subject, find_pieces(subject.places), run)
+        record = IslandsRecord(
+            **subject.inputs(),
+            sizes=found.sizes,
+            pairs=found.pairs,
+            cells=found.cells,
+            ends=found.ends,
+            n_searched=found.n_searched,
+        )
+        entries = {
+            f"obs/{self.column}": found.column,
+            f"uns/{self.column}_colors": None,  # those were another map's
+        }
+        return Changes(record.entries(self.record_key, entries))
 
 
-def link_pieces(judged: Judged, pieces: Pieces, run: Run) -> Islands:
+def link_pieces(subject: MapAndMatrix, pieces: Pieces, run: Run) -> Islands:
     if len(pieces.sizes) == 1:
-        return Islands(pieces.of_cell, pieces.sizes, *as_links(), 0)
+        return Islands(pieces.of_cell, pieces.sizes, *as_links(), n_searched=0)
     rows = cells_to_search(pieces)
-    data = judged.read(run, rows, "islands")
+    data = subject.read(run, rows, "islands")
     neighbors = np.vstack([part for _, part in data.neighbors(min(NEIGHBORS, len(rows) - 1))])
-    links = find_links(neighbors, pieces.of_cell[rows], pieces.stray[rows], judged.places[rows])
-    return Islands(pieces.of_cell, pieces.sizes, *links, len(rows))
-
-
-def island_entries(judged: Judged, found: Islands) -> dict[str, object]:
-    column, links = result_key(judged.key, "island"), {k: v for k, v in vars(found).items() if k != "of_cell"}
-    entries = {f"obs/{column}": found.column, f"uns/{column}_colors": None}  # those were another map's
-    return judged.subject.replacing(step="islands", **links).entries(result_key(judged.key, "islands"), entries)
+    links = find_links(neighbors, pieces.of_cell[rows], pieces.stray[rows], subject.places[rows])
+    return Islands(pieces.of_cell, pieces.sizes, *links, n_searched=len(rows))

@@ -1,6 +1,6 @@
-"""Clusters of the neighbour graph, in the slots of scanpy.tl.leiden. Where there is no graph, one is made."""
+"""Clusters of the neighbour graph, in the slots of scanpy.tl.leiden."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,118 +12,161 @@ from scale_tsne._engine.runtime.estimate import CLUSTERING, Estimate
 from scale_tsne._engine.runtime.memory import release_freed_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
-from scale_tsne._errors import InputError, say
+from scale_tsne._errors import say
 from scale_tsne._methods.leiden.leiden import leiden
-from scale_tsne._options.analysis import GraphOptions, LeidenOptions
+from scale_tsne._options.analysis import LeidenOptions
 from scale_tsne._options.maps import MapOptions
-from scale_tsne._steps.graph import MakeGraph
-from scale_tsne._steps.step import Step
+from scale_tsne._steps.graph import ProvideGraph
+from scale_tsne._steps.step import Step, Writes
 from scale_tsne._study.anndata.selection import select_cells
-from scale_tsne._study.graphs import connectivities_key, current_graph, edge_weights, free_graph_key
-from scale_tsne._study.maps import check_record_key
-from scale_tsne._study.records.kinds import ClustersRecord, GraphRecord
-from scale_tsne._study.records.origins import read_record
-from scale_tsne._study.study import COMING, Changes, Study
+from scale_tsne._study.edges import edge_weights
+from scale_tsne._study.fingerprints import Texts
+from scale_tsne._study.graphs import named_graph
+from scale_tsne._study.markers import markers_outdated_by
+from scale_tsne._study.records.model import Content, Params, Record, StoredGraph
+from scale_tsne._study.study import Changes, Entries, Study
 
 STAGE = "clusters"
 _STORED_GRAPH = 190  # bytes a cell, at scanpy's default size
 
 
+class ClustersParams(Params):
+    resolution: float
+    random_state: int
+    n_iterations: int
+
+
+class ClustersRecord(Record):
+    field_of_other_tools = "params"
+
+    step: str = "clusters"
+    params: ClustersParams
+    modularity: float = 0.0
+    n_clusters: int = 0
+    older_markers: Texts | None = None
+    """Checksums of the markers that another tool had found for the clusters that these replaced."""
+
+    def sentences(self) -> Iterator[str]:
+        yield (
+            "The Leiden algorithm (Traag et al., 2019), at resolution "
+            f"{self.params.resolution:g} and with seed {self.params.random_state}, found "
+            f"{self.n_clusters:,} clusters in the neighbour graph."
+        )
+
+
 def steps_of_a_job(options: LeidenOptions, maps: Sequence[MapOptions]) -> list[Step]:
+    if key := options.neighbors_key or maps[0].neighbors_key:
+        return [FindClusters(options.replacing(neighbors_key=key))]
     search = MapOptions(**maps[0].model_dump(include={"use_rep", "n_pcs", "metric", "neighbors"}))
-    options = options.model_copy(update={"neighbors_key": options.neighbors_key or maps[0].neighbors_key})
-    return [FindClusters(options, search, maps)]
+    return [ProvideGraph(search, maps), FindClusters(options)]
 
 
 @dataclass(frozen=True)
 class FindClusters(Step):
+    """Unless it is given a graph, it takes the one that the step before it provides."""
+
+    section = "leiden"
+
     options: LeidenOptions
-    search: MapOptions
-    """Of the graph, if one has to be made."""
-    maps: Sequence[MapOptions] = ()
-    """Those that may share its search."""
     adjacency: object = None
     """A matrix, or its key in obsp, in place of a graph with a record."""
     restrict_to: tuple[str, Sequence[str]] | None = None
     use_weights: bool = True
-    follows_maps = False
 
-    def check(self, study: Study) -> Changes:
-        key, making = self._graph(study)
-        entries = dict(making.check(study).entries) if making else {}
-        if making:
-            say(f"There is no neighbour graph of these cells and values, so one is made, in uns[{key!r}]")
-        elif key:
-            connectivities_key(study, key)
-        self._chosen(study)
-        for name in self.options.keys:
-            check_record_key(study, name, "clusters", "params")
-            entries |= {f"obs/{name}": COMING, f"uns/{name}": COMING}
-        return Changes(entries, clusters=list(self.options.keys))
+    @property
+    def writes(self) -> Writes:
+        names = list(self.options.columns)
+        return Writes(dict.fromkeys(names, ClustersRecord), labels=names, are_clusters=True)
+
+    def check(self, study: Study) -> None:
+        if self.options.neighbors_key:
+            named_graph(study, self.options.neighbors_key)
+        self._chosen_cells(study)
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        making, n = self._graph(study)[1], study.n_obs
-        per_cell = CLUSTERING + (0 if making else _STORED_GRAPH)
-        own = Estimate.of(per_cell * n + min(threads * 25e6, 500 * n), 8e-6 * n / threads)
-        return making.memory(study, threads, workers).then(own) if making else own
+        n = study.n_obs
+        bytes_a_cell = CLUSTERING
+        if not study.is_new(f"uns/{study.defaults.graph}"):  # a new one is counted already
+            bytes_a_cell += _STORED_GRAPH
+        in_threads = min(threads * 25e6, 500 * n)
+        return Estimate.of(bytes_a_cell * n + in_threads, 8e-6 * n / threads)
 
     def run(self, study: Study, run: Run) -> Changes:
-        (key, making), options, chosen = self._graph(study), self.options, self._chosen(study)
-        entries = dict(making.run(study, run).entries) if making else {}
-        study = study.after(Changes(entries))
-        graph = edge_weights(study, connectivities_key(study, key) if key else self.adjacency, self.use_weights)
-        graph = graph if chosen is None else sp.csr_array(graph[chosen][:, chosen])
-        of_graph = (key and read_record(study, key, GraphRecord)) or GraphRecord()
-        origin = of_graph.made_from
-        for turn, (name, resolution) in enumerate(options.keys.items()):
+        options = self.options
+        graph = self._graph(study)
+        source = graph.connectivities_key if self.adjacency is None else self.adjacency
+        weights = edge_weights(study, source, self.use_weights)
+        chosen = self._chosen_cells(study)
+        if chosen is not None:
+            weights = sp.csr_array(weights[chosen][:, chosen])
+        of_graph = None
+        if isinstance(source, str):
+            of_graph = Content(key=source, checksum=study.edges(source).checksum)
+        origin = graph.made_from
+        if origin is not None:
+            origin = origin.replacing(history=[*origin.history, *graph.methods])
+
+        entries: Entries = {}
+        for turn, (name, resolution) in enumerate(options.columns.items()):
             release_freed_memory(run)
+            tick = partial(self._tick, run, turn)
             with Threads(run.tasks) as threads:
-                how = resolution, options.n_iterations, options.random_state, threads, partial(self._tick, run, turn)
-                labels, modularity = leiden(graph, *how)
+                labels, modularity = leiden(
+                    weights, resolution, options.n_iterations, options.random_state, threads, tick
+                )
+            column = self._column(study, labels, chosen)
             record = ClustersRecord(
-                step="clusters",
-                params=options.model_dump(include={"random_state", "n_iterations"}) | {"resolution": resolution},
+                params=ClustersParams(
+                    resolution=resolution,
+                    random_state=options.random_state,
+                    n_iterations=options.n_iterations,
+                ),
                 n_cells=study.n_obs,
-                made_from=origin and origin.model_copy(update={"history": [*origin.history, *of_graph.methods]}),
+                made_from=origin,
+                of_graph=of_graph,
                 modularity=modularity,
                 n_clusters=int(labels.max()) + 1,
+                older_markers=markers_outdated_by(study, name, column) or None,
             )
-            older = {path: None for end in ("", "_by_name") if study.has(path := f"uns/{name}_colors{end}")}
-            entries |= record.entries(name, {f"obs/{name}": self._column(study, labels, chosen)}) | older
-            say(f"Found {record.n_clusters:,} clusters at resolution {resolution:g}, in obs[{name!r}]")
+            entries |= record.entries(name, {f"obs/{name}": column})
+            for path in (f"uns/{name}_colors", f"uns/{name}_colors_by_name"):
+                if study.has(path):  # those were the earlier clusters'
+                    entries[path] = None
+            say(
+                f"Found {record.n_clusters:,} clusters at resolution {resolution:g}, "
+                f"in obs[{name!r}]"
+            )
         run.report(STAGE, 100, 100)
-        return Changes(entries, clusters=list(options.keys))
+        return Changes(entries)
 
-    def _graph(self, study: Study) -> tuple[str | None, MakeGraph | None]:
-        """Its key in uns, and the step that makes it if it is not there."""
-        if self.adjacency is not None:
-            return None, None
-        if key := self.options.neighbors_key or current_graph(study, self.search):
-            return key, None
-        if self.search.is_of_graph:
-            raise InputError("Clusters need a neighbour graph. Name a stored one with `neighbors_key`.")
-        older = read_record(study, key := free_graph_key(study), GraphRecord) or GraphRecord()
-        size = int(older.params.get("n_neighbors", GraphOptions().n_neighbors))
-        return key, MakeGraph(size, self.search.replacing(key_added=None if key == "neighbors" else key), self.maps)
+    def _graph(self, study: Study) -> StoredGraph:
+        key = self.options.neighbors_key or study.defaults.graph
+        return named_graph(study, key) if key else StoredGraph()
 
-    def _chosen(self, study: Study) -> np.ndarray | None:
+    def _chosen_cells(self, study: Study) -> np.ndarray | None:
         if self.restrict_to is None:
             return None
-        return select_cells(study.column("obs", self.restrict_to[0]), self.restrict_to[0], self.restrict_to[1])
+        column, values = self.restrict_to
+        return select_cells(study.column("obs", column), column, values)
 
-    def _column(self, study: Study, labels: np.ndarray, chosen: np.ndarray | None) -> pd.Categorical:
-        from natsort import natsorted
-
+    def _column(
+        self, study: Study, labels: np.ndarray, chosen: np.ndarray | None
+    ) -> pd.Categorical:
         names = [str(number) for number in range(labels.max() + 1)]
         if self.restrict_to is None:
             return pd.Categorical.from_codes(labels, pd.Index(names, object))
-        groups = pd.Categorical(study.column("obs", self.restrict_to[0])).rename_categories(str)
-        names = [f"{'-'.join(self.restrict_to[1])},{name}" for name in names]
+        from natsort import natsorted
+
+        column, values = self.restrict_to
+        names = [f"{'-'.join(values)},{name}" for name in names]
+        groups = pd.Categorical(study.column("obs", column)).rename_categories(str)
         groups = groups.set_categories(natsorted({*groups.categories, *names}))
         groups[chosen] = np.array(names, object)[labels]
         return groups.remove_unused_categories()
 
     def _tick(self, run: Run, turn: int, done: int) -> None:
         run.raise_if_stopped()
-        share = done / (self.options.n_iterations if self.options.n_iterations > 0 else done + 3)
-        run.report(STAGE, int(100 * (turn + share) / len(self.options.keys)), 100)
+        is_open_ended = self.options.n_iterations < 0
+        expected = done + 3 if is_open_ended else self.options.n_iterations
+        share = (turn + done / expected) / len(self.options.columns)
+        run.report(STAGE, int(100 * share), 100)

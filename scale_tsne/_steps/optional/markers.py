@@ -1,9 +1,11 @@
 """Marker genes, in the slots of scanpy.tl.rank_genes_groups."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,194 +17,357 @@ from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.memory import spill_above
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, suggest
-from scale_tsne._io.saving.table import save_table
 from scale_tsne._methods.counts.genes import median_total, normalised_blocks
 from scale_tsne._methods.counts.markers import Group, compare_groups, fold_changes, ranked_tables
 from scale_tsne._methods.counts.ranks import count_wins
-from scale_tsne._methods.counts.sums import Summing, sum_counts
+from scale_tsne._methods.counts.sums import GENES, TOTAL, Summing, sum_counts
 from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
+from scale_tsne._options.counts import N_TOP_GENES
 from scale_tsne._options.maps import MapOptions
-from scale_tsne._steps.step import Step
+from scale_tsne._steps.plan import check_record_key
+from scale_tsne._steps.step import CLUSTERS, AlsoWrites, Step, Writes
 from scale_tsne._study.anndata.parts import layer_keys
 from scale_tsne._study.anndata.selection import raw_parts
-from scale_tsne._study.features.count_matrix import Counts, find_counts, fingerprint_of_cells
-from scale_tsne._study.maps import check_record_key
+from scale_tsne._study.features.count_matrix import Counts, find_counts, stored_normalisation
+from scale_tsne._study.features.totals import (
+    kept_totals,
+    refuse_if_totals_are_lost,
+    with_dropped_counts,
+)
+from scale_tsne._study.fingerprints import Array, fingerprint_of_counts, groups_of, partition_of
 from scale_tsne._study.marker_tables import marker_table
-from scale_tsne._study.records.kinds import RECIPE_KEY, MarkersRecord, Origin
-from scale_tsne._study.records.migrations import step_of
-from scale_tsne._study.records.origins import history_of_column
-from scale_tsne._study.study import COMING, Changes, Study
+from scale_tsne._study.markers import MarkerParams, StoredMarkers
+from scale_tsne._study.records.model import Origin
+from scale_tsne._study.study import Changes, Entries, Study
 
 STAGE = "markers"
 _MAX_SUMS = 2**26  # groups times genes; the table then takes about 4 GB
+_LARGEST_LOG = 30
+_N_CELLS, _SUM = 0, 1  # among a gene's sums
+
+
+class RankingParams(MarkerParams):
+    method: str
+    corr_method: str
+    target_sum: float | None = None
+
+
+class MarkersRecord(StoredMarkers):
+    step: str = "markers"
+    params: RankingParams
+    gene_rows: Array | None = None
+    """With `pts`: for each group, the rows in it of the ranked genes, whose names may repeat."""
+
+    def sentences(self) -> Iterator[str]:
+        params = self.params
+        against = (
+            "all other cells" if params.reference == "rest" else f"the group {params.reference}"
+        )
+        test = "Welch's t-test" if params.method == "t-test" else "Wilcoxon's rank-sum test"
+        if params.target_sum:
+            test += " on log-normalised counts"
+        yield (
+            f"Marker genes of each group of {params.groupby} were ranked against {against} by "
+            f"{test}, with the {params.corr_method.title()} correction."
+        )
 
 
 def steps_of_a_job(options: MarkerTableOptions, maps: Sequence[MapOptions]) -> list[Step]:
     return [MarkClusters(options)]
 
 
-def save_markers(target: Path, study: Study) -> None:
-    """The table of those that were just found. If they are of several columns, its first says which."""
-    entries = [entry for entry in study.entries.values() if step_of(entry) == "markers"]
-    tables = {entry["params"]["groupby"]: marker_table(entry) for entry in entries}
-    save_table(target, pd.concat(tables, names=["groupby"]).reset_index(0, drop=len(tables) == 1))
-
-
 @dataclass(frozen=True)
 class MarkClusters(Step):
-    options: MarkerTableOptions
-    follows_maps = False
+    """The markers of each of several columns, which are by default the job's clusters."""
 
-    def check(self, study: Study) -> Changes:
-        return Changes({path: value for step in self._each(study) for path, value in step.check(study).entries.items()})
+    section = "markers"
+
+    options: MarkerTableOptions
+
+    @property
+    def reads(self) -> list[str]:
+        return [f"obs/{name}" for name in self.options.groupby] or [CLUSTERS]
+
+    @property
+    def writes(self) -> Writes:
+        return Writes(tables=[self.options.path] if self.options.path else [])
+
+    def needs_workers(self, run: Run) -> bool:
+        return True
+
+    def check(self, study: Study) -> AlsoWrites:
+        paths = []
+        for step in self._for_each_column(study):
+            check_record_key(study, step.options.key_added, MarkersRecord)
+            step.check(study)
+            paths += step.writes.paths
+        return AlsoWrites(paths)
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        return self._each(study)[0].memory(study, threads, workers)
+        return self._for_each_column(study)[0].memory(study, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
-        made = [step.run(study, run) for step in self._each(study)]
-        return Changes({path: value for changes in made for path, value in changes.entries.items()})
+        entries: Entries = {}
+        for step in self._for_each_column(study):
+            entries |= step.run(study, run).entries
+        return Changes(entries, tables={path: _table(entries) for path in self.writes.tables})
 
-    def _each(self, study: Study) -> list["FindMarkers"]:
-        columns = self.options.groupby or study.clusters or [name for name in ["leiden"] if study.has(f"obs/{name}")]
+    def _for_each_column(self, study: Study) -> list["FindMarkers"]:
+        columns = self.options.groupby or study.defaults.clusters
+        if not columns and study.has("obs/leiden"):
+            columns = ["leiden"]
         if not columns:
-            raise InputError("Marker genes need groups of cells. Add `tl.leiden`, or name a column with `groupby`.")
-        common = self.options.model_dump(include={"method", "n_genes"})
-        keys = ["rank_genes_groups", *(f"rank_genes_{name}" for name in columns[1:])]
-        return [
-            FindMarkers(MarkerOptions(groupby=a, key_added=b, pts=True, **common))
-            for a, b in zip(columns, keys, strict=True)
-        ]
+            raise InputError(
+                "Marker genes need groups of cells. Add `tl.leiden`, or name a column with "
+                "`groupby`."
+            )
+        shared = self.options.model_dump(include={"method", "n_genes"})
+        steps: list[FindMarkers] = []
+        for column in columns:
+            key = f"rank_genes_{column}".replace("/", "_") if steps else "rank_genes_groups"
+            options = MarkerOptions(groupby=column, pts=True, **shared).replacing(key_added=key)
+            steps.append(FindMarkers(options))
+        return steps
+
+
+def _table(entries: Mapping[str, Any]) -> pd.DataFrame:
+    """If the markers are of several columns of obs, the table's first says which."""
+    tables = {entry["params"]["groupby"]: marker_table(entry) for entry in entries.values()}
+    return pd.concat(tables, names=["groupby"]).reset_index(0, drop=len(tables) == 1)
+
+
+class _Groups(NamedTuple):
+    of_cells: pd.Categorical
+    names: list[str]
+    tested: list[str]
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Cells in no group get the next number."""
+        return np.where(self.of_cells.codes < 0, len(self.names), self.of_cells.codes)
+
+
+class _Values(NamedTuple):
+    """What is tested."""
+
+    rows: Rows
+    is_in_totals: np.ndarray
+    is_tested: np.ndarray
+    """These two are for each column."""
+    target_sum: float | None
+    """None if the values are tested as they are."""
 
 
 @dataclass(frozen=True)
 class FindMarkers(Step):
-    options: MarkerOptions
+    section = "markers"
 
-    def check(self, study: Study) -> Changes:
-        check_record_key(study, self.options.key_added, "markers", "names")
-        self._is_normalised(counts := self._matrix(study))
+    options: MarkerOptions
+    table: Path | None = None
+
+    @property
+    def writes(self) -> Writes:
+        tables = [self.table] if self.table else []
+        return Writes(records={self.options.key_added: MarkersRecord}, tables=tables)
+
+    def check(self, study: Study) -> None:
+        counts = self._matrix(study)
+        if self._normalises(counts):
+            refuse_if_totals_are_lost(counts)
         if not study.is_coming(f"obs/{self.options.groupby}"):
             _groups(study, self.options, counts.matrix.shape[1])
-        return Changes({f"uns/{self.options.key_added}": COMING})
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        return estimate_counts(study.n_obs, min(study.adata.n_vars, 2000), 0, threads, workers)
+        n_genes = min(study.adata.n_vars, N_TOP_GENES)
+        return estimate_counts(study.n_obs, n_genes, 0, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
-        options, counts, executor = self.options, self._matrix(study), Executor(run, STAGE)
-        codes, names, tested = _groups(study, options, counts.matrix.shape[1])
-        rows, sizes = counts.rows(run, STAGE), np.bincount(codes, minlength=len(names) + 1)
-        target_sum = None
-        if self._is_normalised(counts):
-            target_sum = options.target_sum or counts.target_sum or _median_total(rows, counts.is_gene, executor)
-        is_tested = counts.is_gene if target_sum else np.ones_like(counts.is_gene)
-        how, span = Summing(is_tested, target_sum, bool(target_sum)), (10, 99 if options.method == "t-test" else 40)
-        sums = sum_counts(rows, codes, len(sizes), how, executor, span)
-        of_genes = sums.of_genes[:, is_tested]
+        options = self.options
+        executor = Executor(run, STAGE)
+        counts = self._matrix(study)
+        groups = _groups(study, options, counts.matrix.shape[1])
+        values = self._values(counts, executor)
+        is_normalised = values.target_sum is not None
+
+        codes = groups.codes
+        sizes = np.bincount(codes, minlength=len(groups.names) + 1)
+        how = Summing(values.is_in_totals, values.target_sum, logged=is_normalised)
+        span = (10, 99) if options.method == "t-test" else (10, 40)
+        sums = sum_counts(values.rows, codes, len(sizes), how, executor, span)
+        of_genes = sums.of_genes[:, values.is_tested]
+
         against = np.ones(len(sizes), bool)
         if options.reference != "rest":
-            against = np.arange(len(sizes)) == names.index(options.reference)
+            against = np.arange(len(sizes)) == groups.names.index(options.reference)
         wins = None
         if options.method == "wilcoxon":
-            wins = _wins(rows, codes, against, of_genes[:, :, 0].sum(axis=0), is_tested, target_sum, executor)
-        tests = compare_groups({names[at]: at for at in tested}, against, sizes, of_genes, wins)
-        folds = _fold_changes(counts, bool(target_sum), of_genes[:, :, 1].min() < 0)
-        params = options.model_dump(include={"groupby", "reference", "method", "corr_method"})
-        params |= {"use_raw": counts.name == "raw.X", "layer": counts.key if "layers" in counts.name else None}
+            wins = _wins(values, codes, against, of_genes[:, :, _N_CELLS].sum(axis=0), executor)
+        tested = {name: groups.names.index(name) for name in groups.tested}
+        tests = compare_groups(tested, against, sizes, of_genes, wins)
+        folds = _fold_changes(counts, is_normalised, is_signed=of_genes[:, :, _SUM].min() < 0)
         run.report(STAGE, 100, 100)
-        history = history_of_column(study, options.groupby)
+
+        genes = counts.var.index[values.is_tested[: len(counts.var)]]
+        of_counts = fingerprint_of_counts(sums.of_cells[:, TOTAL], sums.of_cells[:, GENES])
         record = MarkersRecord(
-            step="markers",
-            params=params | ({"target_sum": target_sum} if target_sum else {}),
+            params=self._params(counts, values.target_sum),
             n_cells=study.n_obs,
-            made_from=Origin(key=counts.key, fingerprint=fingerprint_of_cells(sums.of_cells), history=history),
-            group_sizes=np.sort(sizes[:-1]),
-            **ranked_tables(tests, folds, counts.var.index[is_tested], options),
+            made_from=Origin(key=counts.key, fingerprint=of_counts, of_totals=True),
+            partition=partition_of(options.groupby, groups.of_cells, study.cell_names()),
+            tested=groups.tested,
+            **ranked_tables(tests, folds, genes, options),
         )
-        return Changes(record.entries(options.key_added))
+        entries = record.entries(options.key_added)
+        return Changes(entries, tables={path: _table(entries) for path in self.writes.tables})
 
     def _matrix(self, study: Study) -> Counts:
-        """The counts that our PCs came from, and otherwise scanpy's choice: .raw if there is one, or X."""
-        options, has_raw = self.options, bool(raw_parts(study.adata))
-        if options.use_raw and (options.layer or not has_raw):
-            raise InputError("`use_raw=True` needs an object with .raw, and no `layer`. Leave it out.")
-        if options.use_raw is not None or options.layer:
-            return find_counts(study, "raw" if options.use_raw else options.layer)
-        recipe = study.uns.get(RECIPE_KEY)
-        counted = recipe.get("params", {}).get("layer") if isinstance(recipe, dict) else None
-        return find_counts(study, counted if counted in layer_keys(study.adata) else "raw" if has_raw else None)
+        """The counts that our PCs came from, and otherwise scanpy's choice: .raw, or else X."""
+        options = self.options
+        has_raw = bool(raw_parts(study.adata))
+        if options.use_raw:
+            if options.layer or not has_raw:
+                raise InputError(
+                    "`use_raw=True` needs an object with .raw, and no `layer`. Leave it out."
+                )
+            return find_counts(study, "raw")
+        if options.layer or options.use_raw is False:
+            return find_counts(study, options.layer)
+        recipe = stored_normalisation(study)
+        if recipe and recipe.params.layer in layer_keys(study.adata):
+            return find_counts(study, recipe.params.layer)
+        return find_counts(study, "raw" if has_raw else None)
 
-    def _is_normalised(self, counts: Counts) -> bool:
+    def _normalises(self, counts: Counts) -> bool:
         """Whether the values are counts, to be normalised and logged."""
-        normalize, values = self.options.normalize, counts.values
-        if normalize is None and values.kind == "mixed":
-            raise InputError(f"{counts.name} holds {values}. Make them alike, or say which with `normalize`.")
-        if normalize is None:
-            normalize = values.kind == "counts" or (values.kind == "normalised" and (values.total or 0) > 10)
-            if normalize and values.has_fractions:
-                say(f"{counts.name} holds {values}, so they are normalised and logged; `normalize=False` declines")
-        if not normalize and self.options.target_sum:
-            raise InputError(f"{counts.name} is not normalised again, so `target_sum` would do nothing. Leave it out.")
-        return normalize
+        normalises = self.options.normalize
+        if normalises is None:
+            normalises = _look_like_counts(counts)
+        if not normalises and self.options.target_sum:
+            raise InputError(
+                f"{counts.name} is not normalised again, so `target_sum` would do nothing. "
+                "Leave it out."
+            )
+        return normalises
 
+    def _values(self, counts: Counts, executor: Executor) -> _Values:
+        rows = counts.rows(executor.run, STAGE)
+        if not self._normalises(counts):
+            everything = np.ones_like(counts.is_gene)
+            return _Values(rows, everything, everything, None)
+        is_in_totals = is_tested = counts.is_gene
+        totals = kept_totals(counts)
+        if totals is not None:
+            say("Genes were dropped after the PCs, so each cell is normalised by its earlier total")
+            rows = with_dropped_counts(rows, counts.is_gene, totals)
+            is_in_totals = np.append(counts.is_gene, True)
+            is_tested = np.append(counts.is_gene, False)
+        target_sum = self.options.target_sum or counts.target_sum
+        if target_sum is None:
+            no_group = np.full(rows.shape[0], -1)
+            sums = sum_counts(rows, no_group, 0, Summing(is_in_totals), executor, (0, 10))
+            target_sum = median_total(sums.of_cells)
+        return _Values(rows, is_in_totals, is_tested, target_sum)
 
-def _groups(study: Study, options: MarkerOptions, n_genes: int) -> tuple[np.ndarray, list[str], list[int]]:
-    """Each cell's group, the groups' names, and those to test. Cells with none get the next number."""
-    column, values = f"obs[{options.groupby!r}]", study.column("obs", options.groupby)
-    groups = pd.Categorical(values).remove_unused_categories()
-    if (count := len(groups.categories)) * n_genes > _MAX_SUMS or 2 * count > max(len(groups), 100):
-        raise InputError(f"{column} has {count:,} values, too many for groups. Give `groupby` a coarser column.")
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        groups = groups.reorder_categories(natsorted(groups.categories))
-    codes, names = np.where(groups.codes < 0, count, groups.codes), [str(name) for name in groups.categories]
-    size = dict(zip(names, np.bincount(codes), strict=False))
-    against = [] if options.reference == "rest" else [options.reference]
-    wanted = [
-        name for name in (names if options.groups == "all" else dict.fromkeys(options.groups)) if name not in against
-    ]
-    for name in [*wanted, *against]:
-        if name not in size:
-            raise InputError(f"No cell has {name!r} in {column}. {suggest(name, names)}")
-    large = [name for name in wanted if min(size[name], size[against[0]] if against else len(codes) - size[name]) > 1]
-    if not large:
-        raise InputError(
-            f"A test needs two cells on each side, and no group of {column} has that. Choose another `groupby` or "
-            "`reference`."
+    def _params(self, counts: Counts, target_sum: float | None) -> RankingParams:
+        params = RankingParams(
+            **self.options.model_dump(include={"groupby", "reference", "method", "corr_method"}),
+            use_raw=counts.name == "raw.X",
+            layer=counts.key if counts.name.startswith("layers") else None,
         )
-    if few := [repr(name) for name in wanted if name not in large]:
-        say(f"A test needs two cells on each side, so these groups of {column} are left out: {', '.join(few[:10])}")
-    return codes, names, [names.index(name) for name in large]
+        return params.replacing(target_sum=target_sum) if target_sum else params
 
 
-def _median_total(rows: Rows, is_gene: np.ndarray, executor: Executor) -> float:
-    return median_total(sum_counts(rows, np.full(rows.shape[0], -1), 0, Summing(is_gene), executor, (0, 10)).of_cells)
+def _look_like_counts(counts: Counts) -> bool:
+    values = counts.values
+    if values.kind == "mixed":
+        raise InputError(
+            f"{counts.name} holds {values}. Make them alike, or say which with `normalize`."
+        )
+    are_scaled_counts = values.kind == "normalised" and (values.total or 0) > 10
+    are_counts = values.kind == "counts" or are_scaled_counts
+    if are_counts and values.has_fractions:
+        say(
+            f"{counts.name} holds {values}, so they are normalised and logged; "
+            "`normalize=False` declines"
+        )
+    return are_counts
+
+
+def _groups(study: Study, options: MarkerOptions, n_genes: int) -> _Groups:
+    column = f"obs[{options.groupby!r}]"
+    values = study.column("obs", options.groupby)
+    of_cells = groups_of(values)
+    n_groups = len(of_cells.categories)
+    if n_groups * n_genes > _MAX_SUMS or 2 * n_groups > max(len(of_cells), 100):
+        raise InputError(
+            f"{column} has {n_groups:,} values, too many for groups. "
+            "Give `groupby` a coarser column."
+        )
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        of_cells = of_cells.reorder_categories(natsorted(of_cells.categories))
+    names = [str(name) for name in of_cells.categories]
+    sizes = dict(zip(names, of_cells.value_counts(), strict=True))
+
+    asked = names if options.groups == "all" else list(dict.fromkeys(options.groups))
+    reference = None if options.reference == "rest" else options.reference
+    for name in (*asked, reference):
+        if name is not None and name not in sizes:
+            raise InputError(f"No cell has {name!r} in {column}. {suggest(name, names)}")
+    tested, too_small = [], []
+    for name in asked:
+        n_others = len(of_cells) - sizes[name] if reference is None else sizes[reference]
+        if name == reference:
+            continue
+        if min(sizes[name], n_others) > 1:
+            tested.append(name)
+        else:
+            too_small.append(repr(name))
+    rule = "A test needs two cells on each side"
+    if not tested:
+        raise InputError(
+            f"{rule}, and no group of {column} has that. Choose another `groupby` or `reference`."
+        )
+    if too_small:
+        say(f"{rule}, so these groups of {column} are left out: {', '.join(too_small[:10])}")
+    return _Groups(of_cells, names, tested)
 
 
 def _wins(
-    rows: Rows,
+    values: _Values,
     codes: np.ndarray,
     against: np.ndarray,
     n_entries: np.ndarray,
-    is_gene: np.ndarray,
-    target_sum: float | None,
     executor: Executor,
 ) -> np.ndarray:
+    """Mann and Whitney's U, for each group and gene."""
     spill_above(8 * int(n_entries.sum()), executor.run)
-    genes, blocks = np.flatnonzero(is_gene), rows.blocks
-    if target_sum:
-        blocks = normalised_blocks(rows, is_gene, genes, np.arange(len(genes)), len(genes), target_sum)
-    groups = [codes[a:b] for a, b in pairwise(rows.bounds)]
+    rows = values.rows
+    blocks = rows.blocks
+    if values.target_sum:
+        genes = np.flatnonzero(values.is_tested)
+        places = np.arange(len(genes))
+        blocks = normalised_blocks(
+            rows, values.is_in_totals, genes, places, len(genes), values.target_sum
+        )
+    groups = [codes[first:last] for first, last in pairwise(rows.bounds)]
     return count_wins(blocks, groups, against, n_entries.astype(np.int64), executor)
 
 
-def _fold_changes(counts: Counts, normalised: bool, signed: bool) -> Callable[[Group, Group], np.ndarray]:
-    """scanpy's formula takes all values for logarithms. On others it gives NaN, infinity or the wrong sign."""
-    kind = "logged" if normalised else counts.values.kind
-    if kind == "logged" or (not signed and counts.values.largest < 30):
-        return lambda group, other: fold_changes(group, other, np.e if normalised else counts.values.log_base)
-    if not signed:
+def _fold_changes(
+    counts: Counts, is_normalised: bool, is_signed: bool
+) -> Callable[[Group, Group], np.ndarray]:
+    """scanpy's formula is for logarithms. On others it gives NaN, infinity or the wrong sign."""
+    if is_normalised:
+        return partial(fold_changes, log_base=np.e)
+    values = counts.values
+    if values.kind == "logged" or (not is_signed and values.largest < _LARGEST_LOG):
+        return partial(fold_changes, log_base=values.log_base)
+    if not is_signed:
         return lambda group, other: np.log2((group.means + 1e-9) / (other.means + 1e-9))
-    unit = np.log(2) if "arcsinh" in counts.study.uns else 1  # far from zero, arcsinh is a natural logarithm
-    say(f"{counts.name} has negative values, which have no ratio, so logfoldchanges holds the differences of the means")
+    say(
+        f"{counts.name} has negative values, which have no ratio, "
+        "so logfoldchanges holds the differences of the means"
+    )
+    # Far from zero, arcsinh is a natural logarithm.
+    unit = np.log(2) if "arcsinh" in counts.study.uns else 1
     return lambda group, other: (group.means - other.means) / unit

@@ -2,136 +2,196 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from scale_tsne._engine.matrix.containers import as_dense, load, take_rows
-from scale_tsne._engine.runtime.estimate import Estimate, estimate_judging
+from scale_tsne._engine.runtime.estimate import Estimate, estimate_scoring
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
 from scale_tsne._errors import InputError
-from scale_tsne._methods.batches.mixing import SAMPLE, clusters_of_one_batch, judge_mixing
+from scale_tsne._methods.batches.mixing import SAMPLE, clusters_of_one_batch, score_mixing
 from scale_tsne._methods.scores.islands import Pieces, find_pieces
-from scale_tsne._methods.scores.scores import Data, score, score_cells
+from scale_tsne._methods.scores.scores import SearchableCells, score, score_cells
 from scale_tsne._methods.scores.stability import compare_islands
 from scale_tsne._options.analysis import QualityOptions
 from scale_tsne._options.maps import STARTS, MapOptions, map_options
-from scale_tsne._steps.judging import Judged, judged_width, open_judged
+from scale_tsne._steps.correction import correction_of
+from scale_tsne._steps.evaluation import MapAndMatrix, mapped_width, open_map
+from scale_tsne._steps.map_records import map_record
 from scale_tsne._steps.maps import MakeMaps
-from scale_tsne._steps.step import Step
+from scale_tsne._steps.step import CLUSTERS, Step, Writes
 from scale_tsne._study.batches import batches_of
+from scale_tsne._study.current import is_gone
 from scale_tsne._study.labels import cluster_columns
-from scale_tsne._study.maps import map_key, map_record, result_key
-from scale_tsne._study.records.kinds import Judgement
-from scale_tsne._study.records.origins import correction_of, is_gone, read_record
-from scale_tsne._study.study import COMING, Changes, Study
+from scale_tsne._study.maps import result_key
+from scale_tsne._study.records.model import Record
+from scale_tsne._study.records.reading import read_record
+from scale_tsne._study.study import Changes, Study
 
-from .islands import FindIslands, island_entries, link_pieces
+from .islands import FindIslands
 
 Scores = dict[str, float | pd.DataFrame]
 
-_MAX_CLASSES = 5000
+_MIN_CLASSES, _MAX_CLASSES = 3, 5000
 _CELLS_AT_ONCE = 10_000_000  # over all the maps that share one search
 
 
+class QualityRecord(Record):
+    """Its further fields are the scores."""
+
+    step: str = "quality"
+
+    @property
+    def scores(self) -> Scores:
+        return dict(self.model_extra or {})
+
+
 def steps_of_a_job(options: QualityOptions, maps: Sequence[MapOptions]) -> list[Step]:
-    return [ScoreMap(options, each.obsm_key) for each in maps]
+    return [step for each in maps for step in steps_to_score(options, each.obsm_key)]
+
+
+def steps_to_score(options: QualityOptions, key: str, use_rep: str | None = None) -> list[Step]:
+    scoring = ScoreMap(options, key, use_rep)
+    return [FindIslands(key, use_rep), scoring] if options.seeds else [scoring]
 
 
 @dataclass(frozen=True)
 class ScoreMap(Step):
+    section = "quality"
+
     options: QualityOptions
-    key: str | None
+    key: str
+    """Of the map in obsm."""
     use_rep: str | None = None
 
-    def check(self, study: Study) -> Changes:
+    @property
+    def name(self) -> str:
+        """Of the record, and of the column of obs."""
+        return result_key(self.key, "quality")
+
+    @property
+    def reads(self) -> list[str]:
+        return [f"obsm/{self.key}", f"obs/{self.options.labels}", CLUSTERS]
+
+    @property
+    def writes(self) -> Writes:
+        return Writes(records={self.name: QualityRecord}, values=[self.name])
+
+    def needs_workers(self, run: Run) -> bool:
+        return True
+
+    def check(self, study: Study) -> None:
         if not study.is_coming(f"obs/{self.options.labels}"):
             self._classes(study)
-        name = result_key(map_key(study, self.key), "quality")
-        islands = FindIslands(self.key).check(study).entries if self.options.seeds else {}
-        return Changes({f"obs/{name}": COMING, f"uns/{name}": COMING, **islands})
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        return estimate_judging(study.n_obs, study.n_obs, judged_width(study, self.key), threads, workers)
+        width = mapped_width(study, self.key)
+        return estimate_scoring(study.n_obs, study.n_obs, width, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
-        judged, seeds, entries = open_judged(study, self.key, self.use_rep), self.options.seeds, dict[str, object]()
-        data = judged.read(run)
-        scores, each = sample_scores(study, judged, data, self._classes(study)), score_cells(data, judged.places)
-        scores |= batch_scores(study, judged, run)
+        subject = open_map(study, self.key, self.use_rep)
+        data = subject.read(run)
+        scores = sample_scores(subject, data, self._classes(study))
+        of_cells = score_cells(data, subject.places)
+        scores |= batch_scores(subject, run)
         del data  # other maps need the room
-        if seeds:
-            pieces = find_pieces(judged.places)
-            scores |= {"seeds": seeds, "islands": compare_islands(pieces, _other_maps(study, judged, seeds, run))}
-            entries = island_entries(judged, link_pieces(judged, pieces, run))
-        name = result_key(judged.key, "quality")
-        return Changes(
-            entries | judged.subject.replacing(step="quality", **scores).entries(name, {f"obs/{name}": each})
-        )
+        if seeds := self.options.seeds:
+            others = _islands_of_other_seeds(subject, seeds, run)
+            scores["seeds"] = seeds
+            scores["islands"] = compare_islands(find_pieces(subject.places), others)
+        record = QualityRecord(**subject.inputs()).replacing(**scores)
+        return Changes(record.entries(self.name, {f"obs/{self.name}": of_cells}))
 
     def _classes(self, study: Study) -> np.ndarray | None:
-        if (labels := self.options.labels) is None:
+        labels = self.options.labels
+        if labels is None:
             return None
         codes, classes = study.column("obs", labels).factorize()
-        if not 3 <= len(classes) <= _MAX_CLASSES:
-            raise InputError(f"obs[{labels!r}] has {len(classes)} classes. Give `labels` one of 3 to {_MAX_CLASSES}.")
+        if not _MIN_CLASSES <= len(classes) <= _MAX_CLASSES:
+            raise InputError(
+                f"obs[{labels!r}] has {len(classes)} classes. "
+                f"Give `labels` one of {_MIN_CLASSES} to {_MAX_CLASSES}."
+            )
         return codes.astype(np.int16)
 
 
-def sample_scores(study: Study, judged: Judged, data: Data, classes: np.ndarray | None = None) -> Scores:
-    recall = map_record(study, judged.key).search_recall
-    return {**score(data, judged.places, classes), **({} if recall is None else {"search_recall": recall})}
+def quality_record(study: Study, key: str) -> QualityRecord | None:
+    return read_record(study, result_key(key, "quality"), QualityRecord)
 
 
-def batch_scores(study: Study, judged: Judged, run: Run) -> Scores:
-    """For a map of values that we corrected, while those from before the correction are still there."""
-    made = correction_of(study, judged.chosen.use_rep)
-    if not (made and (origin := made.made_from) and set(made.columns) <= set(study.columns("obs"))):
+def sample_scores(
+    subject: MapAndMatrix, data: SearchableCells, classes: np.ndarray | None = None
+) -> Scores:
+    scores: Scores = {**score(data, subject.places, classes)}
+    recall = map_record(subject.study, subject.key).search_recall
+    if recall is not None:
+        scores["search_recall"] = recall
+    return scores
+
+
+def batch_scores(subject: MapAndMatrix, run: Run) -> Scores:
+    """For a map of values that we corrected, while those from before are still there."""
+    study = subject.study
+    correction = correction_of(study, subject.chosen.use_rep)
+    if correction is None or correction.made_from is None:
         return {}
-    if (
-        not study.has_matrix(origin.key)
-        or is_gone(study, origin)
-        or (batches := batches_of(study, made.columns)).size < 2
-    ):
+    source = correction.made_from
+    has_batches = set(correction.batches) <= set(study.columns("obs"))
+    if not has_batches or not study.has_matrix(source.key) or is_gone(study, source):
         return {}
-    rows, width = batches.sample(SAMPLE), judged.chosen.n_features
-    both = [as_dense(load(take_rows(study.matrix(key)[0], rows)))[:, :width] for key in (origin.key, made.key)]
+    batches = batches_of(study, correction.batches)
+    if batches.size < 2:
+        return {}
+
+    rows = batches.sample(SAMPLE)
+    before = _some_rows(study, source.key, rows, subject.chosen.n_features)
+    after = _some_rows(study, correction.key, rows, subject.chosen.n_features)
     with Threads(run.threads) as threads:
-        before, after = (np.ascontiguousarray(each, np.float32) for each in both)
-        scores: Scores = {**judge_mixing(before, after, batches.of_cells[rows], threads)}
-    columns = cluster_columns(study) or ["leiden"]
-    tables = [
-        clusters_of_one_batch(study.column("obs", name), study.column("obs", batch)).assign(column=name)
-        for name in columns
-        for batch in made.columns
-        if study.has(f"obs/{name}")
-    ]
-    return scores | ({"clusters_of_one_batch": pd.concat(tables, ignore_index=True)} if tables else {})
+        scores: Scores = {**score_mixing(before, after, batches.of_cells[rows], threads)}
+    if tables := list(_clusters_of_one_batch(study, correction.batches)):
+        scores["clusters_of_one_batch"] = pd.concat(tables, ignore_index=True)
+    return scores
 
 
-def stored_scores(study: Study, key: str, judged: Judged | None = None) -> Scores | None:
-    """What tl.quality found. With `judged`, only if that was of this very map and matrix."""
-    record = read_record(study, result_key(key, "quality"), Judgement)
-    return record.model_extra if record and (judged is None or judged.is_subject_of(record)) else None
+def _some_rows(study: Study, key: str, rows: np.ndarray, width: int) -> np.ndarray:
+    matrix, _ = study.matrix(key)
+    values = as_dense(load(take_rows(matrix, rows)))
+    return np.ascontiguousarray(values[:, :width], np.float32)
 
 
-def _other_maps(study: Study, judged: Judged, count: int, run: Run) -> Iterator[Pieces]:
-    given = _options_used(study, judged)
-    first = given.pop("random_state", 0) + 1
-    maps = [map_options(**given, random_state=seed, key_added=f"seed {seed}") for seed in range(first, first + count)]
-    step = max(_CELLS_AT_ONCE // study.n_obs, 1)
-    for some in (maps[turn : turn + step] for turn in range(0, count, step)):
+def _clusters_of_one_batch(study: Study, batches: Sequence[str]) -> Iterator[pd.DataFrame]:
+    for name in cluster_columns(study) or ["leiden"]:
+        if study.has(f"obs/{name}"):
+            for batch in batches:
+                table = clusters_of_one_batch(study.column("obs", name), study.column("obs", batch))
+                yield table.assign(column=name)
+
+
+def _islands_of_other_seeds(subject: MapAndMatrix, count: int, run: Run) -> Iterator[Pieces]:
+    study = subject.study
+    given = _options_used(subject)
+    first_seed = given.pop("random_state", 0) + 1
+    seeds = range(first_seed, first_seed + count)
+    maps = [map_options(**given, random_state=seed, key_added=f"seed {seed}") for seed in seeds]
+    maps_at_once = max(_CELLS_AT_ONCE // study.n_obs, 1)
+    for first in range(0, count, maps_at_once):
+        some = maps[first : first + maps_at_once]
         made = study.after(MakeMaps(some).run(study, replace(run, seconds={})))
-        yield from (find_pieces(made.obsm[options.obsm_key]) for options in some)
+        for options in some:
+            yield find_pieces(made.obsm[options.obsm_key])
 
 
-def _options_used(study: Study, judged: Judged) -> dict:
-    """The options in our record of the map. Another tool's map, or a projection, is made again with our defaults."""
-    record = map_record(study, judged.key)
-    names = (record.params.keys() & MapOptions.model_fields) - {"key_added"} if record.n_iter else set()
-    if record.params.get("init") not in {*STARTS, *study.obsm} - {judged.key}:  # gone, and its steps with it
+def _options_used(subject: MapAndMatrix) -> dict[str, Any]:
+    """Those in our record of the map. Another tool's map, or a projection, gets our defaults."""
+    record = map_record(subject.study, subject.key)
+    params = record.params.as_dict() if record.n_iter else {}
+    names = (params.keys() & MapOptions.model_fields) - {"key_added"}
+    starts = {*STARTS, *subject.study.obsm} - {subject.key}
+    if params.get("init") not in starts:  # it is gone, and its steps with it
         names -= {"init", "early_exaggeration", "max_iter"}
-    given = {name: np.asarray(record.params[name]).tolist() for name in names}
-    matrix = {"use_rep": judged.chosen.use_rep, "n_pcs": judged.chosen.n_features}
-    return given | matrix | judged.options.model_dump(include={"metric", "neighbors"})
+    given = {name: np.asarray(params[name]).tolist() for name in names}
+    given |= {"use_rep": subject.chosen.use_rep, "n_pcs": subject.chosen.n_features}
+    return given | subject.search.model_dump(include={"metric", "neighbors"})

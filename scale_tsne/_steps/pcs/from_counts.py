@@ -1,7 +1,7 @@
 """Raw counts to PCs, block by block, in scanpy's slots. The counts are never changed."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.memory import budget
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.checkpoint import digest
+from scale_tsne._engine.storage.migrations import default_total, pca_origin_marks
 from scale_tsne._errors import InputError, say, suggest
 from scale_tsne._methods.counts.genes import (
     Filters,
@@ -20,17 +21,19 @@ from scale_tsne._methods.counts.genes import (
     normalised_blocks,
     variable_genes,
 )
-from scale_tsne._methods.counts.pca import AXES, Saved, principal_axes, project, variances
-from scale_tsne._methods.counts.sums import TOTAL, Summing, Sums, sum_counts
+from scale_tsne._methods.counts.pca import AXES, Saved, principal_axes, to_pcs, variances
+from scale_tsne._methods.counts.sums import GENES, TOTAL, Summing, Sums, sum_counts
 from scale_tsne._options.counts import MAX_GENES, CountsOptions
-from scale_tsne._steps.correction import Correct, retired
-from scale_tsne._steps.step import Say, Step
+from scale_tsne._steps.correction import retire_correction
+from scale_tsne._steps.step import AlsoWrites, Step
 from scale_tsne._study.batches import batch_codes
-from scale_tsne._study.features.count_matrix import Counts, fingerprint_of_cells, raw_counts
+from scale_tsne._study.current import older_graph
+from scale_tsne._study.features.count_matrix import Counts, raw_counts
 from scale_tsne._study.features.gene_names import gene_names
-from scale_tsne._study.records.kinds import RECIPE_KEY, Origin, Recipe
-from scale_tsne._study.records.origins import correction_of, graph_signature
-from scale_tsne._study.study import Changes, Study
+from scale_tsne._study.features.totals import has_lost_genes
+from scale_tsne._study.fingerprints import fingerprint_of_counts
+from scale_tsne._study.records.model import RECIPE_KEY, Origin
+from scale_tsne._study.study import Changes, Defaults, Study
 
 from .cell_filters import (
     allowed_cells,
@@ -41,180 +44,122 @@ from .cell_filters import (
     quality_columns,
     true_or_false,
 )
-from .scanpy_slots import coming_pca, scanpys_slots, with_earlier_filters
+from .recipe import INHERITED, Recipe, RecipeParams, with_earlier_filters
+from .scanpy_slots import scanpys_paths, scanpys_slots
 
 STAGE = "counts"
-_NEWER = {"default total": "median"}  # in the origin of a checkpoint from 0.3 on
+_MAX_SUMS = 2**28  # batches times genes
+_N_CELLS, _SUM = 0, 1  # among a gene's sums
+_BYTES_AN_ENTRY = 8
+_SHARE_OF_MEMORY = 1 / 8  # that the variable genes may take between two passes
 
 
-def steps_from_counts(study: Study, options: CountsOptions, allowed: np.ndarray | None = None) -> list[Step]:
-    """The PCs, and their correction. Some of the cells of a corrected study are corrected as it was."""
-    said: list[Step] = []
-    if options.correct == () and (latest := correction_of(study)):
-        named = " and ".join(map(repr, latest.columns))
-        if study.n_obs >= latest.n_cells and not options.drops_cells and allowed is None:
-            said = [Say(f"The new PCs are not corrected. The earlier ones were, for {named}; `correct` does so again")]
-        elif missing := set(latest.columns) - set(study.columns("obs")):
-            raise InputError(
-                f"The study was corrected for {min(missing)!r}, which obs no longer has. Name the batches with "
-                "`correct`, or decline with `correct=False`."
-            )
-        else:
-            among = allowed_cells(study, options, allowed)
-            columns = tuple(name for name in latest.columns if study.column("obs", name)[among].nunique() > 1)
-            options = options.model_copy(update={"correct": columns})
-            fate = "and so are they; `correct=False` declines" if columns else "but are of one batch, so they are not"
-            said = [Say(f"These cells are of a study that was corrected for {named}, {fate}")]
-    return [*said, MakePCs(options, allowed), *([Correct(options.correct)] if options.correct else [])]
+class _Selection(NamedTuple):
+    """What the options choose, before any pass over the counts."""
 
-
-class _Plan(NamedTuple):
     counts: Counts
     is_mito: np.ndarray
     allowed: np.ndarray
     batches: np.ndarray
-    masked: np.ndarray | None
-    """The genes, if they are given."""
+    masked_genes: np.ndarray | None
     n_comps: int
 
 
 @dataclass(frozen=True)
 class MakePCs(Step):
+    section = "counts"
+
     options: CountsOptions
     allowed: np.ndarray | None = None
     """A mask of cells that is no column of obs."""
 
-    def check(self, study: Study) -> Changes:
-        plan = self._plan(study)
-        batch_codes(study, self.options.correct or (), plan.allowed)
-        return Changes(coming_pca(study, plan.n_comps, bool(plan.is_mito.any())), use_rep="X_pca")
+    def check(self, study: Study) -> AlsoWrites:
+        chosen = self._select(study)
+        batch_codes(study, self.options.correct or (), chosen.allowed)
+        paths = [f"uns/{RECIPE_KEY}", *scanpys_paths(study, has_mito=bool(chosen.is_mito.any()))]
+        return AlsoWrites(paths, {"X_pca": chosen.n_comps}, Defaults(use_rep="X_pca"))
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         n_genes = min(self.options.n_top_genes, study.adata.n_vars)
-        return estimate_counts(study.n_obs, n_genes, min(self.options.n_comps, n_genes), threads, workers)
+        n_comps = min(self.options.n_comps, n_genes)
+        return estimate_counts(study.n_obs, n_genes, n_comps, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
-        plan, options = self._plan(study), _as_checkpointed(self.options, run)
-        counts, filters = plan.counts, Filters(options.min_genes, options.min_counts, options.max_mito)
+        chosen = self._select(study)
+        counts = chosen.counts
+        options = self.options
+        if options.target_sum is None:
+            options = options.replacing(target_sum=default_total(_saved_origin(run)))
+        filters = Filters(options.min_genes, options.min_counts, options.max_mito)
+
         rows = counts.rows(run)
-        sums = _sum_batches(rows, plan, filters, run)
-        stays = plan.allowed & filters.passes(sums.of_cells)
-        kept, of_cells = None if stays.all() else np.flatnonzero(stays), sums.of_cells[stays]
+        sums = _sum_batches(rows, chosen, filters, run)
+        stays = chosen.allowed & filters.passes(sums.of_cells)
+        kept = None if stays.all() else np.flatnonzero(stays)
+        of_cells = sums.of_cells[stays]
         check_totals(rows.name, of_cells[:, TOTAL])
-        if kept is not None:  # blocks of the remaining cells give the bits that filtering beforehand would give
+        if kept is not None:  # new blocks give the bits that filtering beforehand would give
             del rows
             rows = replace(counts, matrix=take_rows(counts.matrix, kept)).rows(run)
         target_sum = options.target_sum or median_total(of_cells)
-        pca = _pca(rows, plan, sums, stays, target_sum, options, run)
+        pca = _pca(rows, chosen, sums, stays, target_sum, options, run)
         run.report(STAGE, 100, 100)
 
-        recipe = _recipe(study, counts, pca, sums._replace(of_cells=of_cells), target_sum, options)
+        recipe = _recipe(counts, pca, sums._replace(of_cells=of_cells), target_sum, options)
         if options.drops_cells or self.allowed is not None:
-            recipe = recipe.replacing(dropped=(dropped := count_dropped(study, stays, options)))
-            for line in dropped_notes(dropped, filters, sums.of_cells[plan.allowed]):
+            dropped = count_dropped(study, stays, options)
+            recipe = recipe.replacing(dropped=dropped)
+            for line in dropped_notes(dropped, filters, sums.of_cells[chosen.allowed]):
                 say(line)
-        columns = quality_columns(of_cells, bool(plan.is_mito.any()))
-        entries = scanpys_slots(study, recipe, counts, pca["columns"], columns) | {"obsm/X_pca": pca["pcs"]}
+        columns = quality_columns(of_cells, has_mito=bool(chosen.is_mito.any()))
+        entries = scanpys_slots(study, recipe, counts, pca["columns"], columns)
+        entries["obsm/X_pca"] = pca["pcs"]
         entries = with_earlier_filters(study, recipe).entries(RECIPE_KEY, entries)
-        return Changes(retired(study) | entries, kept, "X_pca")
+        return Changes(retire_correction(study) | entries, kept, Defaults(use_rep="X_pca"))
 
-    def _plan(self, study: Study) -> _Plan:
-        options, counts, masked = self.options, raw_counts(study, self.options.layer), None
+    def _select(self, study: Study) -> _Selection:
+        options = self.options
+        counts = raw_counts(study, options.layer)
+        masked_genes = None
         if options.mask:
-            masked = _masked_genes(counts.var, options.mask)
-            counts = counts.including(masked)
-        if counts.key != (options.layer or "X").removesuffix(".X"):
-            say(f"X holds no raw counts, so those in {counts.name} are used")
-        if counts.values.has_fractions and counts.values.largest:
-            say(f"{counts.name} has fractions, and is taken for counts, as those of SoupX or alevin are")
-        for line in counts.notes():
-            say(line)
+            masked_genes = _masked_genes(counts.var, options.mask)
+            counts = counts.including(masked_genes)
+        _remark_on(counts, options.layer)
+
         allowed = allowed_cells(study, options, self.allowed)
         batches = batch_codes(study, () if options.mask else options.batch_columns, allowed)
-        if (n_batches := int(batches.max(initial=0)) + 1) * len(counts.var) > 2**28:
-            raise InputError(f"{n_batches} batches are too many to pick genes in each. Name a coarser `batch_key`.")
+        n_batches = int(batches.max(initial=0)) + 1
+        if n_batches * len(counts.var) > _MAX_SUMS:
+            raise InputError(
+                f"{n_batches} batches are too many to pick genes in each. "
+                "Name a coarser `batch_key`."
+            )
         n_cells = int(allowed.sum())
-        n_genes = min(options.n_top_genes, int(counts.is_gene.sum())) if masked is None else len(masked)
+        if masked_genes is None:
+            n_genes = min(options.n_top_genes, int(counts.is_gene.sum()))
+        else:
+            n_genes = len(masked_genes)
         if n_cells < 2 or n_genes < 1:
-            raise InputError(f"{counts.name} has {n_cells} cells and {n_genes} genes to use, too few for PCs.")
+            raise InputError(
+                f"{counts.name} has {n_cells} cells and {n_genes} genes to use, too few for PCs."
+            )
         n_comps = min(options.n_comps, n_genes, n_cells - 1)
-        return _Plan(counts, mitochondrial_genes(counts, options), allowed, batches, masked, n_comps)
+        is_mito = mitochondrial_genes(counts, options)
+        return _Selection(counts, is_mito, allowed, batches, masked_genes, n_comps)
 
 
-def _as_checkpointed(options: CountsOptions, run: Run) -> CountsOptions:
-    """A run that began when 10,000 was the default total continues with that."""
-    then = run.checkpoint.origin("pcs", "counts")
-    adopts = then and options.target_sum is None and not then.keys() >= _NEWER.keys()
-    return options.model_copy(update={"target_sum": then["target_sum"]}) if then and adopts else options
-
-
-def _sum_batches(rows: Rows, plan: _Plan, filters: Filters, run: Run) -> Sums:
-    kinds = plan.counts.is_gene + plan.is_mito.astype(np.uint8)
-    how = Summing(kinds, passes=filters.passes, hashed=bool(run.checkpoint.folder))
-    batches = np.where(plan.allowed, plan.batches, -1)
-    return sum_counts(rows, batches, int(plan.batches.max()) + 1, how, Executor(run, STAGE), (0, 40))
-
-
-def _pca(
-    rows: Rows, plan: _Plan, sums: Sums, stays: np.ndarray, target_sum: float, options: CountsOptions, run: Run
-) -> dict:
-    """The PCs, their genes' `columns`, and their axes, under the names that checkpoints have."""
-    # The filters enter by their effect, so that checkpoints from before there were any still match.
-    origin = options.model_dump(include={"layer", "target_sum", "n_top_genes", "mask", "scale", "n_comps"}) | {
-        "counts": [*plan.counts.matrix.shape, sums.digest],
-        "batches": digest(plan.batches),
-        "batch_key": None if options.mask else ", ".join(options.batch_columns) or None,
-        "genes in the mask": None if plan.masked is None else digest(plan.masked),
-        "dropped cells": None if stays.all() else digest(stays),
-    }
-    if (run.checkpoint.origin("pcs", "counts") or _NEWER).keys() >= _NEWER.keys():
-        origin |= _NEWER
-    if (found := run.checkpoint.load("pcs", origin)) is not None:
-        return found
-    genes, executor, saved = plan.masked, Executor(run, STAGE), Saved(run.checkpoint, origin)
-    if genes is None:
-        sizes = np.bincount(plan.batches[stays], minlength=len(sums.of_genes))
-        batched = bool(options.batch_columns)
-        genes = variable_genes(sums.of_genes, sizes, plan.counts.is_gene, target_sum, options.n_top_genes, batched)
-    blocks = normalised_blocks(rows, plan.counts.is_gene, genes, np.arange(len(genes)), len(genes), target_sum)
-    middle = 40  # on the progress bar
-    if not saved.has(AXES) and _fits(8 * int(sums.of_genes[:, genes, 0].sum()), run):  # this saves the third read
-        blocks, middle = executor.keep(blocks, (40, 70), "normalising"), 70
-    n_comps = min(plan.n_comps, len(genes), rows.shape[0] - 1)
-    axes, shares = principal_axes(
-        blocks, rows.bounds, len(genes), n_comps, options.scale, executor, (middle, 85), saved
-    )
-    pcs = project(blocks, rows.bounds, axes, executor, (85, 99), saved)
-    result: dict = {"pcs": pcs, "columns": genes, "variance_ratio": shares, **vars(axes)}
-    if isinstance(pcs, np.ndarray):  # spilled PCs are too many for one file, so their pieces stay
-        run.checkpoint.save("pcs", origin, result)
-    if run.checkpoint.has("pcs"):
-        run.checkpoint.discard("counts")
-    return result
-
-
-def _recipe(study: Study, counts: Counts, pca: dict, sums: Sums, target_sum: float, options: CountsOptions) -> Recipe:
-    """`sums` are of the cells that stay."""
-    pcs, genes, names = pca["pcs"], pca["columns"], gene_names(counts.var)
-    params = options.model_dump(exclude_none=True, exclude={"correct"})
-    params |= {"target_sum": target_sum, "n_top_genes": len(genes), "n_comps": pcs.shape[1]}
-    params |= {"batch_key": " and ".join(options.batch_columns)} if options.batch_columns else {}
-    shares = sums.of_genes[:, counts.is_gene, 1].sum(axis=0) / np.count_nonzero(sums.of_cells[:, TOTAL])
-    return Recipe(
-        step="pcs",
-        params=params | ({} if counts.key == "X" else {"layer": counts.key}),
-        n_cells=pcs.shape[0],
-        made_from=Origin(key=counts.key, fingerprint=fingerprint_of_cells(sums.of_cells)),
-        matrices=study.fingerprints_of({"X_pca": pcs}),
-        older_graph=graph_signature(study),
-        genes=names[genes, 0],
-        gene_names=names[genes],
-        n_vars=len(names),
-        all_genes=names[counts.is_gene],
-        shares=shares.astype(np.float32),
-        variance=variances(pcs),
-        **{name: pca[name] for name in ("means", "scales", "loadings", "variance_ratio")},
-    )
+def _remark_on(counts: Counts, layer: str | None) -> None:
+    asked_for = (layer or "X").removesuffix(".X")
+    if counts.key != asked_for:
+        say(f"X holds no raw counts, so those in {counts.name} are used")
+    if counts.values.has_fractions and counts.values.largest:
+        say(
+            f"{counts.name} has fractions, and is taken for counts, as those of SoupX or alevin are"
+        )
+    if has_lost_genes(counts):
+        say("Genes were dropped since the last PCs. From here on, a cell's total is of the others")
+    for line in counts.notes():
+        say(line)
 
 
 def _masked_genes(var: pd.DataFrame, key: str) -> np.ndarray:
@@ -226,8 +171,119 @@ def _masked_genes(var: pd.DataFrame, key: str) -> np.ndarray:
     return genes
 
 
+def _sum_batches(rows: Rows, chosen: _Selection, filters: Filters, run: Run) -> Sums:
+    kinds = chosen.counts.is_gene + chosen.is_mito.astype(np.uint8)
+    how = Summing(kinds, passes=filters.passes, hashed=bool(run.checkpoint.folder))
+    batches = np.where(chosen.allowed, chosen.batches, -1)
+    n_batches = int(chosen.batches.max()) + 1
+    return sum_counts(rows, batches, n_batches, how, Executor(run, STAGE), (0, 40))
+
+
+def _pca(
+    rows: Rows,
+    chosen: _Selection,
+    sums: Sums,
+    stays: np.ndarray,
+    target_sum: float,
+    options: CountsOptions,
+    run: Run,
+) -> dict[str, Any]:
+    """The PCs, their genes' `columns`, and their axes, under the names that checkpoints have."""
+    origin = _checkpoint_origin(chosen, sums, stays, options) | pca_origin_marks(_saved_origin(run))
+    found = run.checkpoint.load("pcs", origin)
+    if found is not None:
+        return found
+    is_gene = chosen.counts.is_gene
+    genes = chosen.masked_genes
+    if genes is None:
+        sizes = np.bincount(chosen.batches[stays], minlength=len(sums.of_genes))
+        is_batched = bool(options.batch_columns)
+        genes = variable_genes(
+            sums.of_genes, sizes, is_gene, target_sum, options.n_top_genes, is_batched
+        )
+    blocks = normalised_blocks(rows, is_gene, genes, np.arange(len(genes)), len(genes), target_sum)
+
+    executor = Executor(run, STAGE)
+    saved = Saved(run.checkpoint, origin)
+    progress = 40  # in percent
+    n_entries = int(sums.of_genes[:, genes, _N_CELLS].sum())
+    if not saved.has(AXES) and _fits(_BYTES_AN_ENTRY * n_entries, run):  # this saves a third read
+        blocks = executor.keep(blocks, (progress, 70), "normalising")
+        progress = 70
+    n_comps = min(chosen.n_comps, len(genes), rows.shape[0] - 1)
+    axes, shares = principal_axes(
+        blocks, rows.bounds, len(genes), n_comps, options.scale, executor, (progress, 85), saved
+    )
+    pcs = to_pcs(blocks, rows.bounds, axes, executor, (85, 99), saved)
+
+    result = {"pcs": pcs, "columns": genes, "variance_ratio": shares, **vars(axes)}
+    if isinstance(pcs, np.ndarray):  # spilled PCs are too many for one file, so their pieces stay
+        run.checkpoint.save("pcs", origin, result)
+    if run.checkpoint.has("pcs"):
+        run.checkpoint.discard("counts")
+    return result
+
+
+def _saved_origin(run: Run) -> dict[str, Any] | None:
+    return run.checkpoint.origin("pcs", "counts")
+
+
+def _checkpoint_origin(
+    chosen: _Selection, sums: Sums, stays: np.ndarray, options: CountsOptions
+) -> dict[str, Any]:
+    """All that the PCs depend on. The filters enter by their effect."""
+    batch_key = None
+    if options.batch_columns and not options.mask:
+        batch_key = ", ".join(options.batch_columns)
+    origin = options.model_dump(include=set(INHERITED) - {"batch_key"})
+    origin["counts"] = [*chosen.counts.matrix.shape, sums.digest]
+    origin["batches"] = digest(chosen.batches)
+    origin["batch_key"] = batch_key
+    masked = chosen.masked_genes
+    origin["genes in the mask"] = None if masked is None else digest(masked)
+    origin["dropped cells"] = None if stays.all() else digest(stays)
+    return origin
+
+
 def _fits(size: int, run: Run) -> bool:
     if run.client is None:
-        return size <= (budget(run) - PROCESS) // 8
-    workers = run.client.scheduler_info(n_workers=-1)["workers"].values()
-    return size <= sum(worker["memory_limit"] or 0 for worker in workers) // 8
+        memory = budget(run) - PROCESS
+    else:
+        workers = run.client.scheduler_info(n_workers=-1)["workers"].values()
+        memory = sum(worker["memory_limit"] or 0 for worker in workers)
+    return size <= memory * _SHARE_OF_MEMORY
+
+
+def _recipe(
+    counts: Counts, pca: dict[str, Any], sums: Sums, target_sum: float, options: CountsOptions
+) -> Recipe:
+    """`sums` are of the cells that stay."""
+    pcs, genes = pca["pcs"], pca["columns"]
+    params = options.model_dump(exclude_none=True, exclude={"correct"})
+    params |= {"target_sum": target_sum, "n_top_genes": len(genes), "n_comps": pcs.shape[1]}
+    if options.batch_columns:
+        params["batch_key"] = " and ".join(options.batch_columns)
+    if counts.key != "X":
+        params["layer"] = counts.key
+    names = gene_names(counts.var)
+    totals = sums.of_cells[:, TOTAL]
+    of_counts = fingerprint_of_counts(totals, sums.of_cells[:, GENES])
+    shares = sums.of_genes[:, counts.is_gene, _SUM].sum(axis=0) / np.count_nonzero(totals)
+    return Recipe(
+        params=RecipeParams(**params),
+        asked=options.model_dump(include=set(INHERITED), exclude_defaults=True),
+        n_cells=pcs.shape[0],
+        made_from=Origin(key=counts.key, fingerprint=of_counts, of_totals=True),
+        matrices=counts.study.fingerprints_of({"X_pca": pcs}),
+        older_graph=older_graph(counts.study),
+        genes=names[genes, 0],
+        gene_names=names[genes],
+        n_vars=len(names),
+        all_genes=names[counts.is_gene],
+        shares=shares.astype(np.float32),
+        means=pca["means"],
+        scales=pca["scales"],
+        loadings=pca["loadings"],
+        variance=variances(pcs),
+        variance_ratio=pca["variance_ratio"],
+    )

@@ -1,1 +1,1 @@
-"""New cells into the space of a reference."""
+"""New cells into the space of a reference, onto its map, and under its labels."""
