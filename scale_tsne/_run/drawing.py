@@ -9,22 +9,26 @@ from anndata import AnnData
 from scale_tsne._display.saving import check_picture, save_picture
 from scale_tsne._io.lazy import read_cell_names
 from scale_tsne._io.readers import read_input
+from scale_tsne._io.saving.targets import check_writable
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._study.maps import map_key, result_key
 from scale_tsne._study.study import Study, write_entries
 
+from .files import check_is_no_input
 from .opening import find_colors, study_in
-from .request import check_output
 
 
-def draw_made(target: Path, made: Study, keys: Sequence[str], colors: Sequence[str], names: Path | None) -> None:
+def draw_made(
+    target: Path, made: Study, keys: Sequence[str], colors: Sequence[str], names: Path | None
+) -> None:
     reader = _reader_of_names(names, made.rows) if names else None
     save_picture(target, with_columns(made, colors), keys, colors, names=reader)
 
 
 def with_columns(study: Study, names: Sequence[str]) -> AnnData:
-    """The job's own object, with its results and with those of these columns that were left on disk."""
-    columns = {f"obs/{name}": study.column("obs", name).array for name in names if name in study.columns("obs")}
+    """The job's own object, with its results, and with these columns if they were left on disk."""
+    in_obs = [name for name in names if study.has(f"obs/{name}")]
+    columns = {f"obs/{name}": study.column("obs", name).array for name in in_obs}
     write_entries(study.adata, study.entries | columns)
     return study.adata
 
@@ -40,18 +44,24 @@ def draw_stored(
     links: bool,
 ) -> None:
     check_picture(target)
-    check_output(target, [file])
+    check_is_no_input(target, [file])
+    check_writable(target)
     source = read_input(file, ReadOptions(), [])
-    keys = [map_key(source.adata, key) for key in keys] or [map_key(source.adata, None)]
-    colors = find_colors(study := study_in(source), colors, layer)
-    adata = with_columns(study, [*colors, *(result_key(key, "island") for key in keys if links)])
+    study = study_in(source)
+    keys = [map_key(study, key) for key in keys] or [map_key(study, None)]
+    colors = find_colors(study, colors, layer)
+    islands = [result_key(key, "island") for key in keys] if links else []
+    adata = with_columns(study, [*colors, *islands])
     names = _reader_of_names(file, None) if source.lazy else None
-    save_picture(target, adata, keys, colors, layer=layer, dimensions=dimensions, links=links, names=names)
+    save_picture(
+        target, adata, keys, colors, layer=layer, dimensions=dimensions, links=links, names=names
+    )
 
 
 def _reader_of_names(file: Path, rows: np.ndarray | None) -> Callable[[np.ndarray], Sequence[str]]:
     def read(cells: np.ndarray) -> Sequence[str]:
-        rising, order = np.unique(cells if rows is None else rows[cells], return_inverse=True)
+        in_file = cells if rows is None else rows[cells]
+        rising, order = np.unique(in_file, return_inverse=True)
         return read_cell_names(file, rising)[order]
 
     return read

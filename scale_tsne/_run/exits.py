@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from scale_tsne._errors import InputError, Stopped, WorkerError
+from scale_tsne._errors import InputError, SaveError, Stopped, WorkerError
 
 if TYPE_CHECKING:
     from scale_tsne._engine.runtime.run import Run
@@ -17,8 +17,12 @@ BAD_INPUT = 2
 RESUMABLE = 75  # EX_TEMPFAIL in sysexits.h
 INTERRUPTED = 130
 
-WALLTIME_WARNING = getattr(signal, "SIGUSR1", None)  # Windows has neither of the two user signals
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+# Windows has neither of the two user signals.
+WALLTIME_WARNING = getattr(signal, "SIGUSR1", None)
+_STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)
+]
+_NO_BUGS = (InputError, Stopped, KeyboardInterrupt, MemoryError, WorkerError, OSError)
 
 
 def explain(error: BaseException) -> tuple[int, str]:
@@ -39,22 +43,53 @@ def explain(error: BaseException) -> tuple[int, str]:
 
 def is_bug(error: BaseException) -> bool:
     """Only a bug is worth its traceback."""
-    return not isinstance(error, InputError | Stopped | KeyboardInterrupt | MemoryError | WorkerError | OSError)
+    return not isinstance(error, _NO_BUGS)
 
 
 @contextmanager
 def stop_on_signals(run: "Run") -> Iterator[list[int]]:
-    """Inside this block a scheduler's signal sets run.stop. It gives the list of the signals that have come."""
+    """Inside this block a scheduler's signal sets run.stop. It gives those that have come."""
     received: list[int] = []
 
     def stop(number: int, _: object) -> None:
         received.append(number)
         run.stop.set()
 
-    on_main_thread = threading.current_thread() is threading.main_thread()  # no other may set a handler
-    before = {number: signal.signal(number, stop) for number in _STOP_SIGNALS if on_main_thread}
+    handlers_before = {}
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        handlers_before = {number: signal.signal(number, stop) for number in _STOP_SIGNALS}
     try:
         yield received
     finally:
-        for number, handler in before.items():
+        for number, handler in handlers_before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def explaining_stops(run: "Run", signals: list[int], is_reading: bool = False) -> Iterator[None]:
+    """Say why the block stopped, and what was kept.
+
+    A scheduler signals the whole job, so a failure after that may only be of its dying workers.
+    """
+    try:
+        yield
+    except (InputError, SaveError):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if run.stop.is_set():
+            cause = signal.Signals(signals[0]).name if signals else "request"
+            kept = (
+                "It was still reading, and changed nothing." if is_reading else _what_was_kept(run)
+            )
+            raise Stopped(f"Stopped by {cause}. {kept}") from error
+        if isinstance(error, KeyboardInterrupt) and not error.args and run.checkpoint.folder:
+            raise KeyboardInterrupt(_what_was_kept(run)) from None
+        raise
+
+
+def _what_was_kept(run: "Run") -> str:
+    checkpoint = run.checkpoint
+    if checkpoint.used and checkpoint.kept:
+        return f"Run it again to continue. The checkpoint holds {checkpoint.kept}."
+    reason = "Nothing was saved yet" if checkpoint.folder else "Checkpoints are off"
+    return f"{reason}, so it would start anew."

@@ -1,99 +1,248 @@
-"""One job, as flags and workflow files both describe it. Importing this is quick."""
+"""The one model of a job. Flags and workflow files both fill it in. Importing this is quick."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Self
+from inspect import cleandoc
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
-from scale_tsne._options.counts import Corrected, CountsOptions
+from scale_tsne._errors import InputError
+from scale_tsne._options.analysis import StepOptions
+from scale_tsne._options.checks import Key, Number, reason
+from scale_tsne._options.counts import AS_THE_STUDY, Corrected, CountsOptions
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._options.projection import ProjectOptions
 from scale_tsne._options.reading import ReadOptions
+from scale_tsne._steps.optional import optional_steps
 
-OUTPUT_ENDINGS = (".h5ad", ".zarr", ".csv", ".fcs")
+from .schedulers.settings import FilePath, Section, as_list
 
-
-@dataclass(frozen=True)
-class Projection:
-    reference: Path
-    options: ProjectOptions = field(default_factory=ProjectOptions)
+MAX_MAPS = 100
 
 
-@dataclass(frozen=True)
-class Outputs:
-    path: Path | None = None
-    is_folder: bool = False
-    """The path is a folder, for one FCS file for each input."""
+def _as_texts(value: object) -> object:
+    """YAML reads the label `true` as a truth value."""
+    return [str(label) if isinstance(label, bool) else label for label in as_list(value)]
+
+
+def _path_or_section(value: object) -> object:
+    return value if isinstance(value, dict) else {"path": value}
+
+
+def _switch_or_section(value: object) -> object:
+    if isinstance(value, bool):
+        return {} if value else None
+    return value
+
+
+_Label = str | float | bool
+_Labels = Annotated[
+    tuple[str, ...],
+    Field(min_length=1),
+    BeforeValidator(_as_texts, json_schema_input_type=list[_Label] | _Label),
+]
+
+
+class CellsSection(Section):
+    """Embed only the cells that have one of these values in this column of obs."""
+
+    column: Key
+    values: _Labels
+
+
+class InputSection(ReadOptions):
+    """The files to map, and how to read them."""
+
+    model_config = Section.model_config
+
+    path: FilePath | Annotated[tuple[FilePath, ...], Field(min_length=1)] | None = None
+    """A file or a folder, a pattern such as "runs/*/", or a list of these."""
+    samples: FilePath | None = None  # type: ignore[assignment]
+    """A sample sheet: a table with a row for each input, whose columns go to obs."""
+    simulated_cells: Annotated[int, Field(ge=100, le=1_000_000)] | None = None
+    """In place of a path: simulate this many cells' raw counts, to try a workflow without data."""
+    cells: CellsSection | None = None
+
+    @field_validator("samples")
+    @classmethod
+    def _from_home(cls, path: Any) -> Any:
+        return path  # in place of the readers' own: it is located with the job's other paths
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is None) == (self.simulated_cells is None):
+            raise ValueError("needs either a path or simulated_cells")
+        return self
+
+
+class ProjectSection(ProjectOptions):
+    """Place the input's cells on a finished map, in place of making one."""
+
+    model_config = Section.model_config
+
+    reference: FilePath
+    """An h5ad or zarr with a map. It is not changed."""
+
+
+class OutputSection(Section):
+    """Where the results go."""
+
+    path: FilePath | None = None
+    """An .h5ad or .zarr with the input and the results, or a .csv of the maps and the labels. For
+    FCS input also an .fcs, or a folder ending in / for a file for each tube."""
     in_place: bool = False
+    """Add the results to the input, an h5ad or zarr."""
     small: bool = False
     """Save only the maps and their records, and the cells' names, labels and scores."""
-    plot: Path | None = None
-    colors: tuple[str, ...] = ()
-    report: Path | None = None
-    markers: Path | None = None
+    plot: FilePath | None = None
+    """Draw the maps as .png, .pdf or .svg, or the first as an .html page."""
+    color: Key | tuple[Key, ...] | None = None
+    """Colour the plot by columns of obs or genes."""
+    report: FilePath | None = None
+    """Write an .html page on the run, the maps' scores and the methods."""
+
+
+def _section_of(options: type[StepOptions]) -> tuple[object, object]:
+    """A step's key takes its options, true or false, or the value of its shorthand."""
+
+    def as_section(value: object) -> object:
+        if options.shorthand and not isinstance(value, dict | bool | None):
+            return {options.shorthand: value}
+        return _switch_or_section(value)
+
+    accepted: Any = options | bool | None
+    if options.shorthand:
+        accepted |= str | float | list[float]
+    validator = BeforeValidator(as_section, json_schema_input_type=accepted)
+    return Annotated[options | None, validator], Field(
+        None, description=cleandoc(options.__doc__ or "")
+    )
+
+
+_sections: dict[str, Any] = {name: _section_of(each) for name, each in optional_steps().items()}
+_OptionalSteps = create_model("OptionalSteps", __base__=Section, **_sections)
+
+
+class Job(_OptionalSteps):  # type: ignore[valid-type, misc]
+    """Its paths are text, as they were typed. `JobFiles` locates them."""
+
+    input: Annotated[
+        InputSection,
+        BeforeValidator(_path_or_section, json_schema_input_type=InputSection | str | list[str]),
+    ]
+    counts: Annotated[
+        CountsOptions | None,
+        BeforeValidator(_switch_or_section, json_schema_input_type=CountsOptions | bool | None),
+    ] = None
+    """Normalise raw counts, take logs, pick genes, and embed their PCs."""
+    correct: Corrected = AS_THE_STUDY
+    """Columns of obs whose batches Harmony evens out, in the new PCs or in what is stored. A part
+    of a corrected study is corrected as it was."""
+    downsample: Annotated[int, Field(ge=1), Number] | None = None
+    """Map this many cells of each input, and place the others on that map."""
+    tsne: MapOptions = Field(default_factory=MapOptions)
+    """The options of the map, or those that all of `maps` have in common."""
+    maps: Annotated[dict[Key, MapOptions], Field(min_length=1, max_length=MAX_MAPS)] | None = None
+    """Several maps: each one's key in obsm and uns, and the options in which it differs from
+    `tsne`."""
+    project: ProjectSection | None = None
+    """Place the input's cells on a finished map, in place of making one."""
+    output: Annotated[
+        OutputSection, BeforeValidator(_path_or_section, json_schema_input_type=OutputSection | str)
+    ]
 
     @property
-    def files(self) -> list[Path]:
-        return [path for path in (self.path, self.plot, self.report, self.markers) if path]
-
-    def with_table_of(self, further: Mapping[str, BaseModel]) -> Self:
-        return replace(self, markers=getattr(further.get("markers"), "path", None))
-
-    @property
-    def is_fcs(self) -> bool:
-        return self.is_folder or (self.path is not None and self.path.suffix.lower() == ".fcs")
-
-    @property
-    def is_csv(self) -> bool:
-        return self.path is not None and self.path.suffix.lower() == ".csv"
-
-    @property
-    def is_whole_anndata(self) -> bool:
-        """Whether the maps are saved with all the slots of the input."""
-        return not (self.small or self.is_csv or self.is_fcs)
-
-
-@dataclass(frozen=True)
-class Job:
-    inputs: tuple[Path, ...]
-    outputs: Outputs
-    read: ReadOptions = field(default_factory=ReadOptions)
-    cells: tuple[str, tuple[str, ...]] | None = None
-    """A column of obs, and the values of the cells to map."""
-    counts: CountsOptions | None = None
-    """How raw counts become PCs; None embeds what is stored."""
-    correct: Corrected = ()
-    """The columns of obs to correct what is stored for. Raw counts have this among their own options."""
-    downsample: int | None = None
-    """Map this many cells of each input, and project the others."""
-    maps: tuple[MapOptions, ...] = (MapOptions(),)
-    projection: Projection | None = None
-    """Place the cells on this map, in place of making `maps`."""
-    further: Mapping[str, BaseModel] = field(default_factory=dict)
-    """The options of the steps that follow, by their names in FURTHER_STEPS."""
-
-    @property
-    def made(self) -> tuple[MapOptions, ...]:
-        """The maps that it makes or places."""
-        return (self.projection.options.target,) if self.projection else self.maps
-
-    @property
-    def target(self) -> Path:
-        """Where the maps are saved."""
-        return self.outputs.path or self.inputs[0]
-
-    @property
-    def targets(self) -> list[Path]:
-        return list(dict.fromkeys([self.target, *self.outputs.files]))
-
-    @property
-    def sources(self) -> list[Path]:
-        """Every path that is read."""
-        others = (self.read.samples, self.projection.reference if self.projection else None)
-        return [*self.inputs, *filter(None, others)]
+    def recipe(self) -> CountsOptions | None:
+        """How raw counts become PCs. None embeds what is stored."""
+        if self.counts is None or self.correct == AS_THE_STUDY:
+            return self.counts
+        return self.counts.replacing(correct=self.correct)
 
     @property
     def drops_cells(self) -> bool:
         return self.counts is not None and self.counts.drops_cells
+
+    @property
+    def all_maps(self) -> list[MapOptions]:
+        """Those that it makes, or places the cells on."""
+        if self.project:
+            return [self.project.target]
+        return [self._whole_map(key) for key in self.maps] if self.maps else [self.tsne]
+
+    @property
+    def asks_for_a_map(self) -> bool:
+        """If not, a stored map may do."""
+        changes_the_cells = self.counts or self.correct or self.input.cells or self.downsample
+        return bool(changes_the_cells or self.maps or self.tsne.model_fields_set)
+
+    def _whole_map(self, key: str) -> MapOptions:
+        """The options of `tsne`, with one map's own on top."""
+        assert self.maps
+        given: dict[str, Any] = {}
+        for path, options in ((("tsne",), self.tsne), (("maps", key), self.maps[key])):
+            if options.key_added is not None:
+                message = "Under maps, a map's name is its key. Remove key_added."
+                raise InputError(message, (*path, "key_added"))
+            given |= options.model_dump(exclude_unset=True)
+        try:
+            return MapOptions.model_validate(given | {"key_added": key})
+        except ValidationError as failure:
+            message = f"The map {key!r}: {reason(failure.errors()[0])}."
+            raise InputError(message, ("maps", key)) from None
+
+
+def check_job(job: Job) -> None:
+    """Refuse sections that do not go together. It looks at no file."""
+    output = job.output
+    if output.in_place == (output.path is not None):
+        raise InputError(
+            "Say where the map goes: either `output=OUTPUT` (.h5ad, .zarr or .csv) or "
+            "`in_place=True`.",
+            ("output",),
+        )
+    if output.in_place and output.small:
+        raise InputError(
+            "`small=True` would replace the input by the map alone. Use `output=OUTPUT` instead.",
+            ("output", "small"),
+        )
+    if output.color and not (output.plot or output.report):
+        raise InputError(
+            "`color` colours a picture. Add `plot='map.png'`, or leave it out.", ("output", "color")
+        )
+    if job.counts and job.input.cofactor:
+        raise InputError(
+            "`cofactor` and `counts` are two ways to transform the values. Pass only one.",
+            ("input", "cofactor"),
+        )
+    if job.counts and AS_THE_STUDY not in (job.correct, job.counts.correct):
+        raise InputError("correct is also given under counts. Remove one.", ("correct",))
+    if job.project:
+        _check_projection(job)
+    keys = [key for each in job.all_maps for key in {each.obsm_key, each.uns_key}]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InputError(
+                f"{keys.count(key)} maps would be saved as {key!r}. Give each its own key.",
+                ("maps",),
+            )
+
+
+def _check_projection(job: Job) -> None:
+    given = {
+        "counts": job.counts,
+        "correct": job.correct,
+        "downsample": job.downsample,
+        "tsne": job.tsne.model_fields_set,
+        "maps": job.maps,
+    }
+    for key, value in given.items():
+        if value:
+            raise InputError(
+                f"{key} is for making a map, and project uses the reference's. Remove one.", (key,)
+            )

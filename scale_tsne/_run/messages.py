@@ -1,4 +1,4 @@
-"""Messages name options as Python does, in backticks. Each front end shows them as its own users would type them."""
+"""Messages name options as Python does. Each front end shows them as its users would type them."""
 
 import ast
 import re
@@ -8,21 +8,59 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from scale_tsne._engine.runtime.events import Say
-from scale_tsne._errors import TSNEWarning
+from pydantic import BaseModel
 
-Spelling = Callable[[str, object], str | None]
-"""From an option's name and its value (`...` if none is named) to what a user types. None if it is no option."""
+from scale_tsne._engine.runtime.events import Say
+from scale_tsne._errors import InputError, OptionPath, TSNEWarning, noting_lines
+from scale_tsne._options.counts import CountsOptions
+from scale_tsne._options.maps import MapOptions
+from scale_tsne._steps.optional import optional_steps
+
+from .job import InputSection, Job, OutputSection, ProjectSection
+
+Spelling = Callable[[str, object, OptionPath], str | None]
+"""From an option's name, its value or `...`, and the section that is meant, to what a user types.
+None if it is no option."""
+
+SECTIONS: dict[str, type[BaseModel]] = {
+    "output": OutputSection,
+    "tsne": MapOptions,
+    "counts": CountsOptions,
+    "input": InputSection,
+    "project": ProjectSection,
+    **optional_steps(),
+}
+"""Where a message does not say which it means, a name belongs to the first that has it."""
 
 _OPTION = re.compile(r"`([\w.]+)(?:=([^`]+))?`")
 
 
-def respell(message: str, spelling: Spelling) -> str:
+def option_path(name: str, section: OptionPath) -> OptionPath | None:
+    """Where a job has the option of this name."""
+    if name == "output":
+        return ("output", "path")
+    if name == "correct" and section[:1] != ("project",):  # counts has it too, but no flag for it
+        return (name,)
+    meant = section[0] if section else None
+    if meant in SECTIONS and name in SECTIONS[meant].model_fields:
+        return (meant, name)
+    if name in Job.model_fields:
+        return (name,)
+    for other, options in SECTIONS.items():
+        is_of_another_job = other == "project" and meant is not None
+        if name in options.model_fields and not is_of_another_job:
+            return (other, name)
+    return None
+
+
+def respell(message: str, spelling: Spelling, section: OptionPath = ()) -> str:
     def typed(option: re.Match[str]) -> str:
-        value: object = option[2] or ...
-        with suppress(ValueError, SyntaxError):  # what is no literal, such as N, stands for one
-            value = ast.literal_eval(option[2] or "")
-        return spelling(option[1], value) or option[0]
+        name, text = option.groups()
+        value: object = ... if text is None else text
+        if text is not None:
+            with suppress(ValueError, SyntaxError):  # what is no literal, such as N, stands for one
+                value = ast.literal_eval(text)
+        return spelling(name, value, section) or option[0]
 
     return _OPTION.sub(typed, message)
 
@@ -42,20 +80,37 @@ class UserLog:
         self.show_note(self.notes[-1])
 
     @contextmanager
-    def speaking(self) -> Iterator[Self]:
-        """Respell the errors that leave the block. Show each warning once, and none about the libraries' future."""
+    def passing_lines_on(self) -> Iterator[None]:
+        """What is said inside the block is said here."""
+        lines: list[str] = []
+        with noting_lines(lines):
+            yield
+        for line in lines:
+            self.say(line)
+
+    @contextmanager
+    def capturing(self) -> Iterator[Self]:
+        """Respell the errors that leave the block, and show each of its warnings once."""
         with warnings.catch_warnings():
             for category in (FutureWarning, DeprecationWarning, PendingDeprecationWarning):
-                warnings.simplefilter("ignore", category)
+                warnings.simplefilter("ignore", category)  # they are for programmers
             warnings.simplefilter("always", TSNEWarning)
             warnings.showwarning = self._warn
             try:
                 yield self
             except Exception as error:
-                error.args = tuple(respell(each, self.spelling) if type(each) is str else each for each in error.args)
+                self._respell(error)
                 raise
 
+    def _respell(self, error: Exception) -> None:
+        section = error.path if isinstance(error, InputError) else ()
+        error.args = tuple(
+            respell(each, self.spelling, section) if type(each) is str else each
+            for each in error.args
+        )
+
     def _warn(self, message: Warning | str, *_: object, **__: object) -> None:
-        if (line := respell(" ".join(str(message).split()), self.spelling)) not in self.warnings:
+        line = respell(" ".join(str(message).split()), self.spelling)
+        if line not in self.warnings:
             self.warnings.append(line)
             self.show_warning(f"Warning: {line}")

@@ -1,105 +1,156 @@
-"""Saves a job's results in the form that it asks for. On any failure, the maps alone are rescued."""
+"""Saves a job's results in the form that it asks for, or rescues them if that fails."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from anndata import AnnData
 
 from scale_tsne._io.lazy import cell_name_blocks, open_lazily
-from scale_tsne._io.readers import Input
 from scale_tsne._io.saving.annotated import copy_cell_names, save_anndata, save_with_input
 from scale_tsne._io.saving.fcs import save_fcs
 from scale_tsne._io.saving.rescue import rescuing
 from scale_tsne._io.saving.table import save_csv
 from scale_tsne._io.snapshot import InputSnapshot
+from scale_tsne._study.anndata.objects import assemble
 from scale_tsne._study.anndata.selection import spread_entry, take_cells
 from scale_tsne._study.labels import label_columns
-from scale_tsne._study.records.origins import our_records
-from scale_tsne._study.study import Study, write_entries
+from scale_tsne._study.records.reading import our_records
+from scale_tsne._study.study import Entries, Study, write_entries
 
-from .job import Job
+from .opening import OpenedJob
 
 
-def save_results(job: Job, source: Input, made: Study, snapshot: InputSnapshot) -> list[Path]:
-    """Returns the files that it wrote."""
-    with rescuing_maps(job, source, made, snapshot):
-        snapshot.check()
-        maps = {each.obsm_key: made.obsm[each.obsm_key] for each in job.made}
-        if job.outputs.is_fcs:
-            rows, n_events = made.rows, source.parts[-1].rows.stop
-            maps = {key: _spread(f"obsm/{key}", places, rows, n_events) for key, places in maps.items()}
-            labels = {name: _spread("obs/", column, rows, n_events) for name, column in label_columns(made).items()}
-            return save_fcs(job.target, source.parts, job.read, maps, labels, as_folder=job.outputs.is_folder)
-        if job.outputs.is_csv:
-            return save_csv(job.target, lambda: _cell_names(made, snapshot), maps, label_columns(made))
-        if job.outputs.small:
-            _save_small(job, made, snapshot)
-        elif job.drops_cells and made.rows is not None:
-            kept = take_cells(open_lazily(job.inputs[0]), made.rows) if source.lazy else made.adata
-            write_entries(kept, made.entries)
-            save_anndata(kept, job.target)
-        else:
-            left_out = _of_some_cells(made)
-            entries = _for_all_cells(made, source, [path for path in made.entries if path not in left_out])
-            if source.lazy:
-                save_with_input(job.inputs[0], job.target, entries, check=snapshot.check)
+class JobResults:
+    """`made` is the study after the steps that have run."""
+
+    def __init__(self, opened: OpenedJob, made: Study, snapshot: InputSnapshot) -> None:
+        self._job, self._files, self._source = opened.job, opened.files, opened.source
+        self._steps = opened.plan.steps
+        self._made = made
+        self._snapshot = snapshot
+
+    def save(self) -> list[Path]:
+        """Returns the files that it wrote."""
+        files = self._files
+        with self.rescuing():
+            self._snapshot.check()
+            if files.is_fcs:
+                return self._save_fcs()
+            if files.is_csv:
+                labels = label_columns(self._made)
+                return save_csv(files.target, self._cell_names, self._maps(), labels)
+            if self._job.output.small:
+                self._save_small()
+            elif self._job.drops_cells and self._made.rows is not None:
+                self._save_kept_cells()
             else:
-                write_entries(source.adata, entries)
-                save_anndata(source.adata, job.target)
-    return [job.target]
+                self._save_with_input()
+        return [files.target]
 
+    def rescuing(self) -> AbstractContextManager[None]:
+        return rescuing(
+            self._files.target,
+            lambda: self._without_input(self._made.entries),
+            self._snapshot.names,
+            maps_alone=lambda: self._without_input(self._small_entries()),
+        )
 
-def rescuing_maps(job: Job, source: Input, made: Study, snapshot: InputSnapshot) -> AbstractContextManager[None]:
-    if snapshot.names is None:
-        return rescuing(job.target, lambda: _small_in_memory(job, made))
-    return rescuing(job.target, lambda: _for_all_cells(made, source, _small(job, made)), snapshot.names)
+    def _maps(self) -> dict[str, Any]:
+        return {each.obsm_key: self._made.obsm[each.obsm_key] for each in self._job.all_maps}
 
+    def _cell_names(self) -> Iterable[str]:
+        if self._snapshot.names is None:
+            return self._made.adata.obs_names
+        return chain.from_iterable(cell_name_blocks(self._snapshot.names, self._made.rows))
 
-def _save_small(job: Job, made: Study, snapshot: InputSnapshot) -> None:
-    if snapshot.names is None:
-        save_anndata(_small_in_memory(job, made), job.target)
-        return
-    names = snapshot.names
-    if made.rows is not None:
-        copy_cell_names(snapshot.names, names := names.with_stem("chosen"), made.rows)
-    save_with_input(names, job.target, _small(job, made))
+    def _save_fcs(self) -> list[Path]:
+        files = self._files
+        maps = {key: self._spread(f"obsm/{key}", each) for key, each in self._maps().items()}
+        labels = {
+            name: self._spread(f"obs/{name}", column)
+            for name, column in label_columns(self._made).items()
+        }
+        parts = self._source.parts
+        return save_fcs(files.target, parts, files.read, maps, labels, as_folder=files.is_folder)
 
+    def _small_entries(self) -> Entries:
+        declared = {path for step in self._steps for path in step.writes.small_paths}
+        return {path: value for path, value in self._made.entries.items() if path in declared}
 
-def _small_in_memory(job: Job, made: Study) -> AnnData:
-    small = AnnData(obs=pd.DataFrame(index=made.adata.obs_names))
-    write_entries(small, _small(job, made))
-    return small
+    def _save_small(self) -> None:
+        names = self._snapshot.names
+        if names is None:
+            small = AnnData(obs=pd.DataFrame(index=self._made.adata.obs_names))
+            write_entries(small, self._small_entries())
+            save_anndata(small, self._files.target)
+            return
+        if self._made.rows is not None:
+            all_names, names = names, names.with_stem("chosen")
+            copy_cell_names(all_names, names, self._made.rows)
+        save_with_input(names, self._files.target, self._small_entries())
 
+    def _save_kept_cells(self) -> None:
+        kept = self._made.adata
+        if self._source.lazy:  # the job's own object lacks the columns that no step asked for
+            assert self._made.rows is not None
+            kept = take_cells(open_lazily(self._files.inputs[0]), self._made.rows)
+        write_entries(kept, self._made.entries)
+        save_anndata(kept, self._files.target)
 
-def _small(job: Job, made: Study) -> dict[str, object]:
-    """The maps and their records, and the labels and scores of their cells."""
-    paths = list(made.entries)
-    later = {path for path in paths[paths.index(f"obsm/{job.made[0].obsm_key}") :] if path.startswith("obs/")}
-    wanted = {path for each in job.made for path in (f"obsm/{each.obsm_key}", f"uns/{each.uns_key}")}
-    wanted |= {path for _, record in our_records(made, "clusters") for path in record.wrote}
-    return {path: value for path, value in made.entries.items() if path in wanted | later}
+    def _save_with_input(self) -> None:
+        left_out = self._only_of_some_cells()
+        entries = {
+            path: self._spread(path, value)
+            for path, value in self._made.entries.items()
+            if path not in left_out
+        }
+        if self._source.lazy:
+            source = self._files.inputs[0]
+            save_with_input(source, self._files.target, entries, check=self._snapshot.check)
+        else:
+            write_entries(self._source.adata, entries)
+            save_anndata(self._source.adata, self._files.target)
 
+    def _only_of_some_cells(self) -> set[str]:
+        """scanpy would take a graph, or the PCA that it falls back on, for that of all cells."""
+        paths: set[str] = set()
+        if self._made.rows is None:
+            return paths
+        for key, record in our_records(self._made, "pca", "graph"):
+            if self._made.is_new(f"uns/{key}"):
+                paths |= {
+                    f"uns/{key}",
+                    *record.wrote,
+                    *(f"obsm/{name}" for name in record.matrices),
+                }
+        return paths
 
-def _of_some_cells(made: Study) -> list[str]:
-    """scanpy would take a graph, or the PCA that it falls back on, for that of all cells."""
-    records = [(f"uns/{key}", record) for key, record in our_records(made, "pca", "graph") if made.rows is not None]
-    pcs = {"graph": [], "pca": ["obsm/X_pca"]}
-    return [path for key, record in records for path in (key, *record.wrote, *pcs[record.step]) if key in made.entries]
+    def _without_input(self, entries: Mapping[str, object]) -> AnnData:
+        """These results, with what is in memory of obs and var, and no matrix of the input."""
+        made = self._made
+        obs = made.adata.obs
+        if self._source.lazy:  # the names in the snapshot are those of all its cells
+            obs = pd.DataFrame(index=pd.RangeIndex(self._n_cells_read))
+            entries = {path: self._spread(path, value) for path, value in entries.items()}
+        results = assemble(None, obs, made.var.copy())
+        write_entries(results, entries)
+        return results
 
+    @property
+    def _n_cells_read(self) -> int:
+        return self._source.parts[-1].rows.stop
 
-def _cell_names(made: Study, snapshot: InputSnapshot) -> Iterable[str]:
-    return chain.from_iterable(cell_name_blocks(snapshot.names, made.rows)) if snapshot.names else made.adata.obs_names
-
-
-def _for_all_cells(made: Study, source: Input, paths: Iterable[str]) -> dict:
-    """These entries, with a row for each cell of the input: missing for those that were left out."""
-    return {path: _spread(path, made.entries[path], made.rows, source.parts[-1].rows.stop) for path in paths}
-
-
-def _spread(path: str, value: Any, rows: np.ndarray | None, n_cells: int) -> Any:
-    return value if rows is None else spread_entry(path, value, rows, n_cells)
+    def _spread(self, path: str, value: Any) -> Any:
+        """With a row for each cell of the input, which is missing for those that were left out."""
+        rows, n = self._made.rows, self._n_cells_read
+        if rows is None:
+            return value
+        if path.startswith("obsp/"):
+            edges = value.tocoo()
+            return sp.csr_matrix((edges.data, (rows[edges.row], rows[edges.col])), (n, n))
+        return spread_entry(path, value, rows, n)

@@ -1,10 +1,10 @@
-"""The one way through a job: `plan_job` opens and checks it, and `run_job` computes, saves and draws."""
+"""The one way through a job: `plan_job` opens and checks it, and `run_job` computes and saves."""
 
 import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,101 +15,111 @@ from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import scratch_parent, working_folder
 from scale_tsne._errors import InputError, Stopped
 from scale_tsne._io.readers import Input
+from scale_tsne._io.saving.table import save_table
 from scale_tsne._io.snapshot import InputSnapshot
-from scale_tsne._methods.embedding.problem import needs_search
+from scale_tsne._steps.map_records import MapRecord, map_record
 from scale_tsne._steps.maps import KeepMap
-from scale_tsne._steps.optional.markers import save_markers
-from scale_tsne._steps.report import WriteReport
-from scale_tsne._study.maps import map_record
-from scale_tsne._study.records.kinds import MapRecord
+from scale_tsne._steps.report.write import WriteReport
 from scale_tsne._study.study import Study
 
 from .drawing import draw_made, with_columns
+from .files import JobFiles, check_files
 from .job import Job
 from .messages import UserLog
-from .opening import Opened, open_job
-from .request import check_request
-from .results import rescuing_maps, save_results
+from .opening import OpenedJob, open_job
+from .results import JobResults
 from .schedulers.settings import Batch
 from .schedulers.site import Site
 from .schedulers.workers import worker_count, workers_for
 
 
 @dataclass(frozen=True)
-class Plan:
-    job: Job
+class PlannedJob:
+    opened: OpenedJob
     site: Site
-    opened: Opened
     estimate: Estimate
 
 
-def plan_job(job: Job, site: Site, run: Run, user_log: UserLog) -> Plan:
-    """Make every quick check, and compute nothing. What is free here is not checked: the job may run elsewhere."""
-    check_request(job)
-    opened = open_job(job, _scratch_parent(job, run), run)
+def plan_job(job: Job, files: JobFiles, site: Site, run: Run, user_log: UserLog) -> PlannedJob:
+    """Make every quick check. What is free here is not checked: the job may run elsewhere."""
+    check_files(job, files)
+    opened = open_job(job, files, _scratch_parent(files, run), run)
+    run.raise_if_stopped()
     estimate = _estimate(opened, site, run)
-    for line in (*opened.notes, *([] if job.projection else [f"Memory: {estimate}"])):
+    for line in opened.notes:
         user_log.say(line)
+    if not job.project:
+        user_log.say(f"Memory: {estimate}")
     if run.memory and run.memory < estimate.least:
-        least = math.ceil(estimate.least / 1e8) / 10
-        raise InputError(f"This run needs at least `memory='{least}GB'`. Raise it, or lower the perplexity.")
-    return Plan(job, site, opened, estimate)
+        gigabytes = math.ceil(estimate.least / 1e8) / 10
+        raise InputError(
+            f"This run needs at least `memory='{gigabytes}GB'`. Raise it, or lower the perplexity."
+        )
+    return PlannedJob(opened, site, estimate)
 
 
-def run_job(plan: Plan, run: Run, user_log: UserLog) -> dict[str, object]:
+def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, object]:
     """Returns what was made, as JSON values."""
-    job, opened, outputs = plan.job, plan.opened, plan.job.outputs
-    run.scratch, run.held = _scratch_parent(job, run), _held(opened.source)
+    opened = planned.opened
+    files = opened.files
+    run.scratch = _scratch_parent(files, run)
+    run.held = _held(opened.source)
     with working_folder(run.scratch) as scratch:
-        snapshot = InputSnapshot(job.inputs, opened.source, scratch.path, run, copies_input=outputs.is_whole_anndata, copies_events=outputs.is_fcs)
-        with _workers(plan, run, user_log.say):
-            made = _run_steps(plan, snapshot, run, user_log.say)
-            files = save_results(job, opened.source, made, snapshot)
-        notes, records = list(user_log.notes), {each.obsm_key: map_record(made, each.obsm_key) for each in job.made}
-        for key, record in () if any(isinstance(step, KeepMap) for step in opened.plan.steps) else records.items():
-            user_log.say(_summary(key, record))
-        user_log.say(f"Wrote {job.target}" + (f" ({len(files)} files)" if outputs.is_folder else ""))
-        if outputs.is_csv and files[1:]:
-            user_log.say(f"Wrote {files[1].name} and {files[2].name} beside it, for Loupe Browser")
-        if outputs.markers:
-            with _beside_the_map(outputs.markers, job, user_log.say):
-                save_markers(outputs.markers, made)
-        if outputs.plot:
-            with _beside_the_map(outputs.plot, job, user_log.say):
-                draw_made(outputs.plot, made, list(records), opened.colors, snapshot.names)
-        if outputs.report:
-            with _beside_the_map(outputs.report, job, user_log.say):
+        snapshot = InputSnapshot(
+            files.inputs,
+            opened.source,
+            scratch.path,
+            run,
+            copies_input=files.is_whole_anndata,
+            copies_events=files.is_fcs,
+        )
+        with _workers(planned, run, user_log.say):
+            made = _run_steps(opened, snapshot, run, user_log.say)
+            written = JobResults(opened, made, snapshot).save()
+        notes_on_the_work = list(user_log.notes)
+        _say_what_was_saved(opened, made, written, user_log.say)
+
+        keys = [options.obsm_key for options in opened.job.all_maps]
+        for path, table in made.tables.items():
+            with _beside_the_map(path, files, user_log.say):
+                save_table(path, table)
+        if files.plot:
+            with _beside_the_map(files.plot, files, user_log.say):
+                draw_made(files.plot, made, keys, opened.colors, snapshot.names)
+        if files.report:
+            report = WriteReport(
+                files.report,
+                keys,
+                opened.colors,
+                notes=notes_on_the_work,
+                warnings=user_log.warnings,
+                files=files.inputs,
+            )
+            with _beside_the_map(files.report, files, user_log.say):
                 with_columns(made, opened.colors)
-                said = notes, user_log.warnings, job.inputs
-                WriteReport(outputs.report, list(records), opened.colors, None, *said).run(made, run)
-    return {
-        "input": str(job.inputs[0]),
-        "inputs": list(map(str, job.inputs)),
-        "output": str(job.target),
-        "files": list(map(str, files)),
-        "plots": [str(outputs.plot)] if outputs.plot else [],
-        "n_cells": made.n_obs,
-        "maps": {each.uns_key: _plain(records[each.obsm_key]) for each in job.made},
-    }
+                with user_log.passing_lines_on():
+                    report.run(made, run)
+    return _account(opened, made, written)
 
 
-def _run_steps(plan: Plan, snapshot: InputSnapshot, run: Run, say: Say) -> Study:
-    """If a step after the maps fails, they are rescued."""
-    made = plan.opened.plan.states[0]
+def _run_steps(opened: OpenedJob, snapshot: InputSnapshot, run: Run, say: Say) -> Study:
+    """If a step after the maps fails, the results so far are rescued."""
+    made = opened.plan.states[0]
     try:
-        for made in plan.opened.plan.run(run, say):  # noqa: B007
-            pass
+        for state in opened.plan.run(run, say):
+            made = state
     except BaseException as error:
-        if isinstance(error, Stopped) or f"obsm/{plan.job.made[0].obsm_key}" not in made.entries:
+        has_maps = made.is_new(f"obsm/{opened.job.all_maps[0].obsm_key}")
+        if isinstance(error, Stopped) or not has_maps:
             raise
-        with rescuing_maps(plan.job, plan.opened.source, made, snapshot):
+        with JobResults(opened, made, snapshot).rescuing():
             raise
     return made
 
 
-def _scratch_parent(job: Job, run: Run) -> Path:
+def _scratch_parent(files: JobFiles, run: Run) -> Path:
     """By default the output's folder, which has room for large files, and which workers can see."""
-    folder = scratch_parent(run.scratch, job.target.resolve().parent)
+    folder = scratch_parent(run.scratch, files.target.resolve().parent)
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"Cannot write working files in {folder}. Choose another with `scratch`.")
@@ -120,54 +130,81 @@ def _held(source: Input) -> int:
     return 0 if source.lazy else source.adata.__sizeof__()
 
 
-def _estimate(opened: Opened, site: Site, run: Run) -> Estimate:
+def _estimate(opened: OpenedJob, site: Site, run: Run) -> Estimate:
     def on(threads: int) -> Estimate:
         return opened.plan.memory(threads, worker_count(site))
 
-    cluster, source = site.cluster, opened.source
-    held = _held(source)
-    cores, allowed = (
-        (cluster.cores, run.memory or cluster.memory) if isinstance(cluster, Batch) else (run.threads, budget(run))
-    )
-    estimate = replace(on(tasks_that_fit(on, cores, (allowed or math.inf) - held)), least=on(1).least)
+    cluster = site.cluster
+    if isinstance(cluster, Batch):
+        cores, allowed = cluster.cores, run.memory or cluster.memory or math.inf
+    else:
+        cores, allowed = run.threads, budget(run)
+    held = _held(opened.source)
+    estimate = on(tasks_that_fit(on, cores, allowed - held))
     if isinstance(cluster, Batch) and cluster.workers:
         estimate = replace(estimate, worker=on(cluster.workers.cores).worker)
-    return replace(estimate, driver=estimate.driver + 2 * held, least=estimate.least + held)  # reading takes twice
+    while_reading = 2 * held
+    return replace(estimate, driver=estimate.driver + while_reading, least=on(1).least + held)
 
 
-@contextmanager
-def _workers(plan: Plan, run: Run, say: Say) -> Iterator[None]:
+def _workers(planned: PlannedJob, run: Run, say: Say) -> AbstractContextManager[None]:
     """If there is work left for them."""
     run.raise_if_stopped()
-    has_work = (
-        plan.job.projection
-        or plan.job.further.keys() & {"leiden", "markers"}
-        or needs_search(run.checkpoint, plan.job.maps)
-    )
-    with workers_for(run, plan.site, plan.estimate, say) if worker_count(plan.site) and has_work else nullcontext():
-        yield
+    if worker_count(planned.site) and planned.opened.plan.needs_workers(run):
+        return workers_for(run, planned.site, planned.estimate, say)
+    return nullcontext()
 
 
 @contextmanager
-def _beside_the_map(path: Path, job: Job, say: Say) -> Iterator[None]:
+def _beside_the_map(path: Path, files: JobFiles, say: Say) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise OSError(f"The map is saved in {job.target}, but {path} could not be made ({error}).") from error
+        raise OSError(
+            f"The map is saved in {files.target}, but {path} could not be made ({error})."
+        ) from error
     say(f"Wrote {path}")
 
 
-def _summary(key: str, record: MapRecord) -> str:
-    score = "" if record.kl_divergence is None else f", KL {record.kl_divergence:.3f}"
-    time = f"{sum(record.seconds.values()):.1f} s"
-    if record.continued_from_step is not None:
-        time += " since the checkpoint"
-    return f"Made {key}: {record.n_cells:,} cells in {time}{score}"
-
-
-def _plain(record: MapRecord) -> object:
-    return json.loads(
-        record.model_dump_json(
-            exclude={"made_from", "matrices", "wrote", "summary", "genes_matched"}, exclude_none=True
-        )
+def _say_what_was_saved(opened: OpenedJob, made: Study, written: list[Path], say: Say) -> None:
+    if not any(isinstance(step, KeepMap) for step in opened.plan.steps):
+        for options in opened.job.all_maps:
+            say(_summary(options.obsm_key, map_record(made, options.obsm_key)))
+    files = opened.files
+    say(
+        f"Wrote {files.target} ({len(written)} files)"
+        if files.is_folder
+        else f"Wrote {files.target}"
     )
+    if files.is_csv and len(written) > 1:
+        _, of_map, of_groups = written
+        say(f"Wrote {of_map.name} and {of_groups.name} beside it, for Loupe Browser")
+
+
+def _summary(key: str, record: MapRecord) -> str:
+    line = f"Made {key}: {record.n_cells:,} cells in {sum(record.seconds.values()):.1f} s"
+    if record.continued_from_step is not None:
+        line += " since the checkpoint"
+    if record.kl_divergence is not None:
+        line += f", KL {record.kl_divergence:.3f}"
+    return line
+
+
+def _account(opened: OpenedJob, made: Study, written: list[Path]) -> dict[str, object]:
+    files = opened.files
+    maps = {each.uns_key: _as_json(map_record(made, each.obsm_key)) for each in opened.job.all_maps}
+    return {
+        "input": str(files.inputs[0]),
+        "inputs": list(map(str, files.inputs)),
+        "output": str(files.target),
+        "files": list(map(str, written)),
+        "plots": [str(files.plot)] if files.plot else [],
+        "n_cells": made.n_obs,
+        "maps": maps,
+    }
+
+
+def _as_json(record: MapRecord) -> object:
+    with_arrays = {"made_from", "matrices", "wrote", "summary", "genes_matched"}
+    fields = json.loads(record.model_dump_json(exclude=with_arrays, exclude_none=True))
+    return fields | {"params": json.loads(record.params.model_dump_json(exclude_unset=True))}

@@ -1,24 +1,23 @@
-"""Paths as users type them."""
+"""Paths and patterns as users type them."""
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from scale_tsne._engine.storage.paths import loupe_files
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers import find_inputs
 
-from .job import OUTPUT_ENDINGS, Outputs
-
 
 def typed_path(text: str, folder: Path = Path()) -> Path:
-    """The path that this text names, seen from `folder`. Only the text tells ./~old from a home folder."""
+    """The path that this text names, seen from `folder`. Only text tells ./~old from a home."""
     if not text:
         raise InputError("A path is empty. If it comes from a variable, check that it is set.")
     if "://" in text:
-        raise InputError(f"{text} is not on a file system. Use a local path, and download or upload the file.")
-    path = folder / os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on an unknown ~name
+        raise InputError(
+            f"{text} is not on a file system. Use a local path, and download or upload the file."
+        )
+    path = folder / _from_home(text)
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -28,24 +27,27 @@ def typed_path(text: str, folder: Path = Path()) -> Path:
     return path.absolute() if str(path).startswith("~") else path
 
 
-def typed_inputs(texts: Iterable[str], outputs: Outputs, folder: Path = Path()) -> tuple[Path, ...]:
-    """The paths that these paths and patterns name. No pattern matches what an earlier run of the job has written."""
-    beside = loupe_files(outputs.path) if outputs.path and outputs.is_csv else []
-    ours, found = {path.resolve() for path in (*outputs.files, *beside)}, []
+def typed_inputs(texts: Iterable[str], outputs: Collection[Path], folder: Path) -> tuple[Path, ...]:
+    """The paths that these paths and patterns name. No pattern matches one of the outputs."""
+    found = []
     for text in texts:
         path = typed_path(text, folder)
-        if path.exists() or not set(text) & set("*?["):
-            found.append(path)
-            continue
-        matches = find_inputs(os.path.join(glob.escape(str(folder)), os.path.expanduser(text)))  # noqa: PTH111, PTH118
-        if not (theirs := [match for match in matches if not ours & {match.resolve(), match.resolve().parent}]):
-            raise InputError(f"{text} matches only what would be written. Choose another `output`.")
-        found += [typed_path(os.path.join(os.curdir, match)) for match in theirs]  # noqa: PTH118
+        is_pattern = not path.exists() and bool(set(text) & set("*?["))
+        found += _matches(text, outputs, folder) if is_pattern else [path]
     return find_inputs(found)
 
 
-def names_a_folder(text: str | None, folder: Path = Path()) -> bool:
-    """Whether an output is typed as a folder. A shell also ends the name of a zarr store with a slash."""
-    if text is None or Path(text).suffix.lower() in OUTPUT_ENDINGS:
-        return False
-    return text.endswith(("/", os.sep)) or typed_path(text, folder).is_dir()
+def _matches(pattern: str, outputs: Collection[Path], folder: Path) -> list[Path]:
+    ours = {path.resolve() for path in outputs}
+    whole_pattern = os.path.join(glob.escape(str(folder)), _from_home(pattern))  # noqa: PTH118
+    matches = []
+    for match in find_inputs(whole_pattern):
+        if ours.isdisjoint([match.resolve(), match.resolve().parent]):
+            matches.append(typed_path(os.path.join(os.curdir, match)))  # noqa: PTH118
+    if not matches:
+        raise InputError(f"{pattern} matches only what would be written. Choose another `output`.")
+    return matches
+
+
+def _from_home(text: str) -> str:
+    return os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on an unknown ~name

@@ -6,11 +6,11 @@ from anndata import AnnData
 from scale_tsne._errors import InputError, suggest
 
 from .columns import matching
-from .notes import Report, listed
+from .notes import ReadingNotes, listed
 
 
 def transform(
-    adata: AnnData, cofactor: float | tuple[float, ...] | dict[str, float], report: Report
+    adata: AnnData, cofactor: float | tuple[float, ...] | dict[str, float], report: ReadingNotes
 ) -> None:
     if isinstance(cofactor, float):
         adata.X = np.arcsinh(adata.X / np.float32(cofactor))

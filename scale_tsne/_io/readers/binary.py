@@ -10,7 +10,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .columns import choose_features, from_table, one_spelling, other_columns, table_features
-from .notes import Report
+from .notes import ReadingNotes
 from .roles import FIRST_ROWS
 
 
@@ -29,7 +29,7 @@ def read_frame(path: Path) -> pd.DataFrame:
     return frame
 
 
-def read_npy(path: Path, options: ReadOptions, report: Report) -> AnnData:
+def read_npy(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
     array = np.lib.format.open_memmap(path, mode="r")  # this never unpickles
     if array.dtype.names and array.ndim == 1:
         return read_typed_table(path, options, report)
@@ -42,11 +42,11 @@ def read_npy(path: Path, options: ReadOptions, report: Report) -> AnnData:
     features = choose_features(names, range(len(names)), options)
     others = other_columns(names, features)
     rest = pd.DataFrame(array[:, others].astype(float), columns=[names[at] for at in others])
-    values = as_float32(array[:, features] if others else array)
+    values = values_as_float32(array[:, features] if others else array)
     return from_table(values, [names[at] for at in features], rest, options, report)
 
 
-def as_float32(values: np.ndarray) -> np.ndarray:
+def values_as_float32(values: np.ndarray) -> np.ndarray:
     """What is too large becomes the largest float32, and not infinity.
 
     It is then reported as what it is: a mark for a missing value.
@@ -59,7 +59,7 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, np.float32)
 
 
-def read_typed_table(path: Path, options: ReadOptions, report: Report) -> AnnData:
+def read_typed_table(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
     frame = read_frame(path).rename(columns=str)
     names = list(frame.columns)
     kinds = [dtype.kind for dtype in frame.dtypes]
@@ -73,6 +73,6 @@ def read_typed_table(path: Path, options: ReadOptions, report: Report) -> AnnDat
             )
     values = np.ascontiguousarray(frame.iloc[:, features].to_numpy(np.float32, na_value=np.nan))
     if np.isinf(values).any():  # they may only be too large for float32
-        values = as_float32(frame.iloc[:, features].to_numpy(float, na_value=np.nan))
+        values = values_as_float32(frame.iloc[:, features].to_numpy(float, na_value=np.nan))
     rest = frame.iloc[:, other_columns(names, features)]
     return from_table(values, [names[at] for at in features], rest, options, report)

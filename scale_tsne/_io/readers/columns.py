@@ -24,7 +24,7 @@ from .doubts import (
     rows_of_cells,
 )
 from .marker_channels import from_a_cytometer, marker_channels
-from .notes import Report, listed
+from .notes import ReadingNotes, listed
 from .numbers import typed
 from .roles import FIRST_ROWS, descriptions, is_bookkeeping, is_identifier, leading_key, names_genes
 
@@ -37,7 +37,7 @@ def table_features(
     numeric: Sequence[int],
     first_rows: np.ndarray,
     options: ReadOptions,
-    report: Report,
+    report: ReadingNotes,
 ) -> list[int]:
     """The positions of a table's features. `first_rows` has only its `numeric` columns."""
     report.intensities = not options.transpose and from_a_cytometer(names)
@@ -133,7 +133,7 @@ def from_table(
     features: Sequence[str],
     rest: pd.DataFrame,
     options: ReadOptions,
-    report: Report,
+    report: ReadingNotes,
     decimal: str | None = None,
 ) -> AnnData:
     """`assemble`, for a table that may hold other things than cells.
@@ -150,18 +150,18 @@ def from_table(
     if not options.columns:
         check_not_long(values, features, rest)
         check_not_spot_positions(values)
-    adata = assemble(values, features, rest, options, report)
+    adata = table_as_anndata(values, features, rest, options, report)
     row_names = adata.var_names if options.transpose else adata.obs_names
     check_marks(values, features, row_names, options)
     return without_controls(adata, report) if options.transpose else adata
 
 
-def assemble(
+def table_as_anndata(
     values: np.ndarray,
     features: Sequence[str],
     rest: pd.DataFrame,
     options: ReadOptions,
-    report: Report,
+    report: ReadingNotes,
 ) -> AnnData:
     """The table as cells by features. `rest` holds the other columns, named as in the file."""
     if not len(values):
@@ -200,12 +200,12 @@ def _row_names(rest: pd.DataFrame, name_column: int | None) -> tuple[str, list[s
     return title, names, f"{column} ({listed(names, 3)})"
 
 
-def without_controls(adata: AnnData, report: Report) -> AnnData:
+def without_controls(adata: AnnData, report: ReadingNotes) -> AnnData:
     kept = no_controls(adata.var_names, report)
     return adata if kept.all() else adata[:, kept].copy()
 
 
-def no_controls(names: pd.Index, report: Report) -> np.ndarray:
+def no_controls(names: pd.Index, report: ReadingNotes) -> np.ndarray:
     """A mask of the features to keep."""
     controls = np.array([is_control(name) for name in names], bool)
     if controls.all() or not controls.any():
@@ -274,7 +274,7 @@ def storable_names(names: Sequence[str]) -> pd.Index:
     return make_index_unique(pd.Index(cleaned, dtype=object))
 
 
-def add_columns(obs: pd.DataFrame, columns: Mapping[str, pd.Series], report: Report) -> None:
+def add_columns(obs: pd.DataFrame, columns: Mapping[str, pd.Series], report: ReadingNotes) -> None:
     """A column that the files already have, with other values, is kept under another name."""
     for name, column in columns.items():
         if name in obs and not same_values(obs[name], column):

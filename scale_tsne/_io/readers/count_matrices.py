@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from scale_tsne._engine.matrix.checksum import Seal
+from scale_tsne._engine.matrix.checksum import MatrixChecksum
 from scale_tsne._engine.matrix.containers import as_dask
 from scale_tsne._engine.matrix.hdf5 import open_hdf5
 from scale_tsne._engine.matrix.stored import StoredMatrix
@@ -23,10 +23,10 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .columns import annotations, no_controls
-from .delimited import Row, read_rows, text_frame
+from .delimited import Row, read_table_rows, text_frame
 from .many.sheet import name_aggregated
-from .matrix_files import NAC, companions, find_list, find_matrix
-from .notes import Report, choose
+from .matrix_files import NAC, companions, find_list, find_matrix_file
+from .notes import ReadingNotes, choose
 from .numbers import typed
 from .roles import FIRST_ROWS, is_identifier, names_genes, words
 
@@ -42,9 +42,9 @@ _Counts = tuple[_Parts, pd.DataFrame, pd.DataFrame]
 """The parts, obs and var."""
 
 
-def read_matrix(path: Path, options: ReadOptions, report: Report) -> AnnData:
+def read_matrix(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
     """`path` is the matrix's file or a folder with it. Counts in HDF5 stay there, behind Dask."""
-    file = find_matrix(path, options.genome) if path.is_dir() else path
+    file = find_matrix_file(path, options.genome) if path.is_dir() else path
     near = companions(file)
     if file == path:  # one who names a part of the counts wants only that part
         near = {role: each for role, each in near.items() if role not in NAC}
@@ -76,7 +76,7 @@ def read_matrix(path: Path, options: ReadOptions, report: Report) -> AnnData:
     return adata
 
 
-def _sum_of(parts: _Parts, obs: pd.DataFrame, var: pd.DataFrame, report: Report) -> AnnData:
+def _sum_of(parts: _Parts, obs: pd.DataFrame, var: pd.DataFrame, report: ReadingNotes) -> AnnData:
     matrix = reduce(add, parts.values())
     if not sp.issparse(matrix):
         matrix = as_dask(matrix)
@@ -101,7 +101,7 @@ def _read_h5(path: Path, options: ReadOptions) -> _Counts:
             dtype=np.dtype(np.float32),
             stored_shape=(n_cells, n_features),
             rows=range(n_cells),
-            seal=Seal.of(path, group),
+            checksum=MatrixChecksum.of(path, group),
         )
         obs = pd.DataFrame(index=pd.Index(_values(group["barcodes"]), object))
     return {"X": counts}, obs, var
@@ -143,7 +143,7 @@ def _values(stored: h5py.Dataset) -> np.ndarray:
     return stored[:]
 
 
-def _read_mtx(path: Path, near: dict[str, Path], report: Report) -> _Counts:
+def _read_mtx(path: Path, near: dict[str, Path], report: ReadingNotes) -> _Counts:
     """scanpy wants each release's exact file names, which GEO, Parse and STARsolo do not keep."""
     features = find_list(path, "features")
     barcodes = find_list(path, "barcodes")
@@ -167,7 +167,7 @@ def _read_mtx(path: Path, near: dict[str, Path], report: Report) -> _Counts:
 
 
 def _cells_by_features(
-    file: Path, n_cells: int, n_features: int, cells_in_rows_by_custom: bool, report: Report
+    file: Path, n_cells: int, n_features: int, cells_in_rows_by_custom: bool, report: ReadingNotes
 ) -> sp.csr_matrix:
     """The shape tells which way the matrix lies, and for a square one, its program's custom."""
     counts = sp.coo_matrix(_mmread(file), dtype=np.float32)
@@ -232,7 +232,7 @@ def _with_symbols(var: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
 
 def _read_list(path: Path) -> pd.DataFrame:
     """A list as text, without R's or pandas' row numbers. With no header, columns are numbered."""
-    rows = read_rows(path)
+    rows = read_table_rows(path)
     has_header = _has_header(list(rows.values()))
     if has_header:
         header = rows.pop(min(rows))
@@ -279,7 +279,7 @@ def _features(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(names.to_numpy(), object))
 
 
-def _choose_features(var: pd.DataFrame, options: ReadOptions, report: Report) -> np.ndarray:
+def _choose_features(var: pd.DataFrame, options: ReadOptions, report: ReadingNotes) -> np.ndarray:
     """A mask. Antibody counts or peaks would swamp the genes, so one feature type is taken."""
     types = var.get("feature_types", pd.Series(_GENES, var.index))
     present = list(types.unique())

@@ -44,7 +44,7 @@ def split(lines: Iterable[str], separator: str) -> dict[int, Row]:
     return rows
 
 
-def read_rows(path: Path, encoding: str = "utf-8") -> dict[int, Row]:
+def read_table_rows(path: Path, encoding: str = "utf-8") -> dict[int, Row]:
     with open_text(path, encoding) as file:
         lines = file.readlines()
     rows = split(lines, _find_separator(lines[-100:]))

@@ -8,7 +8,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .delimited import SEPARATORS, Row, fit_header, split, usual_width, with_width
-from .notes import Report
+from .notes import ReadingNotes
 from .numbers import MISSING, in_thousands
 
 # Wider than what can be parsed, so that a column of oddly written numbers is refused and not taken
@@ -38,12 +38,12 @@ def number_like(field: str) -> bool:
     return field.isdecimal() or _NUMBER_LIKE.fullmatch(field) is not None
 
 
-def holds_numbers(fields: Iterable[str]) -> bool:
+def looks_numeric(fields: Iterable[str]) -> bool:
     votes = [number_like(field) for field in fields if field not in MISSING]
     return 2 * sum(votes) > len(votes)
 
 
-def find_dialect(lines: list[str], options: ReadOptions, report: Report) -> Dialect:
+def find_dialect(lines: list[str], options: ReadOptions, report: ReadingNotes) -> Dialect:
     separator = _separator_of_numbers(lines)
     rows = split(lines, separator)
     width, numeric = _numeric_columns(rows)
@@ -108,7 +108,7 @@ def _numeric_columns(rows: dict[int, Row]) -> tuple[int, list[int]]:
     width = usual_width(reversed(body))
     numeric = []
     for at in range(width):
-        if holds_numbers(row[at] for row in body if at < len(row)):
+        if looks_numeric(row[at] for row in body if at < len(row)):
             numeric.append(at)
     return width, numeric
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
-from .notes import Report, listed
+from .notes import ReadingNotes, listed
 from .roles import is_label, names_cells, names_genes, words
 
 AS_IT_IS = "To embed it as it is, name the features with `columns`."
@@ -118,7 +118,7 @@ def check_not_spot_positions(values: np.ndarray) -> None:
         )
 
 
-def rows_of_cells(values: np.ndarray, rest: pd.DataFrame, report: Report) -> np.ndarray:
+def rows_of_cells(values: np.ndarray, rest: pd.DataFrame, report: ReadingNotes) -> np.ndarray:
     """A mask without the rows that sum up the table, or that count what lies outside all cells."""
     kept = np.ones(len(values), bool)
     summaries = _labelled_summaries(rest)

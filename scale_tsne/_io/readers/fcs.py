@@ -10,13 +10,13 @@ from anndata import AnnData
 from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
-from .binary import as_float32
-from .columns import add_columns, assemble, choose_features, other_columns
+from .binary import values_as_float32
+from .columns import add_columns, choose_features, other_columns, table_as_anndata
 from .doubts import check_marks
 from .event_checksums import event_columns
 from .fcs_segments import DataSet, open_fcs
 from .marker_channels import marker_channels, second_readings, split_pulse
-from .notes import Report
+from .notes import ReadingNotes
 from .roles import FIRST_ROWS, descriptions, is_bookkeeping
 from .spillover import compensate
 
@@ -26,7 +26,7 @@ ADDED_CHANNELS = "SCALE_TSNE_CHANNELS"
 _NO_MARKER = re.compile(r"scatter|time|volume|classification|index", re.I)
 
 
-def read_fcs(path: Path, options: ReadOptions, report: Report) -> AnnData:
+def read_fcs(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
     data, same_events = open_fcs(path, options.data_set, report)
     if options.cofactor is None:
         raise InputError(
@@ -42,14 +42,14 @@ def read_fcs(path: Path, options: ReadOptions, report: Report) -> AnnData:
     markers = [names[at] for at in features]
 
     # This comes first, since compensation would spread a mark over the channels.
-    check_marks(as_float32(events[:, features]), markers, range(len(events)), options)
+    check_marks(values_as_float32(events[:, features]), markers, range(len(events)), options)
     compensated = False
     if options.compensate is not False:
         compensated = compensate(events, data, features, options, report)
 
     others = other_columns(names, features)
     rest = pd.DataFrame(events[:, others], columns=[names[at] for at in others])
-    adata = assemble(as_float32(events[:, features]), markers, rest, options, report)
+    adata = table_as_anndata(values_as_float32(events[:, features]), markers, rest, options, report)
     adata.var["channel"] = [channels[at] for at in features]
     add_columns(adata.obs, event_columns(data.events), report)
     if compensated:

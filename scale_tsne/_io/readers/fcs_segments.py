@@ -13,7 +13,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from scale_tsne._errors import InputError
 
-from .notes import Report
+from .notes import ReadingNotes
 
 # The keywords for spillover, best first.
 MATRICES = ("$SPILLOVER", "SPILLOVER", "$SPILL", "SPILL", "$COMP", "COMP")
@@ -70,7 +70,7 @@ class DataSet:
         return values
 
 
-def open_fcs(path: Path, number: int | None, report: Report) -> tuple[DataSet, list[DataSet]]:
+def open_fcs(path: Path, number: int | None, report: ReadingNotes) -> tuple[DataSet, list[DataSet]]:
     """One data set with its events, and all sets that hold the same ones."""
     sets = [_data_set(path, 0)]
     while (step := sets[-1].number("$NEXTDATA")) > 0:
@@ -130,7 +130,7 @@ def _keywords(path: Path, offset: int, first: int, last: int) -> dict[str, str]:
     return {decoded(key).strip().upper(): decoded(value) for key, value in pairs if value}
 
 
-def _events(path: Path, data: DataSet, report: Report) -> np.ndarray:
+def _events(path: Path, data: DataSet, report: ReadingNotes) -> np.ndarray:
     n_stated = data.number("$TOT")
     record = _record_type(data)
     first, count = _find_events(data, record.itemsize)

@@ -14,8 +14,8 @@ from scale_tsne._engine.storage.paths import exists
 from scale_tsne._errors import InputError, Stopped
 from scale_tsne._options.reading import ReadOptions
 
-from .matrix_files import companions, find_list, find_matrix
-from .notes import Report
+from .matrix_files import companions, find_list, find_matrix_file
+from .notes import ReadingNotes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -119,7 +119,7 @@ def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None =
     from scale_tsne._io.lazy import can_stay_on_disk
 
     form = check_input(path, options)
-    report = Report()
+    report = ReadingNotes()
     adata = read_file(path, options, report, obs_columns)
     headline = f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
     source = Input(
@@ -165,7 +165,7 @@ def check_input(path: Path, options: ReadOptions) -> Format:
 def read_file(
     path: Path,
     options: ReadOptions,
-    report: Report,
+    report: ReadingNotes,
     obs_columns: list[str] | None = None,
     *,
     on_disk: bool = False,
@@ -199,7 +199,7 @@ def read_file(
     return adata
 
 
-def _import_reader(form: Format) -> Callable[[Path, ReadOptions, Report], "AnnData"]:
+def _import_reader(form: Format) -> Callable[[Path, ReadOptions, ReadingNotes], "AnnData"]:
     module, function = form.reader.split(".")
     return getattr(import_module(f".{module}", __package__), function)
 
@@ -211,7 +211,7 @@ def files_of(path: Path) -> list[Path]:
         if format_of(path) is _MATRIX:
             matrix = path
             if path.is_dir():
-                matrix = find_matrix(path, None)
+                matrix = find_matrix_file(path, None)
                 found.append(matrix)
             if matrix.suffix.lower() != ".h5":
                 found += [find_list(matrix, "features"), find_list(matrix, "barcodes")]

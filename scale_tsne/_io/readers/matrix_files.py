@@ -31,7 +31,7 @@ def multi_samples(folder: Path) -> list[Path]:
     return []
 
 
-def find_matrix(folder: Path, genome: str | None) -> Path:
+def find_matrix_file(folder: Path, genome: str | None) -> Path:
     """The folder's own matrix, or else the one below it that holds the called cells."""
     samples = multi_samples(folder)
     if len(samples) > 1:
@@ -39,7 +39,7 @@ def find_matrix(folder: Path, genome: str | None) -> Path:
             "It holds several samples of `cellranger multi`. Pass those in per_sample_outs."
         )
     if samples:
-        return find_matrix(samples[0], genome)
+        return find_matrix_file(samples[0], genome)
     found = _matrices(folder, 0)
     if all("raw" in _words(path.name) for path in found):
         top = folder / "outs" if (folder / "outs").is_dir() else folder

@@ -7,7 +7,7 @@ from scale_tsne._errors import InputError, suggest
 
 
 @dataclass
-class Report:
+class ReadingNotes:
     notes: list[str] = field(default_factory=list)
     """What was read and what was set aside."""
     decisions: list[str] = field(default_factory=list)

@@ -16,7 +16,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .columns import without_controls
-from .notes import Report, choose
+from .notes import ReadingNotes, choose
 
 _SLOTS = ("X", "obs", "var", "uns", "obsm", "varm", "obsp", "varp", "layers", "raw")
 # Among a loom file's attributes, best first.
@@ -25,7 +25,7 @@ _GENE_NAMES = ("Gene", "var_names", "rownames", "gene_names")
 _CELLS_PER_BLOCK = 1024
 
 
-def read_h5mu(path: Path, options: ReadOptions, report: Report) -> AnnData:
+def read_h5mu(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
     with open_hdf5(path) as file:
         if "mod" not in file:
             raise InputError(
@@ -45,7 +45,7 @@ def read_h5mu(path: Path, options: ReadOptions, report: Report) -> AnnData:
     return adata
 
 
-def read_loom(path: Path, options: ReadOptions, report: Report) -> AnnData:
+def read_loom(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
     """A loom file is plain HDF5 with genes in rows. anndata no longer reads it."""
     with open_hdf5(path) as file:
         if not isinstance(file.get("matrix"), h5py.Dataset):

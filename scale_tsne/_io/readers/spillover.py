@@ -9,7 +9,7 @@ from scale_tsne._options.reading import ReadOptions
 
 from .fcs_segments import MATRICES, DataSet
 from .marker_channels import COMPENSATED, detector_of
-from .notes import Report, listed
+from .notes import ReadingNotes, listed
 
 _DECLINE = "Pass `compensate=False` to take the values as they are, or export them compensated."
 _UNUSABLE = f"Its spillover matrix is incomplete or singular. {_DECLINE}"
@@ -21,7 +21,11 @@ _LEAST_VISIBLE_SPILL = 0.03
 
 
 def compensate(
-    events: np.ndarray, data: DataSet, features: list[int], options: ReadOptions, report: Report
+    events: np.ndarray,
+    data: DataSet,
+    features: list[int],
+    options: ReadOptions,
+    report: ReadingNotes,
 ) -> bool:
     """Changes `events` in place, and returns whether it did."""
     all_channels = data.each("N")

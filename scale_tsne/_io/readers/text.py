@@ -14,9 +14,9 @@ from scale_tsne._options.reading import ReadOptions
 
 from .columns import annotations, from_table, other_columns, table_features
 from .delimited import SEPARATORS, open_text, split, too_many_fields
-from .dialect import Dialect, find_dialect, holds_numbers
+from .dialect import Dialect, find_dialect, looks_numeric
 from .doubts import check_rows_are_cells
-from .notes import Report, listed
+from .notes import ReadingNotes, listed
 from .numbers import parse
 from .roles import FIRST_ROWS
 
@@ -28,7 +28,7 @@ _MOST_FURTHER_CHARACTERS = 10**6  # in the first lines beyond those
 _CHUNK_VALUES = 2**24
 
 
-def read_text(path: Path, options: ReadOptions, report: Report) -> AnnData:
+def read_text(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
     with open_text(path, options.encoding) as file:
         dialect = find_dialect(_first_lines(file), options, report)
         features, labels = _find_features(dialect, options, report)
@@ -64,17 +64,17 @@ def _first_lines(file: TextIO) -> list[str]:
 def _is_row_of_numbers(line: str) -> bool:
     for separator in SEPARATORS:
         _name, *fields = split([line], separator)[0]
-        if holds_numbers(fields):
+        if looks_numeric(fields):
             return True
     return False
 
 
 def _find_features(
-    dialect: Dialect, options: ReadOptions, report: Report
+    dialect: Dialect, options: ReadOptions, report: ReadingNotes
 ) -> tuple[list[int], list[str]]:
     """Their positions and their names."""
     columns = zip(*dialect.sample, strict=True)
-    numeric = [at for at, fields in enumerate(columns) if holds_numbers(fields)]
+    numeric = [at for at, fields in enumerate(columns) if looks_numeric(fields)]
     first_rows = [[_whole_or_nan(row[at]) for at in numeric] for row in dialect.sample]
     features = table_features(dialect.names, numeric, np.array(first_rows), options, report)
     labels = [dialect.names[at] or f"column {at + 1}" for at in features]

@@ -20,9 +20,9 @@ from scale_tsne._io.lazy import cell_name_blocks, count_rows, open_anndata
 from scale_tsne._study.anndata.objects import assemble
 
 from .copying import copy_files, copy_group, rewrite_nullable_text
-from .elements import TABLES, open_for_writing, write_entries
+from .elements import TABLES, open_for_writing, store_entries
 from .rescue import CELL_SLOTS, GENE_SLOTS
-from .stores import consolidate, edit_store, groups_of, summaries_renewed
+from .stores import consolidate, edit_store, summaries_renewed, zarr_groups_of
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
 
@@ -134,12 +134,12 @@ def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: b
         else:
             with open_for_writing(staged) as new:
                 copy_group(old, new, skipped=replaced)
-        changed_groups = groups_of(staged, [*entries, *TABLES]) if is_zarr(staged) else []
+        changed_groups = zarr_groups_of(staged, [*entries, *TABLES]) if is_zarr(staged) else []
         with summaries_renewed(changed_groups), open_for_writing(staged) as new:
             if not in_place:  # in place, the rest of the file is the user's own and stays as it is
                 rewrite_nullable_text(old, new, skipped=replaced)
             elif not is_zarr(staged):
                 note_addition(new, source)
-            write_entries(new, entries)
+            store_entries(new, entries)
     if is_zarr(staged):
         consolidate(staged)

@@ -17,7 +17,7 @@ from scale_tsne._engine.storage.scratch import scratch_parent
 
 ELEMENTS_PER_STEP = 2**22
 ELEMENTS_PER_CHUNK = 2**19
-OFFSET_TYPE = np.dtype(np.int64)  # of a sparse matrix that is written block by block
+_LARGEST_INT32 = 2**31 - 1
 _ELEMENTS_PER_TEXT = 16  # a Python string takes about as much memory
 _HDF5_CHUNKS_SMALLER_BY = 32  # since HDF5 stores even the last chunk whole
 _STEPS_PER_DASK_BAND = 8
@@ -102,9 +102,9 @@ def is_written_sparse(matrix: Any) -> bool:
     return matrix.sparse if isinstance(matrix, StoredMatrix) else has_sparse_chunks(matrix)
 
 
-def index_type(n_columns: int) -> np.dtype:
-    """Of a sparse matrix that is written block by block."""
-    return np.dtype(np.int32 if n_columns < 2**31 else np.int64)
+def index_type(largest: int) -> np.dtype:
+    """Of the indices or the offsets of a sparse matrix that is written block by block."""
+    return np.dtype(np.int32 if largest <= _LARGEST_INT32 else np.int64)
 
 
 def _band_height(matrix: Any, shape: tuple[int, ...]) -> int:
@@ -152,7 +152,8 @@ def _write_sparse(
     set_encoding(group, "csr_matrix", "0.1.0", shape=list(shape))
     data = create_array(group, "data", (0,), dtype, grows=True)
     indices = create_array(group, "indices", (0,), index_type(n_columns), grows=True)
-    offsets = create_array(group, "indptr", (n_rows + 1,), OFFSET_TYPE)
+    # anndata 0.12 loads both as they are stored, and SciPy cannot slice a matrix of two types.
+    offsets = create_array(group, "indptr", (n_rows + 1,), indices.dtype)
     row = written = 0
     for block in map(sp.csr_array, blocks):
         height = block.shape[0]
@@ -160,6 +161,17 @@ def _write_sparse(
             for array, values in ((data, block.data), (indices, block.indices)):
                 array.resize((written + block.nnz,))
                 array[written:] = values[: block.nnz]
-        offsets[row : row + height + 1] = block.indptr.astype(OFFSET_TYPE) + written
+        if index_type(written + block.nnz).itemsize > offsets.dtype.itemsize:
+            offsets = _widened(group, "indptr", row)
+        offsets[row : row + height + 1] = block.indptr.astype(offsets.dtype) + written
         row += height
         written += block.nnz
+
+
+def _widened(group: Any, key: str, n_written: int) -> Any:
+    """An array of 64-bit integers in the place of a narrower one."""
+    shape, so_far = group[key].shape, group[key][:n_written]
+    del group[key]
+    array = create_array(group, key, shape, np.int64)
+    array[:n_written] = so_far
+    return array

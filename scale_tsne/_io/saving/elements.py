@@ -74,7 +74,7 @@ def named_values(adata: ad.AnnData, slot: str) -> dict[str, Any]:
     return {key: value for key, value in getattr(adata, slot).items() if key is not None}
 
 
-def write_entries(root: Any, entries: Mapping[str, Any]) -> None:
+def store_entries(root: Any, entries: Mapping[str, Any]) -> None:
     """Add or replace entries such as "obsm/X_tsne" and "obs/cluster". None deletes one of uns."""
     for name, value in entries.items():
         slot, key = name.split("/", 1)

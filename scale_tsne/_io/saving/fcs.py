@@ -19,7 +19,7 @@ from scale_tsne._io.readers.event_checksums import CHECKSUM, EVENT, checksums
 from scale_tsne._io.readers.fcs import ADDED_CHANNELS
 from scale_tsne._io.readers.fcs_segments import MATRICES, open_fcs
 from scale_tsne._io.readers.formats import explained, format_of
-from scale_tsne._io.readers.notes import Report
+from scale_tsne._io.readers.notes import ReadingNotes
 from scale_tsne._options.reading import ReadOptions
 
 from .fcs_format import write_fcs
@@ -268,7 +268,7 @@ def _check_alike(tubes: list[_Tube]) -> None:
 def _read_tube(part: Part, number: int, options: ReadOptions) -> tuple[_Tube, np.ndarray]:
     """The tube, and its events as they will be written."""
     with explained(part.path, format_of(part.path)):
-        data = open_fcs(part.path, options.data_set, Report())[0]
+        data = open_fcs(part.path, options.data_set, ReadingNotes())[0]
         events = data.events
         fits_float32 = np.array_equal(events.astype(np.float32), events, equal_nan=True)
     if not _are_the_mapped_cells(events, part):

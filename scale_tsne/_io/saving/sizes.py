@@ -17,7 +17,7 @@ from scale_tsne._engine.matrix.containers import (
 from scale_tsne._engine.matrix.elements import is_group
 from scale_tsne._engine.matrix.stored import StoredMatrix
 
-from .arrays import OFFSET_TYPE, index_type, is_written_sparse
+from .arrays import index_type, is_written_sparse
 
 
 def stored_bytes(element: Any) -> int:
@@ -72,7 +72,7 @@ def _least_lazy_bytes(matrix: Any) -> int:
     n_rows, n_columns = map(int, matrix.shape)
     n_entries = sum(_least_entries(part) for part in parts if part.sparse)
     entry_size = matrix.dtype.itemsize + index_type(n_columns).itemsize
-    return n_entries * entry_size + (n_rows + 1) * OFFSET_TYPE.itemsize
+    return n_entries * entry_size + (n_rows + 1) * index_type(n_entries).itemsize
 
 
 def _least_entries(matrix: StoredMatrix) -> int:

@@ -12,7 +12,7 @@ from scale_tsne._engine.storage.replacing import flush, move_all, replacing
 from scale_tsne._engine.storage.scratch import PREVIOUS, Scratch
 from scale_tsne._study.anndata.objects import quietly
 
-from .elements import TABLES, open_for_writing, write_entries
+from .elements import TABLES, open_for_writing, store_entries
 
 _V3_METADATA = "zarr.json"
 _V2_GROUP = ".zgroup"
@@ -44,7 +44,7 @@ def groups_around(store: Path) -> list[Path]:
     return innermost_first[::-1]
 
 
-def groups_of(store: Path, entries: Iterable[str]) -> list[Path]:
+def zarr_groups_of(store: Path, entries: Iterable[str]) -> list[Path]:
     """The store's root, and the slots that these entries lie in."""
     slots = {store / _slot_of(name) for name in entries}
     return [store, *sorted(slots)]
@@ -105,7 +105,7 @@ def edit_store(store: Path, entries: Mapping[str, Any]) -> None:
         arriving = _moves_in(staged, store, reversed(names))
         for new, place in arriving:
             take_over_access(place if place.exists() else place.parent, new)
-        with summaries_renewed([*groups_around(store), *groups_of(store, entries)]):
+        with summaries_renewed([*groups_around(store), *zarr_groups_of(store, entries)]):
             with _columns_unlisted(store, tables, names):
                 previous.mkdir()
                 move_all(leaving + arriving)
@@ -122,7 +122,7 @@ def _stage(
     with open_for_writing(staged, zarr_format) as root:
         for slot, attributes in tables.items():
             root.create_group(slot, attributes=attributes)
-        write_entries(root, entries)
+        store_entries(root, entries)
     flush(staged)
 
 

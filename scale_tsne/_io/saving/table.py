@@ -1,4 +1,4 @@
-"""CSV files: of cells, which Seurat and Loupe Browser can import, and of marker genes."""
+"""CSV files: of cells, which Seurat and Loupe Browser can import, and the tables of steps."""
 
 import csv
 import re
@@ -21,9 +21,13 @@ _ROWS_AT_ONCE = 100_000
 
 
 def named_axes(maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each axis of the maps, which are given under their obsm keys, under the name that it has outside AnnData."""
-    named = {"tSNE" if key == "X_tsne" else key: places for key, places in maps.items()}
-    return {f"{name}_{number}": axis for name, places in named.items() for number, axis in enumerate(places.T, 1)}
+    """Each axis under the name that it has outside AnnData. `maps` go by their keys in obsm."""
+    axes = {}
+    for key, places in maps.items():
+        name = "tSNE" if key == "X_tsne" else key
+        for number, axis in enumerate(places.T, 1):
+            axes[f"{name}_{number}"] = axis
+    return axes
 
 
 def save_csv(
@@ -32,42 +36,53 @@ def save_csv(
     maps: Mapping[str, np.ndarray],
     labels: Mapping[str, pd.Categorical],
 ) -> list[Path]:
-    """One row for each cell: its name, the axes of each map, which is given under its obsm key, and its labels."""
+    """One row for each cell: its name, the axes of each map, and its labels."""
     axes = named_axes(maps)
     files: dict[Path, Mapping] = {target: {**axes, **labels}}
     if labels:
         of_map, of_groups = loupe_files(target)
-        files |= {of_map: dict(islice(axes.items(), 2)), of_groups: labels}
-    with ExitStack() as stack:
-        formulas = [_write(stack.enter_context(replacing(path)), names(), columns) for path, columns in files.items()]
-    if formulas[0]:
-        warn(f"A spreadsheet would run {formulas[0]:,} of the cell names as formulas, so the CSV has a ' before each.")
+        files[of_map] = dict(islice(axes.items(), 2))
+        files[of_groups] = labels
+    with ExitStack() as stack:  # all take their places, or none
+        for path, columns in files.items():
+            n_formulas = _write(stack.enter_context(replacing(path)), names(), columns)
+    if n_formulas:
+        warn(
+            f"A spreadsheet would run {n_formulas:,} of the cell names as formulas, "
+            "so the CSV has a ' before each."
+        )
     return list(files)
 
 
-def _write(path: Path, cell_names: Iterable[str], columns: Mapping[str, np.ndarray | pd.Categorical]) -> int:
-    remaining, done, formulas = iter(cell_names), 0, 0
+def _write(
+    path: Path, cell_names: Iterable[str], columns: Mapping[str, np.ndarray | pd.Categorical]
+) -> int:
+    """Gives the number of names that looked like formulas."""
+    remaining = iter(cell_names)
+    done = n_formulas = 0
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_as_text, ["Barcode", *columns]))
         while names := [str(name) for name in islice(remaining, _ROWS_AT_ONCE)]:
             texts = [_texts(column[done : done + len(names)]) for column in columns.values()]
             writer.writerows(zip(map(_as_text, names), *texts, strict=True))
-            done, formulas = done + len(names), formulas + sum(1 for name in names if _FORMULA.match(name))
+            done += len(names)
+            n_formulas += sum(1 for name in names if _FORMULA.match(name))
     if any(len(column) != done for column in columns.values()):
         raise ValueError(f"there are {done:,} cell names, and the map has another number of cells")
-    return formulas
+    return n_formulas
 
 
 def _texts(column: np.ndarray | pd.Categorical) -> list[str]:
     if isinstance(column, np.ndarray):
         return column.astype(str).tolist()
-    return np.array([*(_as_text(str(label)) for label in column.categories), ""], object)[column.codes].tolist()
+    labels = [_as_text(str(label)) for label in column.categories]
+    return np.array([*labels, ""], object)[column.codes].tolist()  # the code of no label is -1
 
 
 def check_table(target: Path) -> None:
     if target.suffix.lower() != ".csv":
-        raise InputError(f"Cannot write the marker genes to {target}. End its name with .csv.")
+        raise InputError(f"Cannot write a table to {target}. End its name with .csv.")
     check_writable(target)
 
 

@@ -1,7 +1,7 @@
 """The `cluster` section of a workflow file. Nothing in it changes a map."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
@@ -65,6 +65,11 @@ Line = Annotated[str, Field(min_length=1), BeforeValidator(_one_line)]
 Lines = Annotated[tuple[Line, ...], _AS_LIST]
 Script = Annotated[tuple[str, ...], _AS_LIST]
 FilePath = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+
+
+def default_as_typed(text: str) -> Any:
+    """A field's default, which is read as if the file held it."""
+    return Field(default=text, validate_default=True)
 
 
 class Section(BaseModel):
@@ -131,7 +136,7 @@ class Batch(Section):
     cores: Count = 8
     memory: Memory | None = None
     """By default from the estimate."""
-    walltime: Walltime = Field(default="04:00:00", validate_default=True)  # type: ignore[assignment]
+    walltime: Walltime = default_as_typed("04:00:00")
     workers: WorkerJobs | None = None
     """Without them the driver's job does everything."""
     wait: Walltime = Field(default="2h", validate_default=True)  # type: ignore[assignment]

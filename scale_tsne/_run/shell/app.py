@@ -1,4 +1,4 @@
-"""The `scale-tsne` command. What its commands need to work is imported on use, so that --help stays quick."""
+"""The `scale-tsne` command. What does the work is imported on use, so that --help stays quick."""
 
 import io
 import sys
@@ -9,19 +9,25 @@ import typer
 from scale_tsne._run.exits import BAD_INPUT
 from scale_tsne._version import __version__
 
-from .common import option
-from .embed import demo_command, embed_command
-from .plot import plot_command
-from .project import project_command
-from .run_and_submit import run_command, submit_command
+from .flags import option
+from .job_commands import demo_command, embed_command, project_command
+from .plot_command import plot_command
+from .workflow_commands import run_command, submit_command
 
-_UsageError: Any = typer.BadParameter.__base__  # click's, which newer typer carries a private copy of
+# It is click's, of which newer typer carries a private copy.
+_UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo_command, embed_command, project_command, plot_command, run_command, submit_command):
-    app.command(command.__name__.removesuffix("_command"))(command)
+app.command("demo")(demo_command)
+app.command("embed")(embed_command)
+app.command("project")(project_command)
+app.command("plot")(plot_command)
+app.command("run")(run_command)
+app.command("submit")(submit_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -30,20 +36,20 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = option(None, "Print the version.", "--version", callback=_print_version, is_eager=True)
+
+
 @app.callback()
-def _before_any_command(
-    version: Annotated[
-        bool, option(None, "Print the version.", "--version", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
-    """Take a whole single-cell study, of any size, from the samples' files to clusters, markers and a t-SNE map.
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
+    """Take a single-cell study of any size from its files to clusters, markers and a t-SNE map.
 
     To try it, run: scale-tsne demo
     """
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a gene's name must not end a job whose log is ASCII
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A gene's name must not end a job whose log is ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
     try:

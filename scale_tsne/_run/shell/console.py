@@ -14,18 +14,25 @@ from scale_tsne._run.exits import explain, is_bug
 from scale_tsne._run.messages import Spelling, UserLog
 
 
-def speaking(spelling: Spelling, quiet: bool = False) -> AbstractContextManager[UserLog]:
+def user_log_on_console(spelling: Spelling, quiet: bool = False) -> AbstractContextManager[UserLog]:
     def show_note(line: str) -> None:
-        if not quiet:  # on a terminal, only what goes through stderr is kept clear of the progress bars
-            print(line, file=sys.stderr if sys.stdout.isatty() and sys.stderr.isatty() else sys.stdout)
+        # On a terminal, only what goes through stderr is kept clear of the progress bars.
+        is_terminal = sys.stdout.isatty() and sys.stderr.isatty()
+        if not quiet:
+            print(line, file=sys.stderr if is_terminal else sys.stdout)
 
-    return UserLog(spelling, show_note, lambda line: print(line, file=sys.stderr)).speaking()
+    def show_warning(line: str) -> None:
+        print(line, file=sys.stderr)
+
+    return UserLog(spelling, show_note, show_warning).capturing()
 
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
-    """Turn an exception into one line on standard error and an exit status. No closed stream ends the work."""
-    with redirect_stdout(_Unfailing(sys.stdout)), redirect_stderr(_Unfailing(sys.stderr)):  # type: ignore[type-var]
+    """Turn an exception into one line and an exit status. No closed stream ends the work."""
+    stdout: Any = _Unfailing(sys.stdout)
+    stderr: Any = _Unfailing(sys.stderr)
+    with redirect_stdout(stdout), redirect_stderr(stderr):
         try:
             yield
         except (Exception, KeyboardInterrupt) as error:
@@ -37,7 +44,7 @@ def exit_statuses() -> Iterator[None]:
 
 
 class _Unfailing:
-    """A stream whose reader may go away, as `| head` does, or whose disk may fill. It then shows nothing more."""
+    """A stream that falls silent if its reader goes away, as `| head` does, or its disk fills."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream or io.StringIO()  # None if the shell had closed it
@@ -47,7 +54,8 @@ class _Unfailing:
             self._stream.write(text)
             self._stream.flush()
         except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())  # also for Python's last flush
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, self._stream.fileno())  # also for Python's last flush
         return len(text)
 
     def __getattr__(self, name: str) -> Any:

@@ -1,116 +1,254 @@
-"""Makes a flag of each field of an options model, so that names, defaults and help are written only there."""
+"""A flag for each option of a job, so that names, defaults and help are written only once."""
 
 import csv
-from collections.abc import Callable, Iterator, Mapping
-from inspect import Parameter, Signature, signature
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Parameter, cleandoc
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
-from pydantic import BaseModel
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from scale_tsne._errors import InputError
-from scale_tsne._options.analysis import FURTHER_STEPS, SHORTHANDS
-from scale_tsne._options.checks import Model, validated
+from scale_tsne._errors import InputError, OptionPath
+from scale_tsne._options.checks import reason, telling_error
+from scale_tsne._run.job import Job, check_job
+from scale_tsne._run.messages import SECTIONS
 from scale_tsne._run.typed_paths import typed_path
+from scale_tsne._steps.optional import optional_steps
 
-from .common import OutputFlags, RunningFlags
-
-Command = Callable[..., None]
 Typed = str | list[str] | bool | None
-Flags = Mapping[str, Typed]
-Group = TypeVar("Group", OutputFlags, RunningFlags)
-_AFTER = "Clusters, markers and scores"
+
+_PANELS = {
+    "output": "Output",
+    "tsne": "The map",
+    "downsample": "The map",
+    "counts": "Raw counts and batches",
+    "correct": "Raw counts and batches",
+    "project": "The projection",
+    "input": "Reading",
+}
+_PANEL_OF_STEPS = "Clusters, markers and scores"
+
+_WITHOUT_A_FLAG = {
+    ("input", "path"),  # the command's arguments
+    ("input", "cells"),  # the command gives it a form of its own
+    ("input", "simulated_cells"),
+    ("counts", "correct"),  # the job has it too
+}
+_PATHS_AS_TEXT = {
+    ("output", "path"),
+    ("output", "plot"),
+    ("output", "report"),
+    ("input", "samples"),
+    ("project", "reference"),
+}
+_COLORS = ("output", "color")  # a name may hold commas, which only the input can tell
+_MOST_CHOICES_SHOWN = 2  # beside the flag; more go in its help
 
 
-def flag(name: str) -> str:
-    step, _, option = name.partition("_")
-    return "--" + (step if SHORTHANDS.get(step) == option else name).replace("_", "-")
+@dataclass(frozen=True)
+class Flag:
+    """It takes text and defaults to None: converting and checking is the job's model's work."""
+
+    path: OptionPath
+    name: str
+    """As in Python: `n_pcs` is typed as --n-pcs."""
+    field: FieldInfo | None = None
+    """None for a switch that asks for a whole section."""
+    help: str | None = None
+    """In place of the field's own."""
+
+    def __str__(self) -> str:
+        return _dashed(self.name)
+
+    @property
+    def kinds(self) -> list[Any]:
+        return [bool] if self.field is None else list(_kinds(self.field.annotation))
+
+    @property
+    def choices(self) -> list[Any]:
+        return [kind for kind in self.kinds if type(kind) in (str, int)]
+
+    @property
+    def declining(self) -> str | None:
+        """The name of a second flag, for an option that also takes False."""
+        return f"no_{self.name}" if any(kind is False for kind in self.kinds) else None
+
+    def parameters(self) -> Iterator[Parameter]:
+        """For the signature from which typer makes the command."""
+        panel = _PANELS.get(self.path[0], _PANEL_OF_STEPS)
+        spellings = [str(self)]
+        kind: Any = list[str] if tuple in self.kinds else str
+        if bool in self.kinds:
+            kind = bool
+            if self.field is not None and self.path[0] != "output":  # a study or a file may say yes
+                spellings = [f"{self}/{_dashed(f'no_{self.name}')}"]
+        if self.name == "output":
+            spellings.insert(0, "-o")
+        is_required = self.field is not None and self.field.is_required()
+        declared = option(panel, self._help(), *spellings, metavar=self._metavar())
+        yield _parameter(self.name, kind, declared, is_required)
+        if self.declining:
+            declared = option(panel, f"Decline the default of {self}.", _dashed(self.declining))
+            yield _parameter(self.declining, bool, declared)
+
+    def _help(self) -> str:
+        if self.help or self.field is None:
+            return " ".join(cleandoc(self.help or "").split())
+        text = " ".join((self.field.description or "").split())
+        if len(self.choices) > _MOST_CHOICES_SHOWN:
+            text += f" One of {', '.join(self.choices)}."
+        default = self.field.default
+        if self.field.is_required() or default in (None, ()) or default is False:
+            return text
+        return (
+            f"{text} Default: {default:g}."
+            if type(default) is float
+            else f"{text} Default: {default}."
+        )
+
+    def _metavar(self) -> str | None:
+        if self.path in _PATHS_AS_TEXT:
+            return "PATH"
+        words = {int: "N", float: "NUMBER", str: "NAME", Path: "PATH"}
+        names = [word for kind, word in words.items() if kind in self.kinds]
+        names += map(str, self.choices)
+        if len(self.choices) > _MOST_CHOICES_SHOWN:
+            names = ["NAME"]
+        if not names:
+            return None
+        return "|".join(names) + (",..." if tuple in self.kinds else "")
+
+    def value(self, typed: Typed) -> object:
+        """What the job's model is given."""
+        if self.field is None or isinstance(typed, bool) or self.path == _COLORS:
+            return typed
+        if isinstance(typed, list):
+            items = split_list(typed)
+            takes_one_alone = get_origin(self.field.annotation) is not tuple
+            return items[0] if len(items) == 1 and takes_one_alone else tuple(items)
+        text = str(typed)
+        if Path in self.kinds:
+            return typed_path(text)
+        if self.path in _PATHS_AS_TEXT:
+            typed_path(text)  # its refusals say more than the model's
+            return text
+        can_be_none = type(None) in self.kinds and float in self.kinds  # else "none" may be a name
+        if can_be_none and text.lower() == "none":
+            return None
+        return next((choice for choice in self.choices if str(choice) == text), text)
 
 
-def with_flags(panels: Mapping[type[BaseModel], str]) -> Callable[[Command], Command]:
-    """Give a command the flags of a job, and one for each field of these models, all in its `**flags`."""
-
-    def add(command: Command) -> Command:
-        inputs, *own, _ = signature(command).parameters.values()
-        output, running = (signature(group).parameters.values() for group in (OutputFlags, RunningFlags))
-        added = [each for model, panel in panels.items() for each in _flags_of(model, panel)]
-        for name, model in FURTHER_STEPS.items():
-            short = SHORTHANDS.get(name)
-            metavar = short and _metavar(list(_kinds(model.model_fields[short].annotation)))
-            added.append(_parameter(name, str if short else bool, flag(name), model.__doc__, metavar, _AFTER))
-            added += [each for each in _flags_of(model, _AFTER, f"{name}_") if each.name != f"{name}_{short}"]
-        command.__signature__ = Signature([inputs, *output, *own, *running, *added])  # type: ignore[attr-defined]
-        return command
-
-    return add
+def option(panel: str | None, help: str, *spellings: str, **more: Any) -> Any:
+    return typer.Option(*spellings, help=help, rich_help_panel=panel, show_default=False, **more)
 
 
-def gathered(group: type[Group], flags: Flags) -> Group:
-    return group(**{name: flags[name] for name in signature(group).parameters})  # type: ignore[arg-type]
+def flags_of_embed() -> list[Flag]:
+    counts = Flag(("counts",), "counts", help=Job.model_fields["counts"].description)
+    correct, downsample = (
+        Flag((name,), name, Job.model_fields[name]) for name in ("correct", "downsample")
+    )
+    return [
+        *_flags_of("output"),
+        counts,
+        *_flags_of("counts"),
+        correct,
+        downsample,
+        *_flags_of("tsne"),
+        *_flags_of("input"),
+        *_flags_of_steps(),
+    ]
 
 
-def _flags_of(model: type[BaseModel], panel: str, prefix: str = "") -> Iterator[Parameter]:
-    """Each takes text and defaults to None: converting and checking is the model's job."""
-    for name, field in ((prefix + name, field) for name, field in model.model_fields.items()):
-        kinds = [kind for kind in _kinds(field.annotation) if kind is not False]
-        kind, spelling = list[str] if tuple in kinds else bool if bool in kinds else str, flag(name)
-        spelling += f"/--no-{spelling[2:]}" if kind is bool and field.default is not False else ""
-        yield _parameter(name, kind, spelling, _help(field, kinds), _metavar(kinds), panel)
-        if any(kind is False for kind in _kinds(field.annotation)):
-            declining = f"no_{name}"
-            yield _parameter(declining, bool, flag(declining), f"Decline the default of {flag(name)}.", None, panel)
+def flags_of_project() -> list[Flag]:
+    return [*_flags_of("output"), *_flags_of("project"), *_flags_of("input"), *_flags_of_steps()]
 
 
-def _parameter(name: str, kind: Any, spelling: str, help: str | None, metavar: str | None, panel: str) -> Parameter:
-    option = typer.Option(spelling, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+def _flags_of(section: str, prefix: str = "") -> Iterator[Flag]:
+    for name, field in SECTIONS[section].model_fields.items():
+        path = (section, name)
+        if path not in _WITHOUT_A_FLAG:
+            yield Flag(path, "output" if path == ("output", "path") else prefix + name, field)
 
 
-def given(model: type[BaseModel], flags: Flags, prefix: str = "") -> dict[str, Typed]:
-    """The model's flags that were passed."""
-    passed = {name: flags[prefix + name] for name in model.model_fields if flags[prefix + name] not in (None, [])}
-    for name in (name for name in model.model_fields if flags.get(f"no_{prefix}{name}")):
-        if passed.setdefault(name, False):
-            raise InputError(f"{flag(prefix + name)} and {flag(f'no_{prefix}{name}')} contradict each other. Pass one.")
-    return passed
+def _flags_of_steps() -> Iterator[Flag]:
+    """A step's own flag is a switch, or takes its shorthand. Its other flags ask for it too."""
+    for step, options in optional_steps().items():
+        if options.shorthand is None:
+            own = Flag((step,), step, help=options.__doc__)
+        else:
+            field = options.model_fields[options.shorthand]
+            own = Flag((step, options.shorthand), step, field, options.__doc__)
+        yield own
+        yield from (flag for flag in _flags_of(step, f"{step}_") if flag.path != own.path)
 
 
-def from_flags(model: type[Model], flags: Flags, prefix: str = "") -> Model:
-    typed = given(model, flags, prefix)
-    values = {name: _value(model.model_fields[name], text) for name, text in typed.items()}
+def job_from_flags(
+    flags: Sequence[Flag], passed: Mapping[str, Typed], source: Mapping[str, object]
+) -> Job:
+    """`source` is the part of the input's section that has no such flags."""
+    given = {flag.path: _typed(flag, passed) for flag in flags}
+    given = {path: typed for path, typed in given.items() if typed not in (None, [])}
+    by_path = {flag.path: flag for flag in flags}
+    values: dict[str, Any] = {"input": dict(source), "output": {}}
+    for path, typed in given.items():
+        flag, section = by_path[path], path[0]
+        if section == "counts" and ("counts",) not in given:
+            raise InputError(f"{flag} is about raw counts. Add --counts, or leave it out.")
+        if flag.field is None:
+            values.setdefault(section, {})
+        elif len(path) == 1:
+            values[section] = flag.value(typed)
+        else:
+            values.setdefault(section, {})[path[1]] = flag.value(typed)
+    try:
+        job = Job.model_validate(values)
+    except ValidationError as failure:
+        raise _refusal(failure, by_path, given) from None
+    check_job(job)
+    return job
 
-    def quote(name: str) -> str:
-        text = typed[name]
-        return f"{flag(prefix + name)} {','.join(text) if isinstance(text, list) else text!r}"
 
-    return validated(model, values, quote)
+def _typed(flag: Flag, passed: Mapping[str, Typed]) -> Typed:
+    typed = passed.get(flag.name)
+    if flag.declining is None or not passed.get(flag.declining):
+        return typed
+    if typed:
+        raise InputError(f"{flag} and {_dashed(flag.declining)} contradict each other. Pass one.")
+    return False
 
 
-def further_steps(flags: Flags) -> dict[str, BaseModel]:
-    """A step is asked for by its own flag, or by any of its options."""
-    flags = {**flags, **{f"{name}_{short}": flags[name] for name, short in SHORTHANDS.items()}}
-    asked = {name: model for name, model in FURTHER_STEPS.items() if flags[name] or given(model, flags, f"{name}_")}
-    return {name: from_flags(model, flags, f"{name}_") for name, model in asked.items()}
+def _refusal(
+    failure: ValidationError, flags: Mapping[OptionPath, Flag], given: Mapping[OptionPath, Typed]
+) -> InputError:
+    error = telling_error(failure)
+    location = tuple(map(str, error["loc"]))
+    for path in (location[:2], location[:1]):
+        if path in given and flags[path].field is not None:
+            typed = given[path]
+            text = ",".join(typed) if isinstance(typed, list) else typed
+            return InputError(f"{flags[path]} {text!r} {reason(error)}.", path)
+    return InputError(f"{reason(error)}.", location[:1])  # the options do not go together
 
 
 def split_list(texts: list[str]) -> list[str]:
-    """The items of a flag that may be repeated, and that takes commas. An item with a comma is in double quotes."""
-    return [item for text in texts for item in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])]
+    """The items of a flag that takes commas and repeats. One with a comma is in double quotes."""
+    items = []
+    for text in texts:
+        items += next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    return items
 
 
-def _value(field: FieldInfo, text: Typed) -> object:
-    kinds = list(_kinds(field.annotation))
-    if isinstance(text, list):
-        items = split_list(text)
-        alone = len(items) == 1 and get_origin(field.annotation) is not tuple
-        return items[0] if alone else tuple(items)
-    if Path in kinds:
-        return typed_path(str(text))
-    if str(text).lower() == "none" and type(None) in kinds and (field.default is not None or float in kinds):
-        return None
-    return next((choice for choice in _choices(kinds) if str(choice) == text), text)
+def _dashed(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parameter(name: str, kind: Any, declared: Any, is_required: bool = False) -> Parameter:
+    default = Parameter.empty if is_required else None
+    annotation = Annotated[kind | None, declared]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _kinds(annotation: Any) -> Iterator[Any]:
@@ -118,32 +256,13 @@ def _kinds(annotation: Any) -> Iterator[Any]:
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is None:
         yield annotation
-    elif origin is dict:
-        return  # a model that takes one also takes it as a list of NAME=VALUE
     elif origin is Literal:
         yield from parts
-    else:
-        yield from [tuple] if origin is tuple else []
-        for part in parts[:1] if origin in (Annotated, tuple) else parts:
+    elif origin is tuple:
+        yield tuple
+        yield from _kinds(parts[0])
+    elif origin is Annotated:
+        yield from _kinds(parts[0])
+    elif origin is not dict:  # a model that takes one also takes it as a list of NAME=VALUE
+        for part in parts:
             yield from _kinds(part)
-
-
-def _choices(kinds: list[Any]) -> list[Any]:
-    return [kind for kind in kinds if type(kind) in (str, int)]
-
-
-def _metavar(kinds: list[Any]) -> str | None:
-    names = [name for kind, name in ((int, "N"), (float, "NUMBER"), (str, "NAME"), (Path, "PATH")) if kind in kinds]
-    choices = _choices(kinds)
-    names = ["NAME"] if len(choices) > 2 else [*names, *map(str, choices)]  # a long list goes in the help
-    return "|".join(names) + (",..." if tuple in kinds else "") or None
-
-
-def _help(field: FieldInfo, kinds: list[Any]) -> str:
-    text = " ".join((field.description or "").split())
-    if len(_choices(kinds)) > 2:
-        text += f" One of {', '.join(_choices(kinds))}."
-    if field.default in (None, ()) or field.default is False:
-        return text
-    default = f"{field.default:g}" if isinstance(field.default, float) else field.default
-    return f"{text} Default: {default}."

@@ -1,4 +1,4 @@
-"""record.json in a workflow's folder: what happened in each attempt, and whether there is anything left to do."""
+"""A workflow's record.json: what happened in each attempt, and whether anything is left to do."""
 
 import hashlib
 import json
@@ -16,11 +16,12 @@ from scale_tsne._engine.storage.replacing import replacing
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers import files_of
 from scale_tsne._io.snapshot import stamps
-from scale_tsne._options.analysis import FURTHER_STEPS
 from scale_tsne._run import exits
 from scale_tsne._run.schedulers.scripts import JOB_ID_VARIABLES
+from scale_tsne._steps.optional import optional_steps
 from scale_tsne._version import __version__
 
+from .spec import Spec
 from .workflow import WORKDIR_NAMES, Workflow
 
 FORMAT_VERSION = 1
@@ -29,16 +30,22 @@ _STATUS = {exits.DONE: "finished", exits.BAD_INPUT: "refused", exits.FAILURE: "f
 
 class History:
     def __init__(self, workflow: Workflow) -> None:
-        self.workflow, self.path = workflow, workflow.workdir / "record.json"
+        self.workflow = workflow
+        self.path = workflow.workdir / "record.json"
+        self.values: dict[str, Any] = {}
         try:
-            self.values: dict[str, Any] = json.loads(self.path.read_bytes())
-            newer = self.values["format_version"] > FORMAT_VERSION
+            self.values = json.loads(self.path.read_bytes())
+            is_newer = self.values["format_version"] > FORMAT_VERSION
         except (FileNotFoundError, NotADirectoryError):
-            self.values, newer = {}, False
+            return
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.path} is damaged or is not ours ({error}). Set another workdir.") from None
-        if newer:
-            raise InputError(f"{self.path} was written by a newer scale_tsne. Upgrade, or set another workdir.")
+            raise InputError(
+                f"{self.path} is damaged or is not ours ({error}). Set another workdir."
+            ) from None
+        if is_newer:
+            raise InputError(
+                f"{self.path} was written by a newer scale_tsne. Upgrade, or set another workdir."
+            )
 
     @property
     def once_finished(self) -> bool:
@@ -47,13 +54,20 @@ class History:
     def what_is_left(self) -> str | None:
         """Why the workflow has to run, or None if it is finished."""
         if not self.once_finished:
-            return "An earlier attempt did not finish." if self.values else "This is the first attempt."
+            return (
+                "An earlier attempt did not finish."
+                if self.values
+                else "This is the first attempt."
+            )
         now, then = _fingerprint(self.workflow), self.values["fingerprint"]
         if changed := [part for part in now | then if now.get(part) != then.get(part)]:
             return f"Changed since the finished run: {', '.join(changed)}."
-        job, written = self.workflow.job, self.values["result"].get("files", ())
-        tubes = [job.target / Path(file).name for file in written if job.outputs.is_folder]
-        if missing := [str(path) for path in (*job.targets, *tubes) if not path.exists()]:
+        files = self.workflow.files
+        expected = files.targets
+        if files.is_folder:
+            written = self.values["result"].get("files", ())
+            expected += [files.target / Path(tube).name for tube in written]
+        if missing := [str(path) for path in expected if not path.exists()]:
             return f"Missing since the finished run: {', '.join(missing)}."
         return None
 
@@ -65,15 +79,20 @@ class History:
             "package_version": __version__,
             "workflow": str(self.workflow.file),
             "status": "running",
-            "fingerprint": _fingerprint(self.workflow),  # taken now, so that a change during the run counts as one
+            # It is taken now, so that a change during the run counts as one.
+            "fingerprint": _fingerprint(self.workflow),
             "attempts": [*self.values.get("attempts", []), attempt],
         }
         self._save()
 
-    def end(self, status: int, message: str, result: dict[str, Any] | None = None, **details: Any) -> None:
-        if status == exits.DONE and self.workflow.job.outputs.in_place:
+    def end(
+        self, status: int, message: str, result: dict[str, Any] | None = None, **details: Any
+    ) -> None:
+        if status == exits.DONE and self.workflow.spec.output.in_place:
             self.values["fingerprint"] = _fingerprint(self.workflow)
-        self.values["attempts"][-1].update(ended=_now(), exit_status=status, message=message, **details)
+        self.values["attempts"][-1].update(
+            ended=_now(), exit_status=status, message=message, **details
+        )
         self.values.update(status=_STATUS.get(status, "stopped"), result=result)
         self._save()
 
@@ -83,24 +102,29 @@ class History:
 
 
 def finished_line(workflow: Workflow) -> str:
-    return f"{workflow.file} is finished; there is nothing to do. To run it anew, delete its output."
+    return (
+        f"{workflow.file} is finished; there is nothing to do. To run it anew, delete its output."
+    )
 
 
 @contextmanager
 def holding_workdir(workflow: Workflow) -> Iterator[None]:
-    """Make the workflow's folder and hold it. The system drops the lock however the process ends."""
+    """Make the workflow's folder and hold it. The lock ends with the process."""
     try:
         workflow.workdir.mkdir(parents=True, exist_ok=True)
         (workflow.workdir / "lock").touch()
     except OSError as error:
-        raise InputError(f"Cannot write in {workflow.workdir} ({error.strerror}). Set another workdir.") from None
+        raise InputError(
+            f"Cannot write in {workflow.workdir} ({error.strerror}). Set another workdir."
+        ) from None
     with ExitStack() as stack:
         try:
             with suppress(OSError):  # some cluster file systems are mounted without locks
                 stack.enter_context(locket.lock_file(str(workflow.workdir / "lock"), timeout=0))
         except locket.LockError:
             raise InputError(
-                f"Another run is using {workflow.workdir}. Wait for it or stop it, or set another workdir."
+                f"Another run is using {workflow.workdir}. Wait for it or stop it, "
+                "or set another workdir."
             ) from None
         yield
 
@@ -110,19 +134,36 @@ def _now() -> str:
 
 
 def _fingerprint(workflow: Workflow) -> dict[str, str]:
-    """A digest of each thing that decides the outputs. Defaults are left out, since later releases add options."""
-    spec = workflow.spec.model_dump(mode="json", exclude_defaults=True)
-    parts = {section: spec.get(section) for section in ("input", "counts", "maps", "output")}
-    parts["tsne"] = workflow.spec.tsne.model_dump(mode="json", exclude_defaults=True)
-    parts |= {key: spec[key] for key in ("correct", "downsample", "project", *FURTHER_STEPS) if key in spec}
-    job = workflow.job
-    ours = [workflow.file, *job.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
-    first, *others = job.sources
-    parts["the input file"] = stamps(first, ours) if workflow.spec.input.path else None
-    others += [path for source in job.inputs if source.is_file() for path in files_of(source)]
+    """A digest of each thing that decides the outputs."""
+    parts = _options_given(workflow.spec) | _files_read(workflow)
+    texts = {name: json.dumps(part, sort_keys=True) for name, part in parts.items()}
+    return {name: hashlib.sha256(text.encode()).hexdigest()[:32] for name, text in texts.items()}
+
+
+def _options_given(spec: Spec) -> dict[str, object]:
+    """Defaults are left out, since later releases add options."""
+    if spec.maps:
+        spec = spec.model_copy(update={"maps": dict(zip(spec.maps, spec.all_maps, strict=True))})
+    given = spec.model_dump(mode="json", exclude_defaults=True)
+    parts = {section: given.get(section) for section in ("input", "counts", "maps", "output")}
+    parts["tsne"] = spec.tsne.model_dump(mode="json", exclude_defaults=True)
+    for key in ("correct", "downsample", "project", *optional_steps()):
+        if key in given:
+            parts[key] = given[key]
+    return parts
+
+
+def _files_read(workflow: Workflow) -> dict[str, object]:
+    files = workflow.files
+    ours = [workflow.file, *files.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
+    first, *others = files.sources
+    is_simulated = workflow.spec.input.path is None
+    parts: dict[str, object] = {"the input file": None if is_simulated else stamps(first, ours)}
+    for source in files.inputs:
+        if source.is_file():
+            others += files_of(source)
     if others:
-        names = [os.path.relpath(path, workflow.file.parent) for path in (first, *others)]  # they name the samples
+        # Their names count too, since they name the samples.
+        names = [os.path.relpath(path, workflow.file.parent) for path in (first, *others)]
         parts["another file that is read"] = [names, *(stamps(path, ours) for path in others)]
-    return {
-        name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:32] for name, part in parts.items()
-    }
+    return parts

@@ -29,7 +29,7 @@ from scale_tsne._io.readers.formats import (
     read_file,
     recorded,
 )
-from scale_tsne._io.readers.notes import Report, listed
+from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._io.readers.stoppable import StoppablePool, call_stoppably
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._study.anndata.objects import quietly
@@ -50,7 +50,7 @@ class _Files:
     names: list[str]
     """Of their samples."""
     options: ReadOptions
-    report: Report
+    report: ReadingNotes
     """On the study as a whole."""
 
 
@@ -75,7 +75,7 @@ def read_study(
 def _check_and_name(paths: Sequence[Path], options: ReadOptions) -> _Files:
     for path in paths:
         check_input(path, options)
-    return _Files(paths, sample_names(paths), options, Report())
+    return _Files(paths, sample_names(paths), options, ReadingNotes())
 
 
 def _read_sheet_of(files: _Files) -> pd.DataFrame | None:
@@ -84,7 +84,7 @@ def _read_sheet_of(files: _Files) -> pd.DataFrame | None:
 
 def _read_only_file(files: _Files) -> Input:
     options = files.options
-    of_the_file = Report()
+    of_the_file = ReadingNotes()
     adata = read_file(files.paths[0], options, of_the_file)
     if options.samples and "sample" not in adata.obs:
         name_aggregated(adata, options.samples, options, files.report)
@@ -123,7 +123,7 @@ def _read_all(files: _Files, folder: Scratch, n_threads: int, run: Run) -> list[
 
 def _put_aside(path: Path, options: ReadOptions, folder: Scratch, pool: StoppablePool) -> Sample:
     """Reads one file, and keeps its matrices on disk."""
-    report = Report()
+    report = ReadingNotes()
     adata = read_file(path, options, report, on_disk=True)
     _check_values(adata, path)
     found = _matrices_of(adata)
@@ -180,7 +180,9 @@ def _joined(files: _Files, samples: Sequence[Sample], sheet: pd.DataFrame | None
     return _as_input(adata, files, sizes, [sample.features.report for sample in samples])
 
 
-def _as_input(adata: AnnData, files: _Files, sizes: list[int], reports: list[Report]) -> Input:
+def _as_input(
+    adata: AnnData, files: _Files, sizes: list[int], reports: list[ReadingNotes]
+) -> Input:
     """`sizes` and `reports` are those of each file."""
     paths = files.paths
     spans = pairwise([0, *accumulate(sizes)])
@@ -203,7 +205,7 @@ def _as_input(adata: AnnData, files: _Files, sizes: list[int], reports: list[Rep
     return recorded(source, files.options)
 
 
-def _once_each(paths: Sequence[Path], reports: Sequence[Report]) -> list[str]:
+def _once_each(paths: Sequence[Path], reports: Sequence[ReadingNotes]) -> list[str]:
     """What was decided for a hundred files is told once."""
     decided_for: dict[str, list[str]] = {}
     for path, report in zip(paths, reports, strict=True):

@@ -13,10 +13,10 @@ from scale_tsne._engine.matrix.rows import block_bounds
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.marker_channels import COMPENSATED, detector_of
-from scale_tsne._io.readers.notes import Report, listed
+from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._study.features.channels import marker_of
 from scale_tsne._study.features.gene_names import gene_keys, name_columns
-from scale_tsne._study.features.values import look_at, sample_of
+from scale_tsne._study.features.values import classify_values, sample_of
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Listing:
     path: Path
     var: pd.DataFrame
     matrix: StoredMatrix | None
-    report: Report
+    report: ReadingNotes
 
     @property
     def absent_is_zero(self) -> bool:
@@ -37,7 +37,7 @@ class Listing:
 
 
 def holds_counts(matrix: StoredMatrix) -> bool:
-    return look_at(*sample_of(matrix, 32)).kind in ("counts", "levels")
+    return classify_values(*sample_of(matrix, 32)).kind in ("counts", "levels")
 
 
 def feature_keys(files: Sequence[Listing], join: str | None) -> list[pd.Index]:
@@ -112,7 +112,7 @@ def _names_by_detector(file: Listing, chosen: np.ndarray) -> dict[str, str]:
 
 
 def match_features(
-    files: Sequence[Listing], join: str | None, report: Report
+    files: Sequence[Listing], join: str | None, report: ReadingNotes
 ) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """The study's var, and each feature's column in each file, or -1."""
     keys = feature_keys(files, join)

@@ -11,10 +11,10 @@ from anndata import AnnData
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.binary import read_frame
 from scale_tsne._io.readers.columns import add_columns, annotations, one_spelling
-from scale_tsne._io.readers.delimited import Row, read_rows, text_frame
+from scale_tsne._io.readers.delimited import Row, read_table_rows, text_frame
 from scale_tsne._io.readers.event_checksums import CHECKSUM, EVENT
 from scale_tsne._io.readers.formats import NPY, PARQUET, TEXT, explained, format_of, stem
-from scale_tsne._io.readers.notes import Report, listed
+from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._io.readers.numbers import typed
 from scale_tsne._io.readers.roles import words
 from scale_tsne._options.reading import ReadOptions
@@ -51,7 +51,7 @@ def _names_of(path: Path) -> list[str]:
 
 
 def read_sheet(
-    options: ReadOptions, known: Mapping[str, str], report: Report
+    options: ReadOptions, known: Mapping[str, str], report: ReadingNotes
 ) -> pd.DataFrame | None:
     """The sheet's columns, with a row under each sample's name. `known` is as from `spellings`."""
     path = options.samples
@@ -74,7 +74,7 @@ def read_sheet(
 
 
 def add_samples(
-    obs: pd.DataFrame, samples: pd.Categorical, sheet: pd.DataFrame | None, report: Report
+    obs: pd.DataFrame, samples: pd.Categorical, sheet: pd.DataFrame | None, report: ReadingNotes
 ) -> None:
     """Gives each cell its sample, and that sample's row of the sheet."""
     columns = {"sample": pd.Series(samples)}
@@ -87,7 +87,7 @@ def add_samples(
     add_columns(obs, columns, report)
 
 
-def name_aggregated(adata: AnnData, path: Path, options: ReadOptions, report: Report) -> None:
+def name_aggregated(adata: AnnData, path: Path, options: ReadOptions, report: ReadingNotes) -> None:
     """If this is the sheet of `cellranger aggr`, barcodes that end in -N belong to its row N."""
     table = _read_table(path, options).rename(columns=lambda title: str(title).lower())
     ids = table.get("sample_id", table.get("library_id"))
@@ -104,7 +104,7 @@ def name_aggregated(adata: AnnData, path: Path, options: ReadOptions, report: Re
             "Pass the run's own."
         )
     with_sheet = options.model_copy(update={"samples": path})
-    sheet = read_sheet(with_sheet, {name: name for name in ids}, Report())
+    sheet = read_sheet(with_sheet, {name: name for name in ids}, ReadingNotes())
     samples = pd.Categorical.from_codes(rows - 1, pd.Index(ids, object))
     add_samples(adata.obs, samples, sheet, report)
     report.decisions.append(
@@ -119,7 +119,7 @@ def _read_table(path: Path, options: ReadOptions, samples: Collection[str] = ())
     with explained(path, form):
         if form is not TEXT:
             return read_frame(path).rename(columns=str)
-        rows = read_rows(path, options.encoding)
+        rows = read_table_rows(path, options.encoding)
         header = _find_header(rows, samples)
         return text_frame(rows[header], {at: row for at, row in rows.items() if at > header})
 

@@ -14,7 +14,7 @@ from pandas.api.types import union_categoricals
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.columns import categories
-from scale_tsne._io.readers.notes import Report, listed
+from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._study.anndata.objects import assemble
 
 from .joining import Listing, holds_counts, match_features
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
 
 def stack_samples(
-    samples: Sequence[Sample], names: Sequence[str], join: str | None, report: Report
+    samples: Sequence[Sample], names: Sequence[str], join: str | None, report: ReadingNotes
 ) -> AnnData:
     files = [sample.features for sample in samples]
     without_x = [file.path for file in files if file.matrix is None]
@@ -61,7 +61,7 @@ def stack_samples(
 
 
 def _stack_matrices(
-    samples: Sequence[Sample], columns: list[np.ndarray], join: str | None, report: Report
+    samples: Sequence[Sample], columns: list[np.ndarray], join: str | None, report: ReadingNotes
 ) -> tuple[object, dict[str, dict[str, object]]]:
     """X, and the layers, obsm and raw that all files have alike. `columns` are each file's."""
     files = [sample.features for sample in samples]
@@ -113,7 +113,7 @@ def _are_alike(
     return True
 
 
-def _name_in_obsm(name: str, report: Report) -> str:
+def _name_in_obsm(name: str, report: ReadingNotes) -> str:
     if not _OWN_SPACE.fullmatch(name):
         return name
     new_name = f"{name}_per_file"
@@ -124,7 +124,7 @@ def _name_in_obsm(name: str, report: Report) -> str:
 
 
 def _stack_cells(
-    tables: Sequence[pd.DataFrame], samples: Sequence[str], report: Report
+    tables: Sequence[pd.DataFrame], samples: Sequence[str], report: ReadingNotes
 ) -> pd.DataFrame:
     """Every column that any file has. Names that would repeat get their sample's as a suffix."""
     titles = list(dict.fromkeys(title for table in tables for title in table))
