@@ -122,6 +122,7 @@ def clocked(work: Callable[[int], float], cores: int) -> dict[str, np.ndarray]:
             "_engine.runtime.executor",
             "_engine.runtime.threads",
             "_io.readers.many.in_parallel",
+            "_io.readers.stoppable",
         ):
             stack.enter_context(patch(f"scale_tsne.{module}.ThreadPoolExecutor", clock.pool))
         with (

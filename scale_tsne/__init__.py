@@ -1,6 +1,7 @@
 """Fast t-SNE for single-cell data of any size.
 
-The public surface is what `__init__.pyi` names. Modules whose names begin with an underscore may change in any release.
+The public surface is what `__init__.pyi` names. Modules whose names begin with an underscore may
+change in any release.
 """
 
 import lazy_loader

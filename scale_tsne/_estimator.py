@@ -21,7 +21,7 @@ from scale_tsne._methods.embedding.problem import Request
 from scale_tsne._methods.projection.placing import project
 from scale_tsne._options.checks import Seed, seed_from
 from scale_tsne._options.maps import STARTS, MapOptions, map_options
-from scale_tsne._study.graphs import clean_distances
+from scale_tsne._study.edges import clean_distances
 from scale_tsne._study.maps import read_coordinates
 
 # The arguments that are options of a map as they stand.

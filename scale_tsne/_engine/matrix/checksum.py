@@ -52,9 +52,6 @@ class MatrixChecksum(NamedTuple):
         return crc != self.crc
 
 
-Seal = MatrixChecksum  # the name that readers/count_matrices.py imports
-
-
 def note_addition(copy: Group, original: Path) -> None:
     """Note in the copy that will replace an h5ad file that it only adds to that file."""
     earlier = _before_additions(copy)[-_EARLIER_SAVES_KEPT:]

@@ -14,7 +14,7 @@ _KNOWN_FILTERS: tuple[list[int], ...] = ([], [_DEFLATE], [_SHUFFLE, _DEFLATE])
 _LEAST_BYTES = 2**18  # a smaller read is left to h5py
 
 
-def read_rows(array: h5py.Dataset, first: int, last: int) -> np.ndarray:
+def read_chunked_rows(array: h5py.Dataset, first: int, last: int) -> np.ndarray:
     """array[first:last]. Other codecs, and chunks that cut across the rows, are left to h5py."""
     n_rows = len(range(array.shape[0])[first:last])
     out = np.empty((n_rows, *array.shape[1:]), array.dtype)

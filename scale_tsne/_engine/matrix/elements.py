@@ -41,7 +41,7 @@ def read_rows(array: Element, first: int, last: int) -> np.ndarray:
     if is_hdf5(array):
         from . import chunks
 
-        return chunks.read_rows(array, first, last)
+        return chunks.read_chunked_rows(array, first, last)
     return array[first:last]
 
 

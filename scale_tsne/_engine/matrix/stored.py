@@ -105,7 +105,7 @@ class StoredMatrix:
     """What must outlive this matrix, such as the scratch folder that it lies in."""
     n_entries: int = 0
     """The stored entries of a sparse element, if `describe` counted them."""
-    seal: MatrixChecksum | None = None
+    checksum: MatrixChecksum | None = None
 
     @classmethod
     def describe(cls, path: Path, element: Element) -> Self:
@@ -121,7 +121,7 @@ class StoredMatrix:
             stored_shape=tuple(map(int, shape)),
             rows=range(shape[0]),
             n_entries=n_entries,
-            seal=MatrixChecksum.of(path, element),
+            checksum=MatrixChecksum.of(path, element),
         )
 
     @property
@@ -178,7 +178,7 @@ class StoredMatrix:
                 raise unreadable(f"{self.element.lstrip('/')} in {self.path}", error) from None
 
     def _has_changed(self, element: Element) -> bool:
-        return self.seal is not None and self.seal.has_changed(self.path, element)
+        return self.checksum is not None and self.checksum.has_changed(self.path, element)
 
     def _read_scattered(self, element: Element, rows: np.ndarray) -> np.ndarray | sp.csr_array:
         """Rows that lie near each other are picked from one read."""

@@ -130,7 +130,7 @@ def _cells_in_a_shard(n: int, threads: int) -> float:
     return min(n, max(usual, fewest))
 
 
-def rows_of_maps(n: int, maps: Sequence[MapOptions]) -> int:
+def conditional_bytes(n: int, maps: Sequence[MapOptions]) -> int:
     """The bytes of their p(j|i)."""
     return sum(n * (8 * _kept(options, n) + 8) for options in maps)
 
@@ -144,7 +144,7 @@ def estimate_maps(
     stored: int = 0,
 ) -> Estimate:
     """`stored` counts the entries of a graph that they are made from."""
-    conditional = rows_of_maps(n, maps)
+    conditional = conditional_bytes(n, maps)
     joint = 0.0
     microseconds = 0.0
     for options in maps:
@@ -194,7 +194,7 @@ def _microseconds_for_a_cell(options: MapOptions, n: int) -> float:
     return steps * (0.1 + 0.003 * _kept(options, n))
 
 
-def estimate_judging(
+def estimate_scoring(
     n: int, searched: int, n_features: int, threads: int, workers: int
 ) -> Estimate:
     """Scores or islands of a map, for which so many of its cells are searched."""

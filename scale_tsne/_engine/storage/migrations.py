@@ -6,6 +6,9 @@ from typing import Any
 RETIRED_CHECKPOINTS = ("gathered",)
 """Names that nothing writes any more. Their files are still ours to delete."""
 
+# Up to 0.2 the default total of the PCs was 10,000, and their checkpoints lack this.
+_MEDIAN_BY_DEFAULT = {"default total": "median"}
+
 
 def map_label(uns_key: str, corrected: bool) -> str:
     """What a map's checkpoints are named after.
@@ -30,6 +33,17 @@ def upgraded_map_facts(saved: Mapping[str, Any]) -> dict[str, Any]:
     facts.setdefault("thinned", facts["schedule"] == "fast")
     facts.setdefault("untangled", False)
     return facts
+
+
+def pca_origin_marks(saved: Mapping[str, Any] | None) -> dict[str, str]:
+    """What the PCs' origin has beside their inputs. `saved` is the one in the checkpoint."""
+    is_old = saved is not None and not _MEDIAN_BY_DEFAULT.keys() <= saved.keys()
+    return {} if is_old else _MEDIAN_BY_DEFAULT
+
+
+def default_total(saved: Mapping[str, Any] | None) -> float | None:
+    """A run that began with another default than the median continues with that."""
+    return None if saved is None or pca_origin_marks(saved) else saved["target_sum"]
 
 
 def upgraded_estimator(attributes: Mapping[str, Any]) -> dict[str, Any]:

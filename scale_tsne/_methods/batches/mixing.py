@@ -17,7 +17,7 @@ _OF_ONE_BATCH = 0.8  # of the way from a batch's share of all cells to the whole
 _LEAST_CELLS = 10  # of a cluster that is judged
 
 
-def judge_mixing(
+def score_mixing(
     before: np.ndarray, after: np.ndarray, batches: np.ndarray, threads: Threads
 ) -> dict[str, float]:
     """Mixing is the share of a cell's neighbours that are of other batches, over that by chance."""

@@ -75,7 +75,7 @@ COVARIANCE, AXES, FIRST_PCS = range(3)
 UNSAVED = Saved(Checkpoint(), {})
 
 
-def in_order(
+def results_in_order(
     executor: Executor, tasks: Sequence[Delayed], span: Span, note: str, result_bytes: int
 ) -> Iterator[Any]:
     """The results in the tasks' order. They are computed in waves, so that only a few are held."""
@@ -150,7 +150,9 @@ def _add_moments(
     remaining = tasks[int(state["done"]) :]
     last_saved = time.monotonic()
     try:
-        for sums, products in in_order(executor, remaining, span, "covariance", 8 * width**2):
+        for sums, products in results_in_order(
+            executor, remaining, span, "covariance", 8 * width**2
+        ):
             state["sums"] += sums
             state["products"] += products
             state["done"] += 1
@@ -210,7 +212,7 @@ def _leading_eigenpairs(covariance: np.ndarray, count: int) -> tuple[np.ndarray,
         return eigsh(operator, count, which="LA", v0=start, tol=1e-10)
 
 
-def project(
+def to_pcs(
     blocks: Sequence[Delayed],
     bounds: list[int],
     axes: Axes,
@@ -231,7 +233,7 @@ def project(
     for piece, run in enumerate(runs, FIRST_PCS):
         if not saved.has(piece):
             tasks += [task("project", _project, block, shared) for block in run]
-    results = in_order(executor, tasks, span, "projecting", 4 * rows_a_block * n_comps)
+    results = results_in_order(executor, tasks, span, "projecting", 4 * rows_a_block * n_comps)
 
     def parts() -> Iterator[np.ndarray]:
         for piece, run in enumerate(runs, FIRST_PCS):
@@ -268,7 +270,7 @@ def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Ma
         axes, _ = principal_axes(
             blocks, rows.bounds, width, n_comps, scale=False, executor=executor, span=(0, 70)
         )
-        return project(blocks, rows.bounds, axes, executor, (70, 100))
+        return to_pcs(blocks, rows.bounds, axes, executor, (70, 100))
 
     import scanpy
 
@@ -298,7 +300,7 @@ def _load_whole(
     """These blocks of the rows as one matrix. Lazy ones may take a quarter of the free budget."""
     room = (budget(executor.run) - int(PROCESS)) // 4
     parts = []
-    for part in in_order(executor, blocks, (0, 30), "reading X", WAVE_BYTES):
+    for part in results_in_order(executor, blocks, (0, 30), "reading X", WAVE_BYTES):
         parts.append(part)
         room -= 2 * part.data.nbytes if rows.sparse else part.nbytes
         if rows.lazy and room < 0:

@@ -18,7 +18,7 @@ from scale_tsne._engine.storage.checkpoint import digest
 from scale_tsne._errors import InputError
 
 from . import kernels
-from .pca import WAVE_BYTES, Span, in_order
+from .pca import WAVE_BYTES, Span, results_in_order
 
 TOTAL, GENES, MITO = range(3)  # what is known of each cell
 REMEMBERED_LOGS = 32
@@ -70,7 +70,7 @@ def sum_counts(
     digests: list[str] = []
     part_bytes = min(2 * of_genes.nbytes + 1, WAVE_BYTES)
     done = 0
-    for part in in_order(executor, tasks, span, "reading counts", part_bytes):
+    for part in results_in_order(executor, tasks, span, "reading counts", part_bytes):
         if isinstance(part, InputError):
             raise part
         of_cells[done : done + len(part.of_cells)] = part.of_cells

@@ -14,7 +14,7 @@ from scale_tsne._engine.matrix.containers import Block
 from scale_tsne._engine.runtime.executor import Executor, constant, task
 from scale_tsne._engine.runtime.threads import Threads
 from scale_tsne._methods.layout.anchoring import Anchors
-from scale_tsne._methods.layout.start import along_axes, principal_axes
+from scale_tsne._methods.layout.start import along_axes, main_directions
 from scale_tsne._methods.layout.untangling import path_lengths, untangle
 from scale_tsne._methods.neighbors.buckets import k_means, nearest_in_one, one_bucket
 from scale_tsne._methods.neighbors.found import SEED
@@ -53,7 +53,7 @@ class Landmarks(NamedTuple):
 
         With `untangling` at 0 these lie at their PCA, and at 1 at its untangled form.
         """
-        origin, axes = principal_axes(self.centres, n_axes, SEED)
+        origin, axes = main_directions(self.centres, n_axes, SEED)
         plain = along_axes(self.centres, origin, axes)
         untangled = untangle(plain, path_lengths(self.centres, self.links))
         untangled_part = untangling * untangled / (untangled.std() or 1)
@@ -88,7 +88,7 @@ def principal_scores(points: Points, n_axes: int, executor: Executor) -> Points:
     """The points along the leading axes of a sample."""
     affordable_rows = max(_PCA_WORK // n_axes // points.width, _FEWEST_PCA_ROWS)
     sample = points.take(points.sample(min(affordable_rows, _MOST_PCA_ROWS), SEED))
-    finding = task("axes", principal_axes, sample, n_axes=n_axes, seed=SEED)
+    finding = task("axes", main_directions, sample, n_axes=n_axes, seed=SEED)
     (frame,) = executor.keep([finding], (0, 0), "start")
     blocks = [task("scores", _scores, block, frame) for block in points.blocks]
     return replace(points, blocks=blocks, width=n_axes, sparse=False)

@@ -16,7 +16,7 @@ _SPARE_AXES = 4  # they speed up the convergence of the others
 _ITERATIONS = 10
 
 
-def principal_axes(sample: Block, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def main_directions(sample: Block, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The origin and the leading axes of some rows, dense or sparse, leaving out far outliers.
 
     Subspace iteration without BLAS, whose last digits vary with its threads.

@@ -22,7 +22,7 @@ from scale_tsne._engine.runtime.memory import check_memory
 from scale_tsne._errors import InputError, warn
 
 from .found import SEED, Found
-from .points import Points, stack
+from .points import Points, stack_points
 
 if TYPE_CHECKING:
     from pynndescent import NNDescent
@@ -45,7 +45,7 @@ class ExactIndex:
     def __init__(self, points: Points, metric: str) -> None:
         self.points = points
         self.metric = metric
-        self.whole = task("stack-rows", stack, points.blocks)
+        self.whole = task("stack-rows", stack_points, points.blocks)
 
     def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
         n = len(self.points)
@@ -63,7 +63,7 @@ class DescentIndex:
     def __init__(self, points: Points, metric: str, executor: Executor) -> None:
         self.points = points
         self.metric = metric
-        self.whole = task("stack-rows", stack, points.blocks)
+        self.whole = task("stack-rows", stack_points, points.blocks)
         if executor.run.client is None:
             # It holds three copies of the rows and its graph, and cannot spill.
             n = len(points)

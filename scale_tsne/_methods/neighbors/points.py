@@ -44,7 +44,7 @@ class Points:
 
     def take(self, rows: np.ndarray) -> Delayed:
         """A task that stacks these rows, which ascend."""
-        return task("stack-rows", stack, self.subset(rows).blocks)
+        return task("stack-rows", stack_points, self.subset(rows).blocks)
 
     def sample(self, count: int, seed: int) -> np.ndarray:
         """Ascending row numbers, which do not depend on the blocks."""
@@ -150,7 +150,7 @@ def distinct_rows(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return np.flatnonzero(is_first).astype(np.int32), sets
 
 
-def stack(blocks: Sequence[Block | Shelved[Block]]) -> Block:
+def stack_points(blocks: Sequence[Block | Shelved[Block]]) -> Block:
     loaded = [fetched(block) for block in blocks]
     return sp.vstack(loaded, format="csr") if sp.issparse(loaded[0]) else np.concatenate(loaded)
 

@@ -61,18 +61,18 @@ def project(
     options: MapOptions,
     run: Run,
     labels: Sequence[np.ndarray] = (),
-    judged: Rows | None = None,
+    shifted: Rows | None = None,
     groups: np.ndarray | None = None,
 ) -> Projection:
     """Each cell's result depends on the reference and on that cell alone.
 
-    `labels` are the reference's, as codes. `judged` stands in for the query's rows in the distance
+    `labels` are the reference's, as codes. `shifted` stands in for the query's rows in the distance
     score.
     """
     check_widths(query.name, query.shape[1], reference.shape[1])
     spill_if_needed(*reference.shape, run)
     try:
-        return _project(query, reference, places, options, run, labels, judged, groups)
+        return _project(query, reference, places, options, run, labels, shifted, groups)
     finally:
         run.end_spilling()
 
@@ -84,7 +84,7 @@ def _project(
     options: MapOptions,
     run: Run,
     labels: Sequence[np.ndarray],
-    judged: Rows | None,
+    shifted: Rows | None,
     groups: np.ndarray | None,
 ) -> Projection:
     method, dense = choose_method(options, reference.shape, reference.sparse)
@@ -107,8 +107,8 @@ def _project(
         queries = read(query, blocks)
         neighbors, squared = search(queries, k)
         weights = conditional_weights(squared, [PERPLEXITY])
-        if judged is not None:
-            queries = read(judged, blocks)
+        if shifted is not None:
+            queries = read(shifted, blocks)
         result.distance[cells] = novelty.score(queries, neighbors, squared)
         result.familiarity[cells] = novelty.familiarity(result.distance[cells])
         for codes, is_rare, vote in zip(labels, rare_labels, result.votes, strict=True):

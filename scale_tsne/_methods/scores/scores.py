@@ -33,7 +33,7 @@ Neighbors = tuple[np.ndarray, np.ndarray]  # row numbers and distances
 
 
 @dataclass(frozen=True)
-class Data:
+class SearchableCells:
     """The cells' values, and how to search them."""
 
     points: Points
@@ -62,7 +62,9 @@ class Data:
         return as_dense(values)
 
 
-def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[str, float]:
+def score(
+    data: SearchableCells, places: np.ndarray, classes: np.ndarray | None
+) -> dict[str, float]:
     """The map's scores on a sample, beside those of chance and of the first PCs."""
     n, n_axes = places.shape
     k = min(NEIGHBORS, n - 1)
@@ -103,7 +105,7 @@ def score(data: Data, places: np.ndarray, classes: np.ndarray | None) -> dict[st
     return scores
 
 
-def score_cells(data: Data, places: np.ndarray) -> np.ndarray:
+def score_cells(data: SearchableCells, places: np.ndarray) -> np.ndarray:
     """`neighbors_nearby` for every cell."""
     k = min(NEIGHBORS, len(places) - 1)
     threads = data.executor.run.threads
@@ -116,7 +118,7 @@ def score_cells(data: Data, places: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _true_neighbors(data: Data, sample: np.ndarray, k: int) -> np.ndarray:
+def _true_neighbors(data: SearchableCells, sample: np.ndarray, k: int) -> np.ndarray:
     queries = data.points.subset(sample)
     queries = replace(queries, blocks=data.executor.keep(queries.blocks, (0, 0)))
 
@@ -174,7 +176,7 @@ def _nearby(
     return (apart <= reach * (1 + 1e-6)).mean(axis=1)
 
 
-def _linear_view(data: Data, sample: np.ndarray, n_axes: int) -> np.ndarray:
+def _linear_view(data: SearchableCells, sample: np.ndarray, n_axes: int) -> np.ndarray:
     """All cells on the first principal axes of a sample."""
     from sklearn.utils.extmath import randomized_svd
 
@@ -191,7 +193,7 @@ def _overlap(left: np.ndarray, right: np.ndarray) -> float:
     return float(np.mean(shares))
 
 
-def _distances(values: np.ndarray, data: Data) -> np.ndarray:
+def _distances(values: np.ndarray, data: SearchableCells) -> np.ndarray:
     """Of each pair, in the order of `pdist`."""
     metric = data.options.metric
     if metric in EUCLIDEAN_METRICS and not data.points.sparse:  # these rows are normalised
@@ -202,7 +204,7 @@ def _distances(values: np.ndarray, data: Data) -> np.ndarray:
     return np.nan_to_num(distances, nan=1)
 
 
-def _class_preservation(data: Data, places: np.ndarray, codes: np.ndarray) -> float:
+def _class_preservation(data: SearchableCells, places: np.ndarray, codes: np.ndarray) -> float:
     """The share of each class's nearest classes, by their means, that the map keeps."""
     count = int(codes.max()) + 1
     spans = [slice(first, last) for first, last in pairwise(data.points.bounds)]
