@@ -7,9 +7,9 @@ from logging.handlers import BufferingHandler
 from scale_tsne._errors import log
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.maps import MakeMaps
-from scale_tsne._steps.pcs.from_counts import steps_from_counts
+from scale_tsne._steps.pcs.lineage import steps_from_counts
+from scale_tsne._steps.plan import check_steps
 from scale_tsne._steps.preparing import before_a_search
-from scale_tsne._steps.step import check_steps
 from scale_tsne._study import representation
 from scale_tsne._study.study import Study
 

@@ -46,15 +46,19 @@ def stored():
 
 def test_the_workflow_file_keeps_its_meaning():
     workflow = load_workflow(FIXTURES / "workflow.yaml")
-    job, cluster = workflow.job, workflow.spec.cluster
-    assert (job.inputs, job.target) == ((FIXTURES / "counts.h5ad",), FIXTURES / "result.h5ad")
-    assert job.outputs.colors == ("cell_type",)
-    assert (job.cells, job.counts.n_top_genes, job.counts.target_sum) == (
+    job, files, cluster = workflow.spec, workflow.files, workflow.spec.cluster
+    assert (files.inputs, files.target) == ((FIXTURES / "counts.h5ad",), FIXTURES / "result.h5ad")
+    assert job.output.color == "cell_type"
+    assert (
+        (job.input.cells.column, job.input.cells.values),
+        job.counts.n_top_genes,
+        job.counts.target_sum,
+    ) == (
         ("batch", ("batch 1",)),
         40,
         10_000,
     )
-    assert [(o.obsm_key, o.n_components, o.perplexity) for o in job.maps] == [
+    assert [(o.obsm_key, o.n_components, o.perplexity) for o in job.all_maps] == [
         ("X_tsne", 2, 5),
         ("solid", 3, 5),
     ]

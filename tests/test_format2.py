@@ -21,7 +21,7 @@ import pytest
 
 import scale_tsne
 from scale_tsne._study.islands import stored_islands
-from scale_tsne._study.records.origins import our_records
+from scale_tsne._study.records.reading import our_records
 from scale_tsne._study.study import Study
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format2"

@@ -34,7 +34,7 @@ def test_any_stretch_has_h5pys_values(codec, shape, dtype, tmp_path, monkeypatch
                 (5, 5),
             ]:
                 np.testing.assert_array_equal(
-                    chunks.read_rows(file["a"], first, last), file["a"][first:last]
+                    chunks.read_chunked_rows(file["a"], first, last), file["a"][first:last]
                 )
 
 
@@ -50,4 +50,4 @@ def test_a_damaged_chunk_is_an_error(tmp_path):
         h5py.File(path) as file,
         pytest.raises(OSError, match=r"Error|inflate"),
     ):  # an old HDF5 leaves it to h5py
-        chunks.read_rows(file["a"], 0, 10**5)
+        chunks.read_chunked_rows(file["a"], 0, 10**5)

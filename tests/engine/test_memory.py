@@ -14,7 +14,7 @@ from truth import annotated, clusters, embedded, map_of
 
 import scale_tsne
 from scale_tsne._engine.jit import compiling
-from scale_tsne._engine.runtime.estimate import estimate_judging, estimate_maps
+from scale_tsne._engine.runtime.estimate import estimate_maps, estimate_scoring
 from scale_tsne._engine.storage import shelf
 from scale_tsne._engine.storage.checkpoint import Checkpoint
 from scale_tsne._engine.storage.scratch import Scratch
@@ -57,7 +57,7 @@ def test_scores_spill_under_a_budget_and_stay_the_same(expected, disk):
         "scratch": disk,
         "progress": lambda _: spilled.append(len(list(disk.rglob("*.npz")))),
     }
-    least = estimate_judging(len(X), len(X), 50, threads=1, workers=0).least
+    least = estimate_scoring(len(X), len(X), 50, threads=1, workers=0).least
     assert scale_tsne.tl.quality(adata, use_rep="rep", memory=least, **options) == free
     assert max(spilled) > 5 and not list(disk.iterdir())
 

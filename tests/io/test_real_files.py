@@ -15,7 +15,8 @@ from scale_tsne._io.readers import read_input
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._options.reading import ReadOptions
-from scale_tsne._run.job import Job, Outputs
+from scale_tsne._run.files import JobFiles
+from scale_tsne._run.job import Job
 from scale_tsne._run.messages import UserLog
 from scale_tsne._run.runner import plan_job, run_job
 from scale_tsne._run.schedulers.settings import LocalMachine
@@ -46,15 +47,17 @@ REFUSED = {
 }
 
 
-def embed(source, output=None, use_rep=None, **how):
+def embed(source, output=None, use_rep=None, read=None, **how):
     job = Job(
-        (source,),
-        Outputs(output, in_place=output is None),
-        maps=(MapOptions(max_iter=20, use_rep=use_rep),),
+        input={"path": str(source), **(read.model_dump(exclude_unset=True) if read else {})},
+        output=str(output) if output else {"in_place": True},
+        tsne=MapOptions(max_iter=20, use_rep=use_rep),
         **how,
     )
     run, user_log = Run(), UserLog(lambda *_: None, print, print)
-    run_job(plan_job(job, Site(LocalMachine(type="local")), run, user_log), run, user_log)
+    run_job(
+        plan_job(job, JobFiles(job), Site(LocalMachine(type="local")), run, user_log), run, user_log
+    )
 
 
 def load(path, options=None):

@@ -16,8 +16,8 @@ from scale_tsne._engine.storage.checkpoint import Checkpoint
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
 from scale_tsne._methods.batches import harmony, symphony
+from scale_tsne._steps.correction import correction_of
 from scale_tsne._study.anndata.objects import quietly
-from scale_tsne._study.records.origins import correction_of
 from scale_tsne._study.study import Study
 
 
@@ -48,7 +48,7 @@ def blood(shared_data):
 
 def test_markers_are_corrected_with_the_same_bits_on_any_threads(markers, monkeypatch):
     again = markers.copy()
-    assert correct_batches(markers, ["tube", "day"], Run(threads=1)).use_rep == "X_harmony"
+    assert correct_batches(markers, ["tube", "day"], Run(threads=1)).defaults.use_rep == "X_harmony"
     corrected = markers.obsm["X_harmony"]
     assert alike(markers.X, markers.obs["tube"]) > 0.8 > 0.4 > alike(corrected, markers.obs["tube"])
     assert alike(corrected, markers.obs["type"]) > 0.99

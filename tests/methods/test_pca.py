@@ -17,10 +17,10 @@ from scale_tsne._io.lazy import open_lazily
 from scale_tsne._methods.counts import pca
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._steps.pcs import from_counts as counts
-from scale_tsne._steps.projection.recipe import through_recipe
+from scale_tsne._steps.pcs.recipe import recipe_of
+from scale_tsne._steps.projection.through_pca import through_recipe
 from scale_tsne._study.anndata.objects import quietly
-from scale_tsne._study.records.kinds import RECIPE_KEY
-from scale_tsne._study.records.origins import recipe_of
+from scale_tsne._study.records.model import RECIPE_KEY
 from scale_tsne._study.study import Study
 from scale_tsne.datasets import simulated_counts
 
@@ -198,8 +198,10 @@ def test_a_stopped_pass_goes_on_where_it_was(adata, tmp_path, monkeypatch, funct
             first.stop.set()
         return real(*blocks)
 
-    in_order = pca.in_order  # as if each result were large, so that they are taken one by one
-    monkeypatch.setattr(pca, "in_order", lambda *given: in_order(*given[:-1], 2**30))
+    in_order = (
+        pca.results_in_order
+    )  # as if each result were large, so that they are taken one by one
+    monkeypatch.setattr(pca, "results_in_order", lambda *given: in_order(*given[:-1], 2**30))
     monkeypatch.setattr(pca, function, counted)
     with pytest.raises(Stopped):
         pcs_of(adata, first)

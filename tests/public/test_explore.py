@@ -1,6 +1,6 @@
 """pl.explore from Python.
 
-The browser's side is in tests/picture and progress/test_jupyterlab.py.
+The browser's side is in tests/display and progress/test_jupyterlab.py.
 """
 
 import base64

@@ -13,7 +13,7 @@ import scale_tsne
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._options.maps import MapOptions
-from scale_tsne._steps import report as findings
+from scale_tsne._steps.report import write as findings
 from scale_tsne.datasets import simulated_counts
 
 X = clusters(300)[0]

@@ -111,7 +111,7 @@ def test_scanpy_plots_it_and_the_record_survives_saving(tmp_path):
     for read in (anndata.read_h5ad(tmp_path / "a.h5ad"), anndata.read_zarr(tmp_path / "a.zarr")):
         record = read.uns["tsne"]
         assert (record["format_version"], record["n_iter"], record["params"]["schedule"]) == (
-            2,
+            3,
             20,
             "classic",
         )

@@ -252,18 +252,20 @@ def test_vector_plots_hold_the_points_as_one_image_and_labels_as_text(cli, blobs
 def test_every_option_is_a_flag_whose_default_is_the_models(cli, monkeypatch, model):
     monkeypatch.setenv("COLUMNS", "250")
     listed = set(re.findall(r"--[a-z-]+", cli("embed --help").out))
-    assert {flags.flag(name) for name in model.model_fields} <= listed
-    assert flags.from_flags(model, dict.fromkeys(model.model_fields)) == model()
+    assert {"--" + name.replace("_", "-") for name in model.model_fields} <= listed
+    job = job_of(counts=True)
+    section = {MapOptions: job.tsne, CountsOptions: job.counts, ReadOptions: job.input}[model]
+    assert section.model_dump(include=set(model.model_fields)) == model().model_dump()
+
+
+def job_of(**passed):
+    passed["output"] = "out.h5ad"
+    return flags.job_from_flags(flags.flags_of_embed(), passed, {"path": "in.h5ad"})
 
 
 def test_lists_take_commas_quotes_and_repeats():
-    unset = dict.fromkeys(ReadOptions.model_fields)
-    assert flags.from_flags(ReadOptions, unset | {"columns": ['a, "b,c"', "d"]}).columns == (
-        "a",
-        "b,c",
-        "d",
-    )
-    assert flags.from_flags(ReadOptions, unset | {"columns": ["a"]}).columns == ("a",)
+    assert job_of(columns=['a, "b,c"', "d"]).input.columns == ("a", "b,c", "d")
+    assert job_of(columns=["a"]).input.columns == ("a",)
 
 
 def test_the_version_needs_no_heavy_import():

@@ -13,7 +13,6 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._options.reading import ReadOptions
-from scale_tsne._run.job import Job, Outputs
 from scale_tsne._run.workflow.spec import json_schema
 from scale_tsne._run.workflow.workflow import load_workflow
 from scale_tsne._run.workflow.yaml_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES
@@ -47,20 +46,19 @@ maps:
   wide 2: {<<: *wide, random_state: 2}
 output: {path: /results/out.zarr, small: true, plot: ~/map.png, color: type}
 """)
-    assert workflow.job == Job(
-        inputs=(tmp_path / "data" / "in.csv",),
-        read=ReadOptions(transpose=True),
-        cells=("2024", ("007", "1.10", "3", "NO", "True", "2024-01-05")),
-        counts=CountsOptions(n_top_genes=1000, target_sum=10_000),
-        maps=(
-            MapOptions(metric="cosine", perplexity=50, key_added="plain"),
-            MapOptions(metric="cosine", perplexity=(30, 300), random_state=1, key_added="wide"),
-            MapOptions(metric="cosine", perplexity=(30, 300), random_state=2, key_added="wide 2"),
-        ),
-        outputs=Outputs(
-            Path("/results/out.zarr"), small=True, plot=Path.home() / "map.png", colors=("type",)
-        ),
-    )
+    job, files = workflow.spec, workflow.files
+    assert files.inputs == (tmp_path / "data" / "in.csv",)
+    assert files.read == ReadOptions(transpose=True)
+    assert job.input.cells.column == "2024"
+    assert job.input.cells.values == ("007", "1.10", "3", "NO", "True", "2024-01-05")
+    assert job.recipe == CountsOptions(n_top_genes=1000, target_sum=10_000)
+    assert job.all_maps == [
+        MapOptions(metric="cosine", perplexity=50, key_added="plain"),
+        MapOptions(metric="cosine", perplexity=(30, 300), random_state=1, key_added="wide"),
+        MapOptions(metric="cosine", perplexity=(30, 300), random_state=2, key_added="wide 2"),
+    ]
+    assert files.outputs == [Path("/results/out.zarr"), Path.home() / "map.png"]
+    assert (job.output.small, job.output.color) == (True, "type")
     assert workflow.workdir == tmp_path / "flow.run"
 
 
@@ -68,7 +66,7 @@ output: {path: /results/out.zarr, small: true, plot: ~/map.png, color: type}
     ("text", "counts"), [("true", CountsOptions()), ("{}", CountsOptions()), ("false", None)]
 )
 def test_counts_is_a_switch_too(load, text, counts):
-    assert load(f"{START}counts: {text}").job.counts == counts
+    assert load(f"{START}counts: {text}").spec.counts == counts
 
 
 @pytest.mark.parametrize(
@@ -188,7 +186,7 @@ def test_a_mistake_is_one_line_with_its_place(load, text, line, words):
         (START.replace("version: 1\n", ""), "Add 'version: 1'"),
         (START.replace("1", "2") + "new_key: 1", "needs a newer scale_tsne"),
         (START.replace("output", "ouput"), "line 3: .*Did you mean 'output'"),
-        (START.replace("out.h5ad", "{plot: a.png}"), "line 3: .*either a path or in_place"),
+        (START.replace("out.h5ad", "{plot: a.png}"), "line 3: .*either .*output.* or .*in_place"),
         (
             START.replace("in.h5ad", "{transpose: true}"),
             "line 2: .*either a path or simulated_cells",

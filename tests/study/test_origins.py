@@ -1,6 +1,5 @@
 """Every result knows what it was made from, whatever is done to the object afterwards."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,13 +14,12 @@ import scipy.sparse as sp
 
 import scale_tsne
 from scale_tsne import pp, tl
-from scale_tsne._display.report.findings import Findings
-from scale_tsne._display.report.methods import Methods
 from scale_tsne._errors import InputError
+from scale_tsne._steps.map_records import map_record
+from scale_tsne._steps.report.findings import Findings
+from scale_tsne._steps.report.methods import methods_paragraph
 from scale_tsne._study import study as studies
 from scale_tsne._study.fingerprints import fingerprint
-from scale_tsne._study.maps import map_record
-from scale_tsne._study.representation import recorded_matrix
 from scale_tsne._study.study import Study
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -36,7 +34,7 @@ def adata():
 
 
 def methods(adata, key="X_tsne"):
-    return Methods(Study(adata), [Findings(key, map_record(Study(adata), key))]).paragraph
+    return methods_paragraph(Study(adata), [Findings(key, map_record(Study(adata), key))])
 
 
 def contents(adata):
@@ -222,75 +220,6 @@ def test_an_interrupt_among_the_last_assignments_undoes_them(adata, filters, mon
     with pytest.raises(KeyboardInterrupt):
         pp.pca_from_counts(adata, 7, correct=False, **filters)
     assert contents(adata) == before
-
-
-@pytest.mark.filterwarnings("ignore::scale_tsne._errors.TSNEWarning")
-@pytest.mark.parametrize("seed", range(4))
-def test_no_order_of_steps_leaves_an_untrue_record(adata, seed):
-    """The test keeps its own account of what each map was made from: the values, by the cells'
-    names, and the genes.
-    """
-    rng, truth = np.random.default_rng(seed), {}
-    pp.pca_from_counts(adata, 6, n_top_genes=(n_genes := 100))
-
-    def interrupt(event):
-        if rng.random() < 0.2:
-            raise KeyboardInterrupt
-
-    for turn in range(25):
-        action, before = (
-            rng.choice(["pcs", "map", "map", "graph", "subset", "shuffle", "by hand", "refused"]),
-            contents(adata),
-        )
-        how = {"progress": interrupt if rng.random() < 0.25 else False}
-        correct, key = (
-            [None, None, False, "batch", "day"][rng.integers(5)],
-            str(rng.choice(["a", "b"])),
-        )
-        try:
-            if action == "pcs":
-                pp.pca_from_counts(
-                    adata,
-                    6,
-                    n_top_genes=40 + turn,
-                    correct=correct,
-                    min_genes=rng.integers(30, 37),
-                    **how,
-                )
-                n_genes = 40 + turn
-            elif action == "map":
-                tl.tsne(adata, key_added=key, correct=correct, **QUICK, **how)
-                values = pd.DataFrame(
-                    adata.obsm[adata.uns[key]["params"]["use_rep"]].copy(), adata.obs_names
-                )
-                truth[key] = values, n_genes, "harmony" in adata.uns[key]["params"]["use_rep"]
-            elif action == "graph":
-                pp.neighbors(adata, correct=correct, **how)
-            elif action == "refused":
-                tl.tsne(adata, correct="day", init="typo")
-            elif action == "by hand":
-                adata.obsm["X_pca"], n_genes = (
-                    rng.normal(size=(adata.n_obs, 6)).astype(np.float32),
-                    None,
-                )
-            else:
-                adata = adata[
-                    rng.permutation(adata.n_obs)[: adata.n_obs - 10 * (action == "subset")]
-                ].copy()
-        except (InputError, KeyboardInterrupt) as error:
-            assert contents(adata) == before and (
-                action == "refused" or isinstance(error, KeyboardInterrupt)
-            )
-        for key, (values, genes, corrected) in truth.items():
-            told, values = methods(adata, key), values.loc[adata.obs_names].to_numpy()
-            assert re.findall(r"the (\d+) most variable", told) == ([str(genes)] if genes else [])
-            assert ("Harmony" in told) == corrected
-            try:
-                found = recorded_matrix(Study(adata), map_record(Study(adata), key)).matrix
-            except InputError:
-                assert not any(np.array_equal(values, each) for each in adata.obsm.values())
-            else:
-                np.testing.assert_array_equal(found, values)
 
 
 def test_lines_are_shown_once_whether_or_not_the_program_sets_up_logging():

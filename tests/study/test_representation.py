@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from step_tools import choose_matrix, find_matrix, says
 
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._study.maps import map_record
+from scale_tsne._steps.map_records import map_record
 from scale_tsne._study.representation import recorded_matrix
 from scale_tsne._study.study import Study
 

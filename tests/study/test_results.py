@@ -7,7 +7,8 @@ import pytest
 import scale_tsne
 from scale_tsne._errors import InputError
 from scale_tsne._options.maps import MapOptions
-from scale_tsne._study.maps import coming_map, map_key, map_record
+from scale_tsne._steps.map_records import check_map_key, map_record
+from scale_tsne._study.maps import map_key
 from scale_tsne._study.study import Study
 
 PLACES = np.arange(20, dtype=np.float32).reshape(10, 2)
@@ -19,11 +20,11 @@ def write(adata, key_added, use_rep):
 
 
 def params_of(adata, key):
-    return map_record(Study(adata), map_key(adata, key)).params
+    return map_record(Study(adata), map_key(adata, key)).params.as_dict()
 
 
 def check_key(adata, key):
-    return coming_map(Study(adata), MapOptions(key_added=key))
+    check_map_key(Study(adata), MapOptions(key_added=key))
 
 
 @pytest.mark.parametrize("keys", [["X_tsne"], [None, "X_tsne"], ["X_tsne", None]])
@@ -63,7 +64,7 @@ def test_only_a_tsne_map_may_be_replaced():
     )
     write(adata, "mine", "X_pca")
     for key in (None, "X_tsne", "X_TSNE", "mine", "new"):
-        assert f"obsm/{key or 'X_tsne'}" in check_key(adata, key)
+        check_key(adata, key)  # which would raise
     for key in ("X_pca", "spatial", "X_umap", "neighbors", "pca", "type_colors"):
         with pytest.raises(InputError, match=rf"would replace (obsm|uns)\['{key}'\]"):
             check_key(adata, key)

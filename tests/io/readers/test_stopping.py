@@ -125,7 +125,7 @@ def read_until_stopped(paths, run, error=Stopped):
         (".loom", f"{READERS}.single_cell._loom_matrix"),
         (".fcs", "numpy.fromfile"),
         (".parquet", "pandas.read_parquet"),
-        (".npy", f"{READERS}.binary.as_float32"),
+        (".npy", f"{READERS}.binary.values_as_float32"),
         (".h5ad", "anndata.io.read_elem"),
     ],
 )
@@ -204,7 +204,7 @@ def test_scipy_leaves_the_rest_of_a_plain_mtx_file_unread(run, monkeypatch):
     assert sum(sizes) < paths[0].stat().st_size / 2
 
 
-@pytest.mark.parametrize("step", ["_deal_out", "_join_bands"])
+@pytest.mark.parametrize("step", ["_append_to_bands", "_join_bands"])
 def test_matrices_that_were_turned_into_rows_go_too(step, run, monkeypatch):
     original = getattr(by_columns, step)
 

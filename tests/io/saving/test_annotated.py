@@ -24,12 +24,12 @@ from saving_tools import encodings, files, plain, read, rich, small, write
 
 from scale_tsne._engine.matrix.containers import load
 from scale_tsne._engine.storage import replacing as saving_steps
-from scale_tsne._errors import InputError
+from scale_tsne._errors import InputError, SaveError
 from scale_tsne._io import lazy as lazy_files
 from scale_tsne._io.lazy import cell_name_blocks, open_lazily
 from scale_tsne._io.saving import annotated, arrays, table, targets
 from scale_tsne._io.saving.annotated import copy_cell_names, save_anndata, save_with_input
-from scale_tsne._io.saving.rescue import SaveError, rescuing
+from scale_tsne._io.saving.rescue import rescuing
 from scale_tsne._io.saving.targets import check_writable
 from scale_tsne._study.anndata.objects import quietly
 
@@ -154,15 +154,15 @@ def test_saves_that_overlap_keep_every_map(kind, tmp_path):
 
 
 def test_without_locks_a_save_that_was_overtaken_starts_again(tmp_path, monkeypatch):
-    path, write_entries = write(small(), tmp_path, "h5ad"), annotated.write_entries
+    path, write_entries = write(small(), tmp_path, "h5ad"), annotated.store_entries
 
     def overtaken(root, new):
-        monkeypatch.setattr(annotated, "write_entries", write_entries)
+        monkeypatch.setattr(annotated, "store_entries", write_entries)
         save_with_input(path, path, {"obsm/other": np.ones((6, 2))})
         write_entries(root, new)
 
     monkeypatch.setattr(annotated, "only_writer", nullcontext)
-    monkeypatch.setattr(annotated, "write_entries", overtaken)
+    monkeypatch.setattr(annotated, "store_entries", overtaken)
     save_with_input(path, path, {"obsm/own": np.ones((6, 2))})
     assert set(read(path).obsm) == {"X_tsne", "other", "own"}
 
@@ -354,7 +354,7 @@ def test_a_file_that_is_open_elsewhere(tmp_path):
 
 
 def rescued(failure):
-    return read(Path(str(failure.value).split("The map is safe in ")[1]))
+    return read(Path(str(failure.value).split("The results are safe in ")[1]))
 
 
 def test_a_map_outlives_its_folder_and_a_changed_input(tmp_path, monkeypatch):

@@ -65,7 +65,7 @@ def test_every_slot_counts_in_memory_and_on_disk(form, tmp_path):
 def test_many_files_are_measured_and_not_read(form, tmp_path, monkeypatch):
     adata = read_together([sample(form), sample(form, slice(None, None, -1))], tmp_path)
     assert share_foreseen(adata, tmp_path) == 1
-    monkeypatch.setattr(chunks, "read_rows", None)
+    monkeypatch.setattr(chunks, "read_chunked_rows", None)
     assert bytes_to_write(adata, tmp_path / "out.h5ad") > 0
 
 

@@ -15,6 +15,7 @@ from saving_tools import encodings, files, plain, read, rich, write
 
 import scale_tsne
 from scale_tsne._engine.matrix import by_columns, containers
+from scale_tsne._engine.matrix.stored import open_store
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
 from scale_tsne._io.saving import arrays
@@ -186,3 +187,19 @@ def test_a_file_whose_keys_go_by_number_is_read_and_embedded(tmp_path, ending):
         assert found.obs.to_csv() == adata.obs.to_csv()
         np.testing.assert_array_equal(found.obsm["X_pca"], adata.obsm["X_pca"])
     assert found.obsm["X_tsne"].shape == (200, 2)
+
+
+@pytest.mark.parametrize("name", ["out.h5ad", "out.zarr"])
+@pytest.mark.parametrize(("largest", "offsets"), [(2**31 - 1, np.int32), (500, np.int64)])
+def test_offsets_are_as_narrow_as_the_indices_while_they_fit(
+    tmp_path, monkeypatch, name, largest, offsets
+):
+    """With two types, anndata 0.12 loads a matrix that cannot be sliced in steps."""
+    monkeypatch.setattr(arrays, "_LARGEST_INT32", largest)
+    monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 100)
+    matrix = sp.random(100, 40, 0.3, "csr", np.float32, 0)
+    scale_tsne.write(tmp_path / "in.h5ad", ad.AnnData(matrix))
+    scale_tsne.write(tmp_path / name, scale_tsne.read(tmp_path / "in.h5ad"))
+    with open_store(tmp_path / name) as root:
+        assert root["X/indptr"].dtype == offsets
+        np.testing.assert_array_equal(root["X/indptr"][:], matrix.indptr)
