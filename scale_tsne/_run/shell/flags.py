@@ -103,11 +103,8 @@ class Flag:
         default = self.field.default
         if self.field.is_required() or default in (None, ()) or default is False:
             return text
-        return (
-            f"{text} Default: {default:g}."
-            if type(default) is float
-            else f"{text} Default: {default}."
-        )
+        shown = f"{default:g}" if isinstance(default, float) else default
+        return f"{text} Default: {shown}."
 
     def _metavar(self) -> str | None:
         if self.path in _PATHS_AS_TEXT:

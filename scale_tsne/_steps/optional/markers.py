@@ -1,5 +1,6 @@
 """Marker genes, in the slots of scanpy.tl.rank_genes_groups."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -358,7 +359,7 @@ def _fold_changes(
 ) -> Callable[[Group, Group], np.ndarray]:
     """scanpy's formula is for logarithms. On others it gives NaN, infinity or the wrong sign."""
     if is_normalised:
-        return partial(fold_changes, log_base=np.e)
+        return partial(fold_changes, log_base=math.e)
     values = counts.values
     if values.kind == "logged" or (not is_signed and values.largest < _LARGEST_LOG):
         return partial(fold_changes, log_base=values.log_base)
