@@ -88,6 +88,12 @@ class Notebook:
         self.cell(index).locator(".cm-content").click()
         self.page.keyboard.press("Control+Enter")
 
+    def wait_until_ended(self, index):
+        """After an error its traceback shows first, while the kernel still aborts new requests."""
+        expect(self.cell(index).locator(".jp-InputPrompt")).to_have_text(re.compile(r"\[\d+\]"))
+        self.page.wait_for_function(KERNEL_IS_IDLE, timeout=PATIENCE * 1000)
+        self.page.wait_for_timeout(1000)  # a long traceback is laid out piece by piece
+
     def write(self, index, source):
         cells = "jupyterapp.shell.currentWidget.model.sharedModel.cells"
         self.page.evaluate(

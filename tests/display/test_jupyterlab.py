@@ -297,6 +297,7 @@ def test_watch_interrupt_continue_and_save(notebook):
     notebook.command("notebook:interrupt-kernel")
     expect(output).to_contain_text("Interrupted. The object is unchanged. Kept in")
     expect(output).to_contain_text("KeyboardInterrupt")
+    notebook.wait_until_ended(1)
     notebook.start(2)
     expect(notebook.output(2)).to_contain_text("holds")
     assert "holds ['X_pca'] []" in notebook.output(2).inner_text()
