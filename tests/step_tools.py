@@ -14,6 +14,11 @@ from scale_tsne._study import representation
 from scale_tsne._study.study import Study
 
 
+def contents(adata):
+    slots = {slot: repr(dict(getattr(adata, slot))) for slot in ("obsm", "obsp", "varm", "uns")}
+    return slots, adata.obs.to_csv(), adata.var.to_csv()
+
+
 def run_steps(adata, steps, run):
     """Gives the last study, and the lines that were said."""
     plan, lines = check_steps(Study(adata), steps), []

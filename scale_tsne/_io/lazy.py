@@ -76,9 +76,9 @@ class StoredColumns(Mapping[str, pd.Series]):
     def __len__(self) -> int:
         return len(self._names)
 
-    def cell_names(self) -> Iterator[pd.Index]:
-        """The names of all the file's cells, in one block or more."""
-        return cell_name_blocks(self._path)
+    def cell_names(self, rows: np.ndarray | None = None) -> Iterator[pd.Index]:
+        """The names of all the file's cells, or of these, in one block or more."""
+        return cell_name_blocks(self._path, rows)
 
 
 def read_cell_names(path: AnyPath, rows: np.ndarray | None = None) -> pd.Index:

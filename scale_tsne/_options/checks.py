@@ -1,5 +1,6 @@
 """The checks that the options share, and the one wording of what pydantic finds wrong."""
 
+import csv
 import re
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -91,6 +92,14 @@ def reason(error: ErrorDetails) -> str:
     text = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     text = text.partition(", unable to")[0].rstrip(".")
     return text[0].lower() + text[1:]
+
+
+def split_list(texts: list[str]) -> list[str]:
+    """The items of a flag that takes commas and repeats. One with a comma is in double quotes."""
+    items = []
+    for text in texts:
+        items += next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    return items
 
 
 def bytes_from(size: int | str) -> int:

@@ -1,6 +1,5 @@
 """Opens a job's input and checks all its steps, so that nothing fails after hours of work."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from scale_tsne._io.lazy import StoredColumns, can_stay_on_disk, open_lazily
 from scale_tsne._io.readers import Input, format_of, read_inputs
 from scale_tsne._io.saving.fcs import check_fcs_output
 from scale_tsne._io.saving.targets import check_writable
+from scale_tsne._options.checks import split_list
 from scale_tsne._steps.plan import Plan, check_steps
 from scale_tsne._study.anndata.selection import select_cells
 from scale_tsne._study.current import is_ours
@@ -66,10 +66,8 @@ def find_colors(study: Study, given: Sequence[str], layer: str | None = None) ->
     columns = study.columns("obs")
     colors = []
     for text in given:
-        if text in columns or text in study.adata.var_names:
-            colors.append(text)
-        else:
-            colors += next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [""])
+        is_one_name = text in columns or text in study.adata.var_names
+        colors += [text] if is_one_name else split_list([text])
     for name in check_colors(study.adata, colors, layer=layer, obs_columns=columns):
         study.column("obs", name)
     return colors

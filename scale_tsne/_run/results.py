@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import scipy.sparse as sp
 from anndata import AnnData
 
 from scale_tsne._io.lazy import cell_name_blocks, open_lazily
@@ -147,10 +146,5 @@ class JobResults:
 
     def _spread(self, path: str, value: Any) -> Any:
         """With a row for each cell of the input, which is missing for those that were left out."""
-        rows, n = self._made.rows, self._n_cells_read
-        if rows is None:
-            return value
-        if path.startswith("obsp/"):
-            edges = value.tocoo()
-            return sp.csr_matrix((edges.data, (rows[edges.row], rows[edges.col])), (n, n))
-        return spread_entry(path, value, rows, n)
+        rows = self._made.rows
+        return value if rows is None else spread_entry(path, value, rows, self._n_cells_read)

@@ -62,7 +62,7 @@ class ObsOnDisk(Protocol):
 
     def __getitem__(self, name: str) -> pd.Series: ...
 
-    def cell_names(self) -> Iterator[pd.Index]: ...
+    def cell_names(self, rows: np.ndarray | None) -> Iterator[pd.Index]: ...
 
 
 class Study:
@@ -135,16 +135,8 @@ class Study:
     def cell_names(self) -> Iterator[pd.Index]:
         """In blocks."""
         if self._on_disk is None:
-            yield self.adata.obs_names
-            return
-        first = 0
-        for names in self._on_disk.cell_names():
-            if self.rows is None:
-                yield names
-            else:
-                low, high = np.searchsorted(self.rows, [first, first + len(names)])
-                yield names[self.rows[low:high] - first]
-            first += len(names)
+            return iter([self.adata.obs_names])
+        return self._on_disk.cell_names(self.rows)
 
     def columns(self, table: str) -> list[str]:
         """Those of "obs" or of "var"."""

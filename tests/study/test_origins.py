@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 import scipy.sparse as sp
+from step_tools import contents
 
 import scale_tsne
 from scale_tsne import pp, tl
@@ -35,15 +36,6 @@ def adata():
 
 def methods(adata, key="X_tsne"):
     return methods_paragraph(Study(adata), [Findings(key, map_record(Study(adata), key))])
-
-
-def contents(adata):
-    slots = {slot: dict(getattr(adata, slot)) for slot in ("obsm", "obsp", "varm", "uns")}
-    return (
-        {path: repr(value) for path, value in slots.items()},
-        adata.obs.to_csv(),
-        adata.var.to_csv(),
-    )
 
 
 def test_a_fingerprint_is_of_the_values_alone():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from step_tools import contents
 
 import scale_tsne
 from scale_tsne import pl, pp, tl
@@ -22,11 +23,6 @@ from scale_tsne._study.study import Study
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 QUICK = {"max_iter": 10, "perplexity": 5}
-
-
-def contents(adata):
-    slots = {slot: repr(dict(getattr(adata, slot))) for slot in ("obsm", "obsp", "varm", "uns")}
-    return slots, adata.obs.to_csv(), adata.var.to_csv()
 
 
 class Analyst:

@@ -21,11 +21,12 @@ from scale_tsne._study.anndata.objects import assemble
 
 from .copying import copy_files, copy_group, rewrite_nullable_text
 from .elements import TABLES, open_for_writing, store_entries
-from .rescue import CELL_SLOTS, GENE_SLOTS
 from .stores import consolidate, edit_store, summaries_renewed, zarr_groups_of
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
 
+CELL_SLOTS = ("obs", "obsm", "obsp", "layers")
+GENE_SLOTS = ("var", "varm", "varp")
 ATTEMPTS = 5
 
 

@@ -16,6 +16,7 @@ from .kernels import take_logged
 from .sums import (
     GENES,
     MITO,
+    N_CELLS,
     REMEMBERED_LOGS,
     TOTAL,
     arrays_of,
@@ -71,7 +72,7 @@ def variable_genes(
     With batches, genes rank by the number of batches that pick them, and then by their mean score.
     """
     n_genes = of_genes.shape[1]
-    n_entries = of_genes[:, :, 0].sum(axis=0)
+    n_entries = of_genes[:, :, N_CELLS].sum(axis=0)
     if n_top >= np.count_nonzero(n_entries):
         return np.flatnonzero(n_entries)
 

@@ -21,6 +21,7 @@ from . import kernels
 from .pca import WAVE_BYTES, Span, results_in_order
 
 TOTAL, GENES, MITO = range(3)  # what is known of each cell
+N_CELLS, SUM, SQUARES = range(3)  # and of each gene
 REMEMBERED_LOGS = 32
 # So that fewer sums travel. More of them, with deep cells, would pass the budget.
 _BLOCKS_A_TASK = 2

@@ -1,6 +1,5 @@
 """A flag for each option of a job, so that names, defaults and help are written only once."""
 
-import csv
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, cleandoc
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from scale_tsne._errors import InputError, OptionPath
-from scale_tsne._options.checks import reason, telling_error
+from scale_tsne._options.checks import reason, split_list, telling_error
 from scale_tsne._run.job import Job, check_job
 from scale_tsne._run.messages import SECTIONS
 from scale_tsne._run.typed_paths import typed_path
@@ -228,14 +227,6 @@ def _refusal(
             text = ",".join(typed) if isinstance(typed, list) else typed
             return InputError(f"{flags[path]} {text!r} {reason(error)}.", path)
     return InputError(f"{reason(error)}.", location[:1])  # the options do not go together
-
-
-def split_list(texts: list[str]) -> list[str]:
-    """The items of a flag that takes commas and repeats. One with a comma is in double quotes."""
-    items = []
-    for text in texts:
-        items += next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
-    return items
 
 
 def _dashed(name: str) -> str:

@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from scale_tsne._errors import InputError
+from scale_tsne._options.checks import split_list
 from scale_tsne._run.typed_paths import typed_path
 
 from .console import exit_statuses, user_log_on_console
-from .flags import option, split_list
+from .flags import option
 from .spelling import as_flag_after_embed
 
 _FILE = typer.Argument(metavar="FILE", help="An h5ad or zarr that holds a map.")

@@ -21,7 +21,7 @@ from scale_tsne._errors import InputError, say, suggest
 from scale_tsne._methods.counts.genes import median_total, normalised_blocks
 from scale_tsne._methods.counts.markers import Group, compare_groups, fold_changes, ranked_tables
 from scale_tsne._methods.counts.ranks import count_wins
-from scale_tsne._methods.counts.sums import GENES, TOTAL, Summing, sum_counts
+from scale_tsne._methods.counts.sums import GENES, N_CELLS, SUM, TOTAL, Summing, sum_counts
 from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
 from scale_tsne._options.counts import N_TOP_GENES
 from scale_tsne._options.maps import MapOptions
@@ -35,6 +35,7 @@ from scale_tsne._study.features.totals import (
     refuse_if_totals_are_lost,
     with_dropped_counts,
 )
+from scale_tsne._study.features.values import LARGEST_LOG
 from scale_tsne._study.fingerprints import Array, fingerprint_of_counts, groups_of, partition_of
 from scale_tsne._study.marker_tables import marker_table
 from scale_tsne._study.markers import MarkerParams, StoredMarkers
@@ -43,8 +44,6 @@ from scale_tsne._study.study import Changes, Entries, Study
 
 STAGE = "markers"
 _MAX_SUMS = 2**26  # groups times genes; the table then takes about 4 GB
-_LARGEST_LOG = 30
-_N_CELLS, _SUM = 0, 1  # among a gene's sums
 
 
 class RankingParams(MarkerParams):
@@ -202,10 +201,10 @@ class FindMarkers(Step):
             against = np.arange(len(sizes)) == groups.names.index(options.reference)
         wins = None
         if options.method == "wilcoxon":
-            wins = _wins(values, codes, against, of_genes[:, :, _N_CELLS].sum(axis=0), executor)
+            wins = _wins(values, codes, against, of_genes[:, :, N_CELLS].sum(axis=0), executor)
         tested = {name: groups.names.index(name) for name in groups.tested}
         tests = compare_groups(tested, against, sizes, of_genes, wins)
-        folds = _fold_changes(counts, is_normalised, is_signed=of_genes[:, :, _SUM].min() < 0)
+        folds = _fold_changes(counts, is_normalised, is_signed=of_genes[:, :, SUM].min() < 0)
         run.report(STAGE, 100, 100)
 
         genes = counts.var.index[values.is_tested[: len(counts.var)]]
@@ -361,7 +360,7 @@ def _fold_changes(
     if is_normalised:
         return partial(fold_changes, log_base=math.e)
     values = counts.values
-    if values.kind == "logged" or (not is_signed and values.largest < _LARGEST_LOG):
+    if values.kind == "logged" or (not is_signed and values.largest < LARGEST_LOG):
         return partial(fold_changes, log_base=values.log_base)
     if not is_signed:
         return lambda group, other: np.log2((group.means + 1e-9) / (other.means + 1e-9))

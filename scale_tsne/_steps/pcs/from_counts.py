@@ -22,7 +22,7 @@ from scale_tsne._methods.counts.genes import (
     variable_genes,
 )
 from scale_tsne._methods.counts.pca import AXES, Saved, principal_axes, to_pcs, variances
-from scale_tsne._methods.counts.sums import GENES, TOTAL, Summing, Sums, sum_counts
+from scale_tsne._methods.counts.sums import GENES, N_CELLS, SUM, TOTAL, Summing, Sums, sum_counts
 from scale_tsne._options.counts import MAX_GENES, CountsOptions
 from scale_tsne._steps.correction import retire_correction
 from scale_tsne._steps.step import AlsoWrites, Step
@@ -49,7 +49,6 @@ from .scanpy_slots import scanpys_paths, scanpys_slots
 
 STAGE = "counts"
 _MAX_SUMS = 2**28  # batches times genes
-_N_CELLS, _SUM = 0, 1  # among a gene's sums
 _BYTES_AN_ENTRY = 8
 _SHARE_OF_MEMORY = 1 / 8  # that the variable genes may take between two passes
 
@@ -206,7 +205,7 @@ def _pca(
     executor = Executor(run, STAGE)
     saved = Saved(run.checkpoint, origin)
     progress = 40  # in percent
-    n_entries = int(sums.of_genes[:, genes, _N_CELLS].sum())
+    n_entries = int(sums.of_genes[:, genes, N_CELLS].sum())
     if not saved.has(AXES) and _fits(_BYTES_AN_ENTRY * n_entries, run):  # this saves a third read
         blocks = executor.keep(blocks, (progress, 70), "normalising")
         progress = 70
@@ -268,7 +267,7 @@ def _recipe(
     names = gene_names(counts.var)
     totals = sums.of_cells[:, TOTAL]
     of_counts = fingerprint_of_counts(totals, sums.of_cells[:, GENES])
-    shares = sums.of_genes[:, counts.is_gene, _SUM].sum(axis=0) / np.count_nonzero(totals)
+    shares = sums.of_genes[:, counts.is_gene, SUM].sum(axis=0) / np.count_nonzero(totals)
     return Recipe(
         params=RecipeParams(**params),
         asked=options.model_dump(include=set(INHERITED), exclude_defaults=True),

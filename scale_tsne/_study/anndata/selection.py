@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from anndata import AnnData
 
 from scale_tsne._engine.matrix.containers import as_dask, is_table, take_rows, unwrap
@@ -157,4 +158,7 @@ def spread_entry(path: str, value: Any, rows: np.ndarray, n_cells: int) -> objec
         return pd.Series(value, rows).reindex(pd.RangeIndex(n_cells), **missing).values
     if path.startswith("obsm/"):
         return spread_rows(value, rows, n_cells)
+    if path.startswith("obsp/"):
+        edges = value.tocoo()
+        return sp.csr_matrix((edges.data, (rows[edges.row], rows[edges.col])), (n_cells, n_cells))
     return value

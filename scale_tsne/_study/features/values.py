@@ -27,7 +27,7 @@ _IN_WORDS = {
     "mixed": "raw counts for some cells and normalised values for others",
     "other": "values of no known kind",
 }
-_LARGEST_LOG = 30
+LARGEST_LOG = 30
 _NARROW = 50  # columns. So few whole numbers may be any measurements
 _LEAST_TOTAL = 10  # undone logarithms must share a total above this
 
@@ -103,7 +103,7 @@ def _look_at(sample: sp.csr_array, whole_rows: bool, log_base: float | None) -> 
     if _only_some_rows_are_whole(sample, is_whole):
         return Values("mixed")
     largest = values.max()
-    if largest < _LARGEST_LOG:
+    if largest < LARGEST_LOG:
         logged = _as_logarithms(sample, whole_rows, log_base)
         if logged is not None:
             return logged
@@ -111,7 +111,7 @@ def _look_at(sample: sp.csr_array, whole_rows: bool, log_base: float | None) -> 
     are_counts_with_fractions = (
         is_whole.mean() > 0.3
         or (whole_rows and is_sparse and _are_multiples(sample))
-        or (is_sparse and largest > _LARGEST_LOG)
+        or (is_sparse and largest > LARGEST_LOG)
     )
     return Values("counts", is_clear=is_wide) if are_counts_with_fractions else Values("other")
 

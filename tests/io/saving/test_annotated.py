@@ -31,7 +31,8 @@ from scale_tsne._io.saving import annotated, arrays, table, targets
 from scale_tsne._io.saving.annotated import copy_cell_names, save_anndata, save_with_input
 from scale_tsne._io.saving.rescue import rescuing
 from scale_tsne._io.saving.targets import check_writable
-from scale_tsne._study.anndata.objects import quietly
+from scale_tsne._study.anndata.objects import assemble, quietly
+from scale_tsne._study.study import write_entries
 
 KINDS = ["h5ad", "zarr2", "zarr3", "zarr2-plain", "zarr3-plain"]  # plain: not consolidated
 
@@ -49,7 +50,11 @@ def assert_saved(before, path, new):
 
 def save_or_rescue(source, target, new, names=None, **options):
     """As a job saves."""
-    with rescuing(target, lambda: new, names or source):
+    obs = pd.DataFrame(index=range(len(new["obsm/X_tsne"])))
+    var = pd.DataFrame(index=range(len(new.get("varm/PCs", ())))).rename(index=str)
+    results = assemble(None, obs, var)
+    write_entries(results, new)
+    with rescuing(target, lambda: results, names or source):
         save_with_input(source, target, new, **options)
 
 
