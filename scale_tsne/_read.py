@@ -14,6 +14,10 @@ from scale_tsne._io.readers import find_inputs, read_input
 from scale_tsne._io.readers.many.in_parallel import read_study
 from scale_tsne._options.checks import bytes_from, from_arguments
 from scale_tsne._options.reading import ReadOptions
+from scale_tsne._options.values import StatedKind
+from scale_tsne._study.features.matrix import feature_matrix
+from scale_tsne._study.features.places import with_word
+from scale_tsne._study.study import Study, write_entries
 
 
 def read(
@@ -28,6 +32,7 @@ def read(
     header: bool | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str = "utf-8",
+    values: StatedKind | None = None,
     cofactor: float | Sequence[float] | Mapping[str, float] | None = None,
     compensate: bool | None = None,
     data_set: int | None = None,
@@ -59,6 +64,10 @@ def read(
             only numbers.
         decimal: The table's decimal mark. By default, the one that its numbers show.
         encoding: The text encoding of tables and of the sample sheet.
+        values: What `X` holds: `"counts"`, also corrected ones or TPM; their logarithms, `"log"`,
+            `"log2"` or `"log10"`; a cytometer's `"intensities"`; `"scaled"` values; or `"other"`
+            ones. By default, what the format and the values show. It is kept in
+            `uns["tsne_values"]` for the calls that follow, which takes a pass over `X`.
         cofactor: Values become arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for
             flow; 0 leaves them. Also one for each feature, as a list or as in
             `{"CD3": 500, "*": 150}`. FCS files need it.
@@ -101,6 +110,9 @@ def read(
         source = read_input(found[0], options)
     else:
         source = read_study(found, options, None, run)
+    if values:
+        features = feature_matrix(with_word(Study(source.adata), values), None)
+        write_entries(source.adata, features.record_of_its_kind())
     lines = source.notes if verbose else source.decisions
     for line in lines:
         log.info(line)

@@ -91,7 +91,7 @@ class MarkerOptions(OptionsModel):
     layer: Key | None = None
     use_raw: bool | None = None
     normalize: bool | None = None
-    """Whether the values are counts, to be normalised and logged. By default, if they look so."""
+    """Whether the values are counts, to be normalised and logged. By default, if they are."""
     target_sum: Positive | None = None
     n_genes: Annotated[int, Field(ge=1), Number] | None = None
     rankby_abs: bool = False

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from .values import StatedKind
+
 Names = tuple[Annotated[str, Field(min_length=1)], ...]
 Cofactor = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -40,6 +42,10 @@ class ReadOptions(BaseModel):
     """The table's decimal mark. By default the one that its numbers show."""
     encoding: str = "utf-8"
     """The table's text encoding, such as cp1252 or utf-16."""
+    values: StatedKind | None = None
+    """What X holds, or the layer that is named: counts, also corrected ones or TPM; their
+    logarithms, to base e, 2 or 10; a cytometer's intensities; scaled values; or other ones. By
+    default, what the format and the values show."""
     cofactor: Cofactor | tuple[Cofactor, ...] | dict[str, Cofactor] | None = None
     """Embed arcsinh(x / cofactor): usually 5 for mass cytometry and 150 for flow. 0 leaves the
     values as they are. Also one for each channel, as in CD3=500,CD4=300,150, where the bare number

@@ -165,6 +165,12 @@ class Job(_OptionalSteps):  # type: ignore[valid-type, misc]
         return self.counts.replacing(correct=self.correct)
 
     @property
+    def layer(self) -> str | None:
+        """The layer of features that it names, if any."""
+        section = self.counts or self.project
+        return section.layer if section else None
+
+    @property
     def drops_cells(self) -> bool:
         return self.counts is not None and self.counts.drops_cells
 
@@ -219,6 +225,11 @@ def check_job(job: Job) -> None:
         raise InputError(
             "`cofactor` and `counts` are two ways to transform the values. Pass only one.",
             ("input", "cofactor"),
+        )
+    if job.counts and job.input.values not in (None, "counts"):
+        raise InputError(
+            f"`counts` takes raw counts, and not `values={job.input.values!r}`. Pass only one.",
+            ("input", "values"),
         )
     if job.counts and AS_THE_STUDY not in (job.correct, job.counts.correct):
         raise InputError("correct is also given under counts. Remove one.", ("correct",))

@@ -15,6 +15,7 @@ from scale_tsne._options.checks import split_list
 from scale_tsne._steps.plan import Plan, check_steps
 from scale_tsne._study.anndata.selection import select_cells
 from scale_tsne._study.current import is_ours
+from scale_tsne._study.features.places import with_word
 from scale_tsne._study.records.model import RECIPE_KEY
 from scale_tsne._study.study import Changes, Study
 
@@ -39,7 +40,7 @@ def open_job(job: Job, files: JobFiles, scratch: Path, run: Run) -> OpenedJob:
     reference = _open_reference(files.reference) if files.reference else None
     source = read_inputs(files.inputs, files.read, [], scratch=scratch, run=run)
     _check_target(job, files, source)
-    study = study_in(source)
+    study = with_word(study_in(source), job.input.values, job.layer)
     notes = list(source.notes)
     if cells := job.input.cells:
         rows = select_cells(study.column("obs", cells.column), cells.column, cells.values)

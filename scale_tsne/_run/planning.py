@@ -13,6 +13,7 @@ from scale_tsne._steps.plan import in_order
 from scale_tsne._steps.preparing import before_a_search
 from scale_tsne._steps.projection.project import Project
 from scale_tsne._steps.step import MATRIX, Step
+from scale_tsne._steps.values import KeepWord
 from scale_tsne._study.representation import HARMONY_KEY
 from scale_tsne._study.study import Study
 
@@ -23,9 +24,11 @@ from .job import Job
 def steps_of(
     job: Job, files: JobFiles, study: Study, reference: Study | None, parts: Sequence[Part]
 ) -> list[Step]:
+    # The recipe of new PCs records it too.
+    word = [KeepWord(job.layer)] if job.input.values and not job.counts else []
     if job.project and reference:
         optional = requested_steps(files.step_options, job.all_maps)
-        return [Project(reference, job.project), *in_order(optional)]
+        return [*word, Project(reference, job.project), *in_order(optional)]
 
     preparing, maps = _before_the_maps(job, study)
     optional = requested_steps(files.step_options, maps)
@@ -38,7 +41,7 @@ def steps_of(
         mapping = [keeping]
         if not any(MATRIX in step.reads for step in optional):
             preparing = []
-    return [*preparing, *in_order([*optional, *mapping])]
+    return [*word, *preparing, *in_order([*optional, *mapping])]
 
 
 def _before_the_maps(job: Job, study: Study) -> tuple[list[Step], list[MapOptions]]:

@@ -1,6 +1,7 @@
 """The one way in which steps are ordered, checked and run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,7 +18,7 @@ from scale_tsne._study.records.fields import is_remnant, step_of
 from scale_tsne._study.records.model import Record
 from scale_tsne._study.study import Changes, Defaults, Entries, Study
 
-from .step import CLUSTERS, AlsoWrites, Step, Writes
+from .step import CLUSTERS, AlsoWrites, Step, UnexpectedValues, Writes
 
 _COMING = "to be computed"  # stands in for an entry while the steps are checked
 
@@ -77,7 +78,7 @@ class Plan:
 
 def _run_step(step: Step, study: Study, run: Run) -> Changes:
     inherited_before = set(run.checkpoint.inherited)
-    changes = step.run(study, run)
+    changes = _run_until_sure(step, study, run)
     if work := furthest_work(run.checkpoint.inherited - inherited_before):
         say(f"Continued from the checkpoint, which held {work}")
     entries = dict(changes.entries)
@@ -85,6 +86,13 @@ def _run_step(step: Step, study: Study, run: Run) -> Changes:
         entries[f"obs/{name}"] = pd.Categorical(entries[f"obs/{name}"])
     defaults = changes.defaults.updated(_defaults_of(step.writes))
     return replace(changes, entries=entries, defaults=defaults)
+
+
+def _run_until_sure(step: Step, study: Study, run: Run) -> Changes:
+    """Each further try knows one more of the study's matrices, so they end."""
+    while True:
+        with suppress(UnexpectedValues):
+            return step.run(study, run)
 
 
 def in_order(steps: Sequence[Step]) -> list[Step]:

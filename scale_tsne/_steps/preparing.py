@@ -1,16 +1,29 @@
 """What comes before a search: the choice of its matrix, PCs if there are none, and a correction."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
-from scale_tsne._errors import InputError
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._errors import InputError, say
 from scale_tsne._options.counts import DECLINED, Corrected, CountsOptions
 from scale_tsne._options.maps import MapOptions
-from scale_tsne._study.features.count_matrix import find_counts
-from scale_tsne._study.representation import N_PCS, PCA_KEYS, find_matrix, space_of_graph
-from scale_tsne._study.study import Study
+from scale_tsne._study.anndata.parts import matrix_x
+from scale_tsne._study.features.matrix import feature_matrix, other_places
+from scale_tsne._study.features.places import raw_counts
+from scale_tsne._study.features.values import CERTAIN_COUNTS
+from scale_tsne._study.representation import (
+    N_PCS,
+    PCA_KEYS,
+    find_matrix,
+    space_of_graph,
+    stored_pcs,
+)
+from scale_tsne._study.study import Changes, Study
 
 from .correction import Correct, correction_of
 from .pcs.fallback import DefaultPCA
+from .pcs.from_counts import MakePCs
 from .pcs.lineage import steps_from_counts
 from .step import Say, Step
 
@@ -31,8 +44,8 @@ def before_a_search(
             steps.append(Say(f"{line}; `use_rep` names another matrix"))
             width = None if space.use_rep in PCA_KEYS else space.n_features
             searches = _pointed_at(searches, space.use_rep, width)
-        elif _defaults_to_raw_counts(study):
-            return _from_raw_counts(study, by_default, correct), searches
+        elif _defaults_to_counts(study):
+            return _from_counts(study, by_default, correct), searches
     steps.append(DefaultPCA(searches))
     if not correct:
         return steps, searches
@@ -62,16 +75,22 @@ def _pointed_at(
     ]
 
 
-def _defaults_to_raw_counts(study: Study) -> bool:
-    """Raw counts as they are would be laid out by their depth."""
+def _defaults_to_counts(study: Study) -> bool:
+    """Counts as they are would be laid out by their depth."""
+    if matrix_x(study.adata) is None and not stored_pcs(study) and other_places(study):
+        with suppress(InputError):
+            return raw_counts(study, None) is not None
     chosen = find_matrix(study, None, None)
     if not (chosen.needs_pca or chosen.use_rep == "X"):
         return False
-    counts = find_counts(study, None)
-    counts.refuse_peaks()
-    if counts.values.kind not in ("counts", "mixed") or not counts.values.is_clear:
+    features = feature_matrix(study, None)
+    features.refuse_peaks()
+    makes_pcs = chosen.needs_pca and not study.has("varm/PCs")
+    kind = features.expected_kind if makes_pcs else features.kind  # only PCs take a pass that tells
+    features.refuse_if_unclear()
+    if kind not in CERTAIN_COUNTS:
         return False
-    if not chosen.needs_pca or study.has("varm/PCs"):
+    if not makes_pcs and study.defaults.kind != "counts":
         raise InputError(
             "X looks like raw counts, whose map would mostly show their depth. Normalise them with "
             "`pp.pca_from_counts`, or pass `use_rep='X'` to embed the values as they are."
@@ -79,13 +98,29 @@ def _defaults_to_raw_counts(study: Study) -> bool:
     return True
 
 
-def _from_raw_counts(
-    study: Study, searches: Sequence[MapOptions], correct: Corrected
-) -> list[Step]:
+def _from_counts(study: Study, searches: Sequence[MapOptions], correct: Corrected) -> list[Step]:
     widest = max(each.n_pcs or 0 for each in searches)
     options = CountsOptions(n_comps=max(N_PCS, widest), correct=correct)
     line = (
-        "X holds raw counts, so they are normalised and their PCs are used, "
-        "as by `pp.pca_from_counts`"
+        f"{raw_counts(study, None).name} holds counts, so they are normalised and their PCs are "
+        "used, as by `pp.pca_from_counts`"
     )
-    return [Say(line), *steps_from_counts(study, options)]
+    steps: list[Step] = [Say(line)]
+    for step in steps_from_counts(study, options):
+        if isinstance(step, MakePCs):
+            step = _UnaskedPCs(step.options, searches=searches)
+        steps.append(step)
+    return steps
+
+
+@dataclass(frozen=True)
+class _UnaskedPCs(MakePCs):
+    """Their first pass may find that only the first cells looked like counts."""
+
+    searches: Sequence[MapOptions] = ()
+
+    def run(self, study: Study, run: Run) -> Changes:
+        if _defaults_to_counts(study):
+            return super().run(study, run)
+        say(f"As a whole, {feature_matrix(study, None).holds}, so their own PCs are used")
+        return DefaultPCA(self.searches).run(study, run)

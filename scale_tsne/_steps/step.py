@@ -58,6 +58,10 @@ class AlsoWrites:
     defaults: Defaults = field(default_factory=Defaults)
 
 
+class UnexpectedValues(Exception):
+    """A step's pass found other values than it had planned for. It is run again, and then knows."""
+
+
 class Step(ABC):
     """It changes nothing itself."""
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from scale_tsne._engine.matrix.containers import Matrix
 from scale_tsne._engine.matrix.hashing import Hashes, hash_block, mixed
-from scale_tsne._engine.matrix.scanning import tiles
+from scale_tsne._engine.matrix.scanning import Tiles, tiles
 
 # A list of one comes back from a file as its only value.
 Array = Annotated[np.ndarray, BeforeValidator(lambda values: np.atleast_1d(values))]
@@ -61,11 +61,11 @@ GONE = Fingerprint()
 """It covers nothing."""
 
 
-def fingerprint(matrix: Matrix) -> Fingerprint:
+def fingerprint(matrix: Matrix, pieces: Tiles | None = None) -> Fingerprint:
     """Of the values, whatever holds them."""
     height, width = matrix.shape
     whole = Hashes(np.zeros(height, np.uint32), np.zeros(width, np.uint32), np.ones(height, bool))
-    for top, left, tile in tiles(matrix):
+    for top, left, tile in pieces or tiles(matrix):
         part = hash_block(tile, left)
         rows = slice(top, top + tile.shape[0])
         whole.rows[rows] += part.rows

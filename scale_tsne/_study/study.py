@@ -15,7 +15,9 @@ from anndata import AnnData
 from scale_tsne._engine.matrix.containers import Matrix, first_columns, numeric_matrix
 from scale_tsne._engine.matrix.hashing import Hashes
 from scale_tsne._engine.matrix.rows import Rows
+from scale_tsne._engine.matrix.scanning import Tiles
 from scale_tsne._errors import InputError, suggest
+from scale_tsne._options.values import StatedKind
 
 from .anndata.parts import layer_keys, matrix_x
 from .anndata.private import become
@@ -36,6 +38,10 @@ class Defaults:
     """A key of uns."""
     clusters: Sequence[str] = ()
     """Columns of obs."""
+    features: str | None = None
+    """The matrix of features, as `layer` names it."""
+    kind: StatedKind | None = None
+    """What that matrix holds."""
 
     def updated(self, newer: "Defaults") -> "Defaults":
         return replace(self, **{name: value for name, value in vars(newer).items() if value})
@@ -75,8 +81,10 @@ class Study:
         """Those of the first object that are left, once cells have gone."""
         self._on_disk = on_disk
         self._coming: set[str] = set()
-        # All later states share these three.
+        # All later states share these four.
         self.warnings: list[str] = []
+        self.seen: dict[tuple[str, int], Any] = {}
+        """What passes over the matrices of features found, by their key and number of cells."""
         self._fingerprints: dict[tuple[object, ...], Fingerprint] = {}
         self._edges: dict[tuple[object, ...], Edges] = {}
         self._overlay()
@@ -200,15 +208,17 @@ class Study:
             return InputError(f"There is no X. {remedy} {suggest('', known)}")
         return InputError(f"There is no {key!r} in obsm or layers. {suggest(key, known)}")
 
-    def fingerprint(self, key: str, width: int | None = None) -> Fingerprint:
-        """Of a matrix, or of its first columns."""
+    def fingerprint(
+        self, key: str, width: int | None = None, pieces: Tiles | None = None
+    ) -> Fingerprint:
+        """Of a matrix, or of its first columns. `pieces` is a pass that serves others too."""
         if self.is_coming(f"obsm/{key}"):
             return GONE
         matrix, _ = self.matrix(key)
         width = min(width or matrix.shape[1], matrix.shape[1])
         cache_key = self._cache_key(key, width)
         if cache_key not in self._fingerprints:
-            self._fingerprints[cache_key] = fingerprint(first_columns(matrix, width))
+            self._fingerprints[cache_key] = fingerprint(first_columns(matrix, width), pieces)
         return self._fingerprints[cache_key]
 
     def edges(self, key: str) -> Edges:

@@ -7,9 +7,11 @@ from scale_tsne._display.progress.display import Progress
 from scale_tsne._options.checks import from_arguments
 from scale_tsne._options.counts import AS_THE_STUDY
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.affinities import MakeAffinities
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.preparing import before_a_search
+from scale_tsne._study.features.places import with_word
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -25,6 +27,7 @@ def affinities(
     neighbors: Literal["auto", "exact", "buckets", "pynndescent"] = "auto",
     neighbors_key: str | None = None,
     key_added: str = "affinities",
+    values: StatedKind | None = None,
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
@@ -49,6 +52,6 @@ def affinities(
     """
     # With a spectral start, no matrix is read beside a stored graph.
     options = from_arguments(MapOptions, locals(), init="spectral")
-    study = study_of(adata)
+    study = with_word(study_of(adata), values)
     steps, (options,) = before_a_search(study, [options], AS_THE_STUDY)
     call(study, [*steps, MakeAffinities(options)], n_jobs, client, progress)

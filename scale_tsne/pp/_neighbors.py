@@ -9,9 +9,11 @@ from scale_tsne._options.analysis import GraphOptions
 from scale_tsne._options.checks import Seed, from_arguments, seed_from
 from scale_tsne._options.counts import batches_from
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.graph import MakeGraph
 from scale_tsne._steps.preparing import before_a_search
+from scale_tsne._study.features.places import with_word
 from scale_tsne._study.graphs import USUAL_KEY
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ def neighbors(
     copy: bool = False,
     correct: str | Sequence[str] | Literal[False] | None = None,
     neighbors: Literal["auto", "exact", "buckets", "pynndescent"] = "auto",
+    values: StatedKind | None = None,
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
@@ -52,6 +55,7 @@ def neighbors(
         copy: Return a copy with the result, and leave `adata` as it is.
         correct: Columns of `obs` whose batch effects Harmony removes first, as in `tl.tsne`.
         neighbors: The search, as in `tl.tsne`.
+        values: What `X` holds, as in `read`.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search. By default the current one, or threads if
             there is none.
@@ -72,7 +76,7 @@ def neighbors(
         )
     graph = from_arguments(GraphOptions, locals())
     options = from_arguments(MapOptions, locals(), random_state=seed_from(random_state))
-    study = study_of(adata, copy)
+    study = with_word(study_of(adata, copy), values)
     # Its key tells the steps before it which record it will replace.
     search = options.replacing(key_added=key_added or USUAL_KEY)
     steps, (search,) = before_a_search(study, [search], batches_from(correct), follow_graph=False)

@@ -12,8 +12,10 @@ from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._errors import InputError
 from scale_tsne._options.checks import from_arguments
 from scale_tsne._options.counts import CountsOptions
+from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.pcs.lineage import steps_from_counts
+from scale_tsne._study.features.places import with_word
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -24,6 +26,7 @@ def pca_from_counts(
     n_comps: int | EllipsisType = ...,
     *,
     layer: str | EllipsisType | None = ...,
+    values: StatedKind | None = None,
     target_sum: float | EllipsisType | None = ...,
     n_top_genes: int | EllipsisType = ...,
     mask: str | EllipsisType | None = ...,
@@ -55,6 +58,8 @@ def pca_from_counts(
         n_comps: The number of PCs, or as many as the cells and genes allow. By default 50.
         layer: The layer that holds the raw counts, or `"raw"` for `.raw`. By default `X`, or the
             one matrix that holds counts if `X` is normalised.
+        values: `"counts"` takes `X` or that layer for counts, though its values do not show it, as
+            with few corrected counts.
         target_sum: Each cell's total after normalising. By default the median of the cells' totals.
         n_top_genes: The number of variable genes. By default 2,000.
         mask: A true/false column of `var` that gives the genes, in place of picking variable ones.
@@ -88,7 +93,7 @@ def pca_from_counts(
     Examples:
         >>> scale_tsne.pp.pca_from_counts(adata, min_genes=200, max_mito=0.1, correct="sample")
     """
-    study = study_of(adata)
+    study = with_word(study_of(adata), values, None if layer is ... else layer)
     if not isinstance(mask, str | EllipsisType | None):
         raise InputError(
             "`mask` names a column of var that gives the genes. For a mask of cells, "

@@ -7,8 +7,10 @@ from scale_tsne._display.progress.display import Progress
 from scale_tsne._engine.storage.paths import AnyPath, local_path
 from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
 from scale_tsne._options.checks import from_arguments
+from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.optional.markers import FindMarkers
+from scale_tsne._study.features.places import named_place, usual_place, with_word
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -28,6 +30,7 @@ def markers(
     method: Literal["t-test", "wilcoxon"] = "t-test",
     corr_method: Literal["benjamini-hochberg", "bonferroni"] = "benjamini-hochberg",
     layer: str | None = None,
+    values: StatedKind | None = None,
     normalize: bool | None = None,
     target_sum: float | None = None,
     save: AnyPath | None = None,
@@ -46,21 +49,23 @@ def markers(
         adata: An AnnData: in memory, backed, or lazy.
         groupby: The column of `obs` that holds the groups. Cells with no value count among the
             rest.
-        use_raw: Whether to test `.raw`. By default the layer that `pp.pca_from_counts` read is
-            tested; without one, `.raw` if there is one, and else `X`.
+        use_raw: Whether to test `.raw`. By default the counts that `pp.pca_from_counts` read are
+            tested; without those, `.raw` if there is one, and else `X`. If that is scaled, counts
+            beside it take its place.
         groups: The groups to test.
         reference: A group to compare them with, in place of all other cells.
         n_genes: How many genes to keep for each group. By default all.
         rankby_abs: Rank by the score's size, whatever its sign.
-        pts: Also store the share of the cells that have each gene.
+        pts: Also store the share of the cells that have each gene, or where zero does not mean
+            absent, their mean, under `means`.
         key_added: The key in `uns`.
         method: Welch's test takes one pass. Wilcoxon's takes two, and 8 bytes of memory or scratch
             for each count.
         corr_method: How the p-values are corrected for the number of genes.
         layer: The layer to test.
+        values: What the tested matrix holds, as in `read`.
         normalize: Whether the values are counts, to be normalised and logged; antibodies and the
-            like are then left out. By default counts are, also with fractions, and other values are
-            tested as they are.
+            like are then left out. By default counts are, and other values are tested as they are.
         target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or
             the median.
         save: A `.csv` for a table of each group's genes. It implies `pts`, and by default
@@ -93,4 +98,8 @@ def markers(
         MarkerOptions, locals(), reference=str(reference), key_added=key_added or ...
     )
     step = FindMarkers(options, table)
-    call(study_of(adata), [step], n_jobs, client, progress, memory=memory, scratch=scratch)
+    study = study_of(adata)
+    if normalize and values is None:
+        values = "counts"
+    study = with_word(study, values, named_place(study, layer, use_raw) or usual_place(study))
+    call(study, [step], n_jobs, client, progress, memory=memory, scratch=scratch)

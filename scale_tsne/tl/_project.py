@@ -7,8 +7,10 @@ from scale_tsne._display.progress.display import Progress
 from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._options.checks import from_arguments
 from scale_tsne._options.projection import ProjectOptions
+from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.projection.project import Project
+from scale_tsne._study.features.places import with_word
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -23,6 +25,7 @@ def project(
     key_added: str | None = None,
     use_rep: str | None = None,
     layer: str | None = None,
+    values: StatedKind | None = None,
     correct: str | Sequence[str] | Literal[False] | None = None,
     unknown_below: float | None = None,
     n_jobs: int | None = None,
@@ -51,6 +54,7 @@ def project(
             the reference's `obsm` of the same key, or else with what the map was made from.
         layer: The query's layer to put through the reference's PCA, or `"raw"` for `.raw`. By
             default the layer that the reference's counts were in, or else `X`.
+        values: What the query's `X` or that layer holds, as in `read`.
         correct: On a corrected reference, the columns of the query's `obs` that name its batches.
             By default those that the reference was corrected for; without them the query is one
             batch. `False` corrects nothing.
@@ -77,7 +81,7 @@ def project(
         >>> scale_tsne.pl.tsne(query, color="cell_type_predicted")
     """
     options = from_arguments(ProjectOptions, locals())
-    study = study_of(query, name="query")
+    study = with_word(study_of(query, name="query"), values, layer)
     step = Project(study_of(reference, name="reference"), options)
     call(
         study,

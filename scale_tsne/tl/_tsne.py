@@ -13,9 +13,11 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.checks import Seed, from_arguments, seed_from
 from scale_tsne._options.counts import batches_from
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.maps import MakeMaps
 from scale_tsne._steps.preparing import before_a_search
+from scale_tsne._study.features.places import with_word
 
 from ._accessors import key_to_read, key_to_write
 
@@ -51,6 +53,7 @@ def tsne(
     recipe: Literal["atlas"] | None = None,
     neighbors_key: str | None = None,
     affinities_key: str | None = None,
+    values: StatedKind | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
     color: str | None = None,
@@ -105,6 +108,7 @@ def tsne(
         neighbors_key: Use the graph that `scanpy.pp.neighbors`, BBKNN or the like stored under this
             key of `uns`.
         affinities_key: Lay out the P that `pp.affinities` stored under this key.
+        values: What `X` holds, as in `read`.
         client: A `distributed.Client` for the search. By default the current one, or threads if
             there is none.
         progress: By default a widget in a notebook and a bar in a terminal. `False` is silent. A
@@ -133,7 +137,7 @@ def tsne(
     Examples:
         >>> scale_tsne.tl.tsne(adata, perplexity=50, color="cell_type")
     """
-    study = study_of(adata, copy)
+    study = with_word(study_of(adata, copy), values)
     start = None if isinstance(init, str) else init
     options = from_arguments(
         MapOptions,

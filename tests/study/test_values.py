@@ -15,9 +15,7 @@ from scale_tsne import pp, tl
 from scale_tsne._display.pictures.color_names import Column
 from scale_tsne._display.pictures.expression import read_genes
 from scale_tsne._errors import InputError, TSNEWarning
-from scale_tsne._study.features.count_matrix import find_counts
 from scale_tsne._study.features.feature_types import feature_types, mitochondrial
-from scale_tsne._study.study import Study
 
 RNG = np.random.default_rng(0)
 SIMULATED = scale_tsne.datasets.simulated_counts(600, 300, n_batches=2)
@@ -41,51 +39,10 @@ PROTEINS = [
     "CYB",
 ]
 
-KINDS = [
-    ("counts", COUNTS),
-    ("counts", RNG.binomial(COUNTS.astype(int), 0.1)),
-    (
-        "counts",
-        COUNTS + 0.5 * (COUNTS > 0) * (RNG.random(COUNTS.shape) < 0.2),
-    ),  # shared between two genes
-    ("counts", 5 * COUNTS * RNG.uniform(0.8, 1, COUNTS.shape)),  # less the ambient ones
-    ("normalised", 1e6 * SHARES),
-    ("logged", LOGS),
-    ("logged", LOGS[:, :100]),
-    ("logged", np.log2(1 + COUNTS / RNG.uniform(0.5, 2, (600, 1)))),
-    ("scaled", (LOGS - LOGS.mean(axis=0)) / LOGS.std(axis=0)),
-    ("levels", load_digits().data),
-    ("levels", COUNTS > 0),
-    ("other", RNG.random((200, 80))),
-]
-
 
 def cells(values, **var):
     obs = SIMULATED.obs if len(values) == 600 else None
     return ad.AnnData(np.asarray(values, np.float32), obs=obs, **var)
-
-
-@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
-@pytest.mark.parametrize(("kind", "values"), KINDS)
-def test_the_kind_of_values(kind, values, form):
-    assert find_counts(Study(ad.AnnData(form(values.astype(np.float32)))), None).values.kind == kind
-
-
-def test_records_come_before_the_values_unless_those_contradict_them():
-    faint = cells(np.minimum(COUNTS, 9) * RNG.uniform(0.8, 1, COUNTS.shape))
-    assert find_counts(Study(faint), None).values.kind == "other"
-    pp.pca_from_counts(faint, 5)
-    tl.markers(part := faint[::2].copy(), "batch")
-    assert (
-        part.uns["rank_genes_groups"]["params"]["target_sum"]
-        == faint.uns["tsne_counts"]["params"]["target_sum"]
-    )
-    sc.pp.log1p(faint)
-    assert find_counts(Study(faint), None).values.kind == "logged"
-    faint.X = COUNTS
-    assert find_counts(Study(faint), None).values.kind == "counts"
-    faint.uns["arcsinh"] = {"cofactor": np.ones(300)}
-    assert find_counts(Study(faint), None).values.kind == "intensities"
 
 
 def test_raw_counts_get_the_same_map_from_python_the_shell_and_a_workflow(tmp_path, monkeypatch):
@@ -228,7 +185,8 @@ def test_the_map_follows_the_graph_until_newer_pcs_come(neighbors):
 
 
 @pytest.mark.parametrize(
-    "values", [KINDS[8][1], np.arcsinh(COUNTS - 1.5), 300 * (COUNTS + RNG.random(COUNTS.shape))]
+    "values",
+    [LOGS - LOGS.mean(axis=0), np.arcsinh(COUNTS - 1.5), 300 * (COUNTS + RNG.random(COUNTS.shape))],
 )
 def test_fold_changes_have_their_scores_sign(values):
     tl.markers(adata := cells(values), "batch")

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from scale_tsne._engine.matrix.containers import as_dense
-from scale_tsne._engine.matrix.scanning import tiles
-from scale_tsne._study.features.count_matrix import Counts, find_counts
+from scale_tsne._engine.matrix.facts import RowFacts
+from scale_tsne._engine.matrix.scanning import Tiles, tiles
+from scale_tsne._study.features.matrix import feature_matrix
 from scale_tsne._study.features.totals import kept_totals
+from scale_tsne._study.features.values import CERTAIN_COUNTS
 from scale_tsne._study.study import Study
 
 from .color_names import Column
@@ -19,17 +21,18 @@ def read_genes(genes: Sequence[Column], layer: str | None) -> tuple[np.ndarray, 
     Raw counts come back as log(1 + x). Genes are first normalised to the study's own total.
     """
     owner, slot = genes[0].owner, genes[0].slot
-    counts = find_counts(Study(owner), layer if slot == "layers" else slot)
+    counts = feature_matrix(Study(owner), layer if slot == "layers" else slot)
     wanted = np.array([gene.position for gene in genes])
-    if not (counts.values.kind == "counts" and counts.values.is_clear):
-        return _read_columns(counts, wanted), False
+    if counts.expected_kind not in CERTAIN_COUNTS:
+        return _read_columns(tiles(counts.matrix, wanted), wanted, owner.n_obs), False
 
+    facts = RowFacts.of_zeros(owner.n_obs)
+    values = _read_columns(counts.tiles(facts), wanted, owner.n_obs)
+    if counts.kind not in CERTAIN_COUNTS:
+        return values, False
     totals = kept_totals(counts)
     if totals is None:
-        totals = np.zeros(owner.n_obs, np.float32)
-        values = _read_columns(counts, wanted, add_totals_to=totals)
-    else:
-        values = _read_columns(counts, wanted)
+        totals = facts.totals.astype(np.float32)
     if totals.any():
         target_sum = counts.target_sum or np.median(totals[totals > 0])
         factors = np.divide(target_sum, totals, out=np.zeros_like(totals), where=totals > 0)
@@ -38,16 +41,10 @@ def read_genes(genes: Sequence[Column], layer: str | None) -> tuple[np.ndarray, 
     return np.log1p(values, out=values), True
 
 
-def _read_columns(
-    counts: Counts, wanted: np.ndarray, add_totals_to: np.ndarray | None = None
-) -> np.ndarray:
-    values = np.zeros((len(wanted), counts.matrix.shape[0]), np.float32)
-    needed = wanted if add_totals_to is None else None  # the totals need all columns
-    for top, left, tile in tiles(counts.matrix, needed):
-        rows = slice(top, top + tile.shape[0])
-        right = left + tile.shape[1]
-        here = np.flatnonzero((left <= wanted) & (wanted < right))
-        values[here, rows] = as_dense(tile[:, wanted[here] - left]).T
-        if add_totals_to is not None:
-            add_totals_to[rows] += tile @ counts.is_gene[left:right].astype(np.float32)
+def _read_columns(pieces: Tiles, wanted: np.ndarray, n_cells: int) -> np.ndarray:
+    values = np.zeros((len(wanted), n_cells), np.float32)
+    for top, left, tile in pieces:
+        height, width = tile.shape
+        here = np.flatnonzero((left <= wanted) & (wanted < left + width))
+        values[here, top : top + height] = as_dense(tile[:, wanted[here] - left]).T
     return values

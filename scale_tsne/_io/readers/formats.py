@@ -149,7 +149,7 @@ def recorded(source: Input, options: ReadOptions) -> Input:
 def check_input(path: Path, options: ReadOptions) -> Format:
     """All that can be refused without reading the file."""
     form = format_of(path)
-    allowed = set(form.options)
+    allowed = {*form.options, "values"}
     if options.samples:  # these apply to the sheet
         allowed |= {"samples", "encoding", "decimal"}
     if options.join != "detector":
@@ -179,6 +179,8 @@ def read_file(
     from scipy.sparse import csr_matrix
 
     from scale_tsne._engine.matrix.containers import is_dask, load
+    from scale_tsne._study.features.matrix import record_of_intensities
+    from scale_tsne._study.study import write_entries
 
     from .arcsinh import transform
     from .doubts import GenesInRows
@@ -196,6 +198,8 @@ def read_file(
         if options.cofactor:
             transform(adata, options.cofactor, report)
             report.intensities = True
+    if report.intensities:
+        write_entries(adata, record_of_intensities())
     return adata
 
 

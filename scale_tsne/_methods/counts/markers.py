@@ -104,6 +104,15 @@ def fold_changes(group: Group, other: Group, log_base: float) -> np.ndarray:
     return np.log2(own / theirs)
 
 
+def log_ratios(group: Group, other: Group) -> np.ndarray:
+    """The fold changes of values that are not logged."""
+    return np.log2((group.means + 1e-9) / (other.means + 1e-9))
+
+
+def differences(group: Group, other: Group) -> np.ndarray:
+    return group.means - other.means
+
+
 def ranked_tables(
     tests: Mapping[str, Comparison],
     folds: Callable[[Group, Group], np.ndarray],
@@ -134,11 +143,17 @@ def ranked_tables(
         fields = [(name, columns[0].dtype) for name in tests]
         tables[statistic] = np.rec.fromarrays(columns, dtype=fields)
     if options.pts:
-        tables["pts"] = pd.DataFrame(
-            {name: test.group.shares for name, test in tests.items()}, index=genes
-        )
-        tables["pts_rest"] = pd.DataFrame(
-            {name: test.other.shares for name, test in tests.items()}, index=genes
-        )
         tables["gene_rows"] = np.array(orders, np.int32)
     return tables
+
+
+def side_tables(
+    tests: Mapping[str, Comparison],
+    genes: pd.Index,
+    key: str,
+    statistic: Callable[[Group], np.ndarray],
+) -> dict[str, pd.DataFrame]:
+    """Genes by groups, as scanpy's `pts` and `pts_rest`: inside each group, and outside it."""
+    inside = {name: statistic(test.group) for name, test in tests.items()}
+    outside = {name: statistic(test.other) for name, test in tests.items()}
+    return {key: pd.DataFrame(inside, genes), f"{key}_rest": pd.DataFrame(outside, genes)}

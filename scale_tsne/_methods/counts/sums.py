@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 from scale_tsne._engine.jit.compiling import frozen
 from scale_tsne._engine.jit.lanes import aligned_empty
 from scale_tsne._engine.matrix.containers import Block
+from scale_tsne._engine.matrix.facts import RowFacts
 from scale_tsne._engine.matrix.finite import not_finite, place_of
 from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.runtime.executor import Executor, constant, task
@@ -37,6 +38,8 @@ class Summing(NamedTuple):
     passes: Callable[[np.ndarray], np.ndarray] | None = None
     """From the cells' totals, which of them are summed."""
     hashed: bool = False
+    facts_of: np.ndarray | None = None
+    """The columns whose facts are gathered. A negative value there is left to the caller."""
 
 
 class Sums(NamedTuple):
@@ -45,6 +48,7 @@ class Sums(NamedTuple):
     """For each group and feature: the cells that have it, and the sums of values and of squares."""
     digest: str
     """Of the values, if they were hashed."""
+    facts: RowFacts | None
 
 
 class _GroupSums(NamedTuple):
@@ -59,6 +63,7 @@ class _Part(NamedTuple):
     of_cells: np.ndarray
     of_groups: list[_GroupSums]
     digests: list[str]
+    facts: RowFacts | None
 
 
 def sum_counts(
@@ -69,17 +74,21 @@ def sum_counts(
     of_cells = np.empty((rows.shape[0], 3), np.float32)
     of_genes = np.zeros((count, rows.shape[1], 3))
     digests: list[str] = []
+    facts = None if how.facts_of is None else RowFacts.of_zeros(rows.shape[0])
     part_bytes = min(2 * of_genes.nbytes + 1, WAVE_BYTES)
     done = 0
     for part in results_in_order(executor, tasks, span, "reading counts", part_bytes):
         if isinstance(part, InputError):
             raise part
-        of_cells[done : done + len(part.of_cells)] = part.of_cells
-        done += len(part.of_cells)
+        cells = slice(done, done + len(part.of_cells))
+        done = cells.stop
+        of_cells[cells] = part.of_cells
+        if facts is not None and part.facts is not None:
+            facts.add(cells, part.facts)
         for group, genes, sums in part.of_groups:
             of_genes[group, genes] += sums
         digests += part.digests
-    return Sums(of_cells, of_genes, digest(np.array(digests, "S")))
+    return Sums(of_cells, of_genes, digest(np.array(digests, "S")), facts)
 
 
 def arrays_of(block: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -136,7 +145,9 @@ def _sum_blocks(
 ) -> _Part | InputError:
     """An error is returned, not raised, so that the first bad row of all is the one named."""
     blocks = [sp.csr_array(block) for block in given]
-    find_fault = no_counts if how.target_sum else not_finite
+    facts = None if how.facts_of is None else _facts_of_blocks(blocks, how.facts_of)
+    are_signed = facts is not None and bool((facts.least < 0).any())
+    find_fault = no_counts if how.target_sum and not are_signed else not_finite
     totals = []
     for block in blocks:
         own, are_counts = totals_of(block, how.kinds)
@@ -146,13 +157,25 @@ def _sum_blocks(
         totals.append(own)
         first_row += len(own)
     of_cells = np.concatenate(totals)
+    if how.target_sum and are_signed:
+        return _Part(of_cells, [], [], facts)
 
     if how.passes is not None:
         passing = how.passes(of_cells.astype(np.float32))  # as the caller will see the totals
         groups = np.where(passing, groups, -1)
     factors = size_factors(of_cells, how.target_sum) if how.target_sum else np.ones(len(groups))
     digests = [_digest(block, how.kinds) for block in blocks] if how.hashed else []
-    return _Part(of_cells, list(_by_group(blocks, groups, factors, how)), digests)
+    return _Part(of_cells, list(_by_group(blocks, groups, factors, how)), digests, facts)
+
+
+def _facts_of_blocks(blocks: list[sp.csr_array], is_wanted: np.ndarray) -> RowFacts:
+    facts = RowFacts.of_zeros(sum(block.shape[0] for block in blocks))
+    top = 0
+    for block in blocks:
+        block.has_canonical_format = True  # as Rows promises; SciPy would look again
+        facts.add_tile(top, 0, block, is_wanted)
+        top += block.shape[0]
+    return facts
 
 
 def _by_group(

@@ -1,6 +1,5 @@
 """Marker genes, in the slots of scanpy.tl.rank_genes_groups."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,23 +18,32 @@ from scale_tsne._engine.runtime.memory import spill_above
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, suggest
 from scale_tsne._methods.counts.genes import median_total, normalised_blocks
-from scale_tsne._methods.counts.markers import Group, compare_groups, fold_changes, ranked_tables
+from scale_tsne._methods.counts.markers import (
+    Comparison,
+    Group,
+    compare_groups,
+    differences,
+    fold_changes,
+    log_ratios,
+    ranked_tables,
+    side_tables,
+)
 from scale_tsne._methods.counts.ranks import count_wins
-from scale_tsne._methods.counts.sums import GENES, N_CELLS, SUM, TOTAL, Summing, sum_counts
+from scale_tsne._methods.counts.sums import GENES, N_CELLS, TOTAL, Summing
 from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
 from scale_tsne._options.counts import N_TOP_GENES
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.plan import check_record_key
 from scale_tsne._steps.step import CLUSTERS, AlsoWrites, Step, Writes
-from scale_tsne._study.anndata.parts import layer_keys
-from scale_tsne._study.anndata.selection import raw_parts
-from scale_tsne._study.features.count_matrix import Counts, find_counts, stored_normalisation
+from scale_tsne._steps.values import sum_and_learn
+from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix
+from scale_tsne._study.features.places import named_place, place_of_expression, usual_place
 from scale_tsne._study.features.totals import (
     kept_totals,
     refuse_if_totals_are_lost,
     with_dropped_counts,
 )
-from scale_tsne._study.features.values import LARGEST_LOG
+from scale_tsne._study.features.values import CERTAIN_COUNTS, LIKELY_COUNTS, LOG_BASES, Kind
 from scale_tsne._study.fingerprints import Array, fingerprint_of_counts, groups_of, partition_of
 from scale_tsne._study.marker_tables import marker_table
 from scale_tsne._study.markers import MarkerParams, StoredMarkers
@@ -44,19 +52,23 @@ from scale_tsne._study.study import Changes, Entries, Study
 
 STAGE = "markers"
 _MAX_SUMS = 2**26  # groups times genes; the table then takes about 4 GB
+_WITH_RATIOS = (*LOG_BASES, *LIKELY_COUNTS)
 
 
 class RankingParams(MarkerParams):
     method: str
     corr_method: str
     target_sum: float | None = None
+    values: Kind | None = None
+    """What the matrix held."""
 
 
 class MarkersRecord(StoredMarkers):
     step: str = "markers"
     params: RankingParams
     gene_rows: Array | None = None
-    """With `pts`: for each group, the rows in it of the ranked genes, whose names may repeat."""
+    """With `pts` or `means`: for each group, the rows there of the ranked genes, whose names may
+    repeat."""
 
     def sentences(self) -> Iterator[str]:
         params = self.params
@@ -193,7 +205,7 @@ class FindMarkers(Step):
         sizes = np.bincount(codes, minlength=len(groups.names) + 1)
         how = Summing(values.is_in_totals, values.target_sum, logged=is_normalised)
         span = (10, 99) if options.method == "t-test" else (10, 40)
-        sums = sum_counts(values.rows, codes, len(sizes), how, executor, span)
+        sums = sum_and_learn(counts, values.rows, codes, len(sizes), how, executor, span)
         of_genes = sums.of_genes[:, values.is_tested]
 
         against = np.ones(len(sizes), bool)
@@ -204,7 +216,12 @@ class FindMarkers(Step):
             wins = _wins(values, codes, against, of_genes[:, :, N_CELLS].sum(axis=0), executor)
         tested = {name: groups.names.index(name) for name in groups.tested}
         tests = compare_groups(tested, against, sizes, of_genes, wins)
-        folds = _fold_changes(counts, is_normalised, is_signed=of_genes[:, :, SUM].min() < 0)
+        kind = "log" if is_normalised else counts.kind
+        if kind not in _WITH_RATIOS:
+            say(
+                f"{counts.holds}, so logfoldchanges holds the differences of the means "
+                "(see `values`)"
+            )
         run.report(STAGE, 100, 100)
 
         genes = counts.var.index[values.is_tested[: len(counts.var)]]
@@ -215,33 +232,26 @@ class FindMarkers(Step):
             made_from=Origin(key=counts.key, fingerprint=of_counts, of_totals=True),
             partition=partition_of(options.groupby, groups.of_cells, study.cell_names()),
             tested=groups.tested,
-            **ranked_tables(tests, folds, genes, options),
+            **ranked_tables(tests, _effect_size(kind), genes, options),
+            **(_side_tables(tests, kind, genes) if options.pts else {}),
         )
         entries = record.entries(options.key_added)
         return Changes(entries, tables={path: _table(entries) for path in self.writes.tables})
 
-    def _matrix(self, study: Study) -> Counts:
-        """The counts that our PCs came from, and otherwise scanpy's choice: .raw, or else X."""
-        options = self.options
-        has_raw = bool(raw_parts(study.adata))
-        if options.use_raw:
-            if options.layer or not has_raw:
-                raise InputError(
-                    "`use_raw=True` needs an object with .raw, and no `layer`. Leave it out."
-                )
-            return find_counts(study, "raw")
-        if options.layer or options.use_raw is False:
-            return find_counts(study, options.layer)
-        recipe = stored_normalisation(study)
-        if recipe and recipe.params.layer in layer_keys(study.adata):
-            return find_counts(study, recipe.params.layer)
-        return find_counts(study, "raw" if has_raw else None)
+    def _matrix(self, study: Study) -> FeatureMatrix:
+        if named := named_place(study, self.options.layer, self.options.use_raw):
+            return feature_matrix(study, named)
+        place = place_of_expression(study)
+        if place != usual_place(study):
+            say(f"The counts in {feature_matrix(study, place).name} are tested")
+        return feature_matrix(study, place)
 
-    def _normalises(self, counts: Counts) -> bool:
+    def _normalises(self, counts: FeatureMatrix) -> bool:
         """Whether the values are counts, to be normalised and logged."""
         normalises = self.options.normalize
         if normalises is None:
-            normalises = _look_like_counts(counts)
+            counts.refuse_if_unclear()
+            normalises = counts.expected_kind in CERTAIN_COUNTS
         if not normalises and self.options.target_sum:
             raise InputError(
                 f"{counts.name} is not normalised again, so `target_sum` would do nothing. "
@@ -249,7 +259,7 @@ class FindMarkers(Step):
             )
         return normalises
 
-    def _values(self, counts: Counts, executor: Executor) -> _Values:
+    def _values(self, counts: FeatureMatrix, executor: Executor) -> _Values:
         rows = counts.rows(executor.run, STAGE)
         if not self._normalises(counts):
             everything = np.ones_like(counts.is_gene)
@@ -264,33 +274,20 @@ class FindMarkers(Step):
         target_sum = self.options.target_sum or counts.target_sum
         if target_sum is None:
             no_group = np.full(rows.shape[0], -1)
-            sums = sum_counts(rows, no_group, 0, Summing(is_in_totals), executor, (0, 10))
+            sums = sum_and_learn(
+                counts, rows, no_group, 0, Summing(is_in_totals), executor, (0, 10)
+            )
             target_sum = median_total(sums.of_cells)
         return _Values(rows, is_in_totals, is_tested, target_sum)
 
-    def _params(self, counts: Counts, target_sum: float | None) -> RankingParams:
+    def _params(self, counts: FeatureMatrix, target_sum: float | None) -> RankingParams:
         params = RankingParams(
             **self.options.model_dump(include={"groupby", "reference", "method", "corr_method"}),
             use_raw=counts.name == "raw.X",
             layer=counts.key if counts.name.startswith("layers") else None,
+            values=counts.kind,
         )
         return params.replacing(target_sum=target_sum) if target_sum else params
-
-
-def _look_like_counts(counts: Counts) -> bool:
-    values = counts.values
-    if values.kind == "mixed":
-        raise InputError(
-            f"{counts.name} holds {values}. Make them alike, or say which with `normalize`."
-        )
-    are_scaled_counts = values.kind == "normalised" and (values.total or 0) > 10
-    are_counts = values.kind == "counts" or are_scaled_counts
-    if are_counts and values.has_fractions:
-        say(
-            f"{counts.name} holds {values}, so they are normalised and logged; "
-            "`normalize=False` declines"
-        )
-    return are_counts
 
 
 def _groups(study: Study, options: MarkerOptions, n_genes: int) -> _Groups:
@@ -353,21 +350,20 @@ def _wins(
     return count_wins(blocks, groups, against, n_entries.astype(np.int64), executor)
 
 
-def _fold_changes(
-    counts: Counts, is_normalised: bool, is_signed: bool
-) -> Callable[[Group, Group], np.ndarray]:
+def _effect_size(kind: Kind) -> Callable[[Group, Group], np.ndarray]:
     """scanpy's formula is for logarithms. On others it gives NaN, infinity or the wrong sign."""
-    if is_normalised:
-        return partial(fold_changes, log_base=math.e)
-    values = counts.values
-    if values.kind == "logged" or (not is_signed and values.largest < LARGEST_LOG):
-        return partial(fold_changes, log_base=values.log_base)
-    if not is_signed:
-        return lambda group, other: np.log2((group.means + 1e-9) / (other.means + 1e-9))
-    say(
-        f"{counts.name} has negative values, which have no ratio, "
-        "so logfoldchanges holds the differences of the means"
-    )
-    # Far from zero, arcsinh is a natural logarithm.
-    unit = np.log(2) if "arcsinh" in counts.study.uns else 1
-    return lambda group, other: (group.means - other.means) / unit
+    if kind in LOG_BASES:
+        return partial(fold_changes, log_base=LOG_BASES[kind])
+    return log_ratios if kind in LIKELY_COUNTS else differences
+
+
+def _side_tables(
+    tests: Mapping[str, Comparison], kind: Kind, genes: pd.Index
+) -> dict[str, pd.DataFrame]:
+    """Only in counts does a zero mean that a gene is absent. Elsewhere the means say more."""
+    tables: dict[str, pd.DataFrame] = {}
+    if kind not in ("intensities", "scaled"):
+        tables |= side_tables(tests, genes, "pts", lambda side: side.shares)
+    if kind not in _WITH_RATIOS:
+        tables |= side_tables(tests, genes, "means", lambda side: side.means)
+    return tables

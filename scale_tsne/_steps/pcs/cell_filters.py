@@ -7,8 +7,8 @@ from scale_tsne._errors import InputError, say, warn
 from scale_tsne._methods.counts.genes import Filters
 from scale_tsne._methods.counts.sums import GENES, MITO, TOTAL
 from scale_tsne._options.counts import QUALITY_COLUMNS, CountsOptions
-from scale_tsne._study.features.count_matrix import Counts
 from scale_tsne._study.features.feature_types import mitochondrial
+from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.study import Study
 
 _SAMPLES_NAMED = 100
@@ -28,7 +28,7 @@ def allowed_cells(study: Study, options: CountsOptions, given: np.ndarray | None
     return np.ones(study.n_obs, bool) if given is None else given
 
 
-def mitochondrial_genes(counts: Counts, options: CountsOptions) -> np.ndarray:
+def mitochondrial_genes(counts: FeatureMatrix, options: CountsOptions) -> np.ndarray:
     is_mito, missing = mitochondrial(counts.var)
     is_mito = is_mito & counts.is_gene
     is_filtered_by = options.max_mito is not None

@@ -8,6 +8,7 @@ from scale_tsne._engine.runtime.run import Run
 from scale_tsne._methods.counts.pca import default_pca
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.step import AlsoWrites, Step
+from scale_tsne._study.features.matrix import feature_matrix
 from scale_tsne._study.records.model import Params, Record
 from scale_tsne._study.records.reading import origin_of
 from scale_tsne._study.representation import Representation, find_matrix, marked_genes, remark_on
@@ -46,6 +47,9 @@ class DefaultPCA(Step):
         wanted = self._wanted(study)
         if wanted is None:
             return Changes()
+        features = feature_matrix(study, None)
+        study.fingerprint("X", pieces=features.tiles())  # for the record; the pass tells the kind
+        features.refuse_if_unclear()
         genes = marked_genes(study)
         pcs = default_pca(wanted.matrix, genes, wanted.n_features, run)
         record = PcaRecord(

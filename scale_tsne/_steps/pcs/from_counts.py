@@ -22,14 +22,16 @@ from scale_tsne._methods.counts.genes import (
     variable_genes,
 )
 from scale_tsne._methods.counts.pca import AXES, Saved, principal_axes, to_pcs, variances
-from scale_tsne._methods.counts.sums import GENES, N_CELLS, SUM, TOTAL, Summing, Sums, sum_counts
+from scale_tsne._methods.counts.sums import GENES, N_CELLS, SUM, TOTAL, Summing, Sums
 from scale_tsne._options.counts import MAX_GENES, CountsOptions
 from scale_tsne._steps.correction import retire_correction
 from scale_tsne._steps.step import AlsoWrites, Step
+from scale_tsne._steps.values import sum_and_learn
 from scale_tsne._study.batches import batch_codes
 from scale_tsne._study.current import older_graph
-from scale_tsne._study.features.count_matrix import Counts, raw_counts
 from scale_tsne._study.features.gene_names import gene_names
+from scale_tsne._study.features.matrix import FeatureMatrix, key_of
+from scale_tsne._study.features.places import raw_counts
 from scale_tsne._study.features.totals import has_lost_genes
 from scale_tsne._study.fingerprints import fingerprint_of_counts
 from scale_tsne._study.records.model import RECIPE_KEY, Origin
@@ -56,7 +58,7 @@ _SHARE_OF_MEMORY = 1 / 8  # that the variable genes may take between two passes
 class _Selection(NamedTuple):
     """What the options choose, before any pass over the counts."""
 
-    counts: Counts
+    counts: FeatureMatrix
     is_mito: np.ndarray
     allowed: np.ndarray
     batches: np.ndarray
@@ -76,7 +78,7 @@ class MakePCs(Step):
         chosen = self._select(study)
         batch_codes(study, self.options.correct or (), chosen.allowed)
         paths = [f"uns/{RECIPE_KEY}", *scanpys_paths(study, has_mito=bool(chosen.is_mito.any()))]
-        return AlsoWrites(paths, {"X_pca": chosen.n_comps}, Defaults(use_rep="X_pca"))
+        return AlsoWrites(paths, {"X_pca": chosen.n_comps}, _defaults(chosen.counts))
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         n_genes = min(self.options.n_top_genes, study.adata.n_vars)
@@ -114,7 +116,7 @@ class MakePCs(Step):
         entries = scanpys_slots(study, recipe, counts, pca["columns"], columns)
         entries["obsm/X_pca"] = pca["pcs"]
         entries = with_earlier_filters(study, recipe).entries(RECIPE_KEY, entries)
-        return Changes(retire_correction(study) | entries, kept, Defaults(use_rep="X_pca"))
+        return Changes(retire_correction(study) | entries, kept, _defaults(counts))
 
     def _select(self, study: Study) -> _Selection:
         options = self.options
@@ -147,14 +149,17 @@ class MakePCs(Step):
         return _Selection(counts, is_mito, allowed, batches, masked_genes, n_comps)
 
 
-def _remark_on(counts: Counts, layer: str | None) -> None:
-    asked_for = (layer or "X").removesuffix(".X")
-    if counts.key != asked_for:
+def _defaults(counts: FeatureMatrix) -> Defaults:
+    return Defaults(use_rep="X_pca", features=counts.key, kind="counts")
+
+
+def _remark_on(counts: FeatureMatrix, layer: str | None) -> None:
+    if counts.key != key_of(counts.study, layer):
         say(f"X holds no raw counts, so those in {counts.name} are used")
-    if counts.values.has_fractions and counts.values.largest:
-        say(
-            f"{counts.name} has fractions, and is taken for counts, as those of SoupX or alevin are"
-        )
+    if counts.expected_kind == "normalised":
+        say(f"{counts.holds}, so obs['total_counts'] does not tell the cells' depth")
+    elif counts.expected_kind == "unsure":
+        say(f"{counts.name} has fractions, and is taken for counts, as those of SoupX are")
     if has_lost_genes(counts):
         say("Genes were dropped since the last PCs. From here on, a cell's total is of the others")
     for line in counts.notes():
@@ -175,7 +180,8 @@ def _sum_batches(rows: Rows, chosen: _Selection, filters: Filters, run: Run) -> 
     how = Summing(kinds, passes=filters.passes, hashed=bool(run.checkpoint.folder))
     batches = np.where(chosen.allowed, chosen.batches, -1)
     n_batches = int(chosen.batches.max()) + 1
-    return sum_counts(rows, batches, n_batches, how, Executor(run, STAGE), (0, 40))
+    executor = Executor(run, STAGE)
+    return sum_and_learn(chosen.counts, rows, batches, n_batches, how, executor, (0, 40))
 
 
 def _pca(
@@ -254,7 +260,11 @@ def _fits(size: int, run: Run) -> bool:
 
 
 def _recipe(
-    counts: Counts, pca: dict[str, Any], sums: Sums, target_sum: float, options: CountsOptions
+    counts: FeatureMatrix,
+    pca: dict[str, Any],
+    sums: Sums,
+    target_sum: float,
+    options: CountsOptions,
 ) -> Recipe:
     """`sums` are of the cells that stay."""
     pcs, genes = pca["pcs"], pca["columns"]
@@ -273,6 +283,7 @@ def _recipe(
         asked=options.model_dump(include=set(INHERITED), exclude_defaults=True),
         n_cells=pcs.shape[0],
         made_from=Origin(key=counts.key, fingerprint=of_counts, of_totals=True),
+        values=counts.seen.values,
         matrices=counts.study.fingerprints_of({"X_pca": pcs}),
         older_graph=older_graph(counts.study),
         genes=names[genes, 0],

@@ -8,7 +8,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.counts import AS_THE_STUDY, CountsOptions
 from scale_tsne._steps.correction import Correct, Correction, correction_of
 from scale_tsne._steps.step import Say, Step
-from scale_tsne._study.features.count_matrix import other_places
+from scale_tsne._study.features.matrix import key_of, other_places
 from scale_tsne._study.records.model import Record
 from scale_tsne._study.study import Study
 
@@ -67,7 +67,7 @@ def _with_recipe(
 
 def _is_still_there(study: Study, name: str, value: Any) -> bool:
     if name == "layer":
-        return value.removesuffix(".X") in ("X", *other_places(study))
+        return key_of(study, value) in ("X", *other_places(study))
     if name == "mask":
         return study.has(f"var/{value}")
     if name == "batch_key":

@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from scale_tsne._study.current import current_recipe
-from scale_tsne._study.features.count_matrix import Normalisation, NormalisationParams
+from scale_tsne._study.features.records import Normalisation, NormalisationParams
 from scale_tsne._study.fingerprints import Array
 from scale_tsne._study.records.model import RECIPE_KEY
 from scale_tsne._study.records.reading import cells_chosen, our_record

@@ -7,8 +7,8 @@ import pandas as pd
 
 from scale_tsne._errors import say
 from scale_tsne._study.current import is_ours
-from scale_tsne._study.features.count_matrix import Counts
 from scale_tsne._study.features.gene_names import gene_names
+from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.study import Entries, Study
 
 from .cell_filters import quality_paths
@@ -20,7 +20,11 @@ def scanpys_paths(study: Study, has_mito: bool) -> list[str]:
 
 
 def scanpys_slots(
-    study: Study, recipe: Recipe, counts: Counts, genes: np.ndarray, columns: dict[str, np.ndarray]
+    study: Study,
+    recipe: Recipe,
+    counts: FeatureMatrix,
+    genes: np.ndarray,
+    columns: dict[str, np.ndarray],
 ) -> Entries:
     """`genes` are the PCA's columns of the counts, and `columns` those for obs."""
     n_vars = study.adata.n_vars

@@ -5,20 +5,28 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from scale_tsne._engine.matrix.containers import Matrix, as_dense, load, take_rows, unwrap
+from scale_tsne._engine.matrix.facts import facts_of
 from scale_tsne._engine.matrix.rows import as_rows
 from scale_tsne._errors import InputError
 from scale_tsne._methods.counts.pca import Axes
 from scale_tsne._study.anndata.parts import layer_keys, matrix_x
-from scale_tsne._study.features.count_matrix import Counts, find_counts
 from scale_tsne._study.features.gene_names import gene_names, match_genes
-from scale_tsne._study.features.values import Values, classify_values
+from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix
+from scale_tsne._study.features.values import (
+    IN_WORDS,
+    LIKELY_COUNTS,
+    LOG_BASES,
+    POSSIBLE_COUNTS,
+    Kind,
+    logs_by_total,
+    values_of,
+)
 from scale_tsne._study.representation import stored_pcs
 from scale_tsne._study.study import Study
 
-from .through_pca import MOSTLY_THERE, ThroughPCA
+from .through_pca import MOSTLY_THERE, ThroughPCA, column_sums
 
 _SAMPLE = 200  # rows that tell how a matrix was prepared
 _ROUNDING = 1e-3  # what is left of a zero once scaling is undone
@@ -31,6 +39,14 @@ class _Scaling(NamedTuple):
     means: np.ndarray
     deviations: np.ndarray
     ceiling: float
+
+
+class _Preparation(NamedTuple):
+    """What the reference's PCA was made from."""
+
+    kind: Kind
+    total: float | None
+    """What its cells were normalised to, if that shows."""
 
 
 def loadings_key(reference: Study, key: str) -> str | None:
@@ -52,7 +68,10 @@ def through_loadings(query: Study, reference: Study, key: str, layer: str | None
     known, offset = _input_of_pca(reference, loadings, pcs[:, : loadings.shape[1]])
     loadings = loadings[genes]
 
-    counts = find_counts(query, layer, "The query")
+    counts = feature_matrix(query, layer, "The query")
+    gene_sums = column_sums(counts)
+    if counts.kind == "mixed":
+        counts.refuse_if_unclear()
     columns = match_genes(gene_names(var)[genes], counts.var)
     is_found = columns >= 0
     counts = counts.including(columns[is_found])
@@ -61,41 +80,49 @@ def through_loadings(query: Study, reference: Study, key: str, layer: str | None
     centre = known[:, genes].mean(axis=0)
     centre += np.linalg.lstsq(loadings.T, offset - centre @ loadings)[0]
     axes = Axes(centre, np.ones(len(genes)), loadings)
-    if counts.values.kind == "scaled":
+    if counts.kind == "scaled":
         _check_scaled_alike(counts, columns[is_found], known, var.iloc[genes[is_found]])
-        return ThroughPCA(counts, columns, axes, None, is_panel=True, of_logs=False)
+        return ThroughPCA(counts, gene_sums, columns, axes, None, is_panel=True, of_logs=False)
 
     ceiling = np.inf
     if known.min() < 0:
         known, scaling = _unscaled(known, var, genes)
         axes = Axes(scaling.means + centre * scaling.deviations, scaling.deviations, loadings)
         ceiling = scaling.ceiling
-    theirs = classify_values(sp.csr_array(np.where(known > _ROUNDING, known, 0)))
+    theirs = _preparation_of(np.where(known > _ROUNDING, known, 0))
     counts, total = _normalised_alike(counts, theirs, var)
     is_panel = axes.means[is_found].sum() < MOSTLY_THERE * axes.means.sum()
-    of_logs = theirs.kind == "logged"
-    return ThroughPCA(counts, columns, axes, total, is_panel, ceiling - centre, of_logs)
+    of_logs = theirs.kind in LOG_BASES
+    return ThroughPCA(counts, gene_sums, columns, axes, total, is_panel, ceiling - centre, of_logs)
+
+
+def _preparation_of(known: np.ndarray) -> _Preparation:
+    if logs := logs_by_total(known, np.ones(known.shape[1], bool)):
+        return _Preparation(*logs)
+    return _Preparation(values_of(facts_of(known), known.shape[1]).kind, None)
 
 
 def _normalised_alike(
-    counts: Counts, theirs: Values, their_var: pd.DataFrame
-) -> tuple[Counts, float | None]:
+    counts: FeatureMatrix, theirs: _Preparation, their_var: pd.DataFrame
+) -> tuple[FeatureMatrix, float | None]:
     """The query with the genes that its totals are over, and the total to bring it to, if any."""
-    own = counts.values
-    can_be_normalised = own.kind in ("counts", "normalised", "logged")
-    if theirs.total and theirs.kind == "logged" and can_be_normalised:
+    own = counts.kind
+    if theirs.total and theirs.kind == "log" and own in (*POSSIBLE_COUNTS, *LOG_BASES):
         places = match_genes(gene_names(their_var), counts.var, least=0)
         is_shared = np.isin(np.arange(len(counts.var)), places)
-        counts = replace(counts, is_gene=is_shared)
         # A query that was cut to fewer genes after its normalising no longer shows its totals.
-        shows_no_total = counts.values.kind == "logged" and not counts.values.total
-        was_cut = shows_no_total and is_shared.sum() < len(their_var)
-        return counts, None if was_cut else theirs.total
-    if (own.kind == "counts") == (theirs.kind == "counts"):
+        has_fewer_genes = is_shared.sum() < len(their_var)
+        if own == "log" and has_fewer_genes and not logs_by_total(counts.matrix, is_shared):
+            return counts, None
+        return replace(counts, is_gene=is_shared), theirs.total
+    kinds = {own, theirs.kind}
+    differ_in_base = len(kinds) > 1 and kinds <= LOG_BASES.keys()
+    if (own in LIKELY_COUNTS) == (theirs.kind in LIKELY_COUNTS) and not differ_in_base:
         return counts, None
     raise InputError(
-        f"{counts.name} holds {own}, and the reference's PCs are of {theirs}, with no one total. "
-        f"Prepare the query in the same way, or name such values with `layer`. {_OTHER_WAYS}"
+        f"{counts.holds}, and the reference's PCs are of {IN_WORDS[theirs.kind]}, which cannot be "
+        "repeated on them. Prepare the query in the same way, or name such values with `layer`. "
+        f"{_OTHER_WAYS}"
     )
 
 
@@ -126,7 +153,7 @@ def _input_of_pca(
 
 
 def _check_scaled_alike(
-    values: Counts, columns: np.ndarray, known: np.ndarray, var: pd.DataFrame
+    values: FeatureMatrix, columns: np.ndarray, known: np.ndarray, var: pd.DataFrame
 ) -> None:
     own = values.var.iloc[columns]
     is_alike = known.min() < 0

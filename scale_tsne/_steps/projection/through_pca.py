@@ -15,10 +15,10 @@ from scale_tsne._errors import InputError, say
 from scale_tsne._methods.counts.genes import normalised_blocks
 from scale_tsne._methods.counts.pca import Axes, to_pcs
 from scale_tsne._steps.pcs.recipe import Recipe
-from scale_tsne._study.anndata.selection import raw_parts
-from scale_tsne._study.features.count_matrix import Counts, find_counts, other_places, raw_counts
 from scale_tsne._study.features.gene_names import gene_names, match_genes
-from scale_tsne._study.features.values import sample_of
+from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix, key_of, other_places
+from scale_tsne._study.features.places import raw_counts
+from scale_tsne._study.features.values import LOG_BASES
 from scale_tsne._study.study import Study
 
 MOSTLY_THERE = 0.9
@@ -30,7 +30,9 @@ _FEWEST_CELLS, _FEWEST_GENES = 20, 50  # for that correlation to tell anything
 
 @dataclass(frozen=True)
 class ThroughPCA:
-    counts: Counts
+    counts: FeatureMatrix
+    gene_sums: np.ndarray
+    """Of each of its columns."""
     columns: np.ndarray
     """For each of the PCA's genes its column in the query, or -1."""
     axes: Axes
@@ -72,17 +74,15 @@ class ThroughPCA:
 
     def _likeness(self) -> float | None:
         """None if there is too little to tell."""
-        sample, has_whole_rows = sample_of(self.counts.matrix)
+        n_cells = self.counts.matrix.shape[0]
         theirs = self.axes.means[self.is_found]
-        is_enough = sample.shape[0] >= _FEWEST_CELLS and len(theirs) >= _FEWEST_GENES
-        if not (self.of_logs and has_whole_rows and is_enough):
+        is_enough = n_cells >= _FEWEST_CELLS and len(theirs) >= _FEWEST_GENES
+        if not (self.of_logs and is_enough and np.isfinite(self.gene_sums).all()):
             return None
         if theirs.std() <= theirs.mean() / 3:  # all genes are about equally high
             return None
-        if self.counts.values.kind != "logged":
-            sample.data = np.log1p(sample.data.clip(0))
-        own = sample.mean(axis=0)[self.columns[self.is_found]]
-        return pd.Series(own).corr(pd.Series(theirs), "spearman")
+        own = pd.Series(self.gene_sums[self.columns[self.is_found]])
+        return own.corr(pd.Series(theirs), "spearman")
 
     def genes(self, run: Run) -> Rows:
         """The query in the PCA's genes, prepared as the reference was before any scaling."""
@@ -95,8 +95,7 @@ class ThroughPCA:
             placing = sp.csr_array((ones, (columns, places)), (rows.shape[1], width))
             blocks = rows.each("take-genes", _placed, constant("genes", placing), name=rows.name)
         else:
-            if self.counts.values.kind == "logged":
-                base = self.counts.values.log_base
+            if base := LOG_BASES.get(self.counts.kind):
                 plain = [task("undo-log", _unlogged, block, base=base) for block in rows.blocks]
                 rows = replace(rows, blocks=plain)
             is_gene = self.counts.is_gene
@@ -127,9 +126,10 @@ class ThroughPCA:
 
 def through_recipe(query: Study, reference: Study, recipe: Recipe, layer: str | None) -> ThroughPCA:
     usual = recipe.params.layer
-    if layer is None and usual and usual.removesuffix(".X") in other_places(query):
+    is_left_to_us = layer is None and query.defaults.features is None
+    if is_left_to_us and usual and key_of(query, usual) in other_places(query):
         layer = usual
-    counts = _query_counts(query, layer)
+    counts, gene_sums = _query_counts(query, layer)
     columns = match_genes(_names_of_variable_genes(reference, recipe), counts.var)
     counts = counts.including(columns[columns >= 0])
 
@@ -144,22 +144,38 @@ def through_recipe(query: Study, reference: Study, recipe: Recipe, layer: str | 
     is_panel = share < MOSTLY_THERE
     target_sum = recipe.params.target_sum * (share if is_panel else 1)
     axes = Axes(recipe.means, recipe.scales, recipe.loadings)
-    return ThroughPCA(counts, columns, axes, target_sum, is_panel)
+    return ThroughPCA(counts, gene_sums, columns, axes, target_sum, is_panel)
 
 
-def _query_counts(query: Study, layer: str | None) -> Counts:
+def _query_counts(query: Study, layer: str | None) -> tuple[FeatureMatrix, np.ndarray]:
+    """The matrix, and its columns' sums."""
+    counts = _counts_or_logs(query, layer)
+    expected = counts.expected_kind
+    sums = column_sums(counts)
+    return (counts, sums) if counts.kind == expected else _query_counts(query, layer)
+
+
+def _counts_or_logs(query: Study, layer: str | None) -> FeatureMatrix:
     """Raw counts; or else logarithms of normalised ones, which give the same once undone."""
     try:
         return raw_counts(query, layer, "The query")
     except InputError:
         places = [layer]
-        if layer is None and raw_parts(query.adata):
+        if layer is None and "raw" in other_places(query):
             places.append("raw")
         for place in places:
-            counts = find_counts(query, place, "The query")
-            if counts.values.kind == "logged":
+            counts = feature_matrix(query, place, "The query")
+            if counts.expected_kind in LOG_BASES:
                 return counts
         raise
+
+
+def column_sums(features: FeatureMatrix) -> np.ndarray:
+    """The pass also tells the kind of the values."""
+    sums = np.zeros(features.matrix.shape[1])
+    for _, left, tile in features.tiles():
+        sums[left : left + tile.shape[1]] += np.ones(tile.shape[0]) @ tile
+    return sums
 
 
 def _names_of_variable_genes(reference: Study, recipe: Recipe) -> np.ndarray:

@@ -12,13 +12,13 @@ from scale_tsne._engine.runtime.executor import constant, task
 from scale_tsne._errors import InputError
 from scale_tsne._study.fingerprints import fingerprint_of_counts
 
-from .count_matrix import Counts
 from .gene_names import match_genes
+from .matrix import FeatureMatrix
 
 _NEGLIGIBLE = 0.01  # of the counts; as when only genes of a few cells are dropped
 
 
-def has_lost_genes(counts: Counts) -> bool:
+def has_lost_genes(counts: FeatureMatrix) -> bool:
     """Whether these are the counts that gave the PCs, without some of the genes they had then."""
     then = counts.normalisation
     if then is None or then.made_from is None or then.made_from.key != counts.key:
@@ -26,7 +26,7 @@ def has_lost_genes(counts: Counts) -> bool:
     return (then.n_vars or 0) > len(counts.var)
 
 
-def kept_totals(counts: Counts) -> np.ndarray | None:
+def kept_totals(counts: FeatureMatrix) -> np.ndarray | None:
     """Each cell's total from before genes were dropped, if any were, and obs still has it."""
     study, then = counts.study, counts.normalisation
     if not (has_lost_genes(counts) and then and then.made_from):
@@ -39,7 +39,7 @@ def kept_totals(counts: Counts) -> np.ndarray | None:
     return totals if are_the_same else None
 
 
-def refuse_if_totals_are_lost(counts: Counts) -> None:
+def refuse_if_totals_are_lost(counts: FeatureMatrix) -> None:
     then = counts.normalisation
     if not has_lost_genes(counts) or kept_totals(counts) is not None:
         return

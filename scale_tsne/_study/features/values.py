@@ -1,184 +1,165 @@
-"""What the values of a matrix of features tell of their kind.
+"""What the values of a matrix of features show of their kind, by exact facts about all of them.
 
-`Counts.values` asks the records first. A matrix in obsm is a latent space, and is not looked
-at.
+`FeatureMatrix.kind` asks the user and the records first.
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
-from scale_tsne._engine.matrix.containers import Matrix, corner, load, take_rows
+from scale_tsne._engine.matrix.containers import Matrix
+from scale_tsne._engine.matrix.facts import ROUNDING, RowFacts, is_fraction
+from scale_tsne._engine.matrix.scanning import tiles
+from scale_tsne._options.values import StatedKind
+from scale_tsne._study.fingerprints import Stored
 
-Kind = Literal[
-    "counts", "normalised", "logged", "scaled", "intensities", "levels", "mixed", "other"
-]
+Kind = StatedKind | Literal["normalised", "unsure", "amounts", "mixed"]
 
-_IN_WORDS = {
+IN_WORDS: dict[Kind, str] = {
     "counts": "raw counts",
-    "normalised": "values that were normalised to one total",
-    "logged": "logarithms of normalised counts",
+    "normalised": "counts that were normalised to one total",
+    "unsure": "fractions, which may be corrected counts or other measurements",
+    "amounts": "amounts that do not look like counts",
+    "log": "logarithms of counts",
+    "log2": "logarithms of counts, to base 2",
+    "log10": "logarithms of counts, to base 10",
     "scaled": "scaled or other negative values",
     "intensities": "a cytometer's intensities",
-    "levels": "levels up to a ceiling, as pixels are",
-    "mixed": "raw counts for some cells and normalised values for others",
-    "other": "values of no known kind",
+    "other": "values of no known kind, such as logarithms or shares",
+    "mixed": "values of different kinds",
 }
-LARGEST_LOG = 30
-_NARROW = 50  # columns. So few whole numbers may be any measurements
-_LEAST_TOTAL = 10  # undone logarithms must share a total above this
+LOG_BASES: dict[Kind, float] = {"log": math.e, "log2": 2, "log10": 10}
+CERTAIN_COUNTS: tuple[Kind, ...] = ("counts", "normalised")
+"""These are normalised and logged unasked."""
+LIKELY_COUNTS: tuple[Kind, ...] = (*CERTAIN_COUNTS, "unsure")
+POSSIBLE_COUNTS: tuple[Kind, ...] = (*LIKELY_COUNTS, "amounts")
+"""These are, where counts are asked for."""
+
+_LARGEST_LOG = 30  # even to base 2, it stands for a billion
+NARROW = 50  # so few features are embedded as they are, as by scanpy
 
 
-@dataclass(frozen=True)
-class Values:
+class Values(Stored):
+    """What the values of a matrix show, as records keep it."""
+
     kind: Kind
-    is_clear: bool = True
-    """False where they may be counts, but look as much like other measurements."""
-    has_fractions: bool = True
-    total: float | None = None
-    """What all cells were normalised to, if that shows."""
-    log_base: float = math.e
+    least: float = 0.0
     largest: float = 0.0
-
-    def __str__(self) -> str:
-        if self.kind == "counts" and self.has_fractions:
-            return f"{_IN_WORDS[self.kind]} with fractions"
-        return _IN_WORDS[self.kind]
-
-
-def sample_of(matrix: Matrix, most: int = 200) -> tuple[sp.csr_array, bool]:
-    """Some rows from the top, the middle and the end, and whether they are whole rows.
-
-    Where only columns can be read, it has some of those.
-    """
-    n_rows, n_columns = matrix.shape
-    top = corner(matrix, most)
-    height, width = top.shape
-    whole_rows = width == n_columns
-    parts = [top]
-    if whole_rows and n_rows > 2 * height:
-        count = height // 4
-        for first in (n_rows // 2, n_rows - count):
-            parts.append(load(take_rows(matrix, slice(first, first + count))))
-    sample = sp.vstack([sp.csr_array(part.astype(np.float64)) for part in parts], format="csr")
-    sample.data[~np.isfinite(sample.data)] = 0
-    sample.eliminate_zeros()
-    return sample, whole_rows
+    """These two leave out the zeros."""
+    are_whole: bool = True
+    mixture: str = ""
+    """Which samples differ, and how."""
 
 
-def classify_values(
-    sample: sp.csr_array, whole_rows: bool = True, log_base: float | None = None
-) -> Values:
-    """`log_base` is given if the object records that a logarithm was taken.
-
-    Whole or large numbers contradict that record.
-    """
-    return replace(_look_at(sample, whole_rows, log_base), largest=sample.data.max(initial=0))
-
-
-def _look_at(sample: sp.csr_array, whole_rows: bool, log_base: float | None) -> Values:
-    values = sample.data
-    if not values.size:
-        return Values("other")
-    is_whole = _is_whole(abs(values))
-    if values.min() < 0:
-        may_be_counts = np.mean(values < 0) < 0.01 and is_whole.all()
-        if not may_be_counts:
-            return Values("scaled")
-
-    height, width = sample.shape
-    is_sparse = values.size < 0.9 * height * width
-    is_wide = width > _NARROW or not whole_rows
-    if is_whole.all():
-        kind: Kind = "levels" if _have_a_ceiling(sample) else "counts"
-        return Values(kind, is_clear=is_wide or is_sparse, has_fractions=False)
-
-    if whole_rows and not log_base:
-        total = _shared_total(sample)
-        if total:
-            return Values("normalised", total=total)
-    if _only_some_rows_are_whole(sample, is_whole):
-        return Values("mixed")
-    largest = values.max()
-    if largest < LARGEST_LOG:
-        logged = _as_logarithms(sample, whole_rows, log_base)
-        if logged is not None:
-            return logged
-
-    are_counts_with_fractions = (
-        is_whole.mean() > 0.3
-        or (whole_rows and is_sparse and _are_multiples(sample))
-        or (is_sparse and largest > LARGEST_LOG)
+def values_of(cells: RowFacts, n_features: int, samples: pd.Series | None = None) -> Values:
+    is_filled = ~np.isnan(cells.least)
+    if not is_filled.any():
+        return Values(kind="amounts")
+    cells = cells if is_filled.all() else cells[is_filled]
+    values = Values(
+        kind=_kind_of(cells, n_features),
+        least=cells.least.min(),
+        largest=cells.largest.max(),
+        are_whole=not cells.n_fractions.any(),
     )
-    return Values("counts", is_clear=is_wide) if are_counts_with_fractions else Values("other")
+    if samples is None or values.are_whole:
+        return values
+    rows_by_sample = pd.RangeIndex(len(cells)).groupby(samples.array[is_filled])
+    example_of: dict[Kind, object] = {}
+    for sample, rows in rows_by_sample.items():
+        if len(rows):
+            example_of.setdefault(_kind_of(cells[rows.to_numpy()], n_features), sample)
+    if not are_mixed(example_of):
+        return values
+    mixture = [f"{IN_WORDS[kind]} in {str(name)!r}" for kind, name in example_of.items()]
+    return values.replacing(kind="mixed", mixture="; ".join(mixture))
 
 
-def _have_a_ceiling(sample: sp.csr_array) -> bool:
-    """Counts thin out towards their largest value. Pixels crowd there, and many rows reach it."""
-    largest = sample.data.max()
-    if largest == 1:
+def are_mixed(kinds: Collection[Kind]) -> bool:
+    """Whether samples of these kinds were surely prepared in different ways."""
+    if "mixed" in kinds:
         return True
-    rows_that_reach_it = np.mean(sample.max(axis=1).toarray() == largest)
-    values_in_upper_half = np.mean(sample.data > largest / 2)
-    return bool(rows_that_reach_it > 0.2 and values_in_upper_half > 0.15)
+    distinct = {kind for kind in kinds if kind in (*CERTAIN_COUNTS, *LOG_BASES, "scaled")}
+    has_counts = any(kind in LIKELY_COUNTS for kind in kinds)
+    has_no_counts = any(kind not in POSSIBLE_COUNTS for kind in kinds)
+    return len(distinct) > 1 or (has_counts and has_no_counts)
 
 
-def _only_some_rows_are_whole(sample: sp.csr_array, is_whole: np.ndarray) -> bool:
-    """Whether ten rows are all whole numbers and ten have almost none. Short rows tell nothing."""
-    lengths = np.diff(sample.indptr)
-    whole_so_far = np.append(0, np.cumsum(is_whole))
-    whole_in_row = np.diff(whole_so_far[sample.indptr])
-    is_long = lengths >= 10
-    shares = whole_in_row[is_long] / lengths[is_long]
-    raw_rows = np.count_nonzero(shares == 1)
-    normalised_rows = np.count_nonzero(shares < 0.05)
-    return bool(raw_rows >= 10 and normalised_rows >= 10)
+def _kind_of(cells: RowFacts, n_features: int) -> Kind:
+    """Of cells that all have values."""
+    if cells.least.min() < 0:
+        return "scaled"
+    largest = cells.largest.max()
+    fractional = cells[cells.n_fractions > 0]
+    small = fractional[fractional.largest <= _LARGEST_LOG]
+    if logs := _logs_by_ratio(small):
+        return logs if small.largest.max() == largest else "mixed"
+
+    may_be_logs = len(small) > 0 and largest <= _LARGEST_LOG
+    if _most(cells.largest == largest):  # a ceiling, as of pixels and shares; counts thin out
+        return "other" if may_be_logs else "amounts"
+    has_zeros = cells.n_values < n_features
+    # A read that is shared between genes leaves a few fractions among whole numbers.
+    if 2 * fractional.n_fractions.sum() <= fractional.n_values.sum():
+        return "counts" if _most(has_zeros | (cells.least <= 1)) else "amounts"
+    if n_features <= NARROW:
+        return "other" if may_be_logs else "amounts"
+
+    if len(small) == len(fractional):
+        whole = cells[cells.n_fractions == 0]
+        has_raw_cells = small.largest.max() < largest and _kind_of(whole, n_features) == "counts"
+        return "mixed" if has_raw_cells else "other"
+    if _shared_total(cells.totals):
+        return "normalised"
+    return "unsure" if _most(has_zeros) else "amounts"
 
 
-def _as_logarithms(
-    sample: sp.csr_array, whole_rows: bool, recorded_base: float | None
-) -> Values | None:
-    """They are logarithms if a record says so, or if undoing one gives normalised counts."""
-    if recorded_base:
-        total = _shared_total(_unlogged(sample, recorded_base)) if whole_rows else None
-        return Values("logged", total=total, log_base=recorded_base)
-    if not whole_rows:
-        return None
-    for base in (np.e, 2):
-        unlogged = _unlogged(sample, base)
-        total = _shared_total(unlogged)
-        has_a_total = total is not None and total > _LEAST_TOTAL
-        if has_a_total or _are_multiples(unlogged):
-            return Values("logged", total=total, log_base=base)
+def _most(is_so: np.ndarray) -> bool:
+    return 2 * int(np.count_nonzero(is_so)) > len(is_so)
+
+
+def _logs_by_ratio(cells: RowFacts) -> Kind | None:
+    """A cell's least value stands for one count, so its largest is a whole multiple of that.
+
+    This holds once the logarithm is undone, by any size factor, and for any choice of genes.
+    """
+    telling = cells[(cells.largest > cells.least) & is_fraction(cells.largest)]
+    for kind, base in LOG_BASES.items():
+        least = np.expm1(telling.least.astype(np.float64) * math.log(base))
+        ratios = np.expm1(telling.largest.astype(np.float64) * math.log(base)) / least
+        is_sharp = ROUNDING * ratios < 0.05  # beyond that, any number is whole within its rounding
+        if _most(is_sharp & ~is_fraction(ratios)):
+            return kind
     return None
 
 
-def _unlogged(sample: sp.csr_array, base: float) -> sp.csr_array:
-    values = np.expm1(sample.data * np.log(base))
-    return sp.csr_array((values, sample.indices, sample.indptr), sample.shape)
+def logs_by_total(matrix: Matrix, is_gene: np.ndarray) -> tuple[Kind, float] | None:
+    """The logarithm whose undoing gives all cells one total, and that total. It takes a pass.
 
-
-def _is_whole(values: np.ndarray) -> np.ndarray:
-    return np.abs(values - np.rint(values)) < 1e-3 * np.minimum(values, 1)
-
-
-def _shared_total(sample: sp.csr_array) -> float | None:
-    """The total that nearly all rows have, if there are enough rows to tell."""
-    totals = sample.sum(axis=1)
-    low, high = np.quantile(totals[totals > 0], [0.1, 0.9])
-    if np.count_nonzero(totals) > 4 and low > 0.999 * high:
-        return float(high)
+    This tells the logarithms of TPM or of corrected counts, and rounded ones.
+    """
+    totals = np.zeros((len(LOG_BASES), matrix.shape[0]))
+    for top, left, tile in tiles(matrix):
+        height, width = tile.shape
+        logs = sp.csr_array(tile, dtype=np.float32)
+        weights = is_gene[left : left + width].astype(np.float32)
+        for own_totals, base in zip(totals, LOG_BASES.values(), strict=True):
+            undone = np.expm1(logs.data.clip(max=_LARGEST_LOG) * np.float32(math.log(base)))
+            counts = sp.csr_array((undone, logs.indices, logs.indptr), logs.shape)
+            own_totals[top : top + height] += counts @ weights
+    for kind, own_totals in zip(LOG_BASES, totals, strict=True):
+        total = _shared_total(own_totals)
+        if total and total > _LARGEST_LOG:  # shares that add up to 1 would pass too
+            return kind, total
     return None
 
 
-def _are_multiples(sample: sp.csr_array) -> bool:
-    """Whether each row is whole numbers times a factor of its own, as normalised counts are."""
-    lengths = np.diff(sample.indptr)
-    is_filled = lengths > 0
-    smallest = np.minimum.reduceat(sample.data, sample.indptr[:-1][is_filled])
-    ratios = sample.data / np.repeat(smallest, lengths[is_filled])
-    larger = ratios[ratios > 1.01]  # a row's smallest values are multiples in any case
-    return bool(len(larger) > 10 and np.mean(_is_whole(larger)) > 0.8)
+def _shared_total(totals: np.ndarray) -> float | None:
+    """To a hundredth, which allows for rounding, and for rare genes that were dropped since."""
+    totals = totals[totals > 0]
+    is_shared = len(totals) > 1 and totals.min() > 0.99 * totals.max()
+    return float(totals.max()) if is_shared else None

@@ -34,12 +34,14 @@ from scale_tsne._io.readers.stoppable import StoppablePool, call_stoppably
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._study.anndata.objects import quietly
 from scale_tsne._study.anndata.parts import layer_keys
+from scale_tsne._study.features.records import VALUES_KEY
 
 from .joining import Listing, feature_keys
 from .matrices import on_disk
 from .patterns import sample_names
+from .samples import Sample, contents_of
 from .sheet import add_samples, name_aggregated, read_sheet, spellings
-from .stacking import Sample, stack_samples
+from .stacking import stack_samples
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,9 @@ def _put_aside(path: Path, options: ReadOptions, folder: Scratch, pool: Stoppabl
     if "raw" in matrices:
         raw = Listing(path, _with_unique_names(adata.raw.var), matrices["raw"], report)
     uns = {key: value for key, value in adata.uns.items() if key in ("arcsinh", "compensation")}
-    return Sample(adata.obs, features, raw, matrices, uns)
+    if report.intensities:
+        uns[VALUES_KEY] = adata.uns[VALUES_KEY]
+    return Sample(adata.obs, features, raw, matrices, uns, contents_of(adata, options.values))
 
 
 def _check_values(adata: AnnData, path: Path) -> None:

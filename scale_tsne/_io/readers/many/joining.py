@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
+from scale_tsne._engine.matrix.facts import facts_of
 from scale_tsne._engine.matrix.rows import block_bounds
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
@@ -16,7 +17,7 @@ from scale_tsne._io.readers.marker_channels import COMPENSATED, detector_of
 from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._study.features.channels import marker_of
 from scale_tsne._study.features.gene_names import gene_keys, name_columns
-from scale_tsne._study.features.values import classify_values, sample_of
+from scale_tsne._study.features.values import LIKELY_COUNTS, LOG_BASES, values_of
 
 
 @dataclass
@@ -30,14 +31,13 @@ class Listing:
 
     @property
     def absent_is_zero(self) -> bool:
-        """True of counts, also normalised ones, and never of intensities or of scaled values."""
+        """True of counts, also logged ones, and never of intensities or of scaled values."""
         if self.matrix is None or self.report.intensities:
             return False
-        return self.matrix.sparse or holds_counts(self.matrix)
-
-
-def holds_counts(matrix: StoredMatrix) -> bool:
-    return classify_values(*sample_of(matrix, 32)).kind in ("counts", "levels")
+        if self.matrix.sparse:
+            return True
+        kind = values_of(facts_of(self.matrix), self.matrix.shape[1]).kind
+        return kind in (*LIKELY_COUNTS, *LOG_BASES)
 
 
 def feature_keys(files: Sequence[Listing], join: str | None) -> list[pd.Index]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,27 +16,18 @@ from scale_tsne._io.readers.columns import categories
 from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._study.anndata.objects import assemble
 
-from .joining import Listing, holds_counts, match_features
+from .joining import Listing, match_features
 from .matrices import stack
+from .samples import Sample, with_like_values
 
 # Each file's were made in a space of its own, so they must not pass for the study's.
 _OWN_SPACE = re.compile(r"(x_)?(pca|tsne|umap).*", re.I)
 
 
-class Sample(NamedTuple):
-    """What is kept of a file while the others are read."""
-
-    obs: pd.DataFrame
-    features: Listing
-    raw: Listing | None
-    matrices: dict[str, StoredMatrix]
-    """Under "X", "raw", "layers/NAME" and "obsm/NAME"."""
-    uns: dict[str, object]
-
-
 def stack_samples(
     samples: Sequence[Sample], names: Sequence[str], join: str | None, report: ReadingNotes
 ) -> AnnData:
+    samples = with_like_values(samples, report)
     files = [sample.features for sample in samples]
     without_x = [file.path for file in files if file.matrix is None]
     if 0 < len(without_x) < len(files):
@@ -92,22 +82,9 @@ def _stack_matrices(
 def _are_alike(
     slot: str, parts: Sequence[StoredMatrix], files: Sequence[Listing], fills_in_zeros: bool
 ) -> bool:
-    """Whether the files' matrices can be stacked. If those in X cannot, the study is refused."""
+    """Whether the files' matrices can be stacked."""
     if slot == "obsm":
         return len({part.shape[1] for part in parts}) == 1
-    # A normalised file among raw ones would make an island of its own.
-    example_if_counts = {}
-    for part, file in zip(parts, files, strict=True):
-        if not file.report.intensities:
-            example_if_counts[holds_counts(part)] = file.path
-    is_mixed = len(example_if_counts) > 1
-    if is_mixed and slot == "X":
-        raise InputError(
-            f"{example_if_counts[True]} holds counts and {example_if_counts[False]} does not. "
-            "Pass raw counts for all files, or files that were all normalised alike."
-        )
-    if is_mixed:
-        return False
     if slot == "layers" and fills_in_zeros:
         return replace(files[0], matrix=parts[0]).absent_is_zero
     return True
