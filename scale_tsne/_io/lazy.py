@@ -178,8 +178,19 @@ def _read_obs(table: Any, wanted: Iterable[str | None] | None) -> pd.DataFrame:
 
 
 def _open_raw(path: Path, raw: Any) -> dict[str, Any]:
-    var = ad.io.read_elem(raw["var"])
+    var = read_raw_var(raw["var"])
     return {"X": _matrix_x(path, raw), "var": var, "varm": _matrices(path, raw, "varm", len(var))}
+
+
+def read_raw_var(stored: Any) -> pd.DataFrame:
+    """SeuratDisk does not always mark it as a table, and anndata then numbers the genes."""
+    var = ad.io.read_elem(stored)
+    if isinstance(var, pd.DataFrame):
+        return var
+    if isinstance(var, Mapping):
+        var = {title: values for title, values in var.items() if isinstance(values, np.ndarray)}
+    table = pd.DataFrame(var)
+    return table.set_index("_index").rename_axis(None) if "_index" in table else table
 
 
 def _has(group: Any, key: str) -> bool:

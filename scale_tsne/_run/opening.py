@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scale_tsne._display.pictures.color_names import check_colors
+from scale_tsne._display.pictures.color_names import check_colors, is_a_gene
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import StoredColumns, can_stay_on_disk, open_lazily
@@ -67,7 +67,7 @@ def find_colors(study: Study, given: Sequence[str], layer: str | None = None) ->
     columns = study.columns("obs")
     colors = []
     for text in given:
-        is_one_name = text in columns or text in study.adata.var_names
+        is_one_name = text in columns or is_a_gene(study.adata, text)
         colors += [text] if is_one_name else split_list([text])
     for name in check_colors(study.adata, colors, layer=layer, obs_columns=columns):
         study.column("obs", name)

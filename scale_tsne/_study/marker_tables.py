@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .features.gene_names import Genes, numbered
+
 _HEADINGS = {
-    "names": "gene",
     "scores": "score",
     "logfoldchanges": "log2_fold_change",
     "pvals_adj": "adjusted_p",
@@ -17,11 +18,15 @@ _HEADER_ROOM = 60_000  # bytes; HDF5 keeps the fields of a record array in 64 kB
 _FIELD_BYTES = 80  # of that room, beside the field's name
 
 
-def marker_table(entry: Mapping[str, Any]) -> pd.DataFrame:
+def marker_table(entry: Mapping[str, Any], genes: Genes) -> pd.DataFrame:
     """A row for each group and ranked gene, from an entry that has `pts`."""
+    places = numbered(genes.var_names).get_indexer(numbered(entry["pts"].index))
     parts = []
     for group, rows in zip(entry["names"].dtype.names, entry["gene_rows"], strict=True):
         columns = {"cluster": group, "rank": np.arange(len(rows)) + 1}
+        columns["gene"] = genes.symbols[places[rows]]
+        if genes.have_ids:
+            columns["gene_id"] = genes.ids[places[rows]]
         columns |= {heading: entry[key][group] for key, heading in _HEADINGS.items()}
         columns["share_inside"] = entry["pts"][group].to_numpy()[rows]
         columns["share_outside"] = entry["pts_rest"][group].to_numpy()[rows]

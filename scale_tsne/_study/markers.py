@@ -11,7 +11,9 @@ from pydantic import Field
 
 from scale_tsne._errors import InputError
 
+from .anndata.selection import raw_parts
 from .current import labels_now
+from .features.gene_names import Genes, genes_of, with_names_from
 from .fingerprints import Texts, groups_of
 from .records.fields import in_memory, step_of
 from .records.model import Params, Record
@@ -42,6 +44,8 @@ class RankedGenes:
     """For each group, the scores by gene, the best first."""
     against: str
     """A group, or "rest"."""
+    names: Genes
+    """The scores go by var_names. This has their symbols."""
 
 
 def stored_markers(study: Study, key: str) -> StoredMarkers | None:
@@ -71,7 +75,15 @@ def ranked_genes(study: Study, key: str, markers: StoredMarkers, column: str) ->
         genes[labels[group]] = ranked[ranked.index.notna() & (ranked.index != "")]
     reference = markers.params.reference
     against = reference if reference == "rest" else labels.get(reference, reference)
-    return RankedGenes(genes, against)
+    return RankedGenes(genes, against, tested_genes(study, markers.params.use_raw))
+
+
+def tested_genes(study: Study, use_raw: bool | None) -> Genes:
+    """Those of the matrix that markers were found in."""
+    raw = raw_parts(study.adata) if use_raw else None
+    if raw is None:
+        return genes_of(study.var)
+    return genes_of(with_names_from(in_memory(raw["var"]), study.var))
 
 
 def _labels_of_another_tool(

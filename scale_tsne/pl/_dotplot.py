@@ -6,7 +6,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from scale_tsne._display.pictures.color_names import GeneSource, symbols_of
+from scale_tsne._display.pictures.color_names import GeneSource, genes_in
 from scale_tsne._display.pictures.colors import read_categories
 from scale_tsne._display.pictures.dots import draw_dots
 from scale_tsne._errors import InputError
@@ -85,12 +85,16 @@ def dotplot(
 def _top_genes(
     adata: AnnData, ranked: RankedGenes, source: GeneSource, n_genes: int
 ) -> dict[str, list[str]]:
-    """Each group's best of the genes that the object still has."""
-    present = adata.raw.var_names if source.use_raw and adata.raw is not None else adata.var_names
+    """Each group's best of the genes that the object still has.
+
+    Markers go by var_names. Where those repeat, all genes of that name are drawn.
+    """
+    genes = genes_in(adata, source)[0]
     top = {}
     for group, scores in ranked.genes.items():
-        genes = scores.index[scores.index.isin(present)]
-        top[group] = symbols_of(adata, genes[:n_genes], source)
+        present = scores.index[scores.index.isin(genes.var_names)]
+        best = present[:n_genes].unique()
+        top[group] = [label for name in best for label in genes.labels_of(name)]
     if not any(top.values()):
         raise InputError(
             "None of the marker genes is left, since genes were dropped or renamed. "

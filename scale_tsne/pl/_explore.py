@@ -8,7 +8,7 @@ from matplotlib.colors import Colormap
 
 from scale_tsne._display.explorer.explorer import Explorer
 from scale_tsne._display.explorer.view import View
-from scale_tsne._display.pictures.color_names import GeneSource, symbols_of
+from scale_tsne._display.pictures.color_names import GeneSource, genes_in
 from scale_tsne._display.pictures.colors import Shading
 from scale_tsne._display.pictures.palettes import Palette
 from scale_tsne._display.pictures.places import Places
@@ -18,6 +18,7 @@ from scale_tsne._options.checks import validated
 from scale_tsne._steps.calling import call
 from scale_tsne._steps.optional.markers import FindMarkers
 from scale_tsne._study.anndata.objects import check_annotated
+from scale_tsne._study.features.gene_names import Genes
 from scale_tsne._study.study import Changes, Study
 
 from ._tsne import as_names
@@ -101,5 +102,14 @@ def _top_genes(
     table = pd.DataFrame({key: found[key]["yes"] for key in statistics})
     for key in ("pts", "pts_rest"):
         table[key] = table["names"].map(found[key]["yes"].groupby(level=0).max())
-    table["names"] = [prefix + gene for gene in symbols_of(adata, table["names"], source)]
+    gene_lists = genes_in(adata, source)
+    table["names"] = [prefix + _label(name, gene_lists) for name in table["names"]]
     return table[table["scores"] > 0]
+
+
+def _label(var_name: str, gene_lists: Sequence[Genes]) -> str:
+    """By the matrix in which a click on it will find the gene."""
+    for genes in gene_lists:
+        if genes.labels_of(var_name):
+            return genes.label_of(var_name)
+    return var_name

@@ -75,8 +75,8 @@ def tsne(
     Args:
         adata: An AnnData or a MuData with a map: in memory, backed, or lazy. Colours are noted in
             its `uns`.
-        color: Columns of `obs` or genes, with a panel for each. By default the density of cells.
-            Raw counts are drawn normalised and on a log scale.
+        color: Columns of `obs` or genes, by symbol or ID, with a panel for each. By default the
+            density of cells. Raw counts are drawn normalised and on a log scale.
         key: The map's key in `obsm`. By default `"X_tsne"`.
         split: A column of `obs`, with a panel for each of its categories, on the same axes.
         reference: The object that the cells were projected onto. Its map is drawn beneath them in
@@ -88,7 +88,8 @@ def tsne(
         layer: Read genes from this layer.
         use_raw: Whether to read genes from `raw`. By default they are, if it has them and no layer
             is named.
-        gene_symbols: The column of `var` that holds the genes' names.
+        gene_symbols: The column of `var` that holds the genes' symbols. The usual ones, such as
+            `feature_name`, are found without it.
         palette: Colours for categories: a list, a dictionary or the name of a colour map. By
             default those in `uns`.
         cmap: The colour map for amounts.

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scale_tsne._display.pictures.color_names import GeneSource, gene_names_of
+from scale_tsne._display.pictures.color_names import GeneSource, is_a_gene
 from scale_tsne._errors import InputError
 from scale_tsne._study.study import Study
 
@@ -29,7 +29,7 @@ def column_to_write(
         raise InputError("No cell is selected. Use the lasso, or click a category.")
     if column in adata.obs.columns:
         return Study(adata).column("obs", column)
-    if column in gene_names_of(adata, source) + gene_names_of(adata, GeneSource()):
+    if is_a_gene(adata, column, source.gene_symbols) or is_a_gene(adata, column):
         raise InputError(
             f"A column {column!r} would hide the gene of that name in plots. Try '{column} cells'."
         )

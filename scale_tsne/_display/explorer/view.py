@@ -11,7 +11,7 @@ from scale_tsne._display.pictures.color_names import (
     Column,
     GeneSource,
     column_names_of,
-    find_column,
+    find_columns,
     gene_names_of,
     read_obs_column,
 )
@@ -49,11 +49,11 @@ class View:
         self._shading = shading
         self._max_cells = max_cells
         self.cells = adata.obs_names
-        self._named = list(dict.fromkeys(named))
         # For each colouring by a column of obs: that column, and a copy of what it held.
         self._read_from: dict[Colors, tuple[Column, pd.Series]] = {}
 
-        colorings = self._read(self._named, source, shading)
+        colorings = self._read(list(dict.fromkeys(named)), source, shading)
+        self._named = [each.title for each in colorings]
         note_colors(adata, colorings, shading)
         self.shown: Colors | None = colorings[0] if colorings else None
 
@@ -131,8 +131,9 @@ class View:
 
     def _read(self, names: Sequence[str], source: GeneSource, shading: Shading) -> list[Colors]:
         colorings = read_colors(self._adata, names, source, shading)
-        for colors in colorings:
-            column = find_column(self._adata, colors.title, source)
+        columns = find_columns(self._adata, names, source)
+        for name, colors in zip(names, colorings, strict=True):
+            column = columns[name]
             if column.slot == "obs":
                 self._read_from[colors] = column, read_obs_column(column).copy()
         return colorings

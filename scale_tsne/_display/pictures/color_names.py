@@ -9,6 +9,10 @@ from anndata import AnnData
 
 from scale_tsne._errors import InputError, did_you_mean, suggest
 from scale_tsne._study.anndata.parts import layer_keys
+from scale_tsne._study.features.gene_names import Genes, genes_of, with_names_from
+from scale_tsne._study.records.fields import in_memory
+
+_MOST_TO_LIST = 6
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,29 @@ class Column:
     position: int = 0
     """A gene's column in its matrix."""
     modality: str | None = None
+    title: str = ""
+    """What pictures call it. For a gene that is its symbol, by whatever name it was found."""
+
+
+class _GeneLists:
+    """Those of each object are drawn up once, however many names are looked for."""
+
+    def __init__(self, adata: AnnData, source: GeneSource) -> None:
+        self._adata = adata
+        self._symbol_column = source.gene_symbols
+        self._made: dict[tuple[int, GeneSource], dict[str, Genes]] = {}
+
+    def of(self, owner: AnnData, source: GeneSource) -> dict[str, Genes]:
+        key = id(owner), source
+        if key not in self._made:
+            _check_symbol_column(self._adata, self._symbol_column)
+            self._made[key] = _gene_lists(owner, source)
+        return self._made[key]
+
+    def has(self, owner: AnnData, name: str) -> bool:
+        """Whether it is a gene in any of its matrices."""
+        lists = self.of(owner, GeneSource(gene_symbols=self._symbol_column))
+        return any(len(genes.find(name)) for genes in lists.values())
 
 
 def check_colors(
@@ -46,27 +73,56 @@ def check_colors(
     `obs_columns` names the columns of a file that was opened without them.
     """
     stored = list(obs_columns or ())
-    source = GeneSource(layer)
-    of_obs = []
-    for color in colors:
-        if color in stored or find_column(adata, color, source, stored).slot == "obs":
-            of_obs.append(color)
-    return of_obs
+    others = [color for color in colors if color not in stored]
+    found = find_columns(adata, others, GeneSource(layer), stored)
+    return [color for color in colors if color in stored or found[color].slot == "obs"]
 
 
-def find_column(
-    adata: AnnData, color: str, source: GeneSource, also_known: Sequence[str] = ()
-) -> Column:
+def find_column(adata: AnnData, color: str, source: GeneSource) -> Column:
+    return find_columns(adata, [color], source)[color]
+
+
+def find_columns(
+    adata: AnnData, colors: Sequence[str], source: GeneSource, also_known: Sequence[str] = ()
+) -> dict[str, Column]:
     """A column of obs comes before a gene of the same name. "rna:x" is x in the modality rna."""
-    if not isinstance(color, str):
-        raise InputError(
-            "`color` should name one column of obs or one gene, "
-            f"and not be a {type(color).__name__}."
-        )
-    for modality, owner, name in _readings(adata, color):
-        if column := _find_in(owner, name, source):
-            return replace(column, modality=modality)
+    lists = _GeneLists(adata, source)
+    found = {}
+    for color in colors:
+        if not isinstance(color, str):
+            raise InputError(
+                "`color` should name one column of obs or one gene, "
+                f"and not be a {type(color).__name__}."
+            )
+        column = _find(adata, color, source, lists)
+        if column is None:
+            raise _unknown(adata, color, source, also_known)
+        found[color] = column
+    return found
 
+
+def is_a_gene(adata: AnnData, name: str, gene_symbols: str | None = None) -> bool:
+    lists = _GeneLists(adata, GeneSource(gene_symbols=gene_symbols))
+    return any(lists.has(owner, name) for owner in _owners(adata))
+
+
+def _find(adata: AnnData, color: str, source: GeneSource, lists: _GeneLists) -> Column | None:
+    for modality, owner, name in _readings(adata, color, lists):
+        column = _find_in(owner, name, source, lists)
+        if column is None:
+            continue
+        title = f"{modality}:{column.name}" if modality else column.name
+        # A title must lead back to its gene, and a column of obs would come first.
+        is_hidden = column.name in owner.obs.columns and not source.only_genes
+        if column.name == name or is_hidden:
+            title = color
+        return replace(column, modality=modality, title=title)
+    return None
+
+
+def _unknown(
+    adata: AnnData, color: str, source: GeneSource, also_known: Sequence[str]
+) -> InputError:
     if source.only_genes:
         fault = f"{color!r} is no gene"
         columns = []
@@ -74,10 +130,12 @@ def find_column(
         fault = f"`color={color!r}` is neither a column of obs nor a gene"
         columns = list(dict.fromkeys([*also_known, *column_names_of(adata)]))
     hint = _hint(color, columns, gene_names_of(adata, source))
-    raise InputError(f"{fault}. {hint}".rstrip())
+    return InputError(f"{fault}. {hint}".rstrip())
 
 
-def _readings(adata: AnnData, color: str) -> Iterator[tuple[str | None, AnnData, str]]:
+def _readings(
+    adata: AnnData, color: str, lists: _GeneLists
+) -> Iterator[tuple[str | None, AnnData, str]]:
     """Where to look, in order: a modality's name if any, the object, and the name in it."""
     for modality, part in _modalities(adata).items():
         prefix = f"{modality}:"
@@ -87,6 +145,14 @@ def _readings(adata: AnnData, color: str) -> Iterator[tuple[str | None, AnnData,
     for modality, part in _modalities(adata).items():
         if color in part.var_names:
             yield modality, part, color
+    for modality, part in _modalities(adata).items():
+        if lists.has(part, color):
+            yield modality, part, color
+
+
+def _owners(adata: AnnData) -> list[AnnData]:
+    """The objects that hold genes."""
+    return list(_modalities(adata).values()) or [adata]
 
 
 def _modalities(adata: AnnData) -> Mapping[str, AnnData]:
@@ -115,21 +181,18 @@ def column_names_of(adata: AnnData) -> list[str]:
 
 
 def gene_names_of(adata: AnnData, source: GeneSource) -> list[str]:
-    owners = list(_modalities(adata).values()) or [adata]
-    genes: list[str] = []
-    for owner in owners:
-        for _, names in _gene_lists(owner, source):
-            genes += map(str, names)
-    return list(dict.fromkeys(genes))
+    """One name for each gene, as pictures call it."""
+    lists = _GeneLists(adata, source)
+    names: list[str] = []
+    for owner in _owners(adata):
+        for genes in lists.of(owner, source).values():
+            names += genes.labels.tolist()
+    return list(dict.fromkeys(names))
 
 
-def symbols_of(adata: AnnData, genes: Iterable[str], source: GeneSource) -> list[str]:
-    """What the genes with these `var_names` are called under `gene_symbols`."""
-    symbols: dict[str, str] = {}
-    for slot, names in _gene_lists(adata, source):
-        var_names = adata.raw.var_names if slot == "raw" else adata.var_names
-        symbols = dict(zip(var_names, names, strict=True)) | symbols  # the first matrix leads
-    return [str(symbols.get(gene, gene)) for gene in genes]
+def genes_in(adata: AnnData, source: GeneSource) -> list[Genes]:
+    """Those of each matrix of an AnnData, in the order in which they are looked for."""
+    return list(_GeneLists(adata, source).of(adata, source).values())
 
 
 def read_obs_column(column: Column) -> pd.Series:
@@ -148,32 +211,49 @@ def for_all_cells(adata: AnnData, column: Column, values: pd.Series) -> pd.Serie
     return pd.Series(values.array.take(rows, allow_fill=True))
 
 
-def _find_in(owner: AnnData, name: str, source: GeneSource) -> Column | None:
+def _find_in(owner: AnnData, name: str, source: GeneSource, lists: _GeneLists) -> Column | None:
     if name in owner.obs.columns and not source.only_genes:
         return Column(owner, name)
-    for slot, names in _gene_lists(owner, source):
-        positions = np.flatnonzero(names == name)
+    for slot, genes in lists.of(owner, source).items():
+        positions = genes.find(name)
         if not len(positions):
             continue
         if slot == "layers" and source.layer not in layer_keys(owner):
             hint = suggest(source.layer, layer_keys(owner))
             raise InputError(f"`layer={source.layer!r}` does not exist. {hint}")
-        return Column(owner, name, slot, int(positions[0]))
+        if len(positions) > 1:
+            raise _shared_by(name, genes.labels[positions])
+        return Column(owner, genes.labels[positions[0]], slot, int(positions[0]))
     return None
 
 
-def _gene_lists(owner: AnnData, source: GeneSource) -> Iterator[tuple[str, pd.Index]]:
+def _shared_by(name: str, labels: np.ndarray) -> InputError:
+    choices = " or ".join(map(repr, labels[:_MOST_TO_LIST]))
+    return InputError(f"{len(labels):,} genes are called {name!r}. Name one, as {choices}.")
+
+
+def _gene_lists(owner: AnnData, source: GeneSource) -> dict[str, Genes]:
     """The matrices to look in, in scanpy's order, with their genes."""
     if hasattr(owner, "mod"):
-        return
-    tables = _var_tables(owner, source)
-    symbols = source.gene_symbols
-    if symbols is not None and not any(symbols in var.columns for var in tables.values()):
-        hint = suggest(symbols, owner.var.columns)
-        raise InputError(f"`gene_symbols={symbols!r}` is no column of var. {hint}")
-    for slot, var in tables.items():
-        names = pd.Index(np.asarray(var[symbols])) if symbols in var.columns else var.index
-        yield slot, names
+        return {}
+    lists = {}
+    for slot, table in _var_tables(owner, source).items():
+        var = in_memory(table)
+        if slot == "raw":
+            var = with_names_from(var, in_memory(owner.var), source.gene_symbols)
+        lists[slot] = genes_of(var, source.gene_symbols)
+    return lists
+
+
+def _check_symbol_column(adata: AnnData, title: str | None) -> None:
+    titles = []
+    for owner in _owners(adata):
+        titles += list(owner.var.columns)
+        if owner.raw is not None:
+            titles += list(owner.raw.var.columns)
+    if title is not None and title not in titles:
+        hint = suggest(title, dict.fromkeys(titles))
+        raise InputError(f"`gene_symbols={title!r}` is no column of var. {hint}")
 
 
 def _var_tables(owner: AnnData, source: GeneSource) -> dict[str, pd.DataFrame]:

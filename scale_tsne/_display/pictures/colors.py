@@ -16,7 +16,7 @@ from scale_tsne._errors import InputError, suggest
 from scale_tsne._study.anndata.private import viewed
 
 from .blocks import blocks
-from .color_names import Column, GeneSource, find_column, for_all_cells, read_obs_column
+from .color_names import Column, GeneSource, find_columns, for_all_cells, read_obs_column
 from .expression import read_genes
 from .palettes import MISSING, Palette, category_palette, ramp, to_hex, to_rgb
 
@@ -153,14 +153,14 @@ def read_colors(
     """A colouring for each name. All are checked first, and a matrix's genes are read together."""
     source = source or GeneSource()
     shading = shading or Shading()
-    columns = {name: find_column(adata, name, source) for name in names}
+    columns = find_columns(adata, names, source)
     of_obs = {name: column for name, column in columns.items() if column.slot == "obs"}
     genes = {name: column for name, column in columns.items() if column.slot != "obs"}
 
     found = _color_columns(adata, of_obs, shading)
     for name, values, were_counts in gene_values(adata, genes, source.layer):
         color_by = _by_counts if were_counts else _by_amount
-        found[name] = color_by(name, values, shading)
+        found[name] = color_by(genes[name].title, values, shading)
     return [found[name] for name in names]
 
 

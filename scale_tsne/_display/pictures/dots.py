@@ -9,7 +9,7 @@ from scanpy.plotting import DotPlot
 from scale_tsne._errors import InputError
 
 from .blocks import blocks
-from .color_names import GeneSource, find_column
+from .color_names import Column, GeneSource, find_columns
 from .colors import Categories, gene_values
 from .fonts import set_fonts
 
@@ -38,7 +38,11 @@ def draw_dots(
             f"A dot plot takes 1 to {_MOST_GROUPS} groups and 1 to {_MOST_GENES} genes. "
             "Choose others."
         )
-    shares, means, all_were_counts = _summarize(adata, genes, groups, source)
+    found = find_columns(adata, genes, source)
+    sets = {name: [found[gene].title for gene in some] for name, some in sets.items()}
+    titles = [found[gene].title for gene in genes]
+    by_title = {column.title: column for column in found.values()}
+    shares, means, all_were_counts = _summarize(adata, by_title, groups, source)
 
     labels = list(means.index)
     obs = pd.DataFrame({_GROUP_COLUMN: pd.Categorical(labels, categories=labels)}, index=labels)
@@ -48,7 +52,7 @@ def draw_dots(
         var_names=sets.get("", sets),
         groupby=_GROUP_COLUMN,
         ax=ax,
-        dot_size_df=shares[genes],
+        dot_size_df=shares[titles],
         standard_scale=scale,
         var_group_rotation=90,
     )
@@ -60,13 +64,13 @@ def draw_dots(
 
 
 def _summarize(
-    adata: AnnData, genes: list[str], groups: Categories, source: GeneSource
+    adata: AnnData, genes: dict[str, Column], groups: Categories, source: GeneSource
 ) -> tuple[pd.DataFrame, pd.DataFrame, bool]:
     """Groups by genes: the shares of cells above 0, and the means. And whether all were counts.
 
     So many genes are read in a pass as fit a fixed memory.
     """
-    columns = [(gene, find_column(adata, gene, source)) for gene in dict.fromkeys(genes)]
+    columns = list(genes.items())
     present = np.flatnonzero(groups.counts[:-1])
     labels = [groups.labels[code] for code in present]
     bins = groups.codes.astype(np.intp) + 1  # 0 is no group

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from scale_tsne._engine.matrix.checksum import note_addition
-from scale_tsne._engine.matrix.stored import is_zarr, open_store
+from scale_tsne._engine.matrix.stored import encoding, is_group, is_zarr, open_store
 from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._engine.storage.replacing import only_writer, replacing
 from scale_tsne._errors import InputError
-from scale_tsne._io.lazy import cell_name_blocks, count_rows, open_anndata
+from scale_tsne._io.lazy import cell_name_blocks, count_rows, open_anndata, read_raw_var
 from scale_tsne._study.anndata.objects import assemble
 
 from .copying import copy_files, copy_group, rewrite_nullable_text
-from .elements import TABLES, open_for_writing, store_entries
+from .elements import TABLES, open_for_writing, store_entries, write_value
 from .stores import consolidate, edit_store, summaries_renewed, zarr_groups_of
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
@@ -125,6 +125,12 @@ def _check_lengths(source: Path, root: Any, entries: dict[str, Any]) -> None:
                 )
 
 
+def _mark_raw_var_as_table(old: Any, new: Any) -> None:
+    """SeuratDisk does not, so scanpy would not find in .raw the genes that our markers name."""
+    if "raw/var" in old and is_group(old["raw/var"]) and not encoding(old["raw/var"]):
+        write_value(new["raw"], "var", read_raw_var(old["raw/var"]))
+
+
 def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: bool) -> None:
     replaced = frozenset(entries)
     with open_store(source) as old:  # HDF5's lock keeps writers out meanwhile
@@ -139,6 +145,7 @@ def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: b
         with summaries_renewed(changed_groups), open_for_writing(staged) as new:
             if not in_place:  # in place, the rest of the file is the user's own and stays as it is
                 rewrite_nullable_text(old, new, skipped=replaced)
+                _mark_raw_var_as_table(old, new)
             elif not is_zarr(staged):
                 note_addition(new, source)
             store_entries(new, entries)

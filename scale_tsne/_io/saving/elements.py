@@ -65,7 +65,8 @@ def write_anndata(root: Any, adata: ad.AnnData, names: Iterable[pd.Index] | None
         group = root.create_group("raw")
         set_encoding(group, "raw", "0.1.0")
         write_value(group, "X", raw.X)
-        write_value(group, "var", raw.var)
+        # anndata loads SeuratDisk's genes into a column whose name no file can hold.
+        write_value(group, "var", raw.var.rename(columns={"_index": "features"}))
         write_value(group, "varm", dict(raw.varm))
 
 

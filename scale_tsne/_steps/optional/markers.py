@@ -46,7 +46,7 @@ from scale_tsne._study.features.totals import (
 from scale_tsne._study.features.values import CERTAIN_COUNTS, LIKELY_COUNTS, LOG_BASES, Kind
 from scale_tsne._study.fingerprints import Array, fingerprint_of_counts, groups_of, partition_of
 from scale_tsne._study.marker_tables import marker_table
-from scale_tsne._study.markers import MarkerParams, StoredMarkers
+from scale_tsne._study.markers import MarkerParams, StoredMarkers, tested_genes
 from scale_tsne._study.records.model import Origin
 from scale_tsne._study.study import Changes, Entries, Study
 
@@ -122,7 +122,8 @@ class MarkClusters(Step):
         entries: Entries = {}
         for step in self._for_each_column(study):
             entries |= step.run(study, run).entries
-        return Changes(entries, tables={path: _table(entries) for path in self.writes.tables})
+        tables = {path: _table(entries, study) for path in self.writes.tables}
+        return Changes(entries, tables=tables)
 
     def _for_each_column(self, study: Study) -> list["FindMarkers"]:
         columns = self.options.groupby or study.defaults.clusters
@@ -142,9 +143,12 @@ class MarkClusters(Step):
         return steps
 
 
-def _table(entries: Mapping[str, Any]) -> pd.DataFrame:
+def _table(entries: Mapping[str, Any], study: Study) -> pd.DataFrame:
     """If the markers are of several columns of obs, the table's first says which."""
-    tables = {entry["params"]["groupby"]: marker_table(entry) for entry in entries.values()}
+    tables = {}
+    for entry in entries.values():
+        genes = tested_genes(study, entry["params"]["use_raw"])
+        tables[entry["params"]["groupby"]] = marker_table(entry, genes)
     return pd.concat(tables, names=["groupby"]).reset_index(0, drop=len(tables) == 1)
 
 
@@ -236,7 +240,8 @@ class FindMarkers(Step):
             **(_side_tables(tests, kind, genes) if options.pts else {}),
         )
         entries = record.entries(options.key_added)
-        return Changes(entries, tables={path: _table(entries) for path in self.writes.tables})
+        tables = {path: _table(entries, study) for path in self.writes.tables}
+        return Changes(entries, tables=tables)
 
     def _matrix(self, study: Study) -> FeatureMatrix:
         if named := named_place(study, self.options.layer, self.options.use_raw):

@@ -68,4 +68,5 @@ def _top_genes(ranked: RankedGenes, group: str) -> str:
     if group not in ranked.genes:
         return "not tested"
     scores = ranked.genes[group]
-    return ", ".join(scores.index[scores > 0][:_TOP_GENES]) or "none"
+    best = scores.index[scores > 0][:_TOP_GENES]
+    return ", ".join(map(ranked.names.label_of, best)) or "none"

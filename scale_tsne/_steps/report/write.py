@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from scale_tsne._display.pictures.color_names import GeneSource, find_column
 from scale_tsne._display.report.page import check_report, write_page
 from scale_tsne._display.saving import picture_png
 from scale_tsne._engine.runtime.run import Run
@@ -90,7 +91,8 @@ class WriteReport(Step):
             found.pictures[_caption(name)] = _draw(study, key, name, labels)
         for color in self.colors:
             if color not in groups:
-                found.pictures[_caption(color)] = picture_png(study.adata, key, [color])
+                title = find_column(study.adata, color, GeneSource()).title
+                found.pictures[_caption(title)] = picture_png(study.adata, key, [color])
         with noting_warnings() as found.warnings:
             try:
                 self._evaluate(found, study, run)

@@ -26,6 +26,7 @@ from scale_tsne._study.records.model import Origin
 from scale_tsne._study.study import Entries, Study
 
 from .feature_types import PEAK, counted_as_genes, feature_types
+from .gene_names import with_names_from
 from .records import VALUES_KEY, Normalisation, ValuesRecord, stored_normalisation, stored_word
 from .values import IN_WORDS, LOG_BASES, NARROW, Kind, Values, logs_by_total, values_of
 
@@ -251,7 +252,7 @@ def feature_matrix(study: Study, layer: str | None, owner: str = "") -> FeatureM
             known = suggest("counts", other_places(study))
             raise InputError(f"{lacks} X. Name the raw counts with `layer`. {known}")
     elif key == "raw" and (raw := raw_parts(study.adata)):
-        matrix, name, var = raw["X"], "raw.X", in_memory(raw["var"])
+        matrix, name, var = raw["X"], "raw.X", with_names_from(in_memory(raw["var"]), var)
     else:
         raise InputError(f"{lacks} layer {layer!r}. {suggest(layer, other_places(study))}")
     if owner:
