@@ -120,6 +120,12 @@ def test_either_name_colours_and_the_symbol_is_shown(plain, form, tmp_path):
         pl.tsne(adata, "GENE5")
 
 
+def test_the_users_column_of_var_also_names_the_genes_of_raw(plain, tmp_path):
+    adata = in_form(plain, "CELLxGENE", tmp_path)
+    adata.var["mine"] = IDS
+    assert pl.tsne(adata, IDS[5], gene_symbols="mine", show=False).get_title() == IDS[5]
+
+
 def test_the_shell_draws_a_gene_by_either_name(plain, tmp_path):
     in_form(plain, "CELLxGENE", tmp_path)
     picture = tmp_path / "map.svg"

@@ -130,9 +130,11 @@ def with_names_from(
 ) -> pd.DataFrame:
     """The var of .raw often has no columns. Its genes then have the names that var gives them."""
     known = genes_of(var, symbol_column)
-    if not known.have_ids or symbol_column in raw_var.columns:
-        return raw_var
-    if symbol_column is None and genes_of(raw_var).have_ids:
+    if symbol_column is None:
+        lacks_names = known.have_ids and not genes_of(raw_var).have_ids
+    else:
+        lacks_names = symbol_column in var.columns and symbol_column not in raw_var.columns
+    if not lacks_names:
         return raw_var
     names = {symbol_column or "gene_symbols": known.symbols, "gene_ids": known.ids}
     for keys in (known.var_names, known.ids):
