@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from scale_tsne._engine.storage.replacing import replacing
 from scale_tsne._errors import InputError
+from scale_tsne._options.values import StatedKind
 
 if TYPE_CHECKING:
     import numpy as np
@@ -40,6 +41,7 @@ def save_picture(
     colors: Sequence[str] = (),
     *,
     layer: str | None = None,
+    values: StatedKind | None = None,
     dimensions: Sequence[int] = (0, 1),
     links: bool = False,
     names: "Callable[[np.ndarray], Sequence[str]] | None" = None,
@@ -57,7 +59,7 @@ def save_picture(
     if is_page:
         keys = keys[:1]
     maps = [Places(adata, key, dimensions) for key in keys]
-    colorings = read_colors(adata, colors, GeneSource(layer))
+    colorings = read_colors(adata, colors, GeneSource(layer, values=values))
     if is_page:
         from .explorer.page import Scene
 

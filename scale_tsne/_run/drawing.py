@@ -11,6 +11,7 @@ from scale_tsne._io.lazy import read_cell_names
 from scale_tsne._io.readers import read_input
 from scale_tsne._io.saving.targets import check_writable
 from scale_tsne._options.reading import ReadOptions
+from scale_tsne._options.values import StatedKind
 from scale_tsne._study.maps import map_key, result_key
 from scale_tsne._study.study import Study, write_entries
 
@@ -40,6 +41,7 @@ def draw_stored(
     colors: Sequence[str],
     *,
     layer: str | None,
+    values: StatedKind | None,
     dimensions: Sequence[int],
     links: bool,
 ) -> None:
@@ -54,7 +56,15 @@ def draw_stored(
     adata = with_columns(study, [*colors, *islands])
     names = _reader_of_names(file, None) if source.lazy else None
     save_picture(
-        target, adata, keys, colors, layer=layer, dimensions=dimensions, links=links, names=names
+        target,
+        adata,
+        keys,
+        colors,
+        layer=layer,
+        values=values,
+        dimensions=dimensions,
+        links=links,
+        names=names,
     )
 
 

@@ -11,7 +11,7 @@ from scale_tsne._options.maps import MapOptions
 from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.features.matrix import feature_matrix, other_places
 from scale_tsne._study.features.places import raw_counts
-from scale_tsne._study.features.values import CERTAIN_COUNTS
+from scale_tsne._study.features.values import CERTAIN_COUNTS, IN_WORDS
 from scale_tsne._study.representation import (
     N_PCS,
     PCA_KEYS,
@@ -88,7 +88,8 @@ def _defaults_to_counts(study: Study) -> bool:
     makes_pcs = chosen.needs_pca and not study.has("varm/PCs")
     kind = features.expected_kind if makes_pcs else features.kind  # only PCs take a pass that tells
     features.refuse_if_unclear()
-    if kind not in CERTAIN_COUNTS:
+    may_be_percentages = kind == "normalised" and not chosen.needs_pca
+    if kind not in CERTAIN_COUNTS or may_be_percentages:
         return False
     if not makes_pcs and study.defaults.kind != "counts":
         raise InputError(
@@ -101,9 +102,10 @@ def _defaults_to_counts(study: Study) -> bool:
 def _from_counts(study: Study, searches: Sequence[MapOptions], correct: Corrected) -> list[Step]:
     widest = max(each.n_pcs or 0 for each in searches)
     options = CountsOptions(n_comps=max(N_PCS, widest), correct=correct)
+    counts = raw_counts(study, None)
     line = (
-        f"{raw_counts(study, None).name} holds counts, so they are normalised and their PCs are "
-        "used, as by `pp.pca_from_counts`"
+        f"{counts.name} holds {IN_WORDS[counts.expected_kind]}, so they are normalised and their "
+        "PCs are used, as by `pp.pca_from_counts`"
     )
     steps: list[Step] = [Say(line)]
     for step in steps_from_counts(study, options):

@@ -8,28 +8,30 @@ import pandas as pd
 
 from .features.gene_names import Genes, numbered
 
-_HEADINGS = {
-    "scores": "score",
-    "logfoldchanges": "log2_fold_change",
-    "pvals_adj": "adjusted_p",
-}
 _SLASH = "\N{DIVISION SLASH}"
 _HEADER_ROOM = 60_000  # bytes; HDF5 keeps the fields of a record array in 64 kB
 _FIELD_BYTES = 80  # of that room, beside the field's name
 
 
 def marker_table(entry: Mapping[str, Any], genes: Genes) -> pd.DataFrame:
-    """A row for each group and ranked gene, from an entry that has `pts`."""
-    places = numbered(genes.var_names).get_indexer(numbered(entry["pts"].index))
+    """A row for each group and ranked gene, from an entry that has `pts` or `means`."""
+    if "means" in entry:
+        effect, statistic = "mean_difference", "mean"
+        inside, outside = entry["means"], entry["means_rest"]
+    else:
+        effect, statistic = "log2_fold_change", "share"
+        inside, outside = entry["pts"], entry["pts_rest"]
+    headings = {"scores": "score", "logfoldchanges": effect, "pvals_adj": "adjusted_p"}
+    places = numbered(genes.var_names).get_indexer(numbered(inside.index))
     parts = []
     for group, rows in zip(entry["names"].dtype.names, entry["gene_rows"], strict=True):
         columns = {"cluster": group, "rank": np.arange(len(rows)) + 1}
         columns["gene"] = genes.symbols[places[rows]]
         if genes.have_ids:
             columns["gene_id"] = genes.ids[places[rows]]
-        columns |= {heading: entry[key][group] for key, heading in _HEADINGS.items()}
-        columns["share_inside"] = entry["pts"][group].to_numpy()[rows]
-        columns["share_outside"] = entry["pts_rest"][group].to_numpy()[rows]
+        columns |= {heading: entry[key][group] for key, heading in headings.items()}
+        columns[f"{statistic}_inside"] = inside[group].to_numpy()[rows]
+        columns[f"{statistic}_outside"] = outside[group].to_numpy()[rows]
         parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
 
@@ -76,5 +78,7 @@ def restored(entry: Any) -> Any:
     for key, table in entry.items():
         if isinstance(table, pd.DataFrame):
             table = table.rename(columns=lambda name: name.replace(_SLASH, "/"))
-            entry[key] = table if key.startswith("pts") else table.to_records(index=False)
+            entry[key] = (
+                table if key.startswith(("pts", "means")) else table.to_records(index=False)
+            )
     return entry

@@ -14,6 +14,7 @@ from scale_tsne._errors import InputError
 from .anndata.selection import raw_parts
 from .current import labels_now
 from .features.gene_names import Genes, genes_of, with_names_from
+from .features.places import markers_in_obs
 from .fingerprints import Texts, groups_of
 from .records.fields import in_memory, step_of
 from .records.model import Params, Record
@@ -81,9 +82,11 @@ def ranked_genes(study: Study, key: str, markers: StoredMarkers, column: str) ->
 def tested_genes(study: Study, use_raw: bool | None) -> Genes:
     """Those of the matrix that markers were found in."""
     raw = raw_parts(study.adata) if use_raw else None
-    if raw is None:
-        return genes_of(study.var)
-    return genes_of(with_names_from(in_memory(raw["var"]), study.var))
+    if raw is not None:
+        return genes_of(with_names_from(in_memory(raw["var"]), study.var))
+    if titles := markers_in_obs(study):
+        return genes_of(pd.concat([study.var, pd.DataFrame(index=titles)]))
+    return genes_of(study.var)
 
 
 def _labels_of_another_tool(

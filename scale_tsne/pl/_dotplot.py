@@ -10,7 +10,9 @@ from scale_tsne._display.pictures.color_names import GeneSource, genes_in
 from scale_tsne._display.pictures.colors import read_categories
 from scale_tsne._display.pictures.dots import draw_dots
 from scale_tsne._errors import InputError
+from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._study.anndata.objects import check_annotated
+from scale_tsne._study.features.places import markers_in_obs
 from scale_tsne._study.markers import RankedGenes, ranked_genes, stored_markers
 from scale_tsne._study.study import Study
 
@@ -26,6 +28,7 @@ def dotplot(
     key: str = "rank_genes_groups",
     layer: str | None = None,
     use_raw: bool | None = None,
+    values: StatedKind | None = None,
     gene_symbols: str | None = None,
     standard_scale: Literal["var", "group"] | None = None,
     ax: Axes | None = None,
@@ -51,7 +54,7 @@ def dotplot(
     """
     check_annotated(adata)
     target = file_to_save(save, "dotplot_")
-    source = GeneSource(layer, use_raw, gene_symbols, only_genes=True)
+    source = GeneSource(layer, use_raw, gene_symbols, kind_from(values), only_genes=True)
     markers = stored_markers(Study(adata), key)
     if not groupby and markers:
         groupby = markers.params.groupby
@@ -90,11 +93,12 @@ def _top_genes(
     Markers go by var_names. Where those repeat, all genes of that name are drawn.
     """
     genes = genes_in(adata, source)[0]
+    in_obs = markers_in_obs(Study(adata))
     top = {}
     for group, scores in ranked.genes.items():
-        present = scores.index[scores.index.isin(genes.var_names)]
+        present = scores.index[scores.index.isin([*genes.var_names, *in_obs])]
         best = present[:n_genes].unique()
-        top[group] = [label for name in best for label in genes.labels_of(name)]
+        top[group] = [label for name in best for label in genes.labels_of(name) or [name]]
     if not any(top.values()):
         raise InputError(
             "None of the marker genes is left, since genes were dropped or renamed. "

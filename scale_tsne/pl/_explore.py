@@ -15,10 +15,12 @@ from scale_tsne._display.pictures.places import Places
 from scale_tsne._errors import InputError
 from scale_tsne._options.analysis import MarkerOptions
 from scale_tsne._options.checks import validated
+from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._steps.calling import call
 from scale_tsne._steps.optional.markers import FindMarkers
 from scale_tsne._study.anndata.objects import check_annotated
 from scale_tsne._study.features.gene_names import Genes
+from scale_tsne._study.features.places import with_word_on_expression
 from scale_tsne._study.study import Changes, Study
 
 from ._tsne import as_names
@@ -32,6 +34,7 @@ def explore(
     dimensions: Sequence[int] = (0, 1),
     layer: str | None = None,
     use_raw: bool | None = None,
+    values: StatedKind | None = None,
     gene_symbols: str | None = None,
     palette: Palette | None = None,
     cmap: str | Colormap | None = None,
@@ -45,7 +48,7 @@ def explore(
             names given to cells.
         key: The map's key in `obsm`. By default `"X_tsne"`.
         dimensions: The two axes to draw of a 3-D map, counted from 0.
-        layer: As in `pl.tsne`, as are `use_raw`, `gene_symbols`, `palette` and `cmap`.
+        layer: As in `pl.tsne`, as are `use_raw`, `values`, `gene_symbols`, `palette` and `cmap`.
         max_cells: Above this many cells a sample is drawn, which keeps the rare categories.
 
     Returns:
@@ -63,7 +66,7 @@ def explore(
     check_annotated(adata)
     if not isinstance(max_cells, int) or max_cells < 100:
         raise InputError(f"`max_cells={max_cells!r}` should be a whole number of at least 100.")
-    source = GeneSource(layer, use_raw, gene_symbols)
+    source = GeneSource(layer, use_raw, gene_symbols, kind_from(values))
     places = Places(adata, key, dimensions)
     view = View(adata, places, as_names(color), source, Shading(palette, cmap), max_cells)
     return Explorer(adata, view, source, partial(_top_genes, adata, source))
@@ -83,6 +86,7 @@ def _top_genes(
 
     groups = pd.Categorical.from_codes(selected.astype(np.int8), ["no", "yes"])
     study = Study(adata).after(Changes({"obs/selected": groups}))
+    study = with_word_on_expression(study, source.values, source.layer, source.use_raw)
     given = {
         "groupby": "selected",
         "groups": ["yes"],
@@ -100,8 +104,9 @@ def _top_genes(
 
     statistics = ("names", "scores", "logfoldchanges", "pvals_adj")
     table = pd.DataFrame({key: found[key]["yes"] for key in statistics})
-    for key in ("pts", "pts_rest"):
-        table[key] = table["names"].map(found[key]["yes"].groupby(level=0).max())
+    for key in ("pts", "pts_rest", "means", "means_rest"):
+        if key in found:
+            table[key] = table["names"].map(found[key]["yes"].groupby(level=0).max())
     gene_lists = genes_in(adata, source)
     table["names"] = [prefix + _label(name, gene_lists) for name in table["names"]]
     return table[table["scores"] > 0]

@@ -32,6 +32,7 @@ from scale_tsne._display.pictures.palettes import Palette
 from scale_tsne._display.pictures.places import Places
 from scale_tsne._display.saving import save_figure
 from scale_tsne._errors import InputError, suggest
+from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._study.anndata.objects import check_annotated
 
 Save = bool | str | Path | None
@@ -52,6 +53,7 @@ def tsne(
     components: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
+    values: StatedKind | None = None,
     gene_symbols: str | None = None,
     palette: Palette | None = None,
     cmap: str | Colormap | None = None,
@@ -86,8 +88,9 @@ def tsne(
         dimensions: The two axes to draw of a 3-D map, counted from 0. By default the first two.
         components: The same counted from 1, as in `"1,3"`.
         layer: Read genes from this layer.
-        use_raw: Whether to read genes from `raw`. By default they are, if it has them and no layer
-            is named.
+        use_raw: Whether to read genes from `raw`. By default they come from the matrix that
+            `tl.markers` tests.
+        values: What that matrix holds, as in `read`.
         gene_symbols: The column of `var` that holds the genes' symbols. The usual ones, such as
             `feature_name`, are found without it.
         palette: Colours for categories: a list, a dictionary or the name of a colour map. By
@@ -128,7 +131,7 @@ def tsne(
     islands = read_links(adata, places) if links else None
     split_by = None if split is None else read_categories(adata, split, "split")
 
-    source = GeneSource(layer, use_raw, gene_symbols)
+    source = GeneSource(layer, use_raw, gene_symbols, kind_from(values))
     shading = Shading(palette, color_map if cmap is None else cmap, vmin, vmax)
     colorings = read_colors(adata, as_names(color), source, shading)
     shown = colorings if groups is None else _only(colorings, groups)

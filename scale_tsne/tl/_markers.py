@@ -10,7 +10,7 @@ from scale_tsne._options.checks import from_arguments
 from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.optional.markers import FindMarkers
-from scale_tsne._study.features.places import named_place, usual_place, with_word
+from scale_tsne._study.features.places import with_word_on_expression
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -98,8 +98,7 @@ def markers(
         MarkerOptions, locals(), reference=str(reference), key_added=key_added or ...
     )
     step = FindMarkers(options, table)
-    study = study_of(adata)
     if normalize and values is None:
         values = "counts"
-    study = with_word(study, values, named_place(study, layer, use_raw) or usual_place(study))
+    study = with_word_on_expression(study_of(adata), values, layer, use_raw)
     call(study, [step], n_jobs, client, progress, memory=memory, scratch=scratch)

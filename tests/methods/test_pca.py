@@ -128,7 +128,7 @@ def test_few_cells_or_genes_give_fewer_pcs(adata):
     assert pcs_of(adata, n_top_genes=3, scale=True).shape == (600, 3)
 
 
-@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (np.inf, "infinity"), (-2, "-2")])
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (np.inf, "infinity")])
 def test_the_first_bad_value_is_named(adata, value, cause):
     dense = adata.X.toarray()
     dense[[130, 500], [17, 2]] = value
@@ -136,6 +136,13 @@ def test_the_first_bad_value_is_named(adata, value, cause):
     with pytest.raises(InputError, match=f"X has {cause} at row 130, column 17"):
         pcs_of(bad)
     assert not bad.obsm and not bad.uns
+
+
+def test_a_negative_count_is_named(adata):
+    dense = adata.X.toarray()
+    dense[130, 17] = -2
+    with pytest.raises(InputError, match="row 130 has -2"):
+        pcs_of(ad.AnnData(sp.csr_matrix(dense)))
 
 
 def test_bad_options_and_doubtful_counts(adata):

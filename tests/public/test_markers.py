@@ -84,7 +84,7 @@ def test_nothing_is_normalised_twice(truth):
     )
     assert_same(ours(annotated(LOGS / np.log(2), uns={"log1p": {"base": 2}})), truth)
     assert_same(ours(annotated(np.expm1(LOGS))), truth)
-    with pytest.raises(InputError, match="counts for some cells and normalised values for others"):
+    with pytest.raises(InputError, match="values of different kinds"):
         ours(annotated(np.vstack([COUNTS[:150], LOGS[150:]])))
 
 

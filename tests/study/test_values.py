@@ -12,7 +12,7 @@ from workflow_tools import command
 
 import scale_tsne
 from scale_tsne import pp, tl
-from scale_tsne._display.pictures.color_names import Column
+from scale_tsne._display.pictures.color_names import Column, GeneSource
 from scale_tsne._display.pictures.expression import read_genes
 from scale_tsne._errors import InputError, TSNEWarning
 from scale_tsne._study.features.feature_types import feature_types, mitochondrial
@@ -206,7 +206,7 @@ def test_a_genes_colour_is_normalised_to_the_studys_total():
             sc.pp.normalize_total(cells(COUNTS), target_sum=target_sum, copy=True), copy=True
         )
         np.testing.assert_allclose(
-            read_genes([Column(adata, "7", "X", 7)], None)[0][0], truth.X[:, 7], rtol=1e-5
+            read_genes([Column(adata, "7", "X", 7)], GeneSource())[0][0], truth.X[:, 7], rtol=1e-5
         )
 
 
@@ -225,9 +225,11 @@ def test_the_median_keeps_labels_as_well_as_ten_thousand(shared_data, name, labe
     adata = ad.read_h5ad(shared_data / f"{name}.h5ad")
     counts, labels = sp.csr_matrix(adata.X, dtype=np.float32), adata.obs[label].cat.codes.to_numpy()
     if depth:
-        counts.data = RNG.binomial(
-            counts.data.astype(int), depth / np.median(counts.sum(axis=1).A1)
-        ).astype("f4")
+        counts.data = (
+            np.random.default_rng(0)
+            .binomial(counts.data.astype(int), depth / np.median(counts.sum(axis=1).A1))
+            .astype("f4")
+        )
     purity = []
     for target_sum in (None, 10_000):
         pp.pca_from_counts(thinned := ad.AnnData(counts, var=adata.var[[]]), target_sum=target_sum)

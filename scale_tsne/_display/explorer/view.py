@@ -134,7 +134,7 @@ class View:
         columns = find_columns(self._adata, names, source)
         for name, colors in zip(names, colorings, strict=True):
             column = columns[name]
-            if column.slot == "obs":
+            if column.matrix is None:
                 self._read_from[colors] = column, read_obs_column(column).copy()
         return colorings
 

@@ -175,6 +175,8 @@ class ExplorerWidget(anywidget.AnyWidget):
 
 def _hint(gene: Any) -> str:
     """About one row of the table of top genes."""
+    if hasattr(gene, "means"):
+        return f"Score {gene.scores:.1f}, mean {gene.means:.3g} against {gene.means_rest:.3g}"
     return (
         f"Score {gene.scores:.1f}, log2 fold change {gene.logfoldchanges:.1f}, "
         f"in {gene.pts:.0%} against {gene.pts_rest:.0%}"

@@ -8,9 +8,18 @@ import pandas as pd
 from anndata import AnnData
 
 from scale_tsne._errors import InputError, did_you_mean, suggest
+from scale_tsne._options.values import StatedKind
 from scale_tsne._study.anndata.parts import layer_keys
 from scale_tsne._study.features.gene_names import Genes, genes_of, with_names_from
+from scale_tsne._study.features.matrix import other_places
+from scale_tsne._study.features.places import (
+    markers_in_obs,
+    named_place,
+    place_of_expression,
+    with_word_on_expression,
+)
 from scale_tsne._study.records.fields import in_memory
+from scale_tsne._study.study import Study
 
 _MOST_TO_LIST = 6
 
@@ -22,6 +31,7 @@ class GeneSource:
     layer: str | None = None
     use_raw: bool | None = None
     gene_symbols: str | None = None
+    values: StatedKind | None = None
     only_genes: bool = False
     """Whether to pass over columns of obs, which otherwise come first."""
 
@@ -31,8 +41,8 @@ class Column:
     owner: AnnData
     """The object, or the modality, that holds it."""
     name: str
-    slot: str = "obs"
-    """Or for a gene "X", "raw" or "layers"."""
+    matrix: str | None = None
+    """For a gene, as `layer` names it. None for a column of obs."""
     position: int = 0
     """A gene's column in its matrix."""
     modality: str | None = None
@@ -68,14 +78,14 @@ def check_colors(
     layer: str | None = None,
     obs_columns: Iterable[str] | None = None,
 ) -> list[str]:
-    """Refuse a name that is no colour, and give those that are columns of obs. It reads no values.
+    """Refuse a name that is no colour, and give those that are columns of obs.
 
     `obs_columns` names the columns of a file that was opened without them.
     """
     stored = list(obs_columns or ())
     others = [color for color in colors if color not in stored]
     found = find_columns(adata, others, GeneSource(layer), stored)
-    return [color for color in colors if color in stored or found[color].slot == "obs"]
+    return [color for color in colors if color in stored or found[color].matrix is None]
 
 
 def find_column(adata: AnnData, color: str, source: GeneSource) -> Column:
@@ -212,19 +222,23 @@ def for_all_cells(adata: AnnData, column: Column, values: pd.Series) -> pd.Serie
 
 
 def _find_in(owner: AnnData, name: str, source: GeneSource, lists: _GeneLists) -> Column | None:
-    if name in owner.obs.columns and not source.only_genes:
+    if name in owner.obs.columns and (not source.only_genes or _is_a_marker(owner, name)):
         return Column(owner, name)
-    for slot, genes in lists.of(owner, source).items():
+    for matrix, genes in lists.of(owner, source).items():
         positions = genes.find(name)
         if not len(positions):
             continue
-        if slot == "layers" and source.layer not in layer_keys(owner):
-            hint = suggest(source.layer, layer_keys(owner))
+        if matrix != "X" and matrix not in other_places(Study(owner)):
+            hint = suggest(matrix, layer_keys(owner))
             raise InputError(f"`layer={source.layer!r}` does not exist. {hint}")
         if len(positions) > 1:
             raise _shared_by(name, genes.labels[positions])
-        return Column(owner, genes.labels[positions[0]], slot, int(positions[0]))
+        return Column(owner, genes.labels[positions[0]], matrix, int(positions[0]))
     return None
+
+
+def _is_a_marker(owner: AnnData, title: str) -> bool:
+    return not _modalities(owner) and title in markers_in_obs(Study(owner))
 
 
 def _shared_by(name: str, labels: np.ndarray) -> InputError:
@@ -233,16 +247,24 @@ def _shared_by(name: str, labels: np.ndarray) -> InputError:
 
 
 def _gene_lists(owner: AnnData, source: GeneSource) -> dict[str, Genes]:
-    """The matrices to look in, in scanpy's order, with their genes."""
+    """The matrices to look in, in order, with their genes."""
     if hasattr(owner, "mod"):
         return {}
+    study = with_word_on_expression(Study(owner), source.values, source.layer, source.use_raw)
     lists = {}
-    for slot, table in _var_tables(owner, source).items():
-        var = in_memory(table)
-        if slot == "raw":
-            var = with_names_from(var, in_memory(owner.var), source.gene_symbols)
-        lists[slot] = genes_of(var, source.gene_symbols)
+    for matrix in _matrices_to_look_in(study, source):
+        var = in_memory(owner.var)
+        if matrix == "raw" and matrix not in layer_keys(owner) and owner.raw is not None:
+            var = with_names_from(in_memory(owner.raw.var), var, source.gene_symbols)
+        lists[matrix] = genes_of(var, source.gene_symbols)
     return lists
+
+
+def _matrices_to_look_in(study: Study, source: GeneSource) -> list[str]:
+    if named := named_place(study, source.layer, source.use_raw):
+        return [named]
+    of_other_genes = ["raw", "X"] if "raw" in other_places(study) else []
+    return list(dict.fromkeys([place_of_expression(study), *of_other_genes]))
 
 
 def _check_symbol_column(adata: AnnData, title: str | None) -> None:
@@ -254,18 +276,3 @@ def _check_symbol_column(adata: AnnData, title: str | None) -> None:
     if title is not None and title not in titles:
         hint = suggest(title, dict.fromkeys(titles))
         raise InputError(f"`gene_symbols={title!r}` is no column of var. {hint}")
-
-
-def _var_tables(owner: AnnData, source: GeneSource) -> dict[str, pd.DataFrame]:
-    can_use_raw = source.layer is None and owner.raw is not None
-    if source.use_raw:
-        if not can_use_raw:
-            raise InputError(
-                "`use_raw=True` needs an object with raw, and no `layer`. Leave one of them out."
-            )
-        return {"raw": owner.raw.var}
-    if source.layer is not None:
-        return {"layers": owner.var}
-    if can_use_raw and source.use_raw is not False:
-        return {"raw": owner.raw.var, "X": owner.var}
-    return {"X": owner.var}

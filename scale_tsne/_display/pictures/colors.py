@@ -154,11 +154,11 @@ def read_colors(
     source = source or GeneSource()
     shading = shading or Shading()
     columns = find_columns(adata, names, source)
-    of_obs = {name: column for name, column in columns.items() if column.slot == "obs"}
-    genes = {name: column for name, column in columns.items() if column.slot != "obs"}
+    of_obs = {name: column for name, column in columns.items() if column.matrix is None}
+    genes = {name: column for name, column in columns.items() if column.matrix is not None}
 
     found = _color_columns(adata, of_obs, shading)
-    for name, values, were_counts in gene_values(adata, genes, source.layer):
+    for name, values, were_counts in gene_values(adata, genes, source):
         color_by = _by_counts if were_counts else _by_amount
         found[name] = color_by(genes[name].title, values, shading)
     return [found[name] for name in names]
@@ -176,17 +176,17 @@ def read_categories(adata: AnnData, name: str, option: str) -> Categories:
 
 
 def gene_values(
-    adata: AnnData, genes: dict[str, Column], layer: str | None
+    adata: AnnData, genes: dict[str, Column], source: GeneSource
 ) -> Iterator[tuple[str, np.ndarray, bool]]:
     """Each gene's name, its value in every cell, and whether it was raw counts.
 
     It takes one pass over each matrix.
     """
-    names_by_matrix: dict[tuple[str | None, str], list[str]] = {}
+    names_by_matrix: dict[tuple[str | None, str | None], list[str]] = {}
     for name, column in genes.items():
-        names_by_matrix.setdefault((column.modality, column.slot), []).append(name)
+        names_by_matrix.setdefault((column.modality, column.matrix), []).append(name)
     for names in names_by_matrix.values():
-        table, were_counts = read_genes([genes[name] for name in names], layer)
+        table, were_counts = read_genes([genes[name] for name in names], source)
         for name, values in zip(names, table, strict=True):
             series = for_all_cells(adata, genes[name], pd.Series(values, copy=False))
             yield name, series.to_numpy(), were_counts

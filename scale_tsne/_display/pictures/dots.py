@@ -82,7 +82,7 @@ def _summarize(
     all_were_counts = True
     genes_per_pass = max(_VALUES_AT_ONCE // len(bins), 1)
     for some in blocks(len(columns), genes_per_pass):
-        for gene, values, were_counts in gene_values(adata, dict(columns[some]), source.layer):
+        for gene, values, were_counts in gene_values(adata, dict(columns[some]), source):
             n_cells = sum_by_group(np.isfinite(values))
             shares[gene] = sum_by_group(values > 0) / n_cells
             means[gene] = sum_by_group(np.nan_to_num(values, posinf=0, neginf=0)) / n_cells

@@ -8,20 +8,24 @@ from scale_tsne._engine.matrix.containers import as_dense
 from scale_tsne._engine.matrix.facts import RowFacts
 from scale_tsne._engine.matrix.scanning import Tiles, tiles
 from scale_tsne._study.features.matrix import feature_matrix
+from scale_tsne._study.features.places import with_word_on_expression
 from scale_tsne._study.features.totals import kept_totals
 from scale_tsne._study.features.values import CERTAIN_COUNTS
 from scale_tsne._study.study import Study
 
-from .color_names import Column
+from .color_names import Column, GeneSource, read_obs_column
 
 
-def read_genes(genes: Sequence[Column], layer: str | None) -> tuple[np.ndarray, bool]:
+def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray, bool]:
     """A float32 row for each of some genes of one matrix, and whether they were raw counts.
 
     Raw counts come back as log(1 + x). Genes are first normalised to the study's own total.
     """
-    owner, slot = genes[0].owner, genes[0].slot
-    counts = feature_matrix(Study(owner), layer if slot == "layers" else slot)
+    owner, matrix = genes[0].owner, genes[0].matrix
+    if matrix is None:  # markers that were left out of X
+        return np.array([read_obs_column(marker) for marker in genes], np.float32), False
+    study = with_word_on_expression(Study(owner), source.values, source.layer, source.use_raw)
+    counts = feature_matrix(study, matrix)
     wanted = np.array([gene.position for gene in genes])
     if counts.expected_kind not in CERTAIN_COUNTS:
         return _read_columns(tiles(counts.matrix, wanted), wanted, owner.n_obs), False

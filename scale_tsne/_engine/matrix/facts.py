@@ -1,19 +1,15 @@
 """Exact facts about each row's values. They are the same in any layout, and tiles add up."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from .containers import Block, Matrix, is_sparse
-from .scanning import Tiles, tiles
+from .scanning import small_tiles, tiles
 
 ROUNDING = 4e-6
 """Relative. It is what float32 may lose on the way to a logarithm and back."""
-_ENTRIES_AT_ONCE = 2**19  # they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -53,13 +49,12 @@ class RowFacts:
 
     def add_tile(self, top: int, left: int, tile: Block, is_wanted: np.ndarray) -> None:
         """`is_wanted` marks the columns of the whole matrix that count."""
-        for down, across, piece in _small_pieces(tile):
-            first_column = left + across
+        for first_row, first_column, piece in small_tiles([(top, left, tile)]):
             wanted = is_wanted[first_column : first_column + piece.shape[1]]
             values, offsets = _entries_by_row(piece, wanted)
             filled = np.flatnonzero(np.diff(offsets))
             if len(filled):
-                self.add(top + down + filled, _of_stretches(values, offsets[filled]))
+                self.add(first_row + filled, _of_stretches(values, offsets[filled]))
 
 
 def facts_of(matrix: Matrix, is_wanted: np.ndarray | None = None) -> RowFacts:
@@ -76,37 +71,6 @@ def is_fraction(values: np.ndarray) -> np.ndarray:
     """False for NaN and infinity, which are reported where they matter."""
     with np.errstate(invalid="ignore"):
         return np.abs(values - np.rint(values)) > ROUNDING * np.abs(values)
-
-
-def _small_pieces(tile: Block) -> Tiles:
-    """Dense, or sparse by rows."""
-    if not is_sparse(tile):
-        height = max(_ENTRIES_AT_ONCE // max(tile.shape[1], 1), 1)
-        for top in range(0, len(tile), height):
-            yield top, 0, tile[top : top + height]
-    elif tile.format == "csc":
-        # Turning a strip costs a step for each row, however few entries it has.
-        for left, strip in _strips(tile.T, max(_ENTRIES_AT_ONCE, 8 * tile.shape[0])):
-            yield 0, left, strip.T.tocsr()
-    else:
-        for top, strip in _strips(tile.tocsr(), _ENTRIES_AT_ONCE):
-            yield top, 0, strip
-
-
-def _strips(matrix: sp.csr_array, n_entries: int) -> Iterator[tuple[int, sp.csr_array]]:
-    """Rows with about so many entries, and the number of the first. SciPy's slices would copy."""
-    cuts = np.searchsorted(matrix.indptr, np.arange(0, matrix.nnz, n_entries))
-    is_canonical = matrix.has_canonical_format
-    for first, last in pairwise(np.unique([*cuts, matrix.shape[0]]).tolist()):
-        offsets = matrix.indptr[first : last + 1]
-        entries = slice(offsets[0], offsets[-1])
-        strip = sp.csr_array((last - first, matrix.shape[1]))
-        strip.data, strip.indices = matrix.data[entries], matrix.indices[entries]
-        strip.indptr = offsets - offsets[0]
-        if not is_canonical:
-            strip = strip.copy()
-            strip.sum_duplicates()
-        yield first, strip
 
 
 def _entries_by_row(piece: Block, is_wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,11 @@
 """One pass over a matrix, in the order in which it is stored."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy.sparse as sp
 
 from .containers import Block, Matrix, chunk_edges, is_dask, is_sparse, load, take_rows
 from .elements import Element, read_compressed
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import dask.array as da
 
 _ENTRIES_PER_READ = 2**23
+_ENTRIES_IN_CACHE = 2**19
 _ELEMENTS_PER_SPARSE_ENTRY = 8  # a stored sparse matrix is seldom more than a tenth full
 
 Tile = tuple[int, int, Block]
@@ -74,3 +76,35 @@ def _even_spans(element: Element, width: int, entries: int) -> list[tuple[int, i
     cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], entries))
     bounds = np.unique([0, *cuts, width]).tolist()
     return list(pairwise(bounds))
+
+
+def small_tiles(large: Iterable[Tile]) -> Tiles:
+    """Pieces that stay in the cache: dense, or sparse by rows and without repeated entries."""
+    for top, left, tile in large:
+        if not is_sparse(tile):
+            height = how_many_fit(_ENTRIES_IN_CACHE, tile.shape[1])
+            for down in range(0, len(tile), height):
+                yield top + down, left, tile[down : down + height]
+        elif tile.format == "csc":
+            # Turning a strip costs a step for each row, however few entries it has.
+            for across, strip in _strips(tile.T, max(_ENTRIES_IN_CACHE, 8 * tile.shape[0])):
+                yield top, left + across, strip.T.tocsr()
+        else:
+            for down, strip in _strips(tile.tocsr(), _ENTRIES_IN_CACHE):
+                yield top + down, left, strip
+
+
+def _strips(matrix: sp.csr_array, n_entries: int) -> Iterator[tuple[int, sp.csr_array]]:
+    """Rows with about so many entries, and the number of the first. SciPy's slices would copy."""
+    cuts = np.searchsorted(matrix.indptr, np.arange(0, matrix.nnz, n_entries))
+    is_canonical = matrix.has_canonical_format
+    for first, last in pairwise(np.unique([*cuts, matrix.shape[0]]).tolist()):
+        offsets = matrix.indptr[first : last + 1]
+        entries = slice(offsets[0], offsets[-1])
+        strip = sp.csr_array((last - first, matrix.shape[1]))
+        strip.data, strip.indices = matrix.data[entries], matrix.indices[entries]
+        strip.indptr = offsets - offsets[0]
+        if not is_canonical:
+            strip = strip.copy()
+            strip.sum_duplicates()
+        yield first, strip

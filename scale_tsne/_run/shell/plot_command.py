@@ -6,6 +6,7 @@ import typer
 
 from scale_tsne._errors import InputError
 from scale_tsne._options.checks import split_list
+from scale_tsne._options.values import kind_from
 from scale_tsne._run.typed_paths import typed_path
 
 from .console import exit_statuses, user_log_on_console
@@ -19,6 +20,7 @@ _OUTPUT = option(
 _COLOR = option(None, "Columns of obs or genes. By default the density.", metavar="KEY,...")
 _KEY = option(None, "The maps, by their keys in obsm. By default X_tsne.", metavar="KEY,...")
 _LAYER = option(None, "The layer to read genes from.", metavar="NAME")
+_VALUES = option(None, "What the genes' matrix holds, as in embed.", metavar="NAME")
 _DIMENSIONS = option(None, "Two axes of a 3-D map, from 0. Default: 0,1.", metavar="N,N")
 _LINKS = option(None, "Draw the joins between islands that tl.islands stored.", "--links")
 
@@ -30,6 +32,7 @@ def plot_command(
     color: Annotated[list[str] | None, _COLOR] = None,
     key: Annotated[list[str] | None, _KEY] = None,
     layer: Annotated[str | None, _LAYER] = None,
+    values: Annotated[str | None, _VALUES] = None,
     dimensions: Annotated[str, _DIMENSIONS] = "0,1",
     links: Annotated[bool, _LINKS] = False,
 ) -> None:
@@ -47,6 +50,7 @@ def plot_command(
             split_list(key or []),
             color or [],
             layer=layer,
+            values=kind_from(values),
             dimensions=tuple(map(int, axes)),
             links=links,
         )

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.runtime.estimate import Estimate, estimate_counts
 from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.memory import spill_above
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, suggest
-from scale_tsne._methods.counts.genes import median_total, normalised_blocks
+from scale_tsne._methods.counts.genes import normalised_blocks
 from scale_tsne._methods.counts.markers import (
     Comparison,
     Group,
@@ -35,15 +34,13 @@ from scale_tsne._options.counts import N_TOP_GENES
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.plan import check_record_key
 from scale_tsne._steps.step import CLUSTERS, AlsoWrites, Step, Writes
+from scale_tsne._steps.tested_values import TestedValues, matrix_to_test, normalises, values_to_test
 from scale_tsne._steps.values import sum_and_learn
-from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix
-from scale_tsne._study.features.places import named_place, place_of_expression, usual_place
+from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.features.totals import (
-    kept_totals,
     refuse_if_totals_are_lost,
-    with_dropped_counts,
 )
-from scale_tsne._study.features.values import CERTAIN_COUNTS, LIKELY_COUNTS, LOG_BASES, Kind
+from scale_tsne._study.features.values import LIKELY_COUNTS, LOG_BASES, Kind
 from scale_tsne._study.fingerprints import Array, fingerprint_of_counts, groups_of, partition_of
 from scale_tsne._study.marker_tables import marker_table
 from scale_tsne._study.markers import MarkerParams, StoredMarkers, tested_genes
@@ -163,17 +160,6 @@ class _Groups(NamedTuple):
         return np.where(self.of_cells.codes < 0, len(self.names), self.of_cells.codes)
 
 
-class _Values(NamedTuple):
-    """What is tested."""
-
-    rows: Rows
-    is_in_totals: np.ndarray
-    is_tested: np.ndarray
-    """These two are for each column."""
-    target_sum: float | None
-    """None if the values are tested as they are."""
-
-
 @dataclass(frozen=True)
 class FindMarkers(Step):
     section = "markers"
@@ -187,8 +173,8 @@ class FindMarkers(Step):
         return Writes(records={self.options.key_added: MarkersRecord}, tables=tables)
 
     def check(self, study: Study) -> None:
-        counts = self._matrix(study)
-        if self._normalises(counts):
+        counts = matrix_to_test(study, self.options)
+        if normalises(counts, self.options):
             refuse_if_totals_are_lost(counts)
         if not study.is_coming(f"obs/{self.options.groupby}"):
             _groups(study, self.options, counts.matrix.shape[1])
@@ -200,9 +186,9 @@ class FindMarkers(Step):
     def run(self, study: Study, run: Run) -> Changes:
         options = self.options
         executor = Executor(run, STAGE)
-        counts = self._matrix(study)
+        counts = matrix_to_test(study, self.options)
         groups = _groups(study, options, counts.matrix.shape[1])
-        values = self._values(counts, executor)
+        values = values_to_test(counts, options, executor)
         is_normalised = values.target_sum is not None
 
         codes = groups.codes
@@ -217,7 +203,7 @@ class FindMarkers(Step):
             against = np.arange(len(sizes)) == groups.names.index(options.reference)
         wins = None
         if options.method == "wilcoxon":
-            wins = _wins(values, codes, against, of_genes[:, :, N_CELLS].sum(axis=0), executor)
+            wins = _wins(values, codes, against, sums.of_genes[:, :, N_CELLS].sum(axis=0), executor)
         tested = {name: groups.names.index(name) for name in groups.tested}
         tests = compare_groups(tested, against, sizes, of_genes, wins)
         kind = "log" if is_normalised else counts.kind
@@ -228,7 +214,6 @@ class FindMarkers(Step):
             )
         run.report(STAGE, 100, 100)
 
-        genes = counts.var.index[values.is_tested[: len(counts.var)]]
         of_counts = fingerprint_of_counts(sums.of_cells[:, TOTAL], sums.of_cells[:, GENES])
         record = MarkersRecord(
             params=self._params(counts, values.target_sum),
@@ -236,54 +221,12 @@ class FindMarkers(Step):
             made_from=Origin(key=counts.key, fingerprint=of_counts, of_totals=True),
             partition=partition_of(options.groupby, groups.of_cells, study.cell_names()),
             tested=groups.tested,
-            **ranked_tables(tests, _effect_size(kind), genes, options),
-            **(_side_tables(tests, kind, genes) if options.pts else {}),
+            **ranked_tables(tests, _effect_size(kind), values.names, options),
+            **(_side_tables(tests, kind, values.names) if options.pts else {}),
         )
         entries = record.entries(options.key_added)
         tables = {path: _table(entries, study) for path in self.writes.tables}
         return Changes(entries, tables=tables)
-
-    def _matrix(self, study: Study) -> FeatureMatrix:
-        if named := named_place(study, self.options.layer, self.options.use_raw):
-            return feature_matrix(study, named)
-        place = place_of_expression(study)
-        if place != usual_place(study):
-            say(f"The counts in {feature_matrix(study, place).name} are tested")
-        return feature_matrix(study, place)
-
-    def _normalises(self, counts: FeatureMatrix) -> bool:
-        """Whether the values are counts, to be normalised and logged."""
-        normalises = self.options.normalize
-        if normalises is None:
-            counts.refuse_if_unclear()
-            normalises = counts.expected_kind in CERTAIN_COUNTS
-        if not normalises and self.options.target_sum:
-            raise InputError(
-                f"{counts.name} is not normalised again, so `target_sum` would do nothing. "
-                "Leave it out."
-            )
-        return normalises
-
-    def _values(self, counts: FeatureMatrix, executor: Executor) -> _Values:
-        rows = counts.rows(executor.run, STAGE)
-        if not self._normalises(counts):
-            everything = np.ones_like(counts.is_gene)
-            return _Values(rows, everything, everything, None)
-        is_in_totals = is_tested = counts.is_gene
-        totals = kept_totals(counts)
-        if totals is not None:
-            say("Genes were dropped after the PCs, so each cell is normalised by its earlier total")
-            rows = with_dropped_counts(rows, counts.is_gene, totals)
-            is_in_totals = np.append(counts.is_gene, True)
-            is_tested = np.append(counts.is_gene, False)
-        target_sum = self.options.target_sum or counts.target_sum
-        if target_sum is None:
-            no_group = np.full(rows.shape[0], -1)
-            sums = sum_and_learn(
-                counts, rows, no_group, 0, Summing(is_in_totals), executor, (0, 10)
-            )
-            target_sum = median_total(sums.of_cells)
-        return _Values(rows, is_in_totals, is_tested, target_sum)
 
     def _params(self, counts: FeatureMatrix, target_sum: float | None) -> RankingParams:
         params = RankingParams(
@@ -335,24 +278,25 @@ def _groups(study: Study, options: MarkerOptions, n_genes: int) -> _Groups:
 
 
 def _wins(
-    values: _Values,
+    values: TestedValues,
     codes: np.ndarray,
     against: np.ndarray,
     n_entries: np.ndarray,
     executor: Executor,
 ) -> np.ndarray:
-    """Mann and Whitney's U, for each group and gene."""
+    """Mann and Whitney's U, for each group and tested gene. `n_entries` is for each column."""
     spill_above(8 * int(n_entries.sum()), executor.run)
     rows = values.rows
-    blocks = rows.blocks
-    if values.target_sum:
-        genes = np.flatnonzero(values.is_tested)
-        places = np.arange(len(genes))
-        blocks = normalised_blocks(
-            rows, values.is_in_totals, genes, places, len(genes), values.target_sum
-        )
     groups = [codes[first:last] for first, last in pairwise(rows.bounds)]
-    return count_wins(blocks, groups, against, n_entries.astype(np.int64), executor)
+    n_entries = n_entries.astype(np.int64)
+    genes = np.flatnonzero(values.is_tested)
+    if values.target_sum is None:
+        return count_wins(rows.blocks, groups, against, n_entries, executor)[:, genes]
+    places = np.arange(len(genes))
+    blocks = normalised_blocks(
+        rows, values.is_in_totals, genes, places, len(genes), values.target_sum
+    )
+    return count_wins(blocks, groups, against, n_entries[genes], executor)
 
 
 def _effect_size(kind: Kind) -> Callable[[Group, Group], np.ndarray]:

@@ -18,7 +18,7 @@ from scale_tsne._steps.pcs.recipe import Recipe
 from scale_tsne._study.features.gene_names import gene_names, match_genes
 from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix, key_of, other_places
 from scale_tsne._study.features.places import raw_counts
-from scale_tsne._study.features.values import LOG_BASES
+from scale_tsne._study.features.values import LOG_BASES, unlogged
 from scale_tsne._study.study import Study
 
 MOSTLY_THERE = 0.9
@@ -96,7 +96,7 @@ class ThroughPCA:
             blocks = rows.each("take-genes", _placed, constant("genes", placing), name=rows.name)
         else:
             if base := LOG_BASES.get(self.counts.kind):
-                plain = [task("undo-log", _unlogged, block, base=base) for block in rows.blocks]
+                plain = [task("undo-log", unlogged, block, base=base) for block in rows.blocks]
                 rows = replace(rows, blocks=plain)
             is_gene = self.counts.is_gene
             blocks = normalised_blocks(rows, is_gene, columns, places, width, self.target_sum)
@@ -199,10 +199,6 @@ def _placed(block: Block, placing: sp.csr_array, name: str, first_row: int) -> B
     if error := not_finite(block, name, first_row):
         raise error
     return block @ placing
-
-
-def _unlogged(block: Block, base: float) -> sp.csr_array:
-    return (sp.csr_array(block) * np.float32(np.log(base))).expm1()
 
 
 def _clipped(block: Block, limits: np.ndarray) -> np.ndarray:

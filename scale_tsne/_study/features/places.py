@@ -3,9 +3,12 @@
 import re
 from contextlib import suppress
 
+import numpy as np
+
 from scale_tsne._errors import InputError
 from scale_tsne._options.values import kind_from
 from scale_tsne._study.anndata.parts import matrix_x
+from scale_tsne._study.records.fields import in_memory
 from scale_tsne._study.study import Changes, Defaults, Study
 
 from .matrix import FeatureMatrix, feature_matrix, key_of, other_places
@@ -24,6 +27,15 @@ def with_word(study: Study, values: object, layer: str | None = None) -> Study:
     if kind is None:
         return study
     return study.after(Changes(defaults=Defaults(features=key_of(study, layer), kind=kind)))
+
+
+def with_word_on_expression(
+    study: Study, values: object, layer: str | None, use_raw: bool | None
+) -> Study:
+    """As `with_word`, for the matrix that markers and colours take."""
+    if values is None:
+        return study
+    return with_word(study, values, named_place(study, layer, use_raw) or usual_place(study))
 
 
 def raw_counts(study: Study, layer: str | None, owner: str = "") -> FeatureMatrix:
@@ -115,3 +127,9 @@ def place_of_expression(study: Study) -> str:
         with suppress(InputError):
             return raw_counts(study, None).key
     return place
+
+
+def markers_in_obs(study: Study) -> list[str]:
+    """A cytometer's markers that were left out of X when it was read, and that obs still has."""
+    titles = np.ravel(in_memory(study.uns.get("markers_in_obs", [])))
+    return [str(title) for title in titles if study.has(f"obs/{title}")]

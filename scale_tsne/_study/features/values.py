@@ -9,11 +9,10 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from scale_tsne._engine.matrix.containers import Matrix
+from scale_tsne._engine.matrix.containers import Block, Matrix, is_sparse
 from scale_tsne._engine.matrix.facts import ROUNDING, RowFacts, is_fraction
-from scale_tsne._engine.matrix.scanning import tiles
+from scale_tsne._engine.matrix.scanning import small_tiles, tiles
 from scale_tsne._options.values import StatedKind
 from scale_tsne._study.fingerprints import Stored
 
@@ -66,6 +65,11 @@ def values_of(cells: RowFacts, n_features: int, samples: pd.Series | None = None
         largest=cells.largest.max(),
         are_whole=not cells.n_fractions.any(),
     )
+    if values.kind == "mixed" and values.least < 0:
+        row = np.flatnonzero(is_filled)[cells.least.argmin()]
+        return values.replacing(
+            mixture=f"counts are never negative, and row {row} has {values.least:g}"
+        )
     if samples is None or values.are_whole:
         return values
     rows_by_sample = pd.RangeIndex(len(cells)).groupby(samples.array[is_filled])
@@ -91,8 +95,10 @@ def are_mixed(kinds: Collection[Kind]) -> bool:
 
 def _kind_of(cells: RowFacts, n_features: int) -> Kind:
     """Of cells that all have values."""
-    if cells.least.min() < 0:
-        return "scaled"
+    is_signed = cells.least < 0
+    if is_signed.any():
+        is_among_counts = _most(~is_signed) and _kind_of(cells[~is_signed], n_features) == "counts"
+        return "mixed" if is_among_counts else "scaled"
     largest = cells.largest.max()
     fractional = cells[cells.n_fractions > 0]
     small = fractional[fractional.largest <= _LARGEST_LOG]
@@ -106,6 +112,8 @@ def _kind_of(cells: RowFacts, n_features: int) -> Kind:
     # A read that is shared between genes leaves a few fractions among whole numbers.
     if 2 * fractional.n_fractions.sum() <= fractional.n_values.sum():
         return "counts" if _most(has_zeros | (cells.least <= 1)) else "amounts"
+    if _most(has_zeros) and _shared_total(cells.totals):
+        return "normalised"
     if n_features <= NARROW:
         return "other" if may_be_logs else "amounts"
 
@@ -113,8 +121,6 @@ def _kind_of(cells: RowFacts, n_features: int) -> Kind:
         whole = cells[cells.n_fractions == 0]
         has_raw_cells = small.largest.max() < largest and _kind_of(whole, n_features) == "counts"
         return "mixed" if has_raw_cells else "other"
-    if _shared_total(cells.totals):
-        return "normalised"
     return "unsure" if _most(has_zeros) else "amounts"
 
 
@@ -143,23 +149,26 @@ def logs_by_total(matrix: Matrix, is_gene: np.ndarray) -> tuple[Kind, float] | N
     This tells the logarithms of TPM or of corrected counts, and rounded ones.
     """
     totals = np.zeros((len(LOG_BASES), matrix.shape[0]))
-    for top, left, tile in tiles(matrix):
-        height, width = tile.shape
-        logs = sp.csr_array(tile, dtype=np.float32)
+    for top, left, piece in small_tiles(tiles(matrix)):
+        height, width = piece.shape
         weights = is_gene[left : left + width].astype(np.float32)
         for own_totals, base in zip(totals, LOG_BASES.values(), strict=True):
-            undone = np.expm1(logs.data.clip(max=_LARGEST_LOG) * np.float32(math.log(base)))
-            counts = sp.csr_array((undone, logs.indices, logs.indptr), logs.shape)
-            own_totals[top : top + height] += counts @ weights
+            with np.errstate(over="ignore", invalid="ignore"):  # then they are no logarithms
+                own_totals[top : top + height] += unlogged(piece, base) @ weights
     for kind, own_totals in zip(LOG_BASES, totals, strict=True):
-        total = _shared_total(own_totals)
-        if total and total > _LARGEST_LOG:  # shares that add up to 1 would pass too
+        if total := _shared_total(own_totals):
             return kind, total
     return None
+
+
+def unlogged(logs: Block, base: float) -> Block:
+    natural = logs * np.float32(math.log(base))
+    return natural.expm1() if is_sparse(natural) else np.expm1(natural)
 
 
 def _shared_total(totals: np.ndarray) -> float | None:
     """To a hundredth, which allows for rounding, and for rare genes that were dropped since."""
     totals = totals[totals > 0]
     is_shared = len(totals) > 1 and totals.min() > 0.99 * totals.max()
-    return float(totals.max()) if is_shared else None
+    are_shares = totals.max(initial=0) <= _LARGEST_LOG  # those add up to 1
+    return float(totals.max()) if is_shared and not are_shares else None

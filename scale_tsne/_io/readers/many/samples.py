@@ -11,7 +11,7 @@ from anndata import AnnData
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.notes import ReadingNotes, listed
-from scale_tsne._study.features.matrix import feature_matrix
+from scale_tsne._study.features.matrix import feature_matrix, other_places
 from scale_tsne._study.features.places import raw_counts, with_word
 from scale_tsne._study.features.values import IN_WORDS, Kind, are_mixed
 from scale_tsne._study.study import Study
@@ -22,7 +22,8 @@ from .joining import Listing
 class Contents(NamedTuple):
     """What a file's matrices are expected to hold. The study's first pass tells for certain."""
 
-    kind_of_x: Kind | None
+    kinds: dict[str, Kind]
+    """Of X, .raw and the layers, under the keys of `Sample.matrices`."""
     counts: str | None
     """The key of its counts in `Sample.matrices`."""
 
@@ -41,18 +42,28 @@ class Sample(NamedTuple):
 
 def contents_of(adata: AnnData, word: str | None) -> Contents:
     study = with_word(Study(adata), word)
-    kind = counts = None
-    with suppress(InputError):  # it has no X of numbers
-        kind = feature_matrix(study, None).expected_kind
-    with suppress(InputError):  # it has no counts
-        key = raw_counts(study, None).key
-        counts = key if key in ("X", "raw") else f"layers/{key}"
-    return Contents(kind, counts)
+    kinds = {}
+    for place in ("X", *other_places(study)):
+        with suppress(InputError):  # it holds no numbers
+            kinds[_key_of(place)] = feature_matrix(study, place).expected_kind
+    try:
+        return Contents(kinds, _key_of(raw_counts(study, None).key))
+    except InputError:
+        return Contents(kinds, None)
+
+
+def _key_of(place: str) -> str:
+    return place if place in ("X", "raw") else f"layers/{place}"
+
+
+def differ_in_kind(samples: Sequence[Sample], key: str) -> bool:
+    kinds = [sample.contents.kinds for sample in samples]
+    return are_mixed({own[key] for own in kinds if key in own})
 
 
 def with_like_values(samples: Sequence[Sample], report: ReadingNotes) -> Sequence[Sample]:
     """A normalised file among raw ones would make an island of its own."""
-    example_of = {sample.contents.kind_of_x: sample.features.path for sample in samples}
+    example_of = {sample.contents.kinds.get("X"): sample.features.path for sample in samples}
     kinds = [kind for kind in example_of if kind]
     places = {sample.contents.counts for sample in samples}
     only_some_have_x = 0 < len(kinds) < len(example_of)
@@ -80,4 +91,10 @@ def _with_counts_as_x(sample: Sample) -> Sample:
         features = sample.raw
         # The layers are of other genes.
         matrices = {key: each for key, each in matrices.items() if not key.startswith("layers/")}
-    return sample._replace(features=replace(features, matrix=counts), matrices=matrices)
+    kinds = dict(sample.contents.kinds)
+    kinds["X"] = "counts"
+    return sample._replace(
+        features=replace(features, matrix=counts),
+        matrices=matrices,
+        contents=Contents(kinds, "X"),
+    )

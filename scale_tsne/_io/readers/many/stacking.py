@@ -18,7 +18,7 @@ from scale_tsne._study.anndata.objects import assemble
 
 from .joining import Listing, match_features
 from .matrices import stack
-from .samples import Sample, with_like_values
+from .samples import Sample, differ_in_kind, with_like_values
 
 # Each file's were made in a space of its own, so they must not pass for the study's.
 _OWN_SPACE = re.compile(r"(x_)?(pca|tsne|umap).*", re.I)
@@ -62,7 +62,8 @@ def _stack_matrices(
     for key in dict.fromkeys(key for sample in samples for key in sample.matrices):
         parts = [sample.matrices[key] for sample in samples if key in sample.matrices]
         slot, _, name = key.partition("/")
-        if len(parts) < len(samples) or not _are_alike(slot, parts, files, fills_in_zeros):
+        is_in_all = len(parts) == len(samples) and not differ_in_kind(samples, key)
+        if not is_in_all or not _are_alike(slot, parts, files, fills_in_zeros):
             left_out.append(key)
         elif slot == "X":
             matrix = stack(parts, columns)

@@ -1,0 +1,112 @@
+"""What a comparison of groups tests: which matrix, which of its features, and on which scale."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from scale_tsne._engine.matrix.containers import Block, as_dense
+from scale_tsne._engine.matrix.rows import Rows
+from scale_tsne._engine.runtime.executor import Executor, task
+from scale_tsne._errors import InputError, say
+from scale_tsne._methods.counts.genes import median_total
+from scale_tsne._methods.counts.sums import Summing
+from scale_tsne._options.analysis import MarkerOptions
+from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix
+from scale_tsne._study.features.places import (
+    markers_in_obs,
+    named_place,
+    place_of_expression,
+    usual_place,
+)
+from scale_tsne._study.features.totals import kept_totals, with_dropped_counts
+from scale_tsne._study.features.values import CERTAIN_COUNTS, LOG_BASES
+from scale_tsne._study.study import Study
+
+from .values import sum_and_learn
+
+
+class TestedValues(NamedTuple):
+    rows: Rows
+    is_in_totals: np.ndarray
+    is_tested: np.ndarray
+    """These two are for each column."""
+    names: pd.Index
+    """Of the columns that are tested."""
+    target_sum: float | None = None
+    """None if the values are tested as they are."""
+
+
+def matrix_to_test(study: Study, options: MarkerOptions) -> FeatureMatrix:
+    if named := named_place(study, options.layer, options.use_raw):
+        return feature_matrix(study, named)
+    features = feature_matrix(study, place_of_expression(study))
+    if features.key != usual_place(study):
+        say(f"The counts in {features.name} are tested")
+    return features
+
+
+def normalises(features: FeatureMatrix, options: MarkerOptions) -> bool:
+    """Whether the values are counts, to be normalised and logged."""
+    are_counts = options.normalize
+    if are_counts is None:
+        features.refuse_if_unclear()
+        are_counts = features.expected_kind in CERTAIN_COUNTS
+    if not are_counts and options.target_sum:
+        raise InputError(
+            f"{features.name} is not normalised again, so `target_sum` would do nothing. "
+            "Leave it out."
+        )
+    return are_counts
+
+
+def values_to_test(
+    features: FeatureMatrix, options: MarkerOptions, executor: Executor
+) -> TestedValues:
+    rows = features.rows(executor.run, executor.stage)
+    if normalises(features, options):
+        return _normalised(features, rows, options.target_sum, executor)
+    names = features.var.index
+    if features.expected_kind in LOG_BASES:
+        is_gene = features.is_gene
+        return TestedValues(rows, np.ones_like(is_gene), is_gene, names[is_gene])
+    if features.key == "X" and (titles := markers_in_obs(features.study)):
+        rows = _with_columns_of_obs(rows, features.study, titles)
+        names = names.append(pd.Index(titles))
+    everything = np.ones(len(names), bool)
+    return TestedValues(rows, everything, everything, names)
+
+
+def _normalised(
+    counts: FeatureMatrix, rows: Rows, target_sum: float | None, executor: Executor
+) -> TestedValues:
+    is_in_totals = is_tested = counts.is_gene
+    totals = kept_totals(counts)
+    if totals is not None:
+        say("Genes were dropped after the PCs, so each cell is normalised by its earlier total")
+        rows = with_dropped_counts(rows, counts.is_gene, totals)
+        is_in_totals = np.append(counts.is_gene, True)
+        is_tested = np.append(counts.is_gene, False)
+    target_sum = target_sum or counts.target_sum
+    if target_sum is None:
+        no_group = np.full(rows.shape[0], -1)
+        how = Summing(is_in_totals)
+        sums = sum_and_learn(counts, rows, no_group, 0, how, executor, (0, 10))
+        target_sum = median_total(sums.of_cells)
+    return TestedValues(rows, is_in_totals, is_tested, counts.var.index[counts.is_gene], target_sum)
+
+
+def _with_columns_of_obs(rows: Rows, study: Study, titles: list[str]) -> Rows:
+    columns = np.column_stack([study.column("obs", title).to_numpy(np.float32) for title in titles])
+    blocks = [
+        task("add-markers", _side_by_side, block, columns=columns[first:last])
+        for block, (first, last) in zip(rows.blocks, pairwise(rows.bounds), strict=True)
+    ]
+    shape = rows.shape[0], rows.shape[1] + len(titles)
+    return replace(rows, blocks=blocks, shape=shape, sparse=False)
+
+
+def _side_by_side(block: Block, columns: np.ndarray) -> np.ndarray:
+    return np.hstack([as_dense(block), columns])
