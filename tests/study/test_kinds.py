@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 import scipy.sparse as sp
+from layouts import LAYOUTS, stored
 from sklearn.datasets import load_digits, load_wine
 from workflow_tools import command
 
@@ -79,29 +80,6 @@ def cells(values, **slots):
 
 def kind_of(adata, layer=None):
     return feature_matrix(Study(adata), layer).kind
-
-
-def stored(adata, layout, folder):
-    """The same object in another layout."""
-    form, _, place = layout.partition(" ")
-    convert = {"dense": np.asarray, "csr": sp.csr_matrix, "csc": sp.csc_matrix}[form]
-
-    def converted(matrix):
-        return convert(matrix.toarray() if sp.issparse(matrix) else matrix)
-
-    layers = {key: converted(each) for key, each in adata.layers.items() if key}
-    matrix = None if adata.X is None else converted(adata.X)
-    other = ad.AnnData(matrix, adata.obs.copy(), adata.var.copy(), dict(adata.uns), layers=layers)
-    if adata.raw is not None:
-        other.raw = ad.AnnData(converted(adata.raw.X), var=adata.raw.var)
-    if not place:
-        return other
-    path = folder / f"{len(list(folder.iterdir()))}.{place}"
-    scale_tsne.write(path, other) if place == "zarr" else other.write_h5ad(path)
-    return scale_tsne.read(path)
-
-
-LAYOUTS = ["dense", "csr", "csc", "dense h5ad", "csr h5ad", "csc h5ad", "csr zarr"]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -200,12 +178,12 @@ def test_a_word_that_cannot_be_true_is_refused():
         tl.markers(cells(SCALED), "batch", values="log")
     with pytest.raises(InputError, match="holds no raw counts"):
         pp.pca_from_counts(cells(SCALED), values="counts")
-    with pytest.raises(InputError, match="`values"):
+    with pytest.raises(InputError, match="should be 'counts'"):
         tl.tsne(cells(COUNTS), values="count")
 
 
 def test_the_first_cells_do_not_decide_how_a_map_is_made():
-    pixels = np.where(np.arange(600)[:, None] < 250, COUNTS, COUNTS.clip(max=COUNTS.max()))
+    pixels = COUNTS.copy()
     pixels[250:, 0] = COUNTS.max()  # most cells reach the ceiling, but none of the first
     for rows in (slice(None), slice(None, None, -1)):
         tl.tsne(adata := cells(pixels[rows]), **QUICK)
@@ -301,12 +279,12 @@ def test_where_there_is_no_ratio_the_table_has_means(name, tmp_path):
     is_inside = adata.obs["batch"].astype(str) == first["cluster"]
     inside, outside = (values[side, first["gene"]].mean() for side in (is_inside, ~is_inside))
     found = first[["mean_inside", "mean_outside", "mean_difference"]].astype(float)
-    np.testing.assert_allclose(found, [inside, outside, inside - outside], atol=1e-3)
+    np.testing.assert_allclose(found, [inside, outside, inside - outside], rtol=1e-3)
 
 
 def test_fold_changes_follow_the_kind():
-    def folds(values, **options):
-        tl.markers(adata := cells(values), "batch", **options)
+    def folds(matrix, **options):
+        tl.markers(adata := cells(matrix), "batch", **options)
         table = sc.get.rank_genes_groups_df(adata, adata.obs["batch"].cat.categories[0])
         return table.set_index("names")["logfoldchanges"][adata.var_names].to_numpy()
 

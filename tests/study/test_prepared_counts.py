@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pytest
 import scanpy as sc
-from test_kinds import LAYOUTS, stored
+from layouts import LAYOUTS, stored
 
 from scale_tsne import pp, tl
 from scale_tsne._errors import InputError
