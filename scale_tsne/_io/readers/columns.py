@@ -13,6 +13,7 @@ from anndata.utils import make_index_unique
 
 from scale_tsne._errors import InputError, suggest
 from scale_tsne._options.reading import ReadOptions
+from scale_tsne._study.features.channels import MARKERS_IN_OBS, has_metal, viability_and_barcodes
 from scale_tsne._study.features.feature_types import is_control
 
 from .doubts import (
@@ -23,13 +24,15 @@ from .doubts import (
     check_rows_are_cells,
     rows_of_cells,
 )
-from .marker_channels import from_a_cytometer, marker_channels
-from .notes import ReadingNotes, listed
+from .marker_channels import Panel, from_a_cytometer, names_a_detector
+from .notes import LeftOutMarker, ReadingNotes, listed
 from .numbers import typed
 from .roles import FIRST_ROWS, descriptions, is_bookkeeping, is_identifier, leading_key, names_genes
 
 # Slashes, control characters, a leading dot, and the start of anndata's own key "_index".
 _NOT_STORABLE = re.compile(r"[/\\\x00-\x1f]|^\.|^(?=_index$)")
+_ROWS_FOR_LEVELS = 10_000
+_MOST_LEVELS = 100  # of a dose, an age or the like
 
 
 def table_features(
@@ -46,13 +49,48 @@ def table_features(
     titles = [names[at] for at in columns]
     aside = np.array(descriptions(titles, of_genes=bool(options.transpose)), bool)
     if report.intensities:
-        aside |= ~np.array(marker_channels(titles, titles), bool)
+        aside |= ~np.array(Panel.from_titles(titles).is_marker, bool)
     elif not options.columns:
         _check_not_mostly_descriptions(titles, aside)
+    has_cofactor = options.cofactor is not None and not options.transpose
+    if has_cofactor and not report.intensities:
+        aside |= np.array(viability_and_barcodes(titles), bool)
     measured = list(compress(columns, ~aside))
     if not options.transpose:
         measured = [at for at in measured if not is_control(names[at])]
-    return choose_features(names, measured or columns, options)
+    features = choose_features(names, measured or columns, options)
+    report.left_out = []
+    if report.intensities or has_cofactor:
+        report.left_out = left_out_markers(names, names, measured, features)
+    return features
+
+
+def left_out_markers(
+    names: Sequence[str], channels: Sequence[str], markers: Sequence[int], features: Sequence[int]
+) -> list[LeftOutMarker]:
+    """Those of the `markers` that are no `features`. Both are positions in `names`."""
+    wanted = set(markers)
+    others = enumerate(other_columns(names, features))
+    return [LeftOutMarker(place, names[at], channels[at]) for place, at in others if at in wanted]
+
+
+def _without_annotations(
+    markers: Sequence[LeftOutMarker], values: np.ndarray, rest: pd.DataFrame, options: ReadOptions
+) -> list[LeftOutMarker]:
+    """A table's numbers may also be doses or ages, which have few levels beside its features."""
+    rows = slice(None, None, len(values) // _ROWS_FOR_LEVELS + 1)
+    fewest_of_a_feature = min(len(np.unique(feature)) for feature in values[rows].T)
+    most_levels = min(_MOST_LEVELS, fewest_of_a_feature / 2)
+    with_own_cofactor = options.cofactor if isinstance(options.cofactor, dict) else {}
+    channels = Panel.from_titles([marker.name for marker in markers]).channels
+    kept = []
+    for marker, channel in zip(markers, channels, strict=True):
+        column = rest.iloc[rows, marker.place]
+        name_tells = marker.name in with_own_cofactor or names_a_detector(channel)
+        is_marker = name_tells or has_metal(channel) or column.nunique() > most_levels
+        if is_marker and column.dtype.kind in "iuf":
+            kept.append(marker)
+    return kept
 
 
 def _without_bookkeeping(
@@ -150,6 +188,8 @@ def from_table(
     if not options.columns:
         check_not_long(values, features, rest)
         check_not_spot_positions(values)
+    if report.left_out:
+        report.left_out = _without_annotations(report.left_out, values, rest, options)
     adata = table_as_anndata(values, features, rest, options, report)
     row_names = adata.var_names if options.transpose else adata.obs_names
     check_marks(values, features, row_names, options)
@@ -187,7 +227,20 @@ def table_as_anndata(
     if kept:
         slot = "var" if options.transpose else "obs"
         report.decisions.append(f"Set aside in {slot}: {listed(list(by_row), 30)}")
-    return AnnData(values, obs=obs, var=var.set_axis(make_index_unique(var.index)))
+    adata = AnnData(values, obs=obs, var=var.set_axis(make_index_unique(var.index)))
+    titles = dict(zip(kept, by_row.columns, strict=True))
+    report.left_out = [marker for marker in report.left_out if marker.place in titles]
+    for marker in report.left_out:
+        marker.title = titles[marker.place]
+    list_markers(adata, [marker.title for marker in report.left_out])
+    return adata
+
+
+def list_markers(adata: AnnData, titles: Sequence[str]) -> None:
+    """Notes in uns which columns of obs are markers, with a value for each cell as in X."""
+    adata.uns.pop(MARKERS_IN_OBS, None)
+    if complete := [title for title in titles if np.isfinite(adata.obs[title]).all()]:
+        adata.uns[MARKERS_IN_OBS] = complete
 
 
 def _row_names(rest: pd.DataFrame, name_column: int | None) -> tuple[str, list[str], str]:

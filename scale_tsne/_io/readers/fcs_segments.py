@@ -6,6 +6,7 @@ flowio misreads FCS 3.2's types, and loses keywords after an empty one.
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from .notes import ReadingNotes
 MATRICES = ("$SPILLOVER", "SPILLOVER", "$SPILL", "SPILL", "$COMP", "COMP")
 _BYTE_ORDERS = {"1,2,3,4": "<", "1,2": "<", "4,3,2,1": ">", "2,1": ">"}
 _KINDS = {"I": "u", "F": "f", "D": "f"}
-_BITS = {"8", "16", "32", "64"}
+_BITS = {"u": {str(bits) for bits in range(8, 65, 8)}, "f": {"32", "64"}}
 
 # The header gives the first and the last byte of each segment.
 _HEADER_BYTES = 58
@@ -45,12 +46,20 @@ class DataSet:
         values = (self.keywords.get(f"$P{number}{key}", "").strip() for number in numbers)
         return [value.encode(errors="surrogateescape").decode(errors="replace") for value in values]
 
+    def kinds(self) -> list[str | None]:
+        """NumPy's letter for each channel's type of number, if it has one."""
+        letters = [own or self.keywords["$DATATYPE"] for own in self.each("DATATYPE")]
+        return [_KINDS.get(letter.strip().upper()) for letter in letters]
+
     @cached_property
     def amplifiers(self) -> dict[int, tuple[float, float]]:
-        """The decades and the lowest value of each logarithmic channel."""
+        """The decades and the lowest value of each logarithmic channel.
+
+        Only integers can be such. Programs that save them as floats may leave $PnE as it was.
+        """
         found = {}
-        for at, text in enumerate(self.each("E")):
-            if not text:
+        for at, (text, kind) in enumerate(zip(self.each("E"), self.kinds(), strict=True)):
+            if not text or kind != "u":
                 continue
             decades, *lowest = map(float, text.split(","))
             if decades:
@@ -66,12 +75,23 @@ class DataSet:
         is_time = np.char.lower(self.each("N")) == "time"
         values[:, is_time] *= float(self.keywords.get("$TIMESTEP", "").strip() or 1)
         gains = [float(gain or 1) or 1 for gain in self.each("G")]  # none or 0 means 1
-        values /= np.where(is_time, 1, gains)
+        has_gain = ~is_time
+        has_gain[list(self.amplifiers)] = False  # a gain is of a linear amplifier
+        values /= np.where(has_gain, gains, 1)
         return values
 
 
 def open_fcs(path: Path, number: int | None, report: ReadingNotes) -> tuple[DataSet, list[DataSet]]:
     """One data set with its events, and all sets that hold the same ones."""
+    data, same_events = open_keywords(path, number, report)
+    data.events = read_events(path, data, report)
+    return data, same_events
+
+
+def open_keywords(
+    path: Path, number: int | None, report: ReadingNotes
+) -> tuple[DataSet, list[DataSet]]:
+    """`open_fcs` without the events."""
     sets = [_data_set(path, 0)]
     while (step := sets[-1].number("$NEXTDATA")) > 0:
         sets.append(_data_set(path, sets[-1].offset + step))
@@ -85,7 +105,6 @@ def open_fcs(path: Path, number: int | None, report: ReadingNotes) -> tuple[Data
     if len(sets) > 1:
         report.decisions.append(f"Data set {number} of {len(sets)} is read (see `data_set`)")
     data = sets[number - 1]
-    data.events = _events(path, data, report)
     return data, sets if twice else [data]
 
 
@@ -130,46 +149,75 @@ def _keywords(path: Path, offset: int, first: int, last: int) -> dict[str, str]:
     return {decoded(key).strip().upper(): decoded(value) for key, value in pairs if value}
 
 
-def _events(path: Path, data: DataSet, report: ReadingNotes) -> np.ndarray:
+def read_events(
+    path: Path, data: DataSet, report: ReadingNotes, at_most: int | None = None
+) -> np.ndarray:
+    """As they are stored. `at_most` takes so many, spread evenly over the file."""
     n_stated = data.number("$TOT")
-    record = _record_type(data)
-    first, count = _find_events(data, record.itemsize)
+    order, widths = _layout(data)
+    first, count = _find_events(data, sum(widths))
     start = data.offset + first
-    if start + count * record.itemsize > path.stat().st_size:
+    n_bytes = count * sum(widths)
+    if start + n_bytes > path.stat().st_size:
         raise ValueError("its end is missing")
-    records = np.fromfile(path, record, count, offset=start)
+    if at_most:
+        stored = np.asarray(np.memmap(path, np.uint8, "r"))[start : start + n_bytes]
+    else:
+        stored = np.fromfile(path, np.uint8, n_bytes, offset=start)
+    rows = stored.reshape(count, sum(widths))
 
+    if count != n_stated:
+        if not rows[n_stated:].any():  # zeros only pad it
+            rows = rows[:n_stated]
+        report.decisions.append(
+            f"It states {n_stated:,} events; the {len(rows):,} that it holds are read"
+        )
+    if at_most:
+        rows = spread_evenly(rows, at_most).copy()
+
+    records = _records(rows, order, widths, data.kinds())
+    record = records.dtype
     names = record.names or ()
     for name, top in zip(names, data.each("R"), strict=True):
         if record[name].kind == "u" and float(top) > 1:  # bits above the range are flags
             bits_of_range = (int(float(top)) - 1).bit_length()
             records[name] &= min(2**bits_of_range - 1, np.iinfo(record[name]).max)
     dtype = np.result_type("f4", *(record[name] for name in names))
-    events = structured_to_unstructured(records, dtype)
-
-    if count != n_stated:
-        if not events[n_stated:].any():  # zeros only pad it
-            events = events[:n_stated]
-        report.decisions.append(
-            f"It states {n_stated:,} events; the {len(events):,} that it holds are read"
-        )
-    return events
+    return structured_to_unstructured(records, dtype)
 
 
-def _record_type(data: DataSet) -> np.dtype:
-    """Of one event, with a field for each channel."""
-    keywords = data.keywords
+def spread_evenly(rows: np.ndarray, at_most: int) -> np.ndarray:
+    return rows[:: len(rows) // at_most + 1]
+
+
+def _layout(data: DataSet) -> tuple[str, list[int]]:
+    """The byte order, and the bytes that each channel takes of an event."""
     bits = data.each("B")
-    order = _BYTE_ORDERS.get(keywords["$BYTEORD"].replace(" ", ""))
-    letters = [own or keywords["$DATATYPE"] for own in data.each("DATATYPE")]
-    kinds = [_KINDS.get(letter.strip().upper()) for letter in letters]
-    is_list = keywords.get("$MODE", "L").strip().upper() == "L"
-    if not is_list or order is None or None in kinds or not _BITS.issuperset(bits):
-        raise ValueError(
-            "its events are no list of numbers with 8, 16, 32 or 64 bits in a usual byte order"
-        )
-    fields = [f"{order}{kind}{int(size) // 8}" for kind, size in zip(kinds, bits, strict=True)]
-    return np.dtype([("", each) for each in fields])
+    order = _BYTE_ORDERS.get(data.keywords["$BYTEORD"].replace(" ", ""))
+    channels = zip(data.kinds(), bits, strict=True)
+    are_numbers = all(kind and size in _BITS[kind] for kind, size in channels)
+    is_list = data.keywords.get("$MODE", "L").strip().upper() == "L"
+    if not is_list or order is None or not are_numbers:
+        raise ValueError("its events are no list of numbers of whole bytes in a usual byte order")
+    return order, [int(size) // 8 for size in bits]
+
+
+def _records(
+    rows: np.ndarray, order: str, widths: list[int], kinds: list[str | None]
+) -> np.ndarray:
+    """The events' bytes, with a field for each channel.
+
+    NumPy has no integers of 3, 5, 6 or 7 bytes, so those get leading zeros.
+    """
+    full_widths = [1 << (width - 1).bit_length() for width in widths]
+    places_of_zeros = []
+    for end, width, full in zip(accumulate(widths), widths, full_widths, strict=True):
+        most_significant_side = end if order == "<" else end - width
+        places_of_zeros += [most_significant_side] * (full - width)
+    if places_of_zeros:
+        rows = np.insert(rows, places_of_zeros, 0, axis=1)
+    fields = [("", f"{order}{kind}{full}") for kind, full in zip(kinds, full_widths, strict=True)]
+    return rows.reshape(-1).view(np.dtype(fields))
 
 
 def _find_events(data: DataSet, event_bytes: int) -> tuple[int, int]:

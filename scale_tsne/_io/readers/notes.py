@@ -7,11 +7,24 @@ from scale_tsne._errors import InputError, suggest
 
 
 @dataclass
+class LeftOutMarker:
+    """A cytometer's marker that the user's choice of columns keeps out of the features."""
+
+    place: int
+    """Among the columns that are no features."""
+    name: str
+    channel: str
+    title: str = ""
+    """Of its column in obs, once it has one."""
+
+
+@dataclass
 class ReadingNotes:
     notes: list[str] = field(default_factory=list)
     """What was read and what was set aside."""
     decisions: list[str] = field(default_factory=list)
     """What was decided for the user. It is told even to one who asks for no notes."""
+    left_out: list[LeftOutMarker] = field(default_factory=list)
     intensities: bool = False
     """Whether the values are a cytometer's, where a zero is a measurement and not a lack of one."""
     panel: bool = False

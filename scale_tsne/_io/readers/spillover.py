@@ -1,6 +1,7 @@
-"""Takes out of each detector what the other dyes spilled into it, unless that was done before."""
+"""A file's spillover matrix: what each dye spills into the other detectors."""
 
-import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,37 +9,50 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .fcs_segments import MATRICES, DataSet
-from .marker_channels import COMPENSATED, detector_of
+from .marker_channels import COMPENSATED, are_raw_detectors, detector_of
 from .notes import ReadingNotes, listed
 
 _DECLINE = "Pass `compensate=False` to take the values as they are, or export them compensated."
 _UNUSABLE = f"Its spillover matrix is incomplete or singular. {_DECLINE}"
-
-_LARGEST_TRANSFORMED = 20  # raw intensities reach far higher
-_EVENTS_LOOKED_AT = 50_000
-_FEWEST_EVENTS = 200  # to tell whether they are compensated
-_LEAST_VISIBLE_SPILL = 0.03
+_MARKED = "The channels are marked as compensated, and are taken as they are"
 
 
-def compensate(
-    events: np.ndarray,
+@dataclass(frozen=True)
+class Spillover:
+    channels: list[int]
+    """Their positions in the file."""
+    matrix: np.ndarray
+    """A row for each dye."""
+
+    def taken_out_of(self, values: np.ndarray) -> np.ndarray:
+        """`values` has a column for each of the channels."""
+        return values @ np.linalg.inv(self.matrix)
+
+
+def find_spillover(
     data: DataSet,
+    stains: list[int],
     features: list[int],
     options: ReadOptions,
     report: ReadingNotes,
-) -> bool:
-    """Changes `events` in place, and returns whether it did."""
+) -> Spillover | None:
+    """None where the keywords alone show that there is nothing to take out."""
+    if options.compensate is False:
+        return None
     all_channels = data.each("N")
     if any(COMPENSATED.match(all_channels[at]) for at in features):
-        report.decisions.append("The channels are marked as compensated, and are taken as they are")
-        return False
+        report.decisions.append(_MARKED)
+        return None
     names, matrix = _find_matrix(data)
     if options.compensate and not len(matrix):
         raise InputError(
             "It holds no spillover matrix. Leave `compensate` out, or export compensated values."
         )
     if np.array_equal(matrix, np.eye(len(matrix))):
-        return False
+        return None
+    if _holds_spectra(names, [all_channels[at] for at in (*stains, *features)]):
+        report.decisions.append("The channels are unmixed, and are taken as they are")
+        return None
     if not names and not options.compensate:
         raise InputError(
             "Its matrix in $COMP names no channels, and makers differ in what such a one means. "
@@ -47,25 +61,21 @@ def compensate(
 
     if names:
         channels = _channels(names, data)
-    elif len(matrix) == len(features):
-        channels = features
     else:
-        channels = list(range(events.shape[1]))
+        guesses = (stains, features, list(range(len(all_channels))))
+        channels = next((guess for guess in guesses if len(guess) == len(matrix)), [])
+    if any(COMPENSATED.match(all_channels[at]) for at in channels):
+        report.decisions.append(_MARKED)
+        return None
     if len(channels) != len(matrix) or not _is_invertible(matrix):
         raise InputError(_UNUSABLE)
+    return Spillover(channels, matrix)
 
-    values = events[:, channels]
-    state = None if options.compensate else _processed_state(values, matrix, options)
-    if state:
-        report.decisions.append(
-            f"The values are already {state}, so no spillover is taken out (see `compensate`)"
-        )
-        return False
-    events[:, channels] = values @ np.linalg.inv(matrix)
-    report.decisions.append(
-        f"Compensated {len(channels)} channels with the file's spillover matrix (see `compensate`)"
-    )
-    return True
+
+def _holds_spectra(names: Sequence[str], channels_in_use: Sequence[str]) -> bool:
+    """BD's spectral cytometers keep there what their raw detectors were unmixed with."""
+    in_use = set(map(detector_of, channels_in_use))
+    return any(are_raw_detectors(names)) and in_use.isdisjoint(map(detector_of, names))
 
 
 def _is_invertible(matrix: np.ndarray) -> bool:
@@ -113,29 +123,3 @@ def _channels(names: list[str], data: DataSet) -> list[int]:
         )
     exact = {name: at for at, name in enumerate(data.each("N"))}
     return [exact.get(name, known[detector_of(name)]) for name in names]
-
-
-def _processed_state(values: np.ndarray, matrix: np.ndarray, options: ReadOptions) -> str | None:
-    """What the values show to have been done to them, or None if they are raw."""
-    if not options.cofactor and np.abs(values).max(initial=0) < _LARGEST_TRANSFORMED:
-        return "transformed"
-    step = len(values) // _EVENTS_LOOKED_AT + 1
-    return "compensated" if _lacks_spillover(values[::step], matrix) else None
-
-
-def _lacks_spillover(values: np.ndarray, matrix: np.ndarray) -> bool:
-    """R keeps the matrix in files that it has compensated.
-
-    In raw events, a bright dye shows wherever it spills.
-    """
-    if len(values) < _FEWEST_EVENTS:
-        return False
-    n_brightest = math.ceil(len(values) / 20)
-    brightest = np.argsort(values, axis=0)[-n_brightest:]
-    seen = np.array([np.median(values[rows], axis=0) for rows in brightest.T])  # a row for each dye
-    spill = matrix - np.diag(matrix.diagonal())
-    expected = spill * seen.diagonal()[:, None]
-    noise = np.abs(np.quantile(values, 0.05, axis=0))
-    telling = (matrix > _LEAST_VISIBLE_SPILL) & (expected > 2 * noise)
-    absent = telling & (seen < expected / 4)
-    return bool(5 * np.count_nonzero(absent) > np.count_nonzero(telling))

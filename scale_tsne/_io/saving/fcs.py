@@ -15,8 +15,9 @@ from anndata import AnnData
 from scale_tsne._engine.storage.replacing import replacing
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers import Part
+from scale_tsne._io.readers.compensation import was_rewritten
 from scale_tsne._io.readers.event_checksums import CHECKSUM, EVENT, checksums
-from scale_tsne._io.readers.fcs import ADDED_CHANNELS
+from scale_tsne._io.readers.fcs import ADDED_CHANNELS, LINEARIZED_CHANNELS
 from scale_tsne._io.readers.fcs_segments import MATRICES, open_fcs
 from scale_tsne._io.readers.formats import explained, format_of
 from scale_tsne._io.readers.notes import ReadingNotes
@@ -258,6 +259,9 @@ def _check_alike(tubes: list[_Tube]) -> None:
         differing += [
             key for key in _MUST_AGREE if first.keywords.get(key) != tube.keywords.get(key)
         ]
+        has_matrix = not first.keywords.keys().isdisjoint(MATRICES)
+        if has_matrix and was_rewritten(first.keywords) != was_rewritten(tube.keywords):
+            differing.append("the program that saved them")  # which may have compensated one
         if differing:
             raise InputError(
                 f"{first.part.path} and {tube.part.path} differ in {', '.join(differing[:8])}, "
@@ -284,6 +288,8 @@ def _read_tube(part: Part, number: int, options: ReadOptions) -> tuple[_Tube, np
             events[:, at] = linear[:, at]
             keywords[f"$P{at + 1}R"] = f"{lowest * 10**decades:.0f}"
             keywords[f"$P{at + 1}G"] = ""
+        names = data.each("N")
+        keywords[LINEARIZED_CHANNELS] = ",".join(sorted(names[at] for at in data.amplifiers))
     return _Tube(part, number, keywords, fits_float32), events
 
 
@@ -341,7 +347,7 @@ def _with_channels(
         taken.add(name)
         added.append(name)
     keywords[ADDED_CHANNELS] = ",".join(added)
-    keywords["$ORIGINALITY"] = "Appended"
+    keywords["$ORIGINALITY"] = "DataModified" if was_rewritten(keywords) else "Appended"
     return keywords
 
 

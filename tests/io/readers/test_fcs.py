@@ -1,6 +1,10 @@
 """FCS files as the makers write them: their channels, their faults, compensation and cofactors."""
 
+from itertools import permutations
+
+import anndata
 import numpy as np
+import pandas as pd
 import pytest
 
 from scale_tsne import read, write
@@ -35,6 +39,21 @@ def fcs(channels, events=None, version="3.1", more=False, end=0, header_shift=0,
         f"{at:8}" for at in (58, 57 + len(text), first, last + header_shift, 0, 0)
     )
     return (header + text).encode().ljust(first) + data
+
+
+WHOLE = EVENTS.astype(int)
+
+
+def integers(channels, events, bits, order="little", **keywords):
+    """`fcs` for whole numbers of any widths."""
+    fields = [("", f"V{size // 8}") for size in bits]
+    rows = [
+        tuple(int(value).to_bytes(size // 8, order) for value, size in zip(row, bits, strict=True))
+        for row in events
+    ]
+    layout = {"$DATATYPE": "I", "$BYTEORD": "1,2,3,4" if order == "little" else "4,3,2,1"}
+    layout |= {f"$P{at}B": size for at, size in enumerate(bits, 1)}
+    return fcs(channels, np.array(rows, fields), **layout, **keywords)
 
 
 @pytest.fixture
@@ -81,10 +100,8 @@ def test_only_markers_are_features(tube, maker):
         adata.X, EVENTS[:, [detectors.index(name) for name in adata.var["channel"]]]
     )
     assert len(adata.obs.columns) == len(detectors) - 2 + 2  # with the event's number and checksum
-    assert not any(
-        name.endswith(("-W", "Height")) or (name.endswith("-H") and name != "FL1-H")
-        for name in adata.var["channel"]
-    )
+    heights = [name for name in adata.var["channel"] if name.endswith(("-W", "Height", "-H"))]
+    assert heights == (["FL1-H", "FL2-H"] if maker == "BD Calibur" else [])
 
 
 @pytest.mark.parametrize(
@@ -147,7 +164,8 @@ def test_amplifiers_gains_and_time_are_scaled_as_by_flowio(tube):
         "$P4G": 9,
         "$TIMESTEP": 0.01,
     }
-    adata = read(path := tube(fcs("A|B|C|Time", **scales)), cofactor=0)
+    path = tube(integers("A|B|C|Time", WHOLE[:, :4], [32] * 4, **scales))
+    adata = read(path, cofactor=0)
     np.testing.assert_allclose(
         np.column_stack([adata.X, adata.obs["Time"]]), flowio.FlowData(path).as_array(), 1e-7
     )
@@ -433,3 +451,275 @@ def test_the_reported_files(shared_data):
     ]
     assert reported("fcs_two_data_sets.lmd").X[0].tolist() == [51264, 36480, 1264, 1840]
     assert reported("fcs_two_data_sets.lmd", data_set=1).X[0].tolist() == [50, 35, 1, 1]
+
+
+def written_and_read(adata, path, **options):
+    adata.obsm["X_tsne"] = np.zeros((adata.n_obs, 2))
+    write(path, adata)
+    return read(path, **options)
+
+
+def test_floats_are_linear_whatever_the_amplifier_was(tube, tmp_path):
+    adata = read(tube(fcs("A|B", **{"$P1E": "4.07918,1", "$P2E": "4,0"})), cofactor=0)
+    np.testing.assert_array_equal(adata.X, EVENTS[:, :2])
+    again = written_and_read(adata, tmp_path / "out.fcs", cofactor=0)
+    np.testing.assert_array_equal(again.X, EVENTS[:, :2])
+
+
+def test_of_mixed_types_only_integers_are_logarithmic_and_then_have_no_gain(tube):
+    events = np.rec.fromarrays(WHOLE[:, :2].T, [("", "<f4"), ("", "<u4")])
+    keywords = {"$P1E": "4,1", "$P2E": "4,1", "$P2R": 8192, "$P2G": 5, "$P2DATATYPE": "I"}
+    adata = read(tube(fcs("A|B", events, "3.2", **keywords)), cofactor=0)
+    expected = np.column_stack([WHOLE[:, 0], 10 ** (4 * WHOLE[:, 1] / 8192)])
+    np.testing.assert_allclose(adata.X, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("order", ["little", "big"])
+@pytest.mark.parametrize("bits", [(24, 24, 24), (24, 8, 16), (32, 24, 48)])
+def test_integers_of_any_whole_bytes(tube, tmp_path, order, bits):
+    tops = [2 ** min(size, 24) for size in bits]
+    events = np.random.default_rng(0).integers(0, tops, (50, 3))
+    ranges = {f"$P{at}R": top for at, top in enumerate(tops, 1)}
+    adata = read(tube(integers("A|B|C", events, bits, order, **ranges)), cofactor=0)
+    np.testing.assert_array_equal(adata.X, events)
+    again = written_and_read(adata, tmp_path / "out.fcs", cofactor=0)
+    np.testing.assert_array_equal(again.X, events)
+
+
+@pytest.mark.parametrize(
+    ("channels", "amplifier", "stain"),
+    [
+        ("FL1-H=CD4|FL2-H=CD8|FL2-A", "4,0", "FL2-H"),
+        ("FL1-H=CD4|FL2-H=CD8|FL2-A=FL2-Area", "0,0", "FL2-H"),
+        ("FL1-H|FL2-H|FL2-A", "4,0", "FL2-H"),
+        ("FL1-H=CD4|FL2-H=CD8|FL2-A=CD8", "4,0", "FL2-H"),
+        ("FL1-H=BrdU|FL2-H=FL2-Height|FL2-A=DNA", "4,0", "FL2-A"),
+        ("FL1-H|FL2-H=FL2-Height|FL2-A", "0,0", "FL2-A"),
+    ],
+)
+def test_the_labelled_or_else_the_logarithmic_reading_is_the_stain(
+    tube, tmp_path, channels, amplifier, stain
+):
+    content = integers(channels, WHOLE[:, :3], [16] * 3, **{"$P2E": amplifier, "$P2R": 8192})
+    adata = read(tube(content), cofactor=0)
+    assert list(adata.var["channel"]) == ["FL1-H", stain]
+    again = written_and_read(adata, tmp_path / "out.fcs", cofactor=0)
+    np.testing.assert_allclose(again.X, adata.X, rtol=1e-6)
+
+
+S8 = [f"UV{at} ({360 + 15 * at})-A" for at in range(1, 10)] + ["ImgB1 (535)-A"]
+RAW_DETECTORS = {
+    "FACSDiscover": S8,
+    "Aurora": [f"{laser}{at}-A" for laser in ("V", "YG") for at in range(1, 6)],
+    "ID7000": [f"{laser}CH{at}-A" for laser in (405, 488) for at in range(8, 13)],
+    "FACSymphony": [f"B{500 + 30 * at}-A" for at in range(10)],
+}
+
+
+@pytest.mark.parametrize("maker", RAW_DETECTORS)
+@pytest.mark.parametrize("unmixed", ["V500-A=CD4|PE-A=CD8", "BV421-A|PE-A"])
+def test_unmixed_channels_come_before_raw_detectors(tube, maker, unmixed):
+    raw = RAW_DETECTORS[maker]
+    spectra = np.zeros((10, 10))  # as BD keeps them: they are no spillover
+    spectra[:, :2] = 0.5
+    keyword = ",".join(["10", *raw, *map(str, spectra.ravel())])
+    adata = read(tube(fcs("|".join(["FSC-A", *raw, unmixed]), SPILL=keyword)), cofactor=0)
+    np.testing.assert_array_equal(adata.X, EVENTS[:, 11:13])
+    exported = read(tube(fcs(unmixed, SPILL=keyword)), cofactor=0)
+    np.testing.assert_array_equal(exported.X, EVENTS[:, :2])
+    assert list(read(tube(fcs("|".join(["FSC-A", *raw]))), cofactor=0).var_names) == raw
+
+
+def test_detectors_stay_unless_something_was_unmixed_from_them(tube):
+    labelled = [f"B{at}-A=CD{at}" for at in range(1, 10)]
+    assert read(tube(fcs("|".join([*labelled, "V1-A", "PE-A"]))), cofactor=0).n_vars == 11
+    assert read(tube(fcs("V450-A|V500-A|FITC-A")), cofactor=0).n_vars == 3
+    types = {"$P1TYPE": "Raw_Fluorescence", "$P2TYPE": "Raw Fluorescence"}
+    assert read(tube(fcs("A|B|C", **types)), cofactor=0).n_vars == 3
+    types["$P3TYPE"] = "Unmixed Fluorescence"
+    assert list(read(tube(fcs("A|B|C", **types)), cofactor=0).var_names) == ["C"]
+
+
+NO_MARKERS = (
+    "Viability|Live/Dead|LIVE DEAD Blue|LiveDead|L/D APC-Cy7|LD|L_D-A|Zombie NIR|ZombieAqua|FVS700|"
+    "Ghost Dye Red 780|FVD eFluor780|7-AAD|DAPI|PI|Sytox Blue|ViaDye Red|Viability-A|Dead cells|"
+    "CD45BC1|CD45_BC2|BC 3|Barcode|CD45 barcode A"
+)
+LIKE_THEM = (
+    "BCL2|Bcl-6|BCMA|DNAM1|LDLR|PI3K|PI16|CD25 BC96|ABC1|Dump|Live/Dead + CD14|VIVID / CD19|"
+    "Viability/Dump|Zombie B220|L/D Ly6G|LD F4/80|CD45|Annexin V|pIgR|Livin"
+)
+
+
+@pytest.mark.parametrize("label", [*NO_MARKERS.split("|"), *LIKE_THEM.split("|")])
+def test_viability_and_barcodes_go_to_obs_and_markers_like_them_stay(tube, label):
+    expected = 3 if label in LIKE_THEM.split("|") else 2
+    path = tube(fcs(f"FSC-A|DAPI-A=CD3|PE-A=CD4|APC-A={label}|APC-H={label}|APC-W={label}"))
+    adata = read(path, cofactor=150)
+    assert adata.n_vars == expected and "markers_in_obs" not in adata.uns
+    assert read(path, cofactor=150, columns="APC-A").n_vars == 1
+    for header in (f"FSC-A,PE-A :: CD3,FITC-A :: CD4,Comp-APC-A :: {label}", f"CD3,CD4,{label}"):
+        table = pd.DataFrame(EVENTS[:, : header.count(",") + 1], columns=header.split(","))
+        assert (
+            read(tube(table.to_csv(index=False).encode(), "a.csv"), cofactor=5).n_vars == expected
+        )
+
+
+@pytest.mark.parametrize(
+    ("channels", "markers"),
+    [
+        ("A-A=CD45|B-A=CD45|C-A=CD45|D-A=CD3", ["CD3"]),
+        ("PE-A|DAPI-A|Zombie NIR-A", ["PE-A", "DAPI-A"]),
+        ("PE-A=CD3|FITC-A=CD4|DAPI-A", ["CD3", "CD4"]),
+        ("FSC-A|PE-A=PI", ["PI"]),
+    ],
+)
+def test_the_rest_of_the_panel_tells_what_a_stain_is_for(tube, channels, markers):
+    assert list(read(tube(fcs(channels)), cofactor=0).var_names) == markers
+
+
+DYES = "FL3-A|FL1-A|FL2-A"
+INSTRUMENT = {"$CYT": "LSRII"}
+FLOWCORE = INSTRUMENT | {"FCSversion": 3, "transformation": "applied"}
+
+
+def stained(level, n_events=3000):
+    noise = np.random.default_rng(level).normal(0, 150, (n_events, 3))
+    return level * np.eye(3)[np.arange(n_events) % 3] + noise
+
+
+@pytest.mark.parametrize("keywords", [{}, INSTRUMENT, FLOWCORE])
+@pytest.mark.parametrize("matrix", [SPILL, np.eye(3)], ids=["raw", "compensated"])
+def test_dim_tubes_follow_the_bright_one_in_any_order(tube, keywords, matrix):
+    tubes = {
+        tube(fcs(DYES, true @ matrix, **spillover(), **keywords), f"{level}.fcs"): true
+        for level, true in ((0, stained(0)), (500, stained(500)), (20_000, stained(20_000)))
+    }
+    for n_jobs, paths in enumerate(permutations(tubes), 1):
+        adata = read(paths, cofactor=0, n_jobs=n_jobs)
+        np.testing.assert_allclose(adata.X, np.vstack([tubes[path] for path in paths]), atol=0.01)
+        assert ("compensation" in adata.uns) == (matrix is SPILL)
+
+
+def test_a_matrix_is_shared_in_any_order_of_channels_and_digits(tube):
+    bright = tube(fcs(DYES, stained(20_000), **spillover(), **INSTRUMENT))
+    keyword = spillover(SPILL[::-1, ::-1] + 1e-9, "FL2-A,FL1-A,FL3-A")
+    dim = tube(fcs(DYES, stained(0), **keyword, **INSTRUMENT), "b.fcs")
+    np.testing.assert_allclose(read([bright, dim], cofactor=0).X[3000:], stained(0), atol=0.01)
+
+
+def test_a_dim_tube_is_compensated_only_if_it_is_as_an_instrument_left_it(tube, tmp_path):
+    values = stained(0) @ SPILL
+    adata = read(tube(fcs(DYES, values, **spillover(), **INSTRUMENT)), cofactor=0)
+    np.testing.assert_allclose(adata.X, stained(0), atol=0.01)
+    again = written_and_read(adata, tmp_path / "out.fcs", cofactor=0)
+    np.testing.assert_array_equal(again.X, adata.X)
+    bright = tube(fcs(DYES, stained(20_000) @ SPILL, **spillover(), **INSTRUMENT), "b.fcs")
+    for keywords in (FLOWCORE, INSTRUMENT | {"$ORIGINALITY": "DataModified"}):
+        path = tube(fcs(DYES, values, **spillover(), **keywords))
+        for paths in (path, [path, bright]):
+            with pytest.raises(InputError, match=r"do not show.*`compensate=True`.*=False`"):
+                read(paths, cofactor=0)
+        adata = read(path, cofactor=0, compensate=True)
+        np.testing.assert_allclose(adata.X, stained(0), atol=0.01)
+        with pytest.raises(InputError, match="do not show"):
+            written_and_read(adata, tmp_path / "out.fcs", cofactor=0)
+    with pytest.raises(InputError, match="do not show"):
+        read(tube(fcs(DYES, values, **spillover())), cofactor=0)
+
+
+def test_raw_and_compensated_tubes_are_mixed_only_if_their_keywords_part_them(tube, tmp_path):
+    true = stained(20_000)
+    raw = tube(fcs(DYES, true @ SPILL, **spillover(), **INSTRUMENT))
+    alike = tube(fcs(DYES, true, **spillover(), **INSTRUMENT), "b.fcs")
+    with pytest.raises(InputError, match=r"seem compensated \(.*b.fcs\).*do not \(.*a.fcs\)"):
+        read([raw, alike], cofactor=0)
+    adata = read([raw, tube(fcs(DYES, true, **spillover(), **FLOWCORE), "b.fcs")], cofactor=0)
+    np.testing.assert_allclose(adata.X, np.vstack([true, true]), atol=0.01)
+    with pytest.raises(InputError, match="the program that saved them"):
+        written_and_read(adata, tmp_path / "out.fcs")
+
+
+def test_a_mark_in_a_channel_that_is_set_aside_is_not_spread(tube):
+    events = EVENTS[:, :2].copy()
+    events[4, 1] = 3e38
+    with pytest.raises(InputError, match=r"'Viability' holds 3e\+38.*`compensate=False`"):
+        read(tube(fcs("A|B=Viability", events, SPILL="2,A,B,1,0.1,0.2,1")), cofactor=150)
+
+
+@pytest.mark.parametrize("choice", [{"columns": "CD3"}, {"exclude_columns": ["CD4*", "CD8"]}])
+@pytest.mark.parametrize(
+    "cofactor", [150, 0, {"CD4/CD5": 20, "FL3-A": 0, "*": 150}, {"CD*": 5, "CD8": 50}]
+)
+def test_a_marker_that_is_left_out_has_the_values_that_it_would_have_in_x(
+    tube, tmp_path, choice, cofactor
+):
+    path = tube(fcs(PANEL.replace("CD4", "CD4/CD5"), MIXED, **spillover()))
+    adata = read(path, cofactor=cofactor, **choice)
+    assert adata.uns["markers_in_obs"] == ["CD4_CD5", "CD8"]
+    whole = read(path, cofactor=cofactor)
+    np.testing.assert_allclose(adata.obs[["CD4_CD5", "CD8"]], whole.X[:, 1:], rtol=1e-6)
+    np.testing.assert_array_equal(adata.obs["FSC-A"], EVENTS[:, 0])
+    stored = written_and_read(adata, tmp_path / "out.fcs", cofactor=0, compensate=False)
+    np.testing.assert_array_equal(stored.X, MIXED[:, 1:].astype(np.float32))
+
+
+@pytest.mark.parametrize("cofactor", [[5], {"CD3": 5}])
+def test_a_marker_without_a_cofactor_is_not_passed_off_as_transformed(tube, cofactor):
+    adata = read(tube(fcs(PANEL)), cofactor=cofactor, columns="CD3")
+    np.testing.assert_array_equal(adata.obs["CD4"], EVENTS[:, 2])
+    assert "markers_in_obs" not in adata.uns
+    assert any("Not transformed" in note for note in adata.uns["inputs"]["notes"])
+
+
+@pytest.mark.parametrize("ending", ["h5ad", "zarr"])
+def test_markers_in_obs_outlast_joining_and_saving(tube, tmp_path, ending):
+    paths = [
+        tube(fcs("Er170Di=CD3|Yb172Di=pS6|Nd145Di=CD4|Ir191Di=DNA1")),
+        tube(fcs("Er170Di=CD3|Yb172Di=172Yb_pS6|Ir191Di=DNA1"), "b.fcs"),
+    ]
+    sheet = tube(b"sample,pS6\na,high\nb,low\n", "sheet.csv")
+    expected = np.arcsinh(np.tile(EVENTS[:, 1], 2) / 5)
+    out = tmp_path / f"out.{ending}"
+    write(out, read(paths, cofactor=5, columns="CD3", samples=sheet))
+    write(other := tmp_path / f"other.{ending}", read(out))
+    saved = getattr(anndata, f"read_{ending}")(out)
+    for adata in (saved, read([out, other])):
+        assert list(adata.uns["markers_in_obs"]) == ["pS6"]
+        np.testing.assert_allclose(adata.obs["pS6"][:100], expected, rtol=1e-6)
+
+
+def test_a_table_from_flowjo_is_read_as_its_tube(tube):
+    titles = [
+        "FSC-A",
+        "PE-A :: CD3",
+        "Comp-PE-A :: CD3",
+        "Comp-APC-A :: CD4",
+        "APC-W :: CD4",
+        "Comp-FITC-A :: pS6",
+        "Comp-Zombie NIR-A",
+        "Time",
+    ]
+    table = pd.DataFrame(EVENTS[:, :8], columns=titles)
+    path = tube(table.to_csv(index=False).encode(), "a.csv")
+    adata = read(path, cofactor=150, exclude_columns="*pS6")
+    assert list(adata.var_names) == titles[2:4]
+    assert adata.uns["markers_in_obs"] == [titles[5]]
+    np.testing.assert_allclose(adata.obs[titles[5]], np.arcsinh(EVENTS[:, 5] / 150), rtol=1e-6)
+
+
+def test_of_a_tables_other_columns_only_markers_are_transformed(tube):
+    table = pd.DataFrame(EVENTS[:, :3], columns=["CD3", "CD4", "pS6"])
+    table = table.assign(dose=np.arange(50) % 3 * 10, gaps=table["pS6"].mask(table.index == 7))
+    path = tube(table.to_csv(index=False).encode(), "a.csv")
+    adata = read(path, cofactor=5, columns="CD*")
+    assert adata.uns["markers_in_obs"] == ["pS6"]
+    np.testing.assert_allclose(adata.obs["pS6"], np.arcsinh(EVENTS[:, 2] / 5), rtol=1e-6)
+    np.testing.assert_array_equal(adata.obs["dose"], table["dose"])
+    assert "markers_in_obs" not in read(path, columns="CD*").uns
+
+    paths = [path, tube(table.assign(pS6=1).to_csv(index=False).encode(), "b.csv")]
+    with pytest.raises(InputError, match=r"'pS6' seems to be a marker.*`cofactor`"):
+        read(paths, cofactor=5, columns="CD*")
+    adata = read(paths, cofactor={"pS6": 5, "*": 5}, columns="CD*")
+    np.testing.assert_allclose(adata.obs["pS6"][50:], np.arcsinh(1 / 5), rtol=1e-6)

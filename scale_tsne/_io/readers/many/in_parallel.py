@@ -20,7 +20,8 @@ from scale_tsne._engine.runtime.memory import budget
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import Scratch, scratch_parent, working_folder
 from scale_tsne._errors import InputError
-from scale_tsne._io.readers.columns import categories
+from scale_tsne._io.readers.columns import categories, list_markers
+from scale_tsne._io.readers.compensation import State, why_left_alone
 from scale_tsne._io.readers.formats import (
     Input,
     Part,
@@ -34,7 +35,9 @@ from scale_tsne._io.readers.stoppable import StoppablePool, call_stoppably
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._study.anndata.objects import quietly
 from scale_tsne._study.anndata.parts import layer_keys
-from scale_tsne._study.features.records import VALUES_KEY
+from scale_tsne._study.features.channels import MARKERS_IN_OBS
+from scale_tsne._study.features.matrix import record_of_intensities
+from scale_tsne._study.study import write_entries
 
 from .joining import Listing, feature_keys
 from .matrices import on_disk
@@ -42,6 +45,7 @@ from .patterns import sample_names
 from .samples import Sample, contents_of
 from .sheet import add_samples, name_aggregated, read_sheet, spellings
 from .stacking import stack_samples
+from .tubes import shared_markers_in_obs, states_of_compensation
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def _read_only_file(files: _Files) -> Input:
     else:
         sample_of_cell = pd.Categorical([files.names[0]] * adata.n_obs)
         sheet = _read_sheet_of(files)
-    add_samples(adata.obs, sample_of_cell, sheet, files.report)
+    add_samples(adata, sample_of_cell, sheet, files.report)
     return _as_input(adata, files, [adata.n_obs], [of_the_file])
 
 
@@ -113,7 +117,10 @@ def _read_all(files: _Files, folder: Scratch, n_threads: int, run: Run) -> list[
     # Filters of warnings are global. This block outlasts the threads, and so puts right whatever
     # they leave.
     with quietly(), StoppablePool(ThreadPoolExecutor(n_threads), run) as pool:
-        read_one = partial(_put_aside, options=files.options, folder=folder, pool=pool)
+        states = states_of_compensation(files.paths, files.options, pool)
+        read_one = partial(
+            _put_aside, options=files.options, states=states, folder=folder, pool=pool
+        )
         for sample in pool.map(read_one, files.paths):
             samples.append(sample)
             first = samples[0].features
@@ -123,9 +130,19 @@ def _read_all(files: _Files, folder: Scratch, n_threads: int, run: Run) -> list[
     return samples
 
 
-def _put_aside(path: Path, options: ReadOptions, folder: Scratch, pool: StoppablePool) -> Sample:
+def _put_aside(
+    path: Path,
+    options: ReadOptions,
+    states: dict[Path, State],
+    folder: Scratch,
+    pool: StoppablePool,
+) -> Sample:
     """Reads one file, and keeps its matrices on disk."""
     report = ReadingNotes()
+    if state := states.get(path):
+        options = options.model_copy(update={"compensate": state == "raw"})
+        if state != "raw":
+            report.decisions.append(why_left_alone(state))
     adata = read_file(path, options, report, on_disk=True)
     _check_values(adata, path)
     found = _matrices_of(adata)
@@ -135,9 +152,8 @@ def _put_aside(path: Path, options: ReadOptions, folder: Scratch, pool: Stoppabl
     raw = None
     if "raw" in matrices:
         raw = Listing(path, _with_unique_names(adata.raw.var), matrices["raw"], report)
-    uns = {key: value for key, value in adata.uns.items() if key in ("arcsinh", "compensation")}
-    if report.intensities:
-        uns[VALUES_KEY] = adata.uns[VALUES_KEY]
+    kept = ("arcsinh", "compensation", MARKERS_IN_OBS)
+    uns = {key: value for key, value in adata.uns.items() if key in kept}
     return Sample(adata.obs, features, raw, matrices, uns, contents_of(adata, options.values))
 
 
@@ -175,12 +191,16 @@ def _with_unique_names(var: pd.DataFrame) -> pd.DataFrame:
 
 
 def _joined(files: _Files, samples: Sequence[Sample], sheet: pd.DataFrame | None) -> Input:
+    markers = shared_markers_in_obs(samples, files.options)
     with quietly():
         adata = stack_samples(samples, files.names, files.options.join, files.report)
+    list_markers(adata, markers)
+    if all(sample.contents.kinds.get("X") == "intensities" for sample in samples):
+        write_entries(adata, record_of_intensities())
     sizes = [len(sample.obs) for sample in samples]
     codes = np.repeat(np.arange(len(samples)), sizes)
     sample_of_cell = pd.Categorical.from_codes(codes, pd.Index(files.names, object))
-    add_samples(adata.obs, sample_of_cell, sheet, files.report)
+    add_samples(adata, sample_of_cell, sheet, files.report)
     return _as_input(adata, files, sizes, [sample.features.report for sample in samples])
 
 

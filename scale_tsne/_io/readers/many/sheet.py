@@ -18,6 +18,7 @@ from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._io.readers.numbers import typed
 from scale_tsne._io.readers.roles import words
 from scale_tsne._options.reading import ReadOptions
+from scale_tsne._study.features.channels import MARKERS_IN_OBS
 
 _KEY_TITLE = re.compile(r"sample ?(id|name)?")
 _FILE_NAME = r"/|\.(?:h5|fcs|[ct]sv|mtx)"
@@ -74,17 +75,18 @@ def read_sheet(
 
 
 def add_samples(
-    obs: pd.DataFrame, samples: pd.Categorical, sheet: pd.DataFrame | None, report: ReadingNotes
+    adata: AnnData, samples: pd.Categorical, sheet: pd.DataFrame | None, report: ReadingNotes
 ) -> None:
     """Gives each cell its sample, and that sample's row of the sheet."""
     columns = {"sample": pd.Series(samples)}
     if sheet is not None:
-        reserved = ("sample", EVENT, CHECKSUM) if CHECKSUM in obs else ("sample",)
+        reserved = ["sample", EVENT, CHECKSUM] if CHECKSUM in adata.obs else ["sample"]
+        reserved.extend(adata.uns.get(MARKERS_IN_OBS, ()))
         by_code = sheet.reindex(list(samples.categories)).reset_index(drop=True)
         for name, column in by_code.reindex(samples.codes).items():
             title = f"{name}_in_sheet" if name in reserved else name
             columns[title] = column
-    add_columns(obs, columns, report)
+    add_columns(adata.obs, columns, report)
 
 
 def name_aggregated(adata: AnnData, path: Path, options: ReadOptions, report: ReadingNotes) -> None:
@@ -106,7 +108,7 @@ def name_aggregated(adata: AnnData, path: Path, options: ReadOptions, report: Re
     with_sheet = options.model_copy(update={"samples": path})
     sheet = read_sheet(with_sheet, {name: name for name in ids}, ReadingNotes())
     samples = pd.Categorical.from_codes(rows - 1, pd.Index(ids, object))
-    add_samples(adata.obs, samples, sheet, report)
+    add_samples(adata, samples, sheet, report)
     report.decisions.append(
         f"The barcodes' suffixes give obs['sample'], by the rows of {path.name}"
     )
