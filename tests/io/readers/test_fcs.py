@@ -508,9 +508,10 @@ def test_the_labelled_or_else_the_logarithmic_reading_is_the_stain(
 
 
 S8 = [f"UV{at} ({360 + 15 * at})-A" for at in range(1, 10)] + ["ImgB1 (535)-A"]
+AURORA = [f"{laser}{at}-A" for laser in ("V", "YG") for at in range(1, 6)]
 RAW_DETECTORS = {
     "FACSDiscover": S8,
-    "Aurora": [f"{laser}{at}-A" for laser in ("V", "YG") for at in range(1, 6)],
+    "Aurora": AURORA,
     "ID7000": [f"{laser}CH{at}-A" for laser in (405, 488) for at in range(8, 13)],
     "FACSymphony": [f"B{500 + 30 * at}-A" for at in range(10)],
 }
