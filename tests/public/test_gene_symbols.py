@@ -129,7 +129,7 @@ def test_the_users_column_of_var_also_names_the_genes_of_raw(plain, tmp_path):
 def test_the_shell_draws_a_gene_by_either_name(plain, tmp_path):
     in_form(plain, "CELLxGENE", tmp_path)
     picture = tmp_path / "map.svg"
-    options = {"layer": None, "dimensions": (0, 1), "links": False}
+    options = {"layer": None, "values": None, "dimensions": (0, 1), "links": False}
     draw_stored(tmp_path / "file.h5ad", picture, [], [f"gene5,{IDS[6]}"], **options)
     assert ">gene5<" in picture.read_text() and ">gene6<" in picture.read_text()
 

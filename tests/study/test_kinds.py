@@ -59,9 +59,9 @@ KINDS = {
     "rounded logs of TPM": ("log2", np.log2(1 + TPM).round(3)),
     "some of those": ("other", np.log2(1 + TPM).round(3)[:, :200]),
     "scaled": ("scaled", SCALED),
-    "pixels": ("amounts", load_digits().data),
-    "present or not": ("amounts", COUNTS > 0),
-    "channel values": ("amounts", RNG.integers(100, 900, (600, 12))),
+    "pixels": ("levels", load_digits().data),
+    "present or not": ("levels", COUNTS > 0),
+    "channel values": ("levels", RNG.integers(100, 900, (600, 12))),
     "measurements": ("amounts", load_wine().data),
     "methylation": ("other", RNG.binomial(READS, RNG.beta(0.5, 0.5, 200)) / READS),
     "shares": ("other", SHARES),
@@ -319,3 +319,23 @@ def test_spike_ins_are_no_markers_of_logarithms_either():
             assert (
                 adata.uns["rank_genes_groups"][key] == without.uns["rank_genes_groups"][key]
             ).all()
+
+
+def test_a_marker_that_was_left_out_of_the_map_is_compared_and_drawn(tmp_path):
+    values = RNG.lognormal(3, 1, (600, 4)) * np.where(np.arange(600) < 300, 9, 1)[:, None] ** [
+        0,
+        0,
+        0,
+        1,
+    ]
+    table = pd.DataFrame(values, columns=["142Nd_CD3", "145Nd_CD4", "147Sm_CD20", "172Yb_pS6"])
+    table.assign(state=np.repeat(["on", "off"], 300)).to_csv(tmp_path / "t.csv", index=False)
+    whole = scale_tsne.read(tmp_path / "t.csv", cofactor=5)
+    lineage = scale_tsne.read(tmp_path / "t.csv", cofactor=5, columns="*CD*")
+    assert lineage.n_vars == 3
+    for method in ("t-test", "wilcoxon"):
+        tl.markers(whole, "state", method=method, save=tmp_path / "whole.csv")
+        tl.markers(lineage, "state", method=method, save=tmp_path / "lineage.csv")
+        assert (tmp_path / "whole.csv").read_text() == (tmp_path / "lineage.csv").read_text()
+    axes = pl.dotplot(lineage, n_genes=1, show=False)
+    assert "172Yb_pS6" in [label.get_text() for label in axes.get_xticklabels()]

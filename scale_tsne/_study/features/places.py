@@ -11,6 +11,7 @@ from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.records.fields import in_memory
 from scale_tsne._study.study import Changes, Defaults, Study
 
+from .channels import MARKERS_IN_OBS
 from .matrix import FeatureMatrix, feature_matrix, key_of, other_places
 from .records import stored_normalisation
 from .values import LIKELY_COUNTS, POSSIBLE_COUNTS
@@ -131,5 +132,5 @@ def place_of_expression(study: Study) -> str:
 
 def markers_in_obs(study: Study) -> list[str]:
     """A cytometer's markers that were left out of X when it was read, and that obs still has."""
-    titles = np.ravel(in_memory(study.uns.get("markers_in_obs", [])))
+    titles = np.ravel(in_memory(study.uns.get(MARKERS_IN_OBS, [])))
     return [str(title) for title in titles if study.has(f"obs/{title}")]

@@ -16,13 +16,14 @@ from scale_tsne._engine.matrix.scanning import small_tiles, tiles
 from scale_tsne._options.values import StatedKind
 from scale_tsne._study.fingerprints import Stored
 
-Kind = StatedKind | Literal["normalised", "unsure", "amounts", "mixed"]
+Kind = StatedKind | Literal["normalised", "unsure", "levels", "amounts", "mixed"]
 
 IN_WORDS: dict[Kind, str] = {
     "counts": "raw counts",
     "normalised": "counts that were normalised to one total",
     "unsure": "fractions, which may be corrected counts or other measurements",
-    "amounts": "amounts that do not look like counts",
+    "levels": "whole numbers that do not look like counts",
+    "amounts": "measurements that do not look like counts",
     "log": "logarithms of counts",
     "log2": "logarithms of counts, to base 2",
     "log10": "logarithms of counts, to base 10",
@@ -35,10 +36,11 @@ LOG_BASES: dict[Kind, float] = {"log": math.e, "log2": 2, "log10": 10}
 CERTAIN_COUNTS: tuple[Kind, ...] = ("counts", "normalised")
 """These are normalised and logged unasked."""
 LIKELY_COUNTS: tuple[Kind, ...] = (*CERTAIN_COUNTS, "unsure")
-POSSIBLE_COUNTS: tuple[Kind, ...] = (*LIKELY_COUNTS, "amounts")
+POSSIBLE_COUNTS: tuple[Kind, ...] = (*LIKELY_COUNTS, "levels", "amounts")
 """These are, where counts are asked for."""
 
 _LARGEST_LOG = 30  # even to base 2, it stands for a billion
+_FEWEST_CELLS = 10  # of a sample that is judged by itself
 NARROW = 50  # so few features are embedded as they are, as by scanpy
 
 
@@ -57,7 +59,7 @@ class Values(Stored):
 def values_of(cells: RowFacts, n_features: int, samples: pd.Series | None = None) -> Values:
     is_filled = ~np.isnan(cells.least)
     if not is_filled.any():
-        return Values(kind="amounts")
+        return Values(kind="levels")
     cells = cells if is_filled.all() else cells[is_filled]
     values = Values(
         kind=_kind_of(cells, n_features),
@@ -72,11 +74,13 @@ def values_of(cells: RowFacts, n_features: int, samples: pd.Series | None = None
         )
     if samples is None or values.are_whole:
         return values
-    rows_by_sample = pd.RangeIndex(len(cells)).groupby(samples.array[is_filled])
+    codes, names = pd.factorize(samples.array[is_filled], use_na_sentinel=False)
+    sizes = np.bincount(codes)
+    rows_by_sample = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
     example_of: dict[Kind, object] = {}
-    for sample, rows in rows_by_sample.items():
-        if len(rows):
-            example_of.setdefault(_kind_of(cells[rows.to_numpy()], n_features), sample)
+    for sample, rows in zip(names, rows_by_sample, strict=True):
+        if len(rows) >= _FEWEST_CELLS:
+            example_of.setdefault(_kind_of(cells[rows], n_features), sample)
     if not are_mixed(example_of):
         return values
     mixture = [f"{IN_WORDS[kind]} in {str(name)!r}" for kind, name in example_of.items()]
@@ -88,7 +92,7 @@ def are_mixed(kinds: Collection[Kind]) -> bool:
     if "mixed" in kinds:
         return True
     distinct = {kind for kind in kinds if kind in (*CERTAIN_COUNTS, *LOG_BASES, "scaled")}
-    has_counts = any(kind in LIKELY_COUNTS for kind in kinds)
+    has_counts = any(kind in (*LIKELY_COUNTS, "levels") for kind in kinds)
     has_no_counts = any(kind not in POSSIBLE_COUNTS for kind in kinds)
     return len(distinct) > 1 or (has_counts and has_no_counts)
 
@@ -105,23 +109,25 @@ def _kind_of(cells: RowFacts, n_features: int) -> Kind:
     if logs := _logs_by_ratio(small):
         return logs if small.largest.max() == largest else "mixed"
 
-    may_be_logs = len(small) > 0 and largest <= _LARGEST_LOG
-    if _most(cells.largest == largest):  # a ceiling, as of pixels and shares; counts thin out
-        return "other" if may_be_logs else "amounts"
+    has_a_ceiling = _most(cells.largest == largest)  # as pixels and shares do; counts thin out
     has_zeros = cells.n_values < n_features
     # A read that is shared between genes leaves a few fractions among whole numbers.
-    if 2 * fractional.n_fractions.sum() <= fractional.n_values.sum():
-        return "counts" if _most(has_zeros | (cells.least <= 1)) else "amounts"
-    if _most(has_zeros) and _shared_total(cells.totals):
+    are_whole = 2 * fractional.n_fractions.sum() <= fractional.n_values.sum()
+    if are_whole and not has_a_ceiling and _most(has_zeros | (cells.least <= 1)):
+        return "counts"
+    if not len(fractional):
+        return "levels"
+    is_like_genes = _most(has_zeros) and not has_a_ceiling
+    if is_like_genes and _shared_total(cells.totals):
         return "normalised"
-    if n_features <= NARROW:
-        return "other" if may_be_logs else "amounts"
 
-    if len(small) == len(fractional):
+    if is_like_genes and n_features > NARROW:
+        if len(small) < len(fractional):
+            return "unsure"
         whole = cells[cells.n_fractions == 0]
-        has_raw_cells = small.largest.max() < largest and _kind_of(whole, n_features) == "counts"
-        return "mixed" if has_raw_cells else "other"
-    return "unsure" if _most(has_zeros) else "amounts"
+        if small.largest.max() < largest and _kind_of(whole, n_features) == "counts":
+            return "mixed"
+    return "other" if largest <= _LARGEST_LOG else "amounts"
 
 
 def _most(is_so: np.ndarray) -> bool:

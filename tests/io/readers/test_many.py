@@ -139,7 +139,7 @@ def test_a_normalised_file_among_raw_ones_is_refused_and_such_a_layer_left_out()
     cells(COUNTS[:9], layers={"data": np.log1p(COUNTS[:9])}).write_h5ad("b.h5ad")
     assert "data" not in read("*.h5ad").layers
     cells(COUNTS[:9] / 3).write_h5ad("b.h5ad")
-    with pytest.raises(InputError, match=r"a\.h5ad holds raw counts and b\.h5ad holds"):
+    with pytest.raises(InputError, match=r"a\.h5ad holds whole numbers.* b\.h5ad holds"):
         read("*.h5ad")
 
 
