@@ -339,3 +339,11 @@ def test_a_marker_that_was_left_out_of_the_map_is_compared_and_drawn(tmp_path):
         assert (tmp_path / "whole.csv").read_text() == (tmp_path / "lineage.csv").read_text()
     axes = pl.dotplot(lineage, n_genes=1, show=False)
     assert "172Yb_pS6" in [label.get_text() for label in axes.get_xticklabels()]
+
+
+@pytest.mark.parametrize("layout", ["csr h5ad", "csc h5ad", "csr zarr"])
+def test_scanpy_normalises_what_was_read(layout, tmp_path):
+    adata = stored(cells(COUNTS), layout, tmp_path).to_memory()
+    assert isinstance(adata.X, sp.csr_matrix)
+    sc.pp.normalize_total(adata, target_sum=1)
+    np.testing.assert_allclose(adata.X.toarray(), SHARES, rtol=1e-5)

@@ -6,6 +6,7 @@ Those are an array, a SciPy sparse matrix, a DataFrame, a Dask array and a Store
 import math
 import sys
 import uuid
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
@@ -215,12 +216,18 @@ def as_dask(matrix: StoredMatrix) -> "da.Array":
         part = matrix.take_columns(span) if by_columns else matrix.take(span)
         index = [0] * len(shape)
         index[axis] = number
-        graph[(name, *index)] = (part.read,)
+        graph[(name, *index)] = (partial(_read_chunk, part),)
     if matrix.sparse:
         meta = sp.csr_matrix((0, 0), dtype=matrix.dtype)
     else:
         meta = np.empty([0] * len(shape), matrix.dtype)
     return da.Array(graph, name, tuple(chunks), meta=meta)
+
+
+def _read_chunk(part: StoredMatrix) -> Block:
+    """Some releases of scanpy take a csr_array for a dense one, and run out of memory."""
+    values = part.read()
+    return sp.csr_matrix(values) if part.sparse else values
 
 
 def _chunk_bounds(length: int, n_elements: int) -> list[int]:
