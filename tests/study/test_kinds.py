@@ -52,12 +52,14 @@ KINDS = {
     "TPM": ("normalised", TPM),
     "logs": ("log", LOGS),
     "logs of some genes": ("log", LOGS[:, :100]),
+    "rounded logs of some genes": ("log", LOGS[:, :100].round(3)),
     "logs, not normalised": ("log", np.log1p(COUNTS)),
     "scran's": ("log2", np.log2(1 + COUNTS / RNG.uniform(0.5, 2, (600, 1)))),
     "log2, not normalised": ("log2", np.log2(1 + COUNTS)),
     "log10": ("log10", LOGS / np.log(10)),
     "rounded logs of TPM": ("log2", np.log2(1 + TPM).round(3)),
     "some of those": ("other", np.log2(1 + TPM).round(3)[:, :200]),
+    "square roots": ("other", np.sqrt(RNG.binomial(COUNTS.astype(int), 0.5))),
     "scaled": ("scaled", SCALED),
     "pixels": ("levels", load_digits().data),
     "present or not": ("levels", COUNTS > 0),
@@ -347,3 +349,14 @@ def test_scanpy_normalises_what_was_read(layout, tmp_path):
     assert isinstance(adata.X, sp.csr_matrix)
     sc.pp.normalize_total(adata, target_sum=1)
     np.testing.assert_allclose(adata.X.toarray(), SHARES, rtol=1e-5)
+
+
+def test_the_fold_changes_of_scanpys_own_example_are_scanpys(shared_data):
+    adata = ad.read_h5ad(shared_data / "formats" / "pbmc68k_reduced_rewritten.h5ad")
+    tl.markers(adata, "bulk_labels", key_added="ours")
+    sc.tl.rank_genes_groups(adata, "bulk_labels", method="t-test")
+    ours, theirs = (
+        sc.get.rank_genes_groups_df(adata, "CD19+ B", key=key).set_index("names").sort_index()
+        for key in ("ours", "rank_genes_groups")
+    )
+    np.testing.assert_allclose(ours["logfoldchanges"], theirs["logfoldchanges"], atol=1e-3)

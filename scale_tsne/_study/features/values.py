@@ -40,7 +40,8 @@ POSSIBLE_COUNTS: tuple[Kind, ...] = (*LIKELY_COUNTS, "levels", "amounts")
 """These are, where counts are asked for."""
 
 _LARGEST_LOG = 30  # even to base 2, it stands for a billion
-_FEWEST_CELLS = 10  # of a sample that is judged by itself
+_FEWEST_CELLS = 10  # fewer can agree by chance
+_NEARLY_WHOLE = 0.05
 NARROW = 50  # so few features are embedded as they are, as by scanpy
 
 
@@ -111,8 +112,7 @@ def _kind_of(cells: RowFacts, n_features: int) -> Kind:
 
     has_a_ceiling = _most(cells.largest == largest)  # as pixels and shares do; counts thin out
     has_zeros = cells.n_values < n_features
-    # A read that is shared between genes leaves a few fractions among whole numbers.
-    are_whole = 2 * fractional.n_fractions.sum() <= fractional.n_values.sum()
+    are_whole = not len(fractional) or _have_shared_reads(fractional)
     if are_whole and not has_a_ceiling and _most(has_zeros | (cells.least <= 1)):
         return "counts"
     if not len(fractional):
@@ -134,17 +134,30 @@ def _most(is_so: np.ndarray) -> bool:
     return 2 * int(np.count_nonzero(is_so)) > len(is_so)
 
 
+def _have_shared_reads(cells: RowFacts) -> bool:
+    """A read that is shared between genes leaves a few fractions among whole numbers.
+
+    A transform that keeps the ones, as a square root does, makes a fraction of the largest count.
+    """
+    are_mostly_whole = 2 * cells.n_fractions.sum() < cells.n_values.sum()
+    return bool(are_mostly_whole) and _most(~is_fraction(cells.largest))
+
+
 def _logs_by_ratio(cells: RowFacts) -> Kind | None:
     """A cell's least value stands for one count, so its largest is a whole multiple of that.
 
     This holds once the logarithm is undone, by any size factor, and for any choice of genes.
     """
     telling = cells[(cells.largest > cells.least) & is_fraction(cells.largest)]
+    # Files often keep three decimals. So wide a margin is met by chance in a few cells.
+    precision = 1e-3 if len(telling) >= _FEWEST_CELLS else ROUNDING
     for kind, base in LOG_BASES.items():
         least = np.expm1(telling.least.astype(np.float64) * math.log(base))
         ratios = np.expm1(telling.largest.astype(np.float64) * math.log(base)) / least
-        is_sharp = ROUNDING * ratios < 0.05  # beyond that, any number is whole within its rounding
-        if _most(is_sharp & ~is_fraction(ratios)):
+        multiples = np.rint(ratios)
+        is_near = np.abs(ratios - multiples) < np.minimum(precision * ratios, _NEARLY_WHOLE)
+        is_exact_enough = ROUNDING * ratios < _NEARLY_WHOLE
+        if _most(is_near & is_exact_enough & (multiples > 1)):
             return kind
     return None
 
