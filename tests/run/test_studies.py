@@ -282,7 +282,7 @@ def test_the_report_holds_what_the_run_said(cli, study):
         "Perplexity 30" in said
         and "Perplexity 30" in page
         and "as by --counts" in page
-        and "Read runs/a.h5ad" in page
+        and "Read a.h5ad" in page
     )
 
 

@@ -7,7 +7,7 @@ AnyPath = str | os.PathLike[str]
 
 
 def local_path(path: AnyPath) -> Path:
-    """An absolute path.
+    """An absolute path, without .. in it. The links after the last .. keep their names.
 
     A leading ~ is a home folder, unless something here has that very name, as in ./~old.
     """
@@ -15,7 +15,11 @@ def local_path(path: AnyPath) -> Path:
     if path.parts and not os.path.lexists(path.parts[0]):
         # Path.expanduser would raise on an unknown user.
         path = Path(os.path.expanduser(path))  # noqa: PTH111
-    return path.absolute()
+    path = path.absolute()
+    for parent in (path, *path.parents):
+        if parent.name == os.pardir:  # above a link lies its target's folder
+            return Path(os.path.realpath(parent)) / path.relative_to(parent)
+    return path
 
 
 def exists(path: Path) -> bool:

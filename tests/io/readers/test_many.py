@@ -139,7 +139,7 @@ def test_a_normalised_file_among_raw_ones_is_refused_and_such_a_layer_left_out()
     cells(COUNTS[:9], layers={"data": np.log1p(COUNTS[:9])}).write_h5ad("b.h5ad")
     assert "data" not in read("*.h5ad").layers
     cells(COUNTS[:9] / 3).write_h5ad("b.h5ad")
-    with pytest.raises(InputError, match=r"a\.h5ad holds whole numbers.* b\.h5ad holds"):
+    with pytest.raises(InputError, match=r"a\.h5ad holds whole numbers.*b\.h5ad holds"):
         read("*.h5ad")
 
 
@@ -354,8 +354,8 @@ def test_decisions_are_always_logged_once(caplog):
     caplog.set_level("INFO", "scale_tsne")
     read("*.csv")
     assert caplog.messages == [
-        "a.csv, b.csv: Set aside in obs: fov",
-        "c.csv: Set aside in obs: batch",
+        f"{Path.cwd()}/a.csv, {Path.cwd()}/b.csv: Set aside in obs: fov",
+        f"{Path.cwd()}/c.csv: Set aside in obs: batch",
     ]
     for paths in ("*.csv", "a.csv"):
         caplog.clear()

@@ -21,7 +21,10 @@ _STANDARD = re.compile(
 
 
 def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
-    """The paths in the given order. Patterns and `cellranger multi` give theirs as s1, s2, s10."""
+    """Absolute paths, in the given order.
+
+    Patterns and `cellranger multi` give theirs as s1, s2, s10.
+    """
     if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
         paths = [paths]
     by_real_path: dict[str, Path] = {}
@@ -45,20 +48,27 @@ def _expand(entry: object) -> list[Path]:
     if not isinstance(entry, str | os.PathLike) or not os.fspath(entry):
         raise InputError(f"{entry!r:.60} is no path. Pass a path, a pattern, or a list of them.")
     text = os.fspath(entry)
-    if text.startswith("~"):
-        text = os.fspath(local_path(entry))
-    matches = [text]
-    if re.search(r"[*?[]", text) and not os.path.lexists(local_path(text)):
-        matches = natsorted(glob.glob(text, recursive=True))  # noqa: PTH207
+    whole = local_path(text)
+    matches = [whole]
+    if re.search(r"[*?[]", text) and not os.path.lexists(whole):
+        matches = natsorted(_matches(whole, only_folders=text.endswith(("/", os.sep))), key=str)
     if not matches:
         raise InputError(
             f"{text} does not exist, and matches no file as a pattern. Check the path."
         )
     inputs = []
-    for path in map(Path, matches):
+    for path in matches:
         samples = natsorted(multi_samples(path), key=str)
         inputs += samples or [path]
     return inputs
+
+
+def _matches(pattern: Path, *, only_folders: bool) -> list[Path]:
+    """The folders that exist are no pattern, though one may be named "run [2]"."""
+    folder = next(filter(os.path.isdir, pattern.parents))
+    escaped = Path(glob.escape(str(folder))) / pattern.relative_to(folder)
+    ending = os.sep if only_folders else ""
+    return list(map(Path, glob.glob(f"{escaped}{ending}", recursive=True)))  # noqa: PTH207
 
 
 def sample_names(paths: Sequence[Path]) -> list[str]:
@@ -82,7 +92,7 @@ def sample_names(paths: Sequence[Path]) -> list[str]:
 def _telling_parts(path: Path) -> list[str]:
     """The names of its folders and its own, without what pipelines call theirs."""
     # Links are not resolved, and so keep the names that the user gave them.
-    path = Path(os.path.abspath(path))  # noqa: PTH100
+    path = local_path(path)
     folders = path.parts[1:-1]
     parts = [_STANDARD.sub("", part) for part in (*folders, stem(path))]
     return list(filter(None, parts)) or [stem(path)]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 from anndata import AnnData
 
+from scale_tsne._engine.storage.paths import local_path
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.binary import read_frame
 from scale_tsne._io.readers.columns import add_columns, annotations, one_spelling
@@ -55,9 +56,9 @@ def read_sheet(
     options: ReadOptions, known: Mapping[str, str], report: ReadingNotes
 ) -> pd.DataFrame | None:
     """The sheet's columns, with a row under each sample's name. `known` is as from `spellings`."""
-    path = options.samples
-    if path is None:
+    if options.samples is None:
         return None
+    path = local_path(options.samples)
     table = _read_table(path, options, known)
     form = format_of(path)
     with explained(path, form):
@@ -202,6 +203,8 @@ def _samples_named(table: pd.DataFrame, known: Mapping[str, str]) -> list[_Named
     def sample_of(field: object) -> str | None:
         text = one_spelling(field).strip()
         path = text.replace("\\", "/").removeprefix("./").rstrip("/")
+        if path.startswith(("../", "~/")):
+            path = one_spelling(local_path(path))
         return known.get(text) or known.get(path) or in_any_case.get(path.casefold())
 
     return [[sample_of(field) for field in column] for _, column in table.items()]
