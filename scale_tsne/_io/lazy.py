@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from scale_tsne._engine.matrix.containers import as_dask
+from scale_tsne._engine.matrix.lost_chunks import check_chunks
 from scale_tsne._engine.matrix.stored import (
     StoredMatrix,
     encoding,
@@ -37,6 +38,7 @@ def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) 
     path = local_path(path)
     with open_anndata(path) as root:
         if not _has_tables_by_name(root):
+            check_chunks(root)
             return ad.read_zarr(root) if is_zarr(path) else ad.read_h5ad(path)
         obs = _read_obs(root["obs"], obs_columns)
         var = ad.io.read_elem(root["var"])

@@ -67,7 +67,7 @@ def _size_and_mtime(path: Path, element: str = "") -> str:
     places = [path]
     if path.is_dir():
         folder = path / element.lstrip("/")
-        arrays = (folder, folder / "data")  # of a dense and of a sparse matrix
+        arrays = (folder, folder / "data", folder / "indices")  # of a dense and of a sparse matrix
         places = [array / chunks for array in arrays for chunks in ("", "c", "c/0")]
     statuses = [place.stat() for place in places if place.exists()]
     return ",".join(f"{status.st_size}:{status.st_mtime_ns}" for status in statuses)

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from scale_tsne._errors import InputError
 
 from .elements import Element, is_hdf5, path_of, read_compressed
+from .lost_chunks import check_chunks
 from .stored import ELEMENTS_PER_READ, StoredMatrix, how_many_fit
 
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ def _unwrap_element(element: Element) -> Matrix:
     from anndata.experimental import read_elem_lazy
     from anndata.io import read_elem
 
+    check_chunks(element)
     return read_elem(element) if is_hdf5(element) else read_elem_lazy(element)
 
 

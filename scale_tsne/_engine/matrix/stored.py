@@ -24,6 +24,7 @@ from .elements import (
     read_compressed,
     read_rows,
 )
+from .lost_chunks import check_chunks
 
 Form = Literal["dense", "csr", "csc", "table"]
 
@@ -111,6 +112,7 @@ class StoredMatrix:
     def describe(cls, path: Path, element: Element) -> Self:
         """From an open h5py or zarr element. What holds no plain numbers gets the dtype object."""
         form, shape, dtype = _form_shape_and_dtype(element)
+        check_chunks(element)
         dtype = dtype.newbyteorder("=") if dtype.kind in "biufc" else np.dtype(object)
         n_entries = int(element["data"].shape[0]) if form in ("csr", "csc") else 0
         return cls(

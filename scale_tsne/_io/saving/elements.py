@@ -31,7 +31,11 @@ def open_for_writing(path: Path, zarr_format: int | None = None) -> Iterator[Any
     """The root group of a staged file or store, which is made if it is not there."""
     with quietly():
         if is_zarr(path):
-            yield _open_zarr(path, zarr_format)
+            import zarr
+
+            # An absent chunk of stored zeros could not be told from a lost one.
+            with zarr.config.set({"array.write_empty_chunks": True}):
+                yield _open_zarr(path, zarr_format)
         else:
             with writable_hdf5(path) as root:
                 yield root
