@@ -29,7 +29,6 @@ from scale_tsne._options import sizes
 from scale_tsne._options.maps import MapOptions
 
 THINNEST = {1: min(sizes.KEPT_OF_90.values())}
-pytestmark = pytest.mark.filterwarnings("ignore:The search finds")
 slow = pytest.mark.slow
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn.manifold._t_sne import _joint_probabilities_nn
+from sklearn.metrics import euclidean_distances
 from sklearn.neighbors import kneighbors_graph
 from truth import annotated, clusters, embedded, label_agreement, true_neighbors
 
 import scale_tsne
-from scale_tsne._errors import TSNEWarning
-from scale_tsne._methods.neighbors import shards
+from scale_tsne._methods.neighbors import any_metric, shards
 from scale_tsne._methods.neighbors.points import distinct_rows
 
 
@@ -55,7 +55,6 @@ def test_the_bucket_search_reaches_and_reports_its_recall():
     )  # P also holds the pairs that only the other cell found
 
 
-@pytest.mark.filterwarnings("ignore:The search finds")
 @pytest.mark.parametrize("seed", [2, 3])
 @pytest.mark.slow
 def test_cells_beside_a_heap_of_near_copies_find_neighbours(seed):
@@ -77,11 +76,70 @@ def test_each_copy_is_traced_to_its_first_row(kinds):
     assert kept.tolist() == sorted(set(firsts)) and kept[sets].tolist() == firsts
 
 
-def test_recall_out_of_reach_is_a_warning(monkeypatch):
-    monkeypatch.setattr(shards, "MAX_PROBES", 14)
-    with pytest.warns(TSNEWarning, match="of the true neighbours.*fewer PCs"):
-        _, record = affinities(np.random.default_rng(0).normal(size=(15_000, 60)))
-    assert record["search_recall"] < 0.9
+def found_share(X, **options):
+    """The share of the first cells' true neighbours that a graph has, and the object."""
+    adata = annotated(X)
+    scale_tsne.pp.neighbors(adata, 46, use_rep="rep", **options)
+    graph = adata.obsp["distances"][:500].toarray()
+    distances = euclidean_distances(X[:500].astype(float), X.astype(float))
+    true = np.argsort(distances, axis=1)[:, 1:46]
+    return (np.take_along_axis(graph, true, axis=1) > 0).mean(), adata
+
+
+def test_high_dimensional_noise_is_searched_until_the_aim_is_met(caplog):
+    X = np.random.default_rng(0).normal(size=(60_000, 100)).astype(np.float32)
+    assert found_share(X)[0] > 0.95
+    assert "the search is wider" in caplog.text
+
+
+def test_an_aim_beyond_half_of_the_buckets_gives_the_exact_search(monkeypatch, caplog):
+    monkeypatch.setattr(shards, "USUAL_PROBES", 14)
+    monkeypatch.setattr(shards, "MEAN_RECALL", 1)
+    X = np.random.default_rng(0).normal(size=(15_000, 60))
+    P, record = affinities(X)
+    assert "the search is exact" in caplog.text
+    assert (record["params"]["neighbors"], record["search_recall"]) == ("exact", 1)
+    assert (affinities(X, neighbors="exact")[0] != P).nnz == 0
+
+
+@pytest.fixture
+def few_probes(monkeypatch):
+    """A small input then needs a wider search, as a large one does with the usual limits."""
+    monkeypatch.setattr(shards, "USUAL_PROBES", 12)
+    monkeypatch.setattr(shards, "_USUAL_REGIONS", 1)
+    return np.random.default_rng(0).normal(size=(40_000, 15)).astype(np.float32)
+
+
+def test_the_buckets_are_probed_further_until_the_aim_is_met(few_probes, caplog):
+    share, adata = found_share(few_probes)
+    assert share > 0.95 and adata.uns["neighbors"]["search"] == "buckets"
+    assert "hard to find" in caplog.text
+    assert 0.95 <= affinities(few_probes)[1]["search_recall"] < 0.98
+
+
+def test_a_wider_search_is_the_same_on_any_threads_and_workers(few_probes, worker_client):
+    alone = found_share(few_probes, n_jobs=1)[1].obsp["distances"]
+    for options in ({"n_jobs": 3}, {"client": worker_client}):
+        assert (found_share(few_probes, **options)[1].obsp["distances"] != alone).nnz == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("wider", "method"), [((0.2, 0.3), "pynndescent"), ((), "exact")])
+def test_pynndescent_searches_further_in_noise(monkeypatch, wider, method):
+    monkeypatch.setattr(any_metric, "_WIDER_EPSILONS", wider)
+    monkeypatch.setattr(any_metric, "_LOW_RECALL", 0.95)
+    X = np.random.default_rng(0).normal(size=(12_000, 200)).astype(np.float32)
+    share, adata = found_share(X, neighbors="pynndescent")
+    assert share > 0.95 and adata.uns["neighbors"]["search"] == method
+
+
+@pytest.mark.slow
+def test_pynndescent_finds_the_same_on_any_threads():
+    X = np.random.default_rng(0).normal(size=(12_000, 200)).astype(np.float32)
+    alone = found_share(X, neighbors="pynndescent", n_jobs=1)[1].obsp["distances"]
+    for n_jobs in (2, 3, 4):
+        _, adata = found_share(X, neighbors="pynndescent", n_jobs=n_jobs)
+        assert (adata.obsp["distances"] != alone).nnz == 0
 
 
 @pytest.mark.slow

@@ -79,7 +79,6 @@ def test_noise_is_one_island(width, draws):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The search finds")
 def test_noise_of_any_size_is_one_island_99_times_in_100():
     sizes = {300: 8, 800: 12, 2500: 8, 6000: 4, 20_000: 2, 60_000: 1}
     counts = {

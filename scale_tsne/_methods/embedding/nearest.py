@@ -66,6 +66,7 @@ def nearest_cells(
     if map_rules:
         searched = Searched(dict(zip(map_rules, for_maps, strict=True)), found.method, found.recall)
         shared = SharedSearch(SearchKey(data, options.metric, method, asked), searched)
+    method = found.method  # it is exact where less finds too few
     del index, found
 
     neighbors, distances = _in_order(for_graph, k, run)

@@ -6,9 +6,10 @@ The exact one takes scikit-learn's distances, and the approximate one is pynndes
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,16 +20,19 @@ from scale_tsne._engine.matrix.containers import Block, as_dense
 from scale_tsne._engine.runtime.estimate import Estimate, row_bytes
 from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._engine.runtime.memory import check_memory
-from scale_tsne._errors import InputError, warn
+from scale_tsne._errors import InputError, say
 
-from .found import SEED, Found
+from .found import MEAN_RECALL, SEED, Found, Index
 from .points import Points, stack_points
 
 if TYPE_CHECKING:
     from pynndescent import NNDescent
 
 _RECALL_SAMPLE = 100
-_LOW_RECALL = 0.8
+_LOW_RECALL = 0.8  # below this it searches further, and then aims as the buckets do
+# pynndescent follows the candidates that lie up to this share beyond the farthest neighbour so far.
+_USUAL_EPSILON = 0.1
+_WIDER_EPSILONS = (0.2, 0.3)
 _DISTANCES_A_TASK = 2**23  # of the exact search
 _VALUES_AT_ONCE = 2**24  # of the searched rows, which may have to be made dense
 _QUERIES_A_TASK = 2048  # of pynndescent
@@ -37,7 +41,8 @@ _COMPILER_BYTES = 300e6
 _GRAPH_BYTES_A_CELL = 2000
 _SPARSE_METRICS = ("euclidean", "cosine", "manhattan")  # scikit-learn needs dense rows for others
 _BOOLEAN_METRICS = ("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
-# Numba's workqueue layer aborts when two threads enter parallel kernels.
+# Numba's workqueue layer aborts when two threads enter parallel kernels, and all queries of
+# an index write to one workspace.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -57,12 +62,24 @@ class ExactIndex:
         return Found(parts, bounds, np.arange(len(asking)), np.arange(n), "exact", 1.0, self)
 
 
-class DescentIndex:
-    """pynndescent's, which is built in one task, and queried in chunks."""
+class _Effort(NamedTuple):
+    epsilon: float
+    recall: float
 
-    def __init__(self, points: Points, metric: str, executor: Executor) -> None:
+
+class DescentIndex:
+    """pynndescent's, which is built in one task, and queried in chunks.
+
+    Where it finds too few neighbours however far it searches, `make_exact` gives another.
+    """
+
+    def __init__(
+        self, points: Points, metric: str, executor: Executor, make_exact: Callable[[], Index]
+    ) -> None:
         self.points = points
         self.metric = metric
+        self._exact = cache(make_exact)
+        self._effort_for: dict[int, _Effort | None] = {}  # by the number of neighbours
         self.whole = task("stack-rows", stack_points, points.blocks)
         if executor.run.client is None:
             # It holds three copies of the rows and its graph, and cannot spill.
@@ -74,31 +91,43 @@ class DescentIndex:
         (self.index,) = executor.keep([building], (0, 15), note)
 
     def search(self, queries: Points | None, k: int, executor: Executor) -> Found:
-        recall = self._measure_recall(k, executor)
-        if recall < _LOW_RECALL:
-            warn(
-                f"pynndescent finds {recall:.0%} of the true neighbours. "
-                "Use fewer dimensions, or `neighbors='exact'`."
-            )
+        if k not in self._effort_for:
+            self._effort_for[k] = self._choose_effort(k, executor)
+        effort = self._effort_for[k]
+        if effort is None:
+            return self._exact().search(queries, k, executor)
         asking = self.points if queries is None else queries
         skip_own = queries is None
+        query = partial(_query, epsilon=effort.epsilon)
         parts, bounds = _in_parts(
-            asking, _QUERIES_A_TASK, _query, self.index, skip_own=skip_own, k=k, metric=self.metric
+            asking, _QUERIES_A_TASK, query, self.index, skip_own=skip_own, k=k, metric=self.metric
         )
+        query_order = np.arange(len(asking))
         order = np.arange(len(self.points))
-        return Found(parts, bounds, np.arange(len(asking)), order, "pynndescent", recall, self)
+        return Found(parts, bounds, query_order, order, "pynndescent", effort.recall, self)
 
-    def _measure_recall(self, k: int, executor: Executor) -> float:
+    def _choose_effort(self, k: int, executor: Executor) -> _Effort | None:
+        """The least that finds enough of a sample's true neighbours, or None if none does."""
         checked = self.points.sample(_RECALL_SAMPLE, SEED + 1)
         rows = self.points.take(checked)
-        common = {"own": checked, "k": k, "metric": self.metric}
-        tasks = [
-            task("check-recall", _query, rows, self.index, **common),
-            task("check-recall", _exact, rows, self.whole, **common),
-        ]
-        (found_ids, _), (true_ids, _) = executor.compute(tasks, (15, 20), "measuring recall")
-        pairs = zip(true_ids, found_ids, strict=True)
-        return float(np.mean([np.isin(true, found).mean() for true, found in pairs]))
+
+        def neighbors_by(search: Callable[..., object], source: Delayed) -> np.ndarray:
+            finding = task(
+                "check-recall", search, rows, source, own=checked, k=k, metric=self.metric
+            )
+            ((ids, _),) = executor.compute([finding], (15, 20), "measuring recall")
+            return ids
+
+        true_ids = neighbors_by(_exact, self.whole)
+        for epsilon in (_USUAL_EPSILON, *_WIDER_EPSILONS):
+            found_ids = neighbors_by(partial(_query, epsilon=epsilon), self.index)
+            pairs = zip(true_ids, found_ids, strict=True)
+            recall = float(np.mean([np.isin(true, found).mean() for true, found in pairs]))
+            aim = _LOW_RECALL if epsilon == _USUAL_EPSILON else MEAN_RECALL
+            if recall >= aim:
+                return _Effort(epsilon, recall)
+        say(f"pynndescent finds only {recall:.0%} of the true neighbours, so the search is exact")
+        return None
 
 
 def _in_parts(
@@ -188,8 +217,9 @@ def _build(whole: Block, metric: str) -> "NNDescent":
 
 
 def _query(
-    rows: Block, index: "NNDescent", own: np.ndarray | None, k: int, metric: str
+    rows: Block, index: "NNDescent", own: np.ndarray | None, k: int, metric: str, epsilon: float
 ) -> tuple[np.ndarray, np.ndarray]:
     wanted = k if own is None else k + 1
-    ids, distances = index.query(_for_pynndescent(rows), k=wanted)
-    return nearest_of(distances, ids.astype(np.int64), own, k)
+    with _ONE_AT_A_TIME:
+        ids, distances = index.query(_for_pynndescent(rows), k=wanted, epsilon=epsilon)
+        return nearest_of(distances, ids.astype(np.int64), own, k)

@@ -26,7 +26,6 @@ _BUCKETS_PER_REGION = 64
 _SAMPLE_PER_REGION = 128
 _K_MEANS_ROUNDS = 5
 _REGIONS_TO_ASSIGN = 3
-_REGIONS_TO_PROBE = 16
 _FAR = 1.6  # times the usual squared distance from a bucket's centre
 _MOST_FAR = 0.01  # the share of the rows that may count as far
 _REGION_REACH = 2.0  # see `scan`
@@ -59,22 +58,22 @@ class Buckets(NamedTuple):
         """The bucket in which each row is stored."""
         return self._nearest(rows, 1, _REGIONS_TO_ASSIGN)[:, 0]
 
-    def probes(self, rows: np.ndarray, count: int) -> np.ndarray:
+    def probes(self, rows: np.ndarray, count: int, n_regions: int) -> np.ndarray:
         """Each row's nearest buckets, nearest first. One past the last marks an empty place."""
-        return self._nearest(rows, count, _REGIONS_TO_PROBE)
+        return self._nearest(rows, count, n_regions)
 
-    def probes_by_need(self, rows: np.ndarray, count: int, most: int) -> np.ndarray:
+    def probes_by_need(self, rows: np.ndarray, count: int, most: int, n_regions: int) -> np.ndarray:
         """`count` probes for each row, and the `most` for one that is far from its centre.
 
         That may be of a small type, which is split among the buckets of a large one.
         """
         empty = len(self.centres)
         probes = np.full((len(rows), most), empty, np.min_scalar_type(empty))
-        probes[:, :count] = self.probes(rows, count)
+        probes[:, :count] = self.probes(rows, count, n_regions)
         nearest = probes[:, 0]
         far = np.flatnonzero(_squared(rows, self.centres[nearest]) > self.far[nearest])
         if len(far):
-            probes[far] = self.probes(rows[far], most)
+            probes[far] = self.probes(rows[far], most, n_regions)
         return probes
 
     def occupied(self, sizes: np.ndarray) -> Self:

@@ -11,6 +11,7 @@ from scale_tsne._engine.runtime.executor import Executor
 from .points import Points
 
 SEED = 0  # neighbours depend on the data alone, so that maps with different seeds can share them
+MEAN_RECALL = 0.95  # the aim for the mean over cells
 
 
 class Found(NamedTuple):

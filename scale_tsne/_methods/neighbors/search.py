@@ -1,5 +1,6 @@
 """Which search suits the data."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,13 +48,17 @@ def build_index(points: Points, method: str, options: MapOptions, executor: Exec
     metric = "euclidean" if angular else options.metric
     index: Index
     if method == "pynndescent":
-        index = DescentIndex(points, metric, executor)
-    elif metric in BUCKET_METRICS and not points.sparse:
-        exact = method == "exact"
-        index = BucketIndex(points, executor, exact=exact, manhattan=metric == "manhattan")
+        make_exact = partial(_scanning_index, points, metric, executor, exact=True)
+        index = DescentIndex(points, metric, executor, make_exact)
     else:
-        index = ExactIndex(points, metric)
+        index = _scanning_index(points, metric, executor, exact=method == "exact")
     return _Angles(index) if angular else index
+
+
+def _scanning_index(points: Points, metric: str, executor: Executor, *, exact: bool) -> Index:
+    if metric in BUCKET_METRICS and not points.sparse:
+        return BucketIndex(points, executor, exact=exact, manhattan=metric == "manhattan")
+    return ExactIndex(points, metric)
 
 
 def find_neighbors(

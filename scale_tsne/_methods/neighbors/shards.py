@@ -1,5 +1,6 @@
 """The bucket search as Dask tasks: choose the probes, and scan shard by shard."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,25 +12,27 @@ from scale_tsne._engine.jit.compiling import COMPILING
 from scale_tsne._engine.jit.lanes import aligned_empty
 from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._engine.storage.shelf import Shelved, fetched
-from scale_tsne._errors import warn
+from scale_tsne._errors import say
 from scale_tsne._options.sizes import along
 
 from .buckets import Buckets, train_buckets
-from .found import SEED, Found
+from .found import MEAN_RECALL, SEED, Found
 from .points import Points
 from .regroup import Shards, regroup
 from .scan import ShardedTiles, scan, scan_must_compile
 from .tiles import TILE, Tiles, tile_starts
 
-MEAN_RECALL = 0.95  # the aim for the mean over cells
-LOW_RECALL = 0.7  # and for their 5th percentile
-MAX_PROBES = 100
+LOW_RECALL = 0.7  # the aim for the cells' 5th percentile
+USUAL_PROBES = 100  # the most that are tried at first
+_USUAL_REGIONS = 16  # in which those are sought
+_WIDENING = 4  # the factor on both in each later try
 FAR_PROBES = 6  # times the others'
 SKIPPED_RECALL = 0.02  # the most that skipping far buckets may cost
 _LEAST_PROBES = {100_000: 12, 200_000: 20}  # by the cells
 # The least takes in all the probes of a noisy group that is too small to show in the sample.
 _REACHES = np.geomspace(0.5, 8, 25)
 _RECALL_SAMPLE = 384
+_RANKED_AT_ONCE = 16  # rows of that sample, each of which takes a copy of its buckets' centres
 # The limits of one task.
 _PART_WORK = 1e10  # multiplications: under a second, so that an interrupt need not wait
 _PART_ENTRIES = 2**21  # of its results, or of its probes
@@ -47,6 +50,7 @@ class _Probing(NamedTuple):
     reach: float  # see `scan`
     recall: float
     most: int  # the probes of a cell that lies far from its bucket's centre
+    n_regions: int | None  # in which the probes are sought; None if all buckets are scanned
 
 
 class _QueryPart(NamedTuple):
@@ -91,9 +95,11 @@ class BucketIndex:
         probes: Sequence[np.ndarray | Delayed | None]
         sources: Sequence[Delayed | Sequence[Delayed | None]]
         sources = [executor.bundle(self.shards.tiles)] * len(asking.tiles)
-        if self.exact:
+        is_exact = probing.n_regions is None
+        is_widened = probing.n_regions != _USUAL_REGIONS
+        if is_exact:
             probes = [np.flatnonzero(self.shards.sizes)] * len(parts)
-        elif executor.run.client is None:
+        elif executor.run.client is None or is_widened:
             # Each part chooses its own, so that they are never all held.
             probes = [self.occupied] * len(parts)
         else:
@@ -113,7 +119,7 @@ class BucketIndex:
             tasks.append(
                 task("search", _search, tiles, its_probes, sources[shard], span=span, **common)
             )
-        method = "exact" if self.exact else "buckets"
+        method = "exact" if is_exact else "buckets"
         held = self, asking.tiles, probes
         return Found(tasks, bounds, asking.order, self.shards.order, method, probing.recall, held)
 
@@ -126,31 +132,49 @@ class BucketIndex:
 
     def _choose_probing(self, k: int, executor: Executor) -> _Probing:
         """Probe enough of the nearest buckets to find the true neighbours of a sample."""
+        scanning_all = _Probing(self.n_buckets, np.inf, 1.0, self.n_buckets, None)
         if self.exact:
-            return _Probing(self.n_buckets, np.inf, 1.0, self.n_buckets)
+            return scanning_all
         buckets_of_many_neighbors = 16 * k * self.n_buckets // self.n
-        most = min(max(MAX_PROBES, buckets_of_many_neighbors), self.n_buckets)
-        ranks, needed_reach = self._locate_true_neighbors(k, most, executor)
+        most = min(max(USUAL_PROBES, buckets_of_many_neighbors), self.n_buckets)
+        n_regions = _USUAL_REGIONS
+        probing = self._least_probing(k, most, n_regions, executor)
+        if probing is not None:
+            return probing
 
-        for count in range(least_probes(self.n), most + 1):
-            probed = ranks < count
-            if _meets_aims(probed, MEAN_RECALL):
-                reach = np.inf
-                if not self.manhattan:
-                    reach = _least_reach(np.where(probed, needed_reach, np.inf))
-                recall = float(np.mean(probed & (needed_reach <= reach)))
-                return _Probing(count, reach, recall, min(FAR_PROBES * count, self.n_buckets))
-
-        recalls = (ranks < most).mean(axis=1)
-        warn(
-            f"The search finds {recalls.mean():.0%} of the true neighbours, and under "
-            f"{np.quantile(recalls, 0.05):.0%} for a twentieth of the cells, as happens in noisy "
-            "dimensions. Use fewer PCs, or `neighbors='exact'`."
+        worth_probing = self.n_buckets // 2  # beyond these, a scan of all takes hardly longer
+        while probing is None and most < worth_probing:
+            most = min(_WIDENING * most, worth_probing)
+            n_regions *= _WIDENING
+            probing = self._least_probing(k, most, n_regions, executor)
+        how = "exact" if probing is None else "wider"
+        say(
+            f"The neighbours are hard to find, as in noisy dimensions, so the search is {how}. "
+            "With fewer PCs it would be quicker"
         )
-        return _Probing(most, np.inf, float(recalls.mean()), most)
+        return probing or scanning_all
+
+    def _least_probing(
+        self, k: int, most: int, n_regions: int, executor: Executor
+    ) -> _Probing | None:
+        """The fewest probes that meet the aims, or None if the `most` do not."""
+        ranks, needed_reach = self._locate_true_neighbors(k, most, n_regions, executor)
+
+        def is_enough(count: int) -> bool:
+            return _meets_aims(ranks < count, MEAN_RECALL)
+
+        count = bisect_left(range(most + 1), True, lo=least_probes(self.n), key=is_enough)
+        if count > most:
+            return None
+        probed = ranks < count
+        reach = np.inf
+        if not self.manhattan:
+            reach = _least_reach(np.where(probed, needed_reach, np.inf))
+        recall = float(np.mean(probed & (needed_reach <= reach)))
+        return _Probing(count, reach, recall, min(FAR_PROBES * count, self.n_buckets), n_regions)
 
     def _locate_true_neighbors(
-        self, k: int, most: int, executor: Executor
+        self, k: int, most: int, n_regions: int, executor: Executor
     ) -> tuple[np.ndarray, np.ndarray]:
         """Two matrices of the checked rows by their k true neighbours.
 
@@ -165,7 +189,9 @@ class BucketIndex:
             task("check-recall", _scan_all, self.checked_rows, tiles, **common)
             for tiles in shards.tiles
         ]
-        ranking = task("rank-buckets", _rank, self.occupied, self.checked_rows, count=most)
+        ranking = task(
+            "rank-buckets", _rank, self.occupied, self.checked_rows, count=most, n_regions=n_regions
+        )
         results = executor.compute([*scans, ranking], (10, 13), "measuring recall")
         ranked_buckets, beyond_nearest = results.pop()
 
@@ -255,17 +281,28 @@ def _cut_into_parts(asking: Shards, n_tiles: int) -> tuple[list[_QueryPart], np.
 # What the tasks run.
 
 
-def _rank(buckets: Buckets, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _rank(
+    buckets: Buckets, rows: np.ndarray, count: int, n_regions: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest buckets, and how much farther each is than the first."""
-    ranked = buckets.probes(rows, count)
-    offsets = buckets.centres.take(ranked, axis=0, mode="clip") - rows[:, None]
-    squared = np.einsum("ijc,ijc->ij", offsets, offsets)
+    ranked = buckets.probes(rows, count, n_regions)
+    pieces = []
+    for first in range(0, len(rows), _RANKED_AT_ONCE):
+        some = slice(first, first + _RANKED_AT_ONCE)
+        offsets = buckets.centres.take(ranked[some], axis=0, mode="clip") - rows[some, None]
+        pieces.append(np.einsum("ijc,ijc->ij", offsets, offsets))
+    squared = np.concatenate(pieces)
     return ranked, squared - squared[:, :1]
 
 
 def _probe(shard: Tiles, buckets: Buckets, span: tuple[int, int], probing: _Probing) -> np.ndarray:
     queries, _ = shard.rows(*span)
-    return buckets.probes_by_need(queries, probing.n_probes, probing.most)
+    return _probes_of(queries, buckets, probing)
+
+
+def _probes_of(queries: np.ndarray, buckets: Buckets, probing: _Probing) -> np.ndarray:
+    assert probing.n_regions is not None
+    return buckets.probes_by_need(queries, probing.n_probes, probing.most, probing.n_regions)
 
 
 def _probed(probes: list[np.ndarray], n_buckets: int) -> np.ndarray:
@@ -304,7 +341,7 @@ def _search(
 ) -> tuple[np.ndarray, np.ndarray]:
     queries, ids = shard.rows(*span)
     if isinstance(probes, Buckets):
-        probes = probes.probes_by_need(queries, probing.n_probes, probing.most)
+        probes = _probes_of(queries, probes, probing)
     probes = np.broadcast_to(probes, (len(ids), probes.shape[-1]))
     tiles = ShardedTiles(lambda at: fetched(sources[at]), cuts)
     own = ids if skip_own else None
