@@ -10,6 +10,7 @@ import numpy as np
 
 from scale_tsne._engine.matrix.collecting import CELLS_AT_ONCE, collect, pieces
 from scale_tsne._engine.matrix.finite import not_finite
+from scale_tsne._engine.matrix.spread import OnSquares, column_squares, spread_of
 from scale_tsne._engine.runtime.estimate import PROCESS, Estimate
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
@@ -25,6 +26,7 @@ from scale_tsne._study.current import (
     is_gone,
     older_graph,
 )
+from scale_tsne._study.features.dominance import column_check
 from scale_tsne._study.fingerprints import Array, Texts
 from scale_tsne._study.records.model import CORRECTION_KEY, Params, Record
 from scale_tsne._study.records.reading import maker_of, origin_of, our_record, our_records
@@ -122,7 +124,7 @@ class Correct(Step):
         chosen = self._source(study)
         batches = batches_of(study, self.columns)
         rows = batches.sample()
-        seen = _first_look(chosen, rows, run)
+        seen = _first_look(chosen, rows, column_check(study, chosen), run)
         of_batches = [digest(batch_codes(study, [column])) for column in self.columns]
         identity = digest(np.array([chosen.use_rep, *self.columns, seen.digest, *of_batches]))
         latest = correction_of(study)
@@ -232,9 +234,12 @@ class _FirstLook(NamedTuple):
     """These two are of all rows."""
 
 
-def _first_look(chosen: Representation, rows: np.ndarray, run: Run) -> _FirstLook:
+def _first_look(
+    chosen: Representation, rows: np.ndarray, on_squares: OnSquares | None, run: Run
+) -> _FirstLook:
     n_cells = chosen.matrix.shape[0]
     sample = []
+    spreads = []
     total = np.zeros(chosen.n_features)
     hashed = hashlib.sha256()
     for span, piece in pieces(chosen.matrix):
@@ -247,6 +252,10 @@ def _first_look(chosen: Representation, rows: np.ndarray, run: Run) -> _FirstLoo
         first, last = np.searchsorted(rows, [span.start, span.stop])
         sample.append(piece[rows[first:last] - span.start])
         hashed.update(np.ascontiguousarray(piece).data)
+        if on_squares:
+            spreads.append(spread_of(piece))
+    if on_squares:
+        on_squares(column_squares(spreads))
     return _FirstLook(np.vstack(sample), total / n_cells, hashed.hexdigest()[:32])
 
 

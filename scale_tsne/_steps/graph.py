@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from scale_tsne._engine.matrix.rows import as_rows
 from scale_tsne._engine.runtime.estimate import (
     CLUSTERING,
     Estimate,
@@ -33,6 +32,7 @@ from scale_tsne._study.records.reading import origin_of
 from scale_tsne._study.representation import N_PCS, Representation, find_matrix, remark_on
 from scale_tsne._study.study import Changes, Defaults, Study
 
+from .sources import rows_to_search
 from .step import MATRIX, AlsoWrites, Step, Writes
 
 # Bytes for each edge.
@@ -94,7 +94,7 @@ class MakeGraph(Step):
 
     def run(self, study: Study, run: Run) -> Changes:
         chosen = self._matrix(study)
-        rows = study.hashed_on_the_way(as_rows(chosen.matrix, chosen.name, run), chosen.use_rep)
+        rows = rows_to_search(study, chosen, run)
         maps = self.maps if self._has_room_for_maps(study, run) else ()
         k = self._size(study) - 1  # a cell is in its own neighbourhood
         neighbors, distances, method, shared = nearest_cells(rows, k, self.options, maps, run)

@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from scale_tsne._engine.matrix.containers import load
-from scale_tsne._engine.matrix.rows import as_rows
+from scale_tsne._engine.matrix.rows import Rows, as_rows
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import Detail, InputError, say
 from scale_tsne._methods.affinities.perplexity import neighbors_needed
 from scale_tsne._methods.embedding.cells import Source
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._study.edges import clean_distances, stored_affinities, stored_distances
+from scale_tsne._study.features.dominance import column_check
 from scale_tsne._study.graphs import named_affinities, named_graph
 from scale_tsne._study.records.model import Origin, StoredGraph
 from scale_tsne._study.records.reading import origin_of
@@ -62,14 +63,17 @@ def open_source(study: Study, maps: Sequence[MapOptions], run: Run) -> OpenedSou
         distances = clean_distances(load(matrix), name, most)
         return OpenedSource(Source(distances=distances), {}, lambda: None)
     chosen = find_matrix(study, options.use_rep, options.n_pcs)
-    rows = study.hashed_on_the_way(as_rows(chosen.matrix, chosen.name, run), chosen.use_rep)
-    if chosen.use_rep not in study.obsm:
-        rows = replace(rows, features=study.adata.var_names)
     return OpenedSource(
-        Source(rows),
+        Source(rows_to_search(study, chosen, run)),
         {"use_rep": chosen.use_rep, "n_features": chosen.n_features},
         lambda: origin_of(study, chosen.use_rep, chosen.n_features),
     )
+
+
+def rows_to_search(study: Study, chosen: Representation, run: Run) -> Rows:
+    """The search's reading of them also gives their fingerprint, and checks their columns."""
+    rows = study.hashed_on_the_way(as_rows(chosen.matrix, chosen.name, run), chosen.use_rep)
+    return replace(rows, on_squares=column_check(study, chosen))
 
 
 def _named_graph(study: Study, options: MapOptions) -> StoredGraph | None:

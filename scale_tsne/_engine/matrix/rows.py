@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -32,6 +32,7 @@ from .containers import (
 )
 from .finite import place_of
 from .hashing import Hashes
+from .spread import OnSquares
 from .stored import StoredMatrix
 
 if TYPE_CHECKING:
@@ -59,8 +60,8 @@ class Rows:
     lazy: bool
     """Whether the blocks are read or computed on demand, not cut from the driver's memory."""
     sparse: bool
-    features: Sequence[str] | None = None
-    """The columns' names, where they are measurements and not the axes of some embedding."""
+    on_squares: OnSquares | None = None
+    """A search gives it the columns' sums of squares, if its distances follow their scale."""
     on_hashes: Callable[[list[Hashes]], None] | None = None
     """A search gives it the blocks' hashes, so that they need not be read again for those."""
 

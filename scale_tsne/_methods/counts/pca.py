@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from scale_tsne._engine.matrix.collecting import collect, pieces
 from scale_tsne._engine.matrix.containers import Block, Matrix, as_dense, is_sparse
 from scale_tsne._engine.matrix.finite import not_finite
 from scale_tsne._engine.matrix.rows import Rows, as_rows
+from scale_tsne._engine.matrix.spread import OnSquares, column_squares, spread_of
 from scale_tsne._engine.runtime.estimate import PROCESS
 from scale_tsne._engine.runtime.executor import Executor, constant, task
 from scale_tsne._engine.runtime.memory import budget
@@ -110,6 +111,7 @@ def principal_axes(
     executor: Executor,
     span: Span,
     saved: Saved = UNSAVED,
+    on_squares: OnSquares | None = None,
 ) -> tuple[Axes, np.ndarray]:
     """The axes, and each one's share of the variance."""
     if (found := saved.load(AXES)) is not None:
@@ -126,6 +128,8 @@ def principal_axes(
     mean_squares = products.diagonal() / (n_rows - 1)
     covariance = products  # in place, since it is large
     covariance -= np.outer(n_rows * means, means)
+    if on_squares:
+        on_squares(covariance.diagonal())
     covariance /= n_rows - 1
 
     scales = np.ones(width)
@@ -259,7 +263,9 @@ def variances(pcs: Matrix) -> np.ndarray:
     return np.sum(squares, axis=0) / (pcs.shape[0] - 1)
 
 
-def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Matrix:
+def default_pca(
+    matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run, on_squares: OnSquares | None = None
+) -> Matrix:
     """What scanpy.pp.pca gives for these columns of X: by scanpy, unless X is lazy and large."""
     rows = as_rows(matrix, "X", run, "counts")
     executor = Executor(run, "counts")
@@ -268,7 +274,14 @@ def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Ma
     is_large = rows.shape[0] * width > MAX_LOADED
     if rows.lazy and is_large and width <= MAX_GENES:
         axes, _ = principal_axes(
-            blocks, rows.bounds, width, n_comps, scale=False, executor=executor, span=(0, 70)
+            blocks,
+            rows.bounds,
+            width,
+            n_comps,
+            scale=False,
+            executor=executor,
+            span=(0, 70),
+            on_squares=on_squares,
         )
         return to_pcs(blocks, rows.bounds, axes, executor, (70, 100))
 
@@ -280,6 +293,9 @@ def default_pca(matrix: Matrix, genes: np.ndarray, n_comps: int, run: Run) -> Ma
         raise InputError(
             "X is constant: all its rows are the same. Choose another matrix with `use_rep`."
         )
+    if on_squares:
+        spreads = [spread_of(whole[first:last]) for first, last in pairwise(rows.bounds)]
+        on_squares(column_squares(spreads))
     run.report("counts", 30, 100, note="PCA")
     pcs = np.asarray(scanpy.pp.pca(whole, n_comps=n_comps), np.float32)
     run.report("counts", 100, 100, note="PCA")

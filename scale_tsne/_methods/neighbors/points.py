@@ -21,12 +21,19 @@ from scale_tsne._errors import warn
 from scale_tsne._options.maps import BUCKET_METRICS
 
 from .row_hashes import row_hashes
-from .survey import Survey, squares_safely, survey_block, warn_of_dominance
+from .survey import Survey, look_at_spread, squares_safely, survey_block
 
 NARROW = 1024  # columns; up to here sparse rows are made dense, and buckets search well
 ANGULAR_METRICS = ("cosine", "correlation")  # dense rows are made unit vectors for these
 # By these, one column or one cell of large values rules all distances.
-_SCALE_SENSITIVE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski")
+_SCALE_SENSITIVE_METRICS = (
+    "euclidean",
+    "sqeuclidean",
+    "manhattan",
+    "chebyshev",
+    "minkowski",
+    "braycurtis",
+)
 _RESCALED_EXPONENT = 10  # extreme values are scaled until the largest is about 2 to this
 
 
@@ -98,8 +105,8 @@ def read_points(
             f"{n_directionless} rows of {rows.name} are {kind}, so have no {metric} distance. "
             "They are placed together."
         )
-    if first_look and metric in _SCALE_SENSITIVE_METRICS:
-        warn_of_dominance(rows, surveys)
+    if (first_look or rows.on_squares) and metric in _SCALE_SENSITIVE_METRICS:
+        look_at_spread(rows, surveys, of_cells=first_look)
 
     if scale is None:
         scale = _safe_scale(max(survey.largest for survey in surveys), metric)

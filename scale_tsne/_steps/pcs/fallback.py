@@ -8,6 +8,7 @@ from scale_tsne._engine.runtime.run import Run
 from scale_tsne._methods.counts.pca import default_pca
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.step import AlsoWrites, Step
+from scale_tsne._study.features.dominance import column_check
 from scale_tsne._study.features.matrix import feature_matrix
 from scale_tsne._study.records.model import Params, Record
 from scale_tsne._study.records.reading import origin_of
@@ -51,7 +52,8 @@ class DefaultPCA(Step):
         study.fingerprint("X", pieces=features.tiles())  # for the record; the pass tells the kind
         features.refuse_if_unclear()
         genes = marked_genes(study)
-        pcs = default_pca(wanted.matrix, genes, wanted.n_features, run)
+        check = column_check(study, wanted, genes)
+        pcs = default_pca(wanted.matrix, genes, wanted.n_features, run, check)
         record = PcaRecord(
             params=Params(n_pcs=pcs.shape[1], n_features=len(genes)),
             n_cells=study.n_obs,
