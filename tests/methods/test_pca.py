@@ -233,7 +233,9 @@ def test_queries_and_references_that_do_not_match(adata):
     zeroed = ad.AnnData(adata.X.toarray() * ~absent, var=adata.var)
     with says("lacks 4 of"):
         projected = project_counts(adata[:, ~absent], adata, Run())
-    np.testing.assert_array_equal(projected, project_counts(zeroed, adata, Run()))
+    as_zeros = project_counts(zeroed, adata, Run())
+    pcs = adata.obsm["X_pca"]
+    assert np.linalg.norm(projected - pcs) < np.linalg.norm(as_zeros - pcs)
     with pytest.raises(InputError, match="same kind of var_names"):
         project_counts(ad.AnnData(adata.X), adata, Run())
     adata.obsm["X_pca"] = -adata.obsm["X_pca"]

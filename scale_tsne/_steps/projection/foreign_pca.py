@@ -26,7 +26,7 @@ from scale_tsne._study.features.values import (
 from scale_tsne._study.representation import stored_pcs
 from scale_tsne._study.study import Study
 
-from .through_pca import MOSTLY_THERE, ThroughPCA, column_sums
+from .through_pca import ThroughPCA, column_sums
 
 _SAMPLE = 200  # rows that tell how a matrix was prepared
 _ROUNDING = 1e-3  # what is left of a zero once scaling is undone
@@ -91,7 +91,7 @@ def through_loadings(query: Study, reference: Study, key: str, layer: str | None
         ceiling = scaling.ceiling
     theirs = _preparation_of(np.where(known > _ROUNDING, known, 0))
     counts, total = _normalised_alike(counts, theirs, var)
-    is_panel = axes.means[is_found].sum() < MOSTLY_THERE * axes.means.sum()
+    is_panel = not is_found.all()
     of_logs = theirs.kind in LOG_BASES
     return ThroughPCA(counts, gene_sums, columns, axes, total, is_panel, ceiling - centre, of_logs)
 

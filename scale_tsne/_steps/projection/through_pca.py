@@ -22,7 +22,7 @@ from scale_tsne._study.features.values import LOG_BASES, unlogged
 from scale_tsne._study.study import Study
 
 MOSTLY_THERE = 0.9
-"""Of the reference's counts. A query that lacks more is a panel, not a list of detected genes."""
+"""Of the reference's counts. A query that lacks more, or any of the PCA's genes, is a panel."""
 _LEAST_LIKENESS = 0.2
 """The correlation of the genes' means. Even the sorted cells of an absent type have far more."""
 _FEWEST_CELLS, _FEWEST_GENES = 20, 50  # for that correlation to tell anything
@@ -62,7 +62,7 @@ class ThroughPCA:
         """Refuse a query whose genes do not look like the reference's at all."""
         if missing := np.count_nonzero(~self.is_found):
             n_genes = len(self.columns)
-            fate = "so its PCs are fitted to the others" if self.is_panel else "which count as zero"
+            fate = "so its PCs are fitted to the others"
             say(f"The query lacks {missing:,} of the reference's {n_genes:,} genes, {fate}")
         likeness = self._likeness()
         if likeness is not None and not likeness > _LEAST_LIKENESS:
@@ -141,7 +141,7 @@ def through_recipe(query: Study, reference: Study, recipe: Recipe, layer: str | 
         counts = replace(counts, is_gene=counts.is_gene & is_shared)
         if recipe.shares is not None:
             share = float(recipe.shares[places >= 0].sum())
-    is_panel = share < MOSTLY_THERE
+    is_panel = share < MOSTLY_THERE or bool((columns < 0).any())
     target_sum = recipe.params.target_sum * (share if is_panel else 1)
     axes = Axes(recipe.means, recipe.scales, recipe.loadings)
     return ThroughPCA(counts, gene_sums, columns, axes, target_sum, is_panel)
