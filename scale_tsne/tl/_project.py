@@ -59,7 +59,8 @@ def project(
             By default those that the reference was corrected for; without them the query is one
             batch. `False` corrects nothing.
         unknown_below: Label a cell `"unknown"` if its confidence is below this; 0 labels every
-            cell. By default the cells that are unlike the reference are unknown.
+            cell. By default the cells that are unlike the reference are unknown. Without `labels`,
+            0 places even a query that lies far from the whole reference.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search.
         progress: As in `tsne`.

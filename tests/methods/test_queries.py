@@ -215,8 +215,8 @@ def test_a_sorted_type_is_not_shifted_as_if_it_were_a_batch():
     values, types = clusters(1500)
     reference = ad.AnnData(values[types != 0], obs={"tube": np.arange(np.sum(types != 0)) % 2})
     scale_tsne.tl.tsne(reference, correct="tube", max_iter=10)
-    with pytest.warns(UserWarning, match="lie far from"):
-        project(query := ad.AnnData(values[types == 0]), reference)
+    with says("far from every reference cell"):
+        project(query := ad.AnnData(values[types == 0]), reference, unknown_below=0)
     assert (
         np.abs(query.obsm["X_harmony"] - query.X).max() < 1
         and query.obs["tsne_distance"].min() > 1.5
@@ -241,6 +241,19 @@ def test_a_panel_is_fitted_to_the_genes_that_it_has(study):
     with says("fitted to the others"):
         called = labelled(query[:, np.arange(1500) % 5 < 3], reference)[0]
     assert (called == labelled(query, reference)[0]).mean() > 0.8
+
+
+def test_variable_genes_that_a_real_query_lacks_are_not_taken_for_zeros(shared_data):
+    """They hold few of the counts, as after another annotation. As zeros they cost a third."""
+    cells = ad.read_h5ad(shared_data / "baron.h5ad")
+    reference, query = cells[::2].copy(), cells[1::2]
+    scale_tsne.pp.pca_from_counts(reference)
+    scale_tsne.tl.tsne(reference, max_iter=10)
+    shares = np.ravel(query.X.sum(axis=0)) / query.X.sum()
+    is_lacking = reference.var["highly_variable"] & (shares < 1e-3)
+    query = query[:, ~is_lacking | (np.arange(query.n_vars) % 3 > 0)].copy()
+    project(query, reference, labels="label")
+    assert (query.obs["label_predicted"].astype(str) == query.obs["label"]).mean() > 0.95
 
 
 def test_two_stray_cells_win_no_distant_ones():

@@ -6,7 +6,6 @@ from scipy.spatial import KDTree
 from truth import annotated, clusters, embedded
 
 import scale_tsne
-from scale_tsne._errors import TSNEWarning
 from scale_tsne._methods.projection import placing as projection
 
 X, LABELS = clusters(15_000, types=6)
@@ -63,8 +62,14 @@ def test_representations_that_do_not_match_are_refused(reference):
         projected(X[:50, :9], reference)
     with pytest.raises(ValueError, match="The query has no 'rep'"):
         scale_tsne.tl.project(anndata.AnnData(X[:50]), reference)
-    with pytest.warns(TSNEWarning, match="same space"):
-        scale_tsne.tl.project(annotated(X[:50] * 10), reference)
+
+
+def test_a_far_query_is_placed_only_on_request(reference):
+    far = annotated(X[:50] * 10)
+    with pytest.raises(ValueError, match=r"same space.*`unknown_below=0`"):
+        scale_tsne.tl.project(far, reference)
+    scale_tsne.tl.project(far, reference, unknown_below=0)
+    assert far.obs["tsne_distance"].median() > 3
 
 
 def test_other_variables_and_separate_pcas_are_refused():

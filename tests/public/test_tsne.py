@@ -288,15 +288,6 @@ def test_marks_for_missing_values_are_refused(mark):
         map_of(marked)
 
 
-def test_a_column_with_most_of_the_variance_is_named_unless_it_is_the_first_pc():
-    adata = anndata.AnnData(np.column_stack([np.arange(600, dtype=np.float32), X]))
-    adata.var_names = ["serial", *"abcdefghij"]
-    with pytest.warns(TSNEWarning, match="Column 'serial' of X holds 100% .*exclude_columns"):
-        scale_tsne.tl.tsne(adata, max_iter=1)
-    assert "Column 'serial'" in adata.uns["tsne"]["warnings"][0]
-    assert "warnings" not in embedded(adata.X, max_iter=1).uns["tsne"]
-
-
 def test_too_many_perplexities_are_refused_with_the_limit():
     with pytest.raises(ValueError, match="at most 16 values"):
         map_of(X, perplexity=tuple(range(2, 19)))
@@ -325,9 +316,15 @@ def test_poor_starts_are_mended(usual, start):
     assert neighbors_kept(X, map_of(X, init=start)) == pytest.approx(usual, abs=0.03)
 
 
-def test_a_runaway_learning_rate_is_a_warning_and_never_nan():
+def test_a_high_learning_rate_is_a_warning_and_does_no_harm(usual):
     with pytest.warns(TSNEWarning, match="jump about"):
-        assert np.isfinite(map_of(X, learning_rate=1e30)).all()
+        assert neighbors_kept(X, map_of(X, learning_rate=2000)) == pytest.approx(usual, abs=0.03)
+
+
+@pytest.mark.parametrize(("rate", "danger"), [(1e30, "jump about"), (0.01, "hardly unfold")])
+def test_a_hopeless_learning_rate_is_refused(rate, danger):
+    with pytest.raises(ValueError, match=danger):
+        map_of(X, learning_rate=rate)
 
 
 def test_a_numeric_rate_is_in_scanpys_units():

@@ -14,7 +14,7 @@ import scale_tsne
 from scale_tsne import pp, tl
 from scale_tsne._display.pictures.color_names import Column, GeneSource
 from scale_tsne._display.pictures.expression import read_genes
-from scale_tsne._errors import InputError, TSNEWarning
+from scale_tsne._errors import InputError
 from scale_tsne._study.features.feature_types import feature_types, mitochondrial
 
 RNG = np.random.default_rng(0)
@@ -152,13 +152,26 @@ def test_mitochondrial_genes_are_found(names):
     assert found.tolist() == [True] * len(names) + [False] * len(others)
 
 
+@pytest.mark.parametrize("missing", [("ATP8", "ND4L", "ND6"), ("ATP8", "CO1")])
+def test_faint_and_unprobed_mitochondrial_genes_may_be_missing(missing, caplog):
+    names = [f"MT-{name}" for name in PROTEINS if name not in missing]
+    others = map(str, range(300 - len(names)))
+    adata = cells(COUNTS, var=pd.DataFrame(index=[*names, *others]))
+    pp.pca_from_counts(adata, 5, max_mito=0.05)
+    shares = SHARES[:, : len(names)].sum(axis=1, dtype=float)
+    assert adata.n_obs == np.sum(shares <= 0.05 + 1e-7)
+    assert f"of only {len(names)} mitochondrial genes" in caplog.text
+
+
 def test_the_filters_say_what_they_dropped_and_a_partial_set_is_named(caplog):
     adata = cells(
         COUNTS,
         var=pd.DataFrame(index=[*(f"MT-{name}" for name in PROTEINS[:11]), *map(str, range(289))]),
     )
-    with pytest.warns(TSNEWarning, match="without ND6, CYB"):
+    with pytest.raises(InputError, match=r"without ND6, CYB.*var\['mt'\]"):
         pp.pca_from_counts(adata, 5, min_counts=120, max_mito=0.05)
+    adata.var["mt"] = adata.var_names.str.startswith("MT-")
+    pp.pca_from_counts(adata, 5, min_counts=120, max_mito=0.05)
     few, dying = COUNTS.sum(axis=1) < 120, SHARES[:, :11].sum(axis=1, dtype=float) > 0.05 + 1e-7
     assert adata.n_obs == np.sum(~few & ~dying)
     assert (

@@ -12,7 +12,7 @@ from scale_tsne._engine.runtime.memory import check_memory, release_freed_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
 from scale_tsne._engine.storage.checkpoint import digest
-from scale_tsne._errors import warn
+from scale_tsne._errors import InputError, warn
 from scale_tsne._methods.affinities.matrices import Conditional, Joint
 from scale_tsne._methods.affinities.perplexity import neighbors_needed
 from scale_tsne._methods.affinities.symmetrise import symmetrise
@@ -30,6 +30,8 @@ from .problem import Problem, Request, needs_search
 from .record import record_of
 from .sharing import SearchKey, SharedSearch, take_search
 from .starts import ATLAS_EXAGGERATION, Start, choose_start
+
+_HOPELESS = 10  # times beyond the advisable rates, where a map loses most of its neighbours
 
 
 class Result(NamedTuple):
@@ -81,12 +83,16 @@ def _check_rate(options: MapOptions, n: int) -> None:
     usual = n / SCANPY_RATE
     too_low = usual / 100
     too_high = 10 * max(usual, 100)
-    if not too_low < rate < too_high:
-        danger = "points will jump about" if rate > usual else "the map will hardly unfold"
-        warn(
-            f"`learning_rate={rate:g}` is far from the automatic {usual:.3g}, so {danger}. "
-            "Leave it out."
-        )
+    if too_low < rate < too_high:
+        return
+    danger = "points will jump about" if rate > usual else "the map will hardly unfold"
+    message = (
+        f"`learning_rate={rate:g}` is far from the automatic {usual:.3g}, so {danger}. "
+        "Leave it out."
+    )
+    if not too_low / _HOPELESS < rate < too_high * _HOPELESS:
+        raise InputError(message)
+    warn(message)
 
 
 def _prepare(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from scale_tsne._errors import InputError, say, warn
+from scale_tsne._errors import InputError, say
 from scale_tsne._methods.counts.genes import Filters
 from scale_tsne._methods.counts.sums import GENES, MITO, TOTAL
 from scale_tsne._options.counts import QUALITY_COLUMNS, CountsOptions
@@ -12,6 +12,8 @@ from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.study import Study
 
 _SAMPLES_NAMED = 100
+_FAINT_PROTEINS = {"ATP8", "ND4L", "ND6"}  # too few of the mitochondrial counts to move a filter
+_WITHOUT_A_PROBE = {"ATP8", "CO1"}  # in 10x's probe-based assays, which so count none of them
 
 
 def true_or_false(values: pd.Series | np.ndarray, name: str) -> np.ndarray:
@@ -38,14 +40,22 @@ def mitochondrial_genes(counts: FeatureMatrix, options: CountsOptions) -> np.nda
                 "`max_mito` finds no gene such as 'MT-ND1'. "
                 "Mark the mitochondrial genes in var['mt']."
             )
-    elif missing and is_filtered_by:
-        warn(
-            f"The mitochondrial share is of {is_mito.sum()} genes, without {', '.join(missing)}, "
-            "and so is too low. If they have other names here, mark all such genes in var['mt']."
+    elif is_filtered_by and _is_too_low(counts.var, set(missing)):
+        raise InputError(
+            f"`max_mito` finds {is_mito.sum()} mitochondrial genes, without {', '.join(missing)}, "
+            "so their share would be too low. Filter before genes are dropped, or leave "
+            "`max_mito` out. To filter by these genes, or by some of other names, mark them in "
+            "var['mt']."
         )
     elif missing:
         say(f"pct_counts_mt is of only {is_mito.sum()} mitochondrial genes")
     return is_mito
+
+
+def _is_too_low(var: pd.DataFrame, missing: set[str]) -> bool:
+    """Whether the share lacks much of what the assay counted. Genes that the user marked do not."""
+    is_marked = "mt" in var.columns and var["mt"].dtype.kind == "b" and var["mt"].any()
+    return not (is_marked or missing <= _FAINT_PROTEINS or missing == _WITHOUT_A_PROBE)
 
 
 def check_totals(name: str, totals: np.ndarray) -> None:

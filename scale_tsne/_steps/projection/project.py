@@ -9,7 +9,7 @@ import pandas as pd
 from scale_tsne._engine.matrix.rows import as_rows
 from scale_tsne._engine.runtime.estimate import Estimate, estimate_search
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._errors import Detail, InputError, say, warn
+from scale_tsne._errors import Detail, InputError, say
 from scale_tsne._methods.projection.placing import CELLS_A_BATCH, project
 from scale_tsne._methods.projection.profiles import like_groups
 from scale_tsne._options.maps import MapOptions
@@ -108,10 +108,7 @@ class Project(Step):
             groups,
         )
         if np.median(result.distance) > _VERY_FAR and not labels:
-            warn(
-                "Most query cells lie far from every reference cell. "
-                "Check that both are in the same space."
-            )
+            self._check_far_query(route)
         familiarity = result.familiarity
         if pca and groups is not None and batch_of_group is not None:
             familiarity = familiarity_by_genes(pca, groups, batch_of_group, result, run)
@@ -143,6 +140,16 @@ class Project(Step):
             say(line)
         of_the_map = map_entries(study, options.target, result.coordinates, record)
         return Changes(of_the_map | query.entries | entries)
+
+    def _check_far_query(self, route: Route) -> None:
+        """No label would call its cells unknown, and on the map they would look like the others."""
+        finding = "Most query cells lie far from every reference cell"
+        if route.to_pcs is None and self.options.unknown_below != 0:
+            raise InputError(
+                f"{finding}. Check that both are in the same space, and transformed alike. "
+                "If they are, pass `unknown_below=0` to place the cells all the same."
+            )
+        say(f"{finding}, as obs[{self.distance_column!r}] shows")
 
     @property
     def _record(self) -> MapRecord:
