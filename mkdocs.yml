@@ -43,6 +43,7 @@ nav:
       - Map a whole study: study.md
       - Switch from another tool: migrating.md
       - Read your files: input.md
+      - What the values are: values.md
       - Start from raw counts: counts.md
       - Work in a notebook: notebooks.md
       - Save the results: saving.md

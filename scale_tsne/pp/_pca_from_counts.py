@@ -47,7 +47,7 @@ def pca_from_counts(
     """Filter cells, normalise, take logs, pick variable genes and compute PCs, with the counts in
     memory or on disk.
 
-    The counts are read in blocks and stay as they are. Antibodies and other features that
+    The counts are read in blocks and stay as they are. Spike-ins, and features that
     `var["feature_types"]` sets apart from genes are left out.
 
     Some of the cells of a study, such as one lineage, get its whole recipe: each option from
