@@ -251,7 +251,7 @@ def test_a_cell_keeps_its_total_when_genes_are_dropped(adata, method, form):
     np.testing.assert_allclose(cut[statistics], whole.loc[cut.index, statistics], atol=1e-4)
 
     def color(adata):
-        return read_genes([find_column(adata, part.var_names[3], GeneSource())], None)[0]
+        return read_genes([find_column(adata, part.var_names[3], GeneSource())], GeneSource())[0]
 
     np.testing.assert_allclose(color(part), color(adata), rtol=1e-5)
 

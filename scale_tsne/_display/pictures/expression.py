@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scale_tsne._engine.matrix.containers import as_dense
 from scale_tsne._engine.matrix.facts import RowFacts
-from scale_tsne._engine.matrix.scanning import Tiles, tiles
+from scale_tsne._engine.matrix.scanning import read_columns
 from scale_tsne._study.features.matrix import feature_matrix
 from scale_tsne._study.features.places import with_word_on_expression
 from scale_tsne._study.features.totals import kept_totals
@@ -28,10 +27,10 @@ def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray,
     counts = feature_matrix(study, matrix)
     wanted = np.array([gene.position for gene in genes])
     if counts.expected_kind not in CERTAIN_COUNTS:
-        return _read_columns(tiles(counts.matrix, wanted), wanted, owner.n_obs), False
+        return read_columns(counts.matrix, wanted), False
 
     facts = RowFacts.of_zeros(owner.n_obs)
-    values = _read_columns(counts.tiles(facts), wanted, owner.n_obs)
+    values = read_columns(counts.matrix, wanted, counts.tiles(facts))
     if counts.kind not in CERTAIN_COUNTS:
         return values, False
     totals = kept_totals(counts)
@@ -43,12 +42,3 @@ def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray,
         for row in np.flatnonzero(counts.is_gene[wanted]):
             values[row] *= factors
     return np.log1p(values, out=values), True
-
-
-def _read_columns(pieces: Tiles, wanted: np.ndarray, n_cells: int) -> np.ndarray:
-    values = np.zeros((len(wanted), n_cells), np.float32)
-    for top, left, tile in pieces:
-        height, width = tile.shape
-        here = np.flatnonzero((left <= wanted) & (wanted < left + width))
-        values[here, top : top + height] = as_dense(tile[:, wanted[here] - left]).T
-    return values

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 
-from .containers import Block, Matrix, chunk_edges, is_dask, is_sparse, load, take_rows
+from .containers import Block, Matrix, as_dense, chunk_edges, is_dask, is_sparse, load, take_rows
 from .elements import Element, read_compressed
 from .stored import StoredMatrix, how_many_fit
 
@@ -76,6 +76,16 @@ def _even_spans(element: Element, width: int, entries: int) -> list[tuple[int, i
     cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], entries))
     bounds = np.unique([0, *cuts, width]).tolist()
     return list(pairwise(bounds))
+
+
+def read_columns(matrix: Matrix, wanted: np.ndarray, pieces: Tiles | None = None) -> np.ndarray:
+    """A float32 row for each. `pieces` is a pass that serves others too."""
+    values = np.zeros((len(wanted), matrix.shape[0]), np.float32)
+    for top, left, tile in pieces or tiles(matrix, wanted):
+        height, width = tile.shape
+        here = np.flatnonzero((left <= wanted) & (wanted < left + width))
+        values[here, top : top + height] = as_dense(tile[:, wanted[here] - left]).T
+    return values
 
 
 def small_tiles(large: Iterable[Tile]) -> Tiles:

@@ -37,9 +37,7 @@ from scale_tsne._steps.step import CLUSTERS, AlsoWrites, Step, Writes
 from scale_tsne._steps.tested_values import TestedValues, matrix_to_test, normalises, values_to_test
 from scale_tsne._steps.values import sum_and_learn
 from scale_tsne._study.features.matrix import FeatureMatrix
-from scale_tsne._study.features.totals import (
-    refuse_if_totals_are_lost,
-)
+from scale_tsne._study.features.totals import refuse_if_totals_are_lost
 from scale_tsne._study.features.values import LIKELY_COUNTS, LOG_BASES, Kind
 from scale_tsne._study.fingerprints import Array, fingerprint_of_counts, groups_of, partition_of
 from scale_tsne._study.marker_tables import marker_table
@@ -186,7 +184,7 @@ class FindMarkers(Step):
     def run(self, study: Study, run: Run) -> Changes:
         options = self.options
         executor = Executor(run, STAGE)
-        counts = matrix_to_test(study, self.options)
+        counts = matrix_to_test(study, options)
         groups = _groups(study, options, counts.matrix.shape[1])
         values = values_to_test(counts, options, executor)
         is_normalised = values.target_sum is not None
@@ -203,15 +201,17 @@ class FindMarkers(Step):
             against = np.arange(len(sizes)) == groups.names.index(options.reference)
         wins = None
         if options.method == "wilcoxon":
-            wins = _wins(values, codes, against, sums.of_genes[:, :, N_CELLS].sum(axis=0), executor)
+            n_entries = sums.of_genes[:, :, N_CELLS].sum(axis=0)
+            wins = _wins(values, codes, against, n_entries, executor)
         tested = {name: groups.names.index(name) for name in groups.tested}
         tests = compare_groups(tested, against, sizes, of_genes, wins)
         kind = "log" if is_normalised else counts.kind
+        statistics = ranked_tables(tests, _effect_size(kind), values.names, options)
+        if options.pts:
+            statistics |= _side_tables(tests, kind, values.names)
         if kind not in _WITH_RATIOS:
-            say(
-                f"{counts.holds}, so logfoldchanges holds the differences of the means "
-                "(see `values`)"
-            )
+            line = f"{counts.holds}, so logfoldchanges holds the differences of the means"
+            say(f"{line} (see `values`)")
         run.report(STAGE, 100, 100)
 
         of_counts = fingerprint_of_counts(sums.of_cells[:, TOTAL], sums.of_cells[:, GENES])
@@ -221,8 +221,7 @@ class FindMarkers(Step):
             made_from=Origin(key=counts.key, fingerprint=of_counts, of_totals=True),
             partition=partition_of(options.groupby, groups.of_cells, study.cell_names()),
             tested=groups.tested,
-            **ranked_tables(tests, _effect_size(kind), values.names, options),
-            **(_side_tables(tests, kind, values.names) if options.pts else {}),
+            **statistics,
         )
         entries = record.entries(options.key_added)
         tables = {path: _table(entries, study) for path in self.writes.tables}

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from scale_tsne._engine.matrix.containers import Matrix, as_dense
-from scale_tsne._engine.matrix.scanning import tiles
+from scale_tsne._engine.matrix.containers import Matrix
+from scale_tsne._engine.matrix.scanning import read_columns
 from scale_tsne._engine.matrix.spread import OnSquares
 from scale_tsne._errors import InputError, say
 from scale_tsne._study.representation import Representation
@@ -70,21 +70,10 @@ def _varies_throughout(matrix: Matrix, columns: np.ndarray, bar: float) -> bool:
     One that only parts the cells in two, as a clean marker or a wild value does, leaves the
     distances within each part to the other columns.
     """
-    for values in _read_columns(matrix, columns):
+    for values in read_columns(matrix, columns):
         is_high = values > values.min() / 2 + values.max() / 2
         halves = [half for half in (values[is_high], values[~is_high]) if len(half)]
         within = sum(len(half) * half.var(dtype=np.float64) for half in halves)
         if within > _WITHIN_HALVES * bar:
             return True
     return False
-
-
-def _read_columns(matrix: Matrix, columns: np.ndarray) -> np.ndarray:
-    """A row for each."""
-    values = np.empty((len(columns), matrix.shape[0]), np.float32)
-    for top, left, tile in tiles(matrix, columns):
-        height, width = tile.shape
-        is_inside = (left <= columns) & (columns < left + width)
-        picked = tile[:, columns[is_inside] - left]
-        values[is_inside, top : top + height] = as_dense(picked).T
-    return values
