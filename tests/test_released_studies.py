@@ -8,6 +8,10 @@ format2/scaled_study.h5ad is from 0.3.0. It and format3/study.h5ad hold simulate
 
 format2/estimator.pickle is `TSNE(perplexity=8, random_state=0, distance_weight=0.2)` of 0.3.0,
 fitted to that study's PCs.
+
+format3/stated_values.h5ad holds random values between 0 and 1:
+
+    scale-tsne embed values.h5ad -o stated_values.h5ad --values log2 --perplexity 8
 """
 
 import pickle
@@ -91,3 +95,9 @@ def test_the_pickled_estimator_places_rows_and_fits_again():
     again = clone(estimator).fit(rows)
     assert again.distance_weight == 0.2
     assert again.kl_divergence_ == pytest.approx(estimator.kl_divergence_, rel=0.15)
+
+
+def test_the_stored_word_on_the_values_still_holds():
+    adata = ad.read_h5ad(FIXTURES / "format3/stated_values.h5ad")[::2].copy()
+    scale_tsne.tl.markers(adata, "group")
+    assert adata.uns["rank_genes_groups"]["params"]["values"] == "log2"

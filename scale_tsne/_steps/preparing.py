@@ -1,7 +1,6 @@
 """What comes before a search: the choice of its matrix, PCs if there are none, and a correction."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from scale_tsne._engine.runtime.run import Run
@@ -9,8 +8,8 @@ from scale_tsne._errors import InputError, say
 from scale_tsne._options.counts import DECLINED, Corrected, CountsOptions
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._study.anndata.parts import matrix_x
-from scale_tsne._study.features.matrix import feature_matrix, other_places
-from scale_tsne._study.features.places import raw_counts
+from scale_tsne._study.features.matrix import feature_matrix
+from scale_tsne._study.features.places import counts_beside_x, raw_counts
 from scale_tsne._study.features.values import CERTAIN_COUNTS, IN_WORDS
 from scale_tsne._study.representation import (
     N_PCS,
@@ -77,9 +76,9 @@ def _pointed_at(
 
 def _defaults_to_counts(study: Study) -> bool:
     """Counts as they are would be laid out by their depth."""
-    if matrix_x(study.adata) is None and not stored_pcs(study) and other_places(study):
-        with suppress(InputError):
-            return raw_counts(study, None) is not None
+    has_nothing_else = matrix_x(study.adata) is None and not stored_pcs(study)
+    if has_nothing_else and counts_beside_x(study):
+        return True
     chosen = find_matrix(study, None, None)
     if not (chosen.needs_pca or chosen.use_rep == "X"):
         return False

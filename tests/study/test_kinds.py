@@ -360,3 +360,10 @@ def test_the_fold_changes_of_scanpys_own_example_are_scanpys(shared_data):
         for key in ("ours", "rank_genes_groups")
     )
     np.testing.assert_allclose(ours["logfoldchanges"], theirs["logfoldchanges"], atol=1e-3)
+
+
+def test_counts_that_were_normalised_since_have_new_totals():
+    pp.pca_from_counts(adata := cells(COUNTS), 5, target_sum=100)
+    fewer = adata[:, 100:].copy()
+    sc.pp.normalize_total(fewer, target_sum=100)
+    np.testing.assert_allclose(colour_of(fewer, "107"), np.log1p(fewer.X[:, 7]), rtol=1e-5)

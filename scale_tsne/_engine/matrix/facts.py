@@ -1,15 +1,19 @@
 """Exact facts about each row's values. They are the same in any layout, and tiles add up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from .containers import Block, Matrix, is_sparse
 from .scanning import small_tiles, tiles
 
 ROUNDING = 4e-6
 """Relative. It is what float32 may lose on the way to a logarithm and back."""
+_SHORT_ROW = 64  # NumPy is slow along such rows, and quick across them
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,12 @@ class RowFacts:
     def __len__(self) -> int:
         return len(self.totals)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        if rows.dtype == bool and rows.all():
+            return self
         return type(self)(*(values[rows] for values in vars(self).values()))
 
-    def add(self, rows: slice | np.ndarray, other: Self) -> None:
+    def add(self, rows: slice | np.ndarray, other: "RowFacts") -> None:
         """Take in more columns of these rows."""
         self.n_values[rows] += other.n_values
         self.n_fractions[rows] += other.n_fractions
@@ -51,10 +57,11 @@ class RowFacts:
         """`is_wanted` marks the columns of the whole matrix that count."""
         for first_row, first_column, piece in small_tiles([(top, left, tile)]):
             wanted = is_wanted[first_column : first_column + piece.shape[1]]
-            values, offsets = _entries_by_row(piece, wanted)
-            filled = np.flatnonzero(np.diff(offsets))
-            if len(filled):
-                self.add(first_row + filled, _of_stretches(values, offsets[filled]))
+            if is_sparse(piece):
+                filled, facts = _of_sparse(piece, wanted)
+                self.add(first_row + filled, facts)
+            else:
+                self.add(slice(first_row, first_row + len(piece)), _of_dense(piece, wanted))
 
 
 def facts_of(matrix: Matrix, is_wanted: np.ndarray | None = None) -> RowFacts:
@@ -70,35 +77,46 @@ def facts_of(matrix: Matrix, is_wanted: np.ndarray | None = None) -> RowFacts:
 def is_fraction(values: np.ndarray) -> np.ndarray:
     """False for NaN and infinity, which are reported where they matter."""
     with np.errstate(invalid="ignore"):
-        return np.abs(values - np.rint(values)) > ROUNDING * np.abs(values)
+        excess = np.rint(values) - values
+    return np.abs(excess, out=excess) > ROUNDING * np.abs(values)
 
 
-def _entries_by_row(piece: Block, is_wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values as float32, with zeros for those not wanted, and where each row starts."""
-    if is_sparse(piece):
-        values, offsets = piece.data, piece.indptr
-        if not is_wanted.all():
-            values = np.where(is_wanted.take(piece.indices), values, 0)
-    else:
-        values = np.ravel(piece if is_wanted.all() else np.where(is_wanted, piece, 0))
-        offsets = piece.shape[1] * np.arange(len(piece) + 1)
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32, copy=False), offsets
+def _of_sparse(piece: sp.csr_array, is_wanted: np.ndarray) -> tuple[np.ndarray, RowFacts]:
+    """The rows that have entries, and their facts."""
+    values = piece.data
+    if not is_wanted.all():
+        values = np.where(is_wanted.take(piece.indices), values, 0)
+    lengths = np.diff(piece.indptr)
+    filled = np.flatnonzero(lengths)
+    starts = piece.indptr[filled]
+    return filled, _reduced(
+        values, lengths[filled], lambda how: partial(how.reduceat, indices=starts)
+    )
 
 
-def _of_stretches(values: np.ndarray, starts: np.ndarray) -> RowFacts:
-    """Each stretch reaches to the next start, and none is empty."""
-    n_values = np.diff(starts, append=len(values))
-    without_zeros = values
+def _of_dense(piece: np.ndarray, is_wanted: np.ndarray) -> RowFacts:
+    values = piece if is_wanted.all() else np.where(is_wanted, piece, 0)
+    if values.shape[1] <= _SHORT_ROW:
+        values = np.asfortranarray(values)
+    lengths = np.full(len(values), values.shape[1])
+    return _reduced(values, lengths, lambda how: partial(how.reduce, axis=1))
+
+
+def _reduced(
+    values: np.ndarray, lengths: np.ndarray, by_row: Callable[[np.ufunc], Callable[..., np.ndarray]]
+) -> RowFacts:
+    """`by_row` turns an operation on two values into one on each row of an array like `values`."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = values.astype(np.float32, copy=False)
+        totals = by_row(np.add)(values, dtype=np.float64)
+    n_values, without_zeros = lengths, values
     is_zero = values == 0
     if is_zero.any():
-        n_values -= np.add.reduceat(is_zero, starts, dtype=np.int32)
-        without_zeros = np.where(is_zero, np.float32("nan"), values)
-    n_fractions = np.zeros(len(starts), np.int32)
+        n_values = lengths - by_row(np.add)(is_zero, dtype=np.int32)
+        with np.errstate(invalid="ignore"):
+            without_zeros = values / ~is_zero  # 0 / 0 is NaN, which fmin and fmax pass over
+    n_fractions = np.zeros(len(lengths), np.int32)
     if not np.array_equal(values, np.rint(values)):  # the quick test, which counts pass
-        n_fractions = np.add.reduceat(is_fraction(values), starts, dtype=np.int32)
-    with np.errstate(invalid="ignore"):
-        totals = np.add.reduceat(values, starts, dtype=np.float64)
-    least = np.fmin.reduceat(without_zeros, starts)
-    largest = np.fmax.reduceat(without_zeros, starts)
+        n_fractions = by_row(np.add)(is_fraction(values), dtype=np.int32)
+    least, largest = by_row(np.fmin)(without_zeros), by_row(np.fmax)(without_zeros)
     return RowFacts(n_values, n_fractions, totals, least, largest)

@@ -43,13 +43,13 @@ def raw_counts(study: Study, layer: str | None, owner: str = "") -> FeatureMatri
     """The matrix to normalise: the one named, or else X, or where X has no counts, another."""
     is_ours_to_find = layer is None and study.defaults.features != "X"
     if is_ours_to_find and matrix_x(study.adata) is None:
-        return _counts_beside_x(study, owner) or feature_matrix(study, None, owner)
+        return counts_beside_x(study, owner) or feature_matrix(study, None, owner)
     named = feature_matrix(study, layer, owner)
     named.refuse_peaks()
     is_possible = named.expected_kind in POSSIBLE_COUNTS
     if is_possible and (named.expected_kind != "normalised" or not is_ours_to_find):
         return named
-    other = _counts_beside_x(study, owner) if is_ours_to_find else None
+    other = counts_beside_x(study, owner) if is_ours_to_find else None
     if other is not None and (other.expected_kind == "counts" or not is_possible):
         return other
     if is_possible:
@@ -65,7 +65,7 @@ def _remedy(study: Study, named: FeatureMatrix) -> str:
     return "Name them with `layer`."
 
 
-def _counts_beside_x(study: Study, owner: str = "") -> FeatureMatrix | None:
+def counts_beside_x(study: Study, owner: str = "") -> FeatureMatrix | None:
     """Of several, the one with most genes, and then the one that is called so."""
     found = _holders_of_counts(study, owner)
     most_genes = max((len(each.var) for each in found), default=0)

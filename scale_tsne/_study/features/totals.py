@@ -23,7 +23,7 @@ def has_lost_genes(counts: FeatureMatrix) -> bool:
     then = counts.normalisation
     if then is None or then.made_from is None or then.made_from.key != counts.key:
         return False
-    return (then.n_vars or 0) > len(counts.var)
+    return (then.n_vars or 0) > len(counts.var) and counts.expected_kind != "normalised"
 
 
 def kept_totals(counts: FeatureMatrix) -> np.ndarray | None:

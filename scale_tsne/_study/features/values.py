@@ -42,6 +42,7 @@ POSSIBLE_COUNTS: tuple[Kind, ...] = (*LIKELY_COUNTS, "levels", "amounts")
 _LARGEST_LOG = 30  # even to base 2, it stands for a billion
 _FEWEST_CELLS = 10  # fewer can agree by chance
 _NEARLY_WHOLE = 0.05
+_LARGEST_RATIO = round(_NEARLY_WHOLE / ROUNDING)  # beyond it, rounding hides what is whole
 NARROW = 50  # so few features are embedded as they are, as by scanpy
 
 
@@ -61,7 +62,7 @@ def values_of(cells: RowFacts, n_features: int, samples: pd.Series | None = None
     is_filled = ~np.isnan(cells.least)
     if not is_filled.any():
         return Values(kind="levels")
-    cells = cells if is_filled.all() else cells[is_filled]
+    cells = cells[is_filled]
     values = Values(
         kind=_kind_of(cells, n_features),
         least=cells.least.min(),
@@ -148,16 +149,16 @@ def _logs_by_ratio(cells: RowFacts) -> Kind | None:
 
     This holds once the logarithm is undone, by any size factor, and for any choice of genes.
     """
-    telling = cells[(cells.largest > cells.least) & is_fraction(cells.largest)]
+    is_telling = (cells.largest > cells.least) & is_fraction(cells.largest)
+    least, largest = cells.least[is_telling], cells.largest[is_telling]
     # Files often keep three decimals. So wide a margin is met by chance in a few cells.
-    precision = 1e-3 if len(telling) >= _FEWEST_CELLS else ROUNDING
+    precision = 1e-3 if len(least) >= _FEWEST_CELLS else ROUNDING
     for kind, base in LOG_BASES.items():
-        least = np.expm1(telling.least.astype(np.float64) * math.log(base))
-        ratios = np.expm1(telling.largest.astype(np.float64) * math.log(base)) / least
+        with np.errstate(all="ignore"):
+            ratios = np.fmin(unlogged(largest, base) / unlogged(least, base), _LARGEST_RATIO)
         multiples = np.rint(ratios)
         is_near = np.abs(ratios - multiples) < np.minimum(precision * ratios, _NEARLY_WHOLE)
-        is_exact_enough = ROUNDING * ratios < _NEARLY_WHOLE
-        if _most(is_near & is_exact_enough & (multiples > 1)):
+        if _most(is_near & (multiples > 1) & (multiples < _LARGEST_RATIO)):
             return kind
     return None
 
