@@ -11,11 +11,13 @@ from scale_tsne._options.analysis import LeidenOptions
 from scale_tsne._options.checks import Seed, from_arguments, seed_from
 from scale_tsne._options.counts import AS_THE_STUDY
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.graph import ProvideGraph
 from scale_tsne._steps.optional.leiden import FindClusters
 from scale_tsne._steps.preparing import before_a_search
 from scale_tsne._steps.step import Step
+from scale_tsne._study.features.places import with_word
 from scale_tsne._study.graphs import USUAL_KEY, current_graph, has_foreign_graph
 from scale_tsne._study.study import Study
 
@@ -39,6 +41,7 @@ def leiden(
     obsp: str | None = None,
     copy: bool = False,
     flavor: Literal["igraph", "leidenalg"] | None = None,
+    values: StatedKind | None = None,
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
@@ -70,6 +73,7 @@ def leiden(
         obsp: The key in `obsp` of a matrix of similarities.
         copy: Return a copy with the result, and leave `adata` as it is.
         flavor: It is ignored, so that calls for scanpy run as they are.
+        values: What `X` holds, as in `read`, for a graph that has to be made from it.
         n_jobs: The number of threads.
         client: A `distributed.Client` for the search, if there is one to make.
         progress: As in `tsne`.
@@ -92,13 +96,13 @@ def leiden(
         )
     key_added = key_added or "leiden"
     if restrict_to is not None:
-        column, values = restrict_to
-        restrict_to = column, [values] if isinstance(values, str) else list(map(str, values))
+        column, labels = restrict_to
+        restrict_to = column, [labels] if isinstance(labels, str) else list(map(str, labels))
         if key_added == "leiden":  # as in scanpy, also where it is named
             key_added = "leiden_R"
     options = from_arguments(LeidenOptions, locals(), random_state=seed_from(random_state))
 
-    study = study_of(adata, copy)
+    study = with_word(study_of(adata, copy), values)
     matrix = obsp or adjacency
     steps: list[Step] = []
     if matrix is None and not neighbors_key:

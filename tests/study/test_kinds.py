@@ -154,6 +154,8 @@ def test_one_word_settles_it_from_python_the_shell_and_a_workflow(tmp_path, monk
     tl.tsne(truth, **QUICK)
     tl.markers(truth, "batch")
     tl.tsne(told := cells(CORRECTED), values="counts", **QUICK)
+    tl.leiden(clustered := cells(CORRECTED), values="counts")
+    np.testing.assert_array_equal(clustered.obsm["X_pca"], truth.obsm["X_pca"])
     tl.tsne(read := scale_tsne.read("in.h5ad", values="counts"), **QUICK)
     command("embed", "in.h5ad", "-o", "shell.h5ad", "--values", "counts", "--max-iter", "10")
     (tmp_path / "w.yaml").write_text(
