@@ -159,8 +159,10 @@ def space_of_graph(study: Study) -> Representation | None:
         return None
     if graph.use_rep == _default_key(study) or is_overtaken(study, graph):
         return None
-    if graph.made_from and any(has_changed(study, origin) for origin in graph.made_from.lineage):
-        return None
+    if origin := graph.made_from:
+        is_replaced = any(has_changed(study, each) for each in origin.lineage)
+        if is_replaced or not study.has_matrix(origin.key):
+            return None
     return recorded_matrix(study, graph)
 
 

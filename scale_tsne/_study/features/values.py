@@ -76,17 +76,23 @@ def values_of(cells: RowFacts, n_features: int, samples: pd.Series | None = None
         )
     if samples is None or values.are_whole:
         return values
-    codes, names = pd.factorize(samples.array[is_filled], use_na_sentinel=False)
-    sizes = np.bincount(codes)
-    rows_by_sample = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
-    example_of: dict[Kind, object] = {}
+    mixture = _mixture_of_samples(cells, n_features, samples[is_filled])
+    return values.replacing(kind="mixed", mixture=mixture) if mixture else values
+
+
+def _mixture_of_samples(cells: RowFacts, n_features: int, samples: pd.Series) -> str:
+    """Which samples differ in kind, in words. Empty if none do."""
+    codes, names = pd.factorize(samples, use_na_sentinel=False)
+    rows_by_sample = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    example_of: dict[Kind, str] = {}
     for sample, rows in zip(names, rows_by_sample, strict=True):
         if len(rows) >= _FEWEST_CELLS:
-            example_of.setdefault(_kind_of(cells[rows], n_features), sample)
+            example_of.setdefault(_kind_of(cells[rows], n_features), str(sample))
+    if "mixed" in example_of:
+        return f"within {example_of['mixed']!r}"
     if not are_mixed(example_of):
-        return values
-    mixture = [f"{IN_WORDS[kind]} in {str(name)!r}" for kind, name in example_of.items()]
-    return values.replacing(kind="mixed", mixture="; ".join(mixture))
+        return ""
+    return "; ".join(f"{IN_WORDS[kind]} in {name!r}" for kind, name in example_of.items())
 
 
 def are_mixed(kinds: Collection[Kind]) -> bool:
