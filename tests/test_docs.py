@@ -90,9 +90,9 @@ def write_tube(path, cells):
     path.parent.mkdir(exist_ok=True)
     events = 150 * np.sinh(cells.obsm["X_pca"][:, :3] / 4)
     with path.open("wb") as file:
-        spillover = {"SPILLOVER": "3,CD3,CD4,CD8,1,0.1,0,0,1,0,0,0,1"}
+        keywords = {"SPILLOVER": "3,CD3,CD4,CD8,1,0.1,0,0,1,0,0,0,1", "CYT": "a cytometer"}
         flowio.create_fcs(
-            file, events.ravel().tolist(), ["CD3", "CD4", "CD8"], metadata_dict=spillover
+            file, events.ravel().tolist(), ["CD3", "CD4", "CD8"], metadata_dict=keywords
         )
 
 
