@@ -253,3 +253,13 @@ def test_the_median_keeps_labels_as_well_as_ten_thousand(shared_data, name, labe
         )
     print(name, depth, purity)
     assert purity[0] > purity[1] - 0.004
+
+
+def test_only_known_names_show_that_mitochondrial_genes_are_missing():
+    def named(*genes):
+        return cells(COUNTS, var=pd.DataFrame(index=[*genes, *map(str, range(298))]))
+
+    pp.pca_from_counts(adata := named("mt-orf1", "mt-orf2"), 5, max_mito=0.02)
+    assert adata.n_obs == np.sum(SHARES[:, :2].sum(axis=1, dtype=float) <= 0.02 + 1e-7)
+    with pytest.raises(InputError, match="without ND1"):
+        pp.pca_from_counts(named("MT-RNR1", "MT-RNR2"), 5, max_mito=0.02)

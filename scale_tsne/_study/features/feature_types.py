@@ -71,6 +71,7 @@ _MITO_PREFIX = re.compile(r"(?:.*_)?mt[-:]", re.I)  # perhaps behind a genome, a
 _ANY_PROTEIN = "|".join(f"(?P<{name}>{rule})" for name, rule in _MITO_PROTEINS.items())
 _MITO_PROTEIN = re.compile(rf"(?:.*_)?(?:mt[-:._]?)?(?:{_ANY_PROTEIN})", re.I)
 _PROTEIN_WORDS = ("nd", "nad", "co", "ct", "atp", "cy")  # each spelling holds one
+_MITO_RNA = re.compile(r"mt[-:](rnr[12]|t[a-z][12]?)$", re.I)
 _LONGEST_PROTEIN_NAME = 23
 _FEWEST_BARE_NAMES = 5  # fewer are something else: COX2 is also a name of PTGS2
 _CHROMOSOME_COLUMNS = ["chromosome", "chrom", "chr", "seqnames", "Chromosome"]
@@ -179,8 +180,9 @@ def mitochondrial(var: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     else:
         found = _mito_by_name(names, proteins) | _mito_by_chromosome(var)
 
-    names_tell_nothing = (proteins == "").all()
-    if names_tell_nothing and found.sum() >= len(_MITO_PROTEINS):
+    # Under names of another scheme, nothing shows that any is missing.
+    has_known_names = (proteins != "").any() or any(map(_MITO_RNA.search, names[found].ravel()))
+    if not has_known_names:
         return found, []
     present = set(proteins[found])
     return found, [name for name in _MITO_PROTEINS if name not in present]
