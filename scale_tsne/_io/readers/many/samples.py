@@ -46,6 +46,8 @@ def contents_of(adata: AnnData, word: str | None) -> Contents:
     for place in ("X", *other_places(study)):
         with suppress(InputError):  # it holds no numbers
             kinds[_key_of(place)] = feature_matrix(study, place).expected_kind
+    if kinds.get("X") == "counts":  # as in most files; looking again would type the genes again
+        return Contents(kinds, "X")
     try:
         return Contents(kinds, _key_of(raw_counts(study, None).key))
     except InputError:
