@@ -369,3 +369,10 @@ def test_counts_that_were_normalised_since_have_new_totals():
     fewer = adata[:, 100:].copy()
     sc.pp.normalize_total(fewer, target_sum=100)
     np.testing.assert_allclose(colour_of(fewer, "107"), np.log1p(fewer.X[:, 7]), rtol=1e-5)
+
+
+def test_the_whole_matrix_is_judged_also_after_an_earlier_one_was_hashed():
+    pp.neighbors(adata := cells(LOGS), use_rep="X")
+    adata.X = among_counts(LOGS, slice(400)).astype(np.float32)
+    with pytest.raises(InputError, match="different kinds"):
+        tl.tsne(adata, **QUICK)

@@ -50,7 +50,8 @@ class DefaultPCA(Step):
             return Changes()
         features = feature_matrix(study, None)
         study.fingerprint("X", pieces=features.tiles())  # for the record; the pass tells the kind
-        features.refuse_if_unclear()
+        if features.kind in ("mixed", "unsure"):  # it takes its own pass if X was hashed before
+            features.refuse_if_unclear()
         genes = marked_genes(study)
         check = column_check(study, wanted, genes)
         pcs = default_pca(wanted.matrix, genes, wanted.n_features, run, check)
