@@ -66,9 +66,13 @@ class _GeneLists:
         return self._made[key]
 
     def has(self, owner: AnnData, name: str) -> bool:
-        """Whether it is a gene in any of its matrices."""
-        lists = self.of(owner, GeneSource(gene_symbols=self._symbol_column))
-        return any(len(genes.find(name)) for genes in lists.values())
+        """Whether it is a gene in any of its matrices. No values are read to tell."""
+        choices = [False] if owner.raw is None else [False, True]
+        for use_raw in choices:
+            source = GeneSource(use_raw=use_raw, gene_symbols=self._symbol_column)
+            if any(len(genes.find(name)) for genes in self.of(owner, source).values()):
+                return True
+        return False
 
 
 def check_colors(

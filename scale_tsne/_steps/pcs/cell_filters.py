@@ -7,7 +7,7 @@ from scale_tsne._errors import InputError, say
 from scale_tsne._methods.counts.genes import Filters
 from scale_tsne._methods.counts.sums import GENES, MITO, TOTAL
 from scale_tsne._options.counts import QUALITY_COLUMNS, CountsOptions
-from scale_tsne._study.features.feature_types import mitochondrial
+from scale_tsne._study.features.feature_types import marks_mitochondrial, mitochondrial
 from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.study import Study
 
@@ -54,7 +54,7 @@ def mitochondrial_genes(counts: FeatureMatrix, options: CountsOptions) -> np.nda
 
 def _is_too_low(var: pd.DataFrame, missing: set[str]) -> bool:
     """Whether the share lacks much of what the assay counted. Genes that the user marked do not."""
-    is_marked = "mt" in var.columns and var["mt"].dtype.kind == "b" and var["mt"].any()
+    is_marked = marks_mitochondrial(var)
     return not (is_marked or missing <= _FAINT_PROTEINS or missing == _WITHOUT_A_PROBE)
 
 

@@ -38,7 +38,7 @@ def familiarity_by_genes(
     genes = pca.genes(run)
     as_they_are = Summing(np.ones(genes.shape[1], bool), None)
     sums = sum_counts(genes, groups, len(sizes), as_they_are, Executor(run, "labels"), (0, 100))
-    moments = sums.of_genes[:, pca.measured, 1:]
+    moments = sums.of_genes[:, pca.is_found, 1:]
 
     assert result.surroundings is not None
     n_missing = len(sizes) - len(result.surroundings)

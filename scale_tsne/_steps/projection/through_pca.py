@@ -39,7 +39,7 @@ class ThroughPCA:
     target_sum: float | None
     """None if the values are taken as they are."""
     is_panel: bool = False
-    """Whether genes that the query lacks were not measured, rather than not detected."""
+    """Whether its PCs are fitted to the genes that it has."""
     ceiling: np.ndarray | float = np.inf
     """At which the reference's scaled values were clipped."""
     of_logs: bool = True
@@ -53,10 +53,6 @@ class ThroughPCA:
     def genes_matched(self) -> np.ndarray:
         """How many of the PCA's genes the query has, and of how many."""
         return np.array([self.is_found.sum(), len(self.columns)])
-
-    @property
-    def measured(self) -> np.ndarray:
-        return self.is_found if self.is_panel else np.ones(len(self.columns), bool)
 
     def check(self) -> None:
         """Refuse a query whose genes do not look like the reference's at all."""
@@ -105,10 +101,9 @@ class ThroughPCA:
     def pcs(self, run: Run) -> Matrix:
         rows = self.genes(run)
         axes = self.axes
-        if (
-            self.is_panel
-        ):  # least squares, with a ridge for the PCs that lie mostly in missing genes
-            there = axes.loadings * self.measured[:, None]
+        if self.is_panel:
+            # Least squares, with a ridge for the PCs that lie mostly in missing genes.
+            there = axes.loadings * self.is_found[:, None]
             with_ridge = 0.9 * there.T @ there + 0.1 * np.eye(there.shape[1])
             axes = replace(axes, loadings=there @ np.linalg.inv(with_ridge))
         blocks = rows.blocks
@@ -121,7 +116,7 @@ class ThroughPCA:
         """The measured genes of cells that have these PCs."""
         loadings = self.axes.loadings[:, : pcs.shape[1]]
         genes = self.axes.means + pcs @ loadings.T * self.axes.scales
-        return genes[:, self.measured]
+        return genes[:, self.is_found]
 
 
 def through_recipe(query: Study, reference: Study, recipe: Recipe, layer: str | None) -> ThroughPCA:

@@ -167,6 +167,10 @@ def counted_as_genes(types: np.ndarray) -> np.ndarray:
     return types == commonest
 
 
+def marks_mitochondrial(var: pd.DataFrame) -> bool:
+    return "mt" in var.columns and var["mt"].dtype.kind == "b" and bool(var["mt"].any())
+
+
 def mitochondrial(var: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     """Which genes are mitochondrial, and which of the 13 proteins are not among them.
 
@@ -175,7 +179,7 @@ def mitochondrial(var: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     """
     names = np.column_stack([gene_names(var), genes_of(var).symbols])
     proteins = _mito_proteins(names)
-    if "mt" in var.columns and var["mt"].dtype.kind == "b" and var["mt"].any():
+    if marks_mitochondrial(var):
         found = var["mt"].to_numpy(bool, na_value=False)
     else:
         found = _mito_by_name(names, proteins) | _mito_by_chromosome(var)

@@ -107,6 +107,9 @@ class FeatureMatrix:
 
     def tiles(self, facts: RowFacts | None = None) -> Tiles:
         """A pass that also learns the values. It gathers the `facts` that it is given."""
+        if facts is None and self.is_seen:
+            yield from tiles(self.matrix)
+            return
         if facts is None:
             facts = RowFacts.of_zeros(self.study.n_obs)
         for top, left, tile in tiles(self.matrix):
