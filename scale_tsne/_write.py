@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scale_tsne._engine.matrix.containers import is_dask, load, sources_of
+from scale_tsne._engine.runtime.run import start_run
 from scale_tsne._engine.storage.replacing import only_writer
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
@@ -79,15 +80,16 @@ def _labels(adata: AnnData) -> Mapping[str, pd.Categorical]:
 
 
 def _write_object(adata: AnnData, target: Path) -> None:
+    run = start_run(None, None)
     with only_writer(target):
         if adata.is_view or not target.exists():
-            write_whole(adata, target)
+            write_whole(adata, target, run)
             return
         if adata.filename is not None and resolved(adata.filename) == target:
             # Windows replaces no file that is open, and anndata opens a closed one again by itself.
-            write_whole(adata, target, before_rename=adata.file.close)
+            write_whole(adata, target, run, before_rename=adata.file.close)
         else:
-            write_whole(adata, target)
+            write_whole(adata, target, run)
         _read_from_new_file(adata, target)
 
 

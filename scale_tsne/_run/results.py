@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
+from scale_tsne._engine.runtime.run import Run
 from scale_tsne._io.lazy import cell_name_blocks, open_lazily
 from scale_tsne._io.saving.annotated import copy_cell_names, save_anndata, save_with_input
 from scale_tsne._io.saving.fcs import save_fcs
@@ -27,11 +28,12 @@ from .opening import OpenedJob
 class JobResults:
     """`made` is the study after the steps that have run."""
 
-    def __init__(self, opened: OpenedJob, made: Study, snapshot: InputSnapshot) -> None:
+    def __init__(self, opened: OpenedJob, made: Study, snapshot: InputSnapshot, run: Run) -> None:
         self._job, self._files, self._source = opened.job, opened.files, opened.source
         self._steps = opened.plan.steps
         self._made = made
         self._snapshot = snapshot
+        self._run = run
 
     def save(self) -> list[Path]:
         """Returns the files that it wrote."""
@@ -99,7 +101,7 @@ class JobResults:
             assert self._made.rows is not None
             kept = take_cells(open_lazily(self._files.inputs[0]), self._made.rows)
         write_entries(kept, self._made.entries)
-        save_anndata(kept, self._files.target)
+        save_anndata(kept, self._files.target, self._run)
 
     def _save_with_input(self) -> None:
         left_out = self._only_of_some_cells()
@@ -110,10 +112,12 @@ class JobResults:
         }
         if self._source.lazy:
             source = self._files.inputs[0]
-            save_with_input(source, self._files.target, entries, check=self._snapshot.check)
+            save_with_input(
+                source, self._files.target, entries, self._run, check=self._snapshot.check
+            )
         else:
             write_entries(self._source.adata, entries)
-            save_anndata(self._source.adata, self._files.target)
+            save_anndata(self._source.adata, self._files.target, self._run)
 
     def _only_of_some_cells(self) -> set[str]:
         """scanpy would take a graph, or the PCA that it falls back on, for that of all cells."""

@@ -4,10 +4,13 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from scale_tsne._engine.matrix.containers import unwrap
+from scale_tsne._engine.matrix.stored import is_zarr
+from scale_tsne._engine.matrix.unpacking import bytes_to_keep
 from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.events import Say
 from scale_tsne._engine.runtime.memory import budget, tasks_that_fit
@@ -20,6 +23,7 @@ from scale_tsne._io.snapshot import InputSnapshot
 from scale_tsne._steps.map_records import MapRecord, map_record
 from scale_tsne._steps.maps import KeepMap
 from scale_tsne._steps.report.write import WriteReport
+from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.study import Study
 
 from .drawing import draw_made, with_columns
@@ -73,9 +77,9 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
             copies_input=files.is_whole_anndata,
             copies_events=files.is_fcs,
         )
-        with _workers(planned, run, user_log.say):
+        with _workers(planned, run, user_log.say), run.keeping_counts():
             made = _run_steps(opened, snapshot, run, user_log.say)
-            written = JobResults(opened, made, snapshot).save()
+            written = JobResults(opened, made, snapshot, run).save()
         notes_on_the_work = list(user_log.notes)
         _say_what_was_saved(opened, made, written, user_log.say)
 
@@ -112,7 +116,7 @@ def _run_steps(opened: OpenedJob, snapshot: InputSnapshot, run: Run, say: Say) -
         has_maps = made.is_new(f"obsm/{opened.job.all_maps[0].obsm_key}")
         if isinstance(error, Stopped) or not has_maps:
             raise
-        with JobResults(opened, made, snapshot).rescuing():
+        with JobResults(opened, made, snapshot, run).rescuing():
             raise
     return made
 
@@ -147,12 +151,29 @@ def _estimate(opened: OpenedJob, site: Site, run: Run) -> Estimate:
     return replace(estimate, driver=estimate.driver + while_reading, least=on(1).least + held)
 
 
-def _workers(planned: PlannedJob, run: Run, say: Say) -> AbstractContextManager[None]:
+@contextmanager
+def _workers(planned: PlannedJob, run: Run, say: Say) -> Iterator[None]:
     """If there is work left for them."""
     run.raise_if_stopped()
     if worker_count(planned.site) and planned.opened.plan.needs_workers(run):
-        return workers_for(run, planned.site, planned.estimate, say)
-    return nullcontext()
+        with workers_for(run, planned.site, planned.estimate, say):
+            if _rewrites_the_counts(planned.opened):
+                run.release_workers = None
+            yield
+    else:
+        yield
+
+
+def _rewrites_the_counts(opened: OpenedJob) -> bool:
+    """Then the workers stay, to pack them. A file of the output's own format is simply copied."""
+    files, source = opened.files, opened.source
+    matrix = matrix_x(source.adata)
+    if matrix is None or not files.is_whole_anndata or not bytes_to_keep(unwrap(matrix), True):
+        return False
+    if not source.lazy:
+        return True
+    is_copied = is_zarr(files.inputs[0]) and not opened.job.saves_only_kept_cells
+    return is_zarr(files.target) and not is_copied
 
 
 @contextmanager

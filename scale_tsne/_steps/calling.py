@@ -48,7 +48,10 @@ def call(
     lines = list(plan.notes)
     run = start_run(n_jobs, client, None, checkpoint, memory=memory, scratch=scratch)
     made = study
-    with open_display(progress, study.adata, color, run.checkpoint) as display:
+    with (
+        open_display(progress, study.adata, color, run.checkpoint) as display,
+        run.keeping_counts(),
+    ):
         run.listener = display
         for state in plan.run(run, lines.append):
             if state.n_obs < made.n_obs:

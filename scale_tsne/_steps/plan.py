@@ -55,6 +55,7 @@ class Plan:
         try:
             run.free = budget(run) + held_by_input
             check_memory(study.n_obs, self.memory, run)
+            run.spare = budget(run) - self.memory(run.tasks, 0).driver
             is_spilling = run.spill is not None
             for step, planned in zip(self.steps, self.states, strict=False):
                 run.raise_if_stopped()

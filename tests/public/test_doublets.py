@@ -100,7 +100,7 @@ def test_a_sample_depends_on_nothing_else(study, tmp_path, monkeypatch):
     alone = scored(study[study.obs["sample"] == "<b>"])[COLUMNS]
     pd.testing.assert_frame_equal(alone, together.loc[alone.index], check_exact=True)
 
-    monkeypatch.setattr("scale_tsne._engine.matrix.rows._USUAL_HEIGHTS", (64, 64))
+    monkeypatch.setattr("scale_tsne._engine.matrix.blocks._USUAL_HEIGHTS", (64, 64))
     monkeypatch.setattr(samples, "_LEAST_IN_A_PART", 150)
     ranks = study.obs.groupby("sample", observed=True).cumcount().to_numpy()
     mixed = study[np.argsort(ranks, kind="stable")].copy()

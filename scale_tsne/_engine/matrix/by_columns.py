@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
+from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import filling, working_folder
 
+from .blocks import block_bounds
 from .containers import Matrix
 from .scanning import Tile, column_strips, tiles
 from .stored import StoredMatrix
@@ -17,9 +19,17 @@ from .stored import StoredMatrix
 ENTRIES_PER_STRIP = 2**22
 
 
-def by_rows(
-    matrix: Matrix, bounds: list[int], parent: Path, tick: Callable[[], None] = lambda: None
-) -> Matrix:
+def turned(matrix: Matrix, run: Run, stage: str) -> Matrix:
+    """`by_rows`, in the run's scratch folder and with its progress."""
+
+    def tick() -> None:
+        run.raise_if_stopped()
+        run.report(stage, 0, 100, note="converting columns to rows")
+
+    return by_rows(matrix, run.scratch_parent, tick)
+
+
+def by_rows(matrix: Matrix, parent: Path, tick: Callable[[], None]) -> Matrix:
     """A CSC element, or a sparse Dask array with tall chunks, as a StoredMatrix in CSR.
 
     One piece is held at a time. An element that is no larger than one strip is simply loaded.
@@ -35,6 +45,7 @@ def by_rows(
         width = matrix.shape[1]
         columns = None
 
+    bounds = block_bounds(*matrix.shape)
     entry_type = np.dtype([("row", np.int32), ("column", np.int32), ("value", matrix.dtype)])
     n_entries = 0
     scratch = working_folder(parent)
@@ -53,6 +64,7 @@ def by_rows(
         rows=range(height),
         columns=columns,
         keep_alive=scratch,
+        n_entries=n_entries,
     )
 
 

@@ -17,6 +17,7 @@ from scale_tsne._errors import InputError
 
 from .elements import Element, is_hdf5, path_of, read_compressed
 from .lost_chunks import check_chunks
+from .stacks import STACK, Stack
 from .stored import ELEMENTS_PER_READ, StoredMatrix, how_many_fit
 
 if TYPE_CHECKING:
@@ -161,7 +162,15 @@ def take_rows(matrix: Matrix, rows: slice | np.ndarray) -> Matrix:
         return matrix.iloc[rows]
     if is_sparse(matrix):
         return matrix.tocsr()[rows]
+    if (stack := stack_of(matrix)) and _are_rising_numbers(rows):
+        return stack.take(np.asarray(rows)).as_dask()
     return matrix[rows]
+
+
+def _are_rising_numbers(rows: slice | np.ndarray) -> bool:
+    if isinstance(rows, slice) or not len(rows):
+        return False
+    return rows.dtype.kind == "i" and rows[0] >= 0 and bool((np.diff(rows) > 0).all())
 
 
 def load(matrix: object) -> Block:
@@ -240,17 +249,21 @@ def _chunk_bounds(length: int, n_elements: int) -> list[int]:
 
 
 def sources_of(matrix: "da.Array") -> list[StoredMatrix]:
-    """The stored matrices that a Dask array was made from by as_dask and any later steps."""
-    return [matrix.dask[key] for key in _source_keys(matrix)]
+    """The stored matrices that a Dask array was made from, by us and by any later steps."""
+    sources = []
+    for key in matrix.dask:
+        if isinstance(key, str) and key.startswith(_SOURCE):
+            sources.append(matrix.dask[key])
+        elif isinstance(key, str) and key.startswith(STACK):
+            sources += matrix.dask[key].parts
+    return sources
 
 
-def stacked_parts(matrix: "da.Array") -> list[StoredMatrix]:
-    """The stored matrices whose rows a Dask array stacks; none if a later step has changed it."""
-    return [matrix.dask[key] for key in _source_keys(matrix) if key.endswith(matrix.name)]
-
-
-def _source_keys(matrix: "da.Array") -> list[str]:
-    return [key for key in matrix.dask if isinstance(key, str) and key.startswith(_SOURCE)]
+def stack_of(matrix: Matrix) -> Stack | None:
+    """The rows of one file or of many that an unwrapped matrix is, unless a step has changed it."""
+    if isinstance(matrix, StoredMatrix):
+        return Stack.of([matrix]) if len(matrix.stored_shape) == 2 else None
+    return matrix.dask.get(f"{STACK}{matrix.name}") if is_dask(matrix) else None
 
 
 def chunk_edges(matrix: "da.Array") -> list[list[int]]:

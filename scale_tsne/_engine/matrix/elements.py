@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from .blocks import Entries
+
 if TYPE_CHECKING:
     import h5py
     import zarr
@@ -23,6 +25,14 @@ def is_group(element: Element) -> bool:
     return not hasattr(element, "dtype")
 
 
+def is_compressed(matrix: Element) -> bool:
+    """Of an array, or of a sparse matrix's group."""
+    array = matrix["data"] if is_group(matrix) else matrix
+    if is_hdf5(array):
+        return array.id.get_create_plist().get_nfilters() > 0
+    return bool(array.compressors)
+
+
 def encoding(element: Element) -> str:
     return str(element.attrs.get("encoding-type", ""))
 
@@ -38,6 +48,7 @@ def path_of(element: Element) -> Path | None:
 
 
 def read_rows(array: Element, first: int, last: int) -> np.ndarray:
+    """Small whole numbers may come in a narrower type than the array's."""
     if is_hdf5(array):
         from . import chunks
 
@@ -46,21 +57,25 @@ def read_rows(array: Element, first: int, last: int) -> np.ndarray:
 
 
 def read_compressed(
-    group: Group, first: int, last: int, width: int, dtype: np.dtype
+    group: Group, first: int, last: int, width: int, dtype: np.dtype | None = None
 ) -> sp.csr_array:
-    """Rows of a CSR group, or columns of a CSC group as rows."""
+    """Rows of a CSR group, or columns of a CSC group as rows.
+
+    Without a `dtype`, the values may come in a narrower one than they are stored in.
+    """
     offsets = np.asarray(group["indptr"][first : last + 1], np.int64)  # they may pass 2**31
     start, stop = int(offsets[0]), int(offsets[-1])
     indices = read_rows(group["indices"], start, stop)
     values = read_rows(group["data"], start, stop)
     _check_indices(indices, offsets, width)
-    index_type = np.int32 if max(len(indices), width) < 2**31 else np.int64
-    arrays = (
-        values.astype(dtype, copy=False),
-        indices.astype(index_type, copy=False),
-        (offsets - start).astype(index_type),
-    )
-    return sp.csr_array(arrays, (last - first, width))
+    values = values.astype(dtype or sparse_dtype(values.dtype), copy=False)
+    return Entries(values, indices, offsets - start).to_scipy(width)
+
+
+def sparse_dtype(stored: np.dtype) -> np.dtype:
+    """SciPy has no sparse float16, and no other order of bytes than the machine's."""
+    native = stored.newbyteorder("=")
+    return np.dtype(np.float32) if native == np.float16 else native
 
 
 def _check_indices(indices: np.ndarray, offsets: np.ndarray, width: int) -> None:

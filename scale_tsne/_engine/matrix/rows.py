@@ -1,6 +1,5 @@
 """The one seam between any matrix and the pipeline: float32 row blocks."""
 
-import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from dask.optimization import cull
 
 from scale_tsne._engine.runtime.executor import task
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._engine.storage.scratch import scratch_parent
 from scale_tsne._errors import InputError
 
-from .by_columns import by_rows
+from .blocks import FEWEST_BLOCKS, Entries, block_bounds, canonical
+from .by_columns import turned
 from .containers import (
     Block,
     Matrix,
@@ -34,18 +33,13 @@ from .finite import place_of
 from .hashing import Hashes
 from .spread import OnSquares
 from .stored import StoredMatrix
+from .unpacking import unpacked_blocks
 
 if TYPE_CHECKING:
     import dask.array as da
 
 # Rows times columns of the sparse Dask chunks that may be held at once to make one block.
 MAX_CHUNK_BAND = 2**27
-
-_FEWEST_BLOCKS = 8
-_MOST_BLOCKS = 64  # regrouping them takes a task for each pair of blocks
-_USUAL_HEIGHTS = (4096, 65_536)  # the least and the most rows of a block
-_MOST_ELEMENTS = 2**25  # of a block, as rows times columns
-_LEAST_HEIGHT = 64  # however wide the matrix is
 
 
 @dataclass(frozen=True)
@@ -75,23 +69,19 @@ class Rows:
         ]
 
 
-def block_bounds(n_rows: int, n_columns: int, least: int = _FEWEST_BLOCKS) -> list[int]:
-    """`least` to 64 blocks, where their size allows. Each limit overrides those before it."""
-    height = math.ceil(n_rows / min(least, _MOST_BLOCKS))
-    height = int(np.clip(height, *_USUAL_HEIGHTS))
-    height = max(height, math.ceil(n_rows / _MOST_BLOCKS))
-    height = min(height, _MOST_ELEMENTS // max(n_columns, 1))
-    height = max(height, _LEAST_HEIGHT)
-    return [*range(0, n_rows, height), n_rows]
-
-
 def as_rows(matrix: object, name: str, run: Run | None = None, stage: str = "check") -> Rows:
     """Blocks of any container. Only a large matrix stored by columns is read now, to turn it."""
     matrix = numeric_matrix(matrix, name)
     n_rows, n_columns = map(int, matrix.shape)
     bounds = block_bounds(n_rows, n_columns, _blocks_wanted(run, stage))
+    if run and (unpacked := unpacked_blocks(matrix, bounds, run)):
+        blocks = [
+            task("read-rows", _widen, entries, width=n_columns, name=name, first_row=first)
+            for entries, first in zip(unpacked, bounds, strict=False)
+        ]
+        return Rows(name, (n_rows, n_columns), blocks, bounds, lazy=True, sparse=True)
     if _is_by_columns(matrix):
-        matrix = _rewrite_by_rows(matrix, bounds, run, stage)
+        matrix = turned(matrix, run or Run(), stage)
 
     if is_dask(matrix):
         blocks = _dask_blocks(matrix, bounds, name)
@@ -109,8 +99,8 @@ def as_rows(matrix: object, name: str, run: Run | None = None, stage: str = "che
 def _blocks_wanted(run: Run | None, stage: str) -> int:
     """A search's result is the same in any blocks, so they may suit the threads. A sum's is not."""
     if run is not None and run.client is None and stage == "check":
-        return max(2 * run.tasks, _FEWEST_BLOCKS)
-    return _FEWEST_BLOCKS
+        return max(2 * run.tasks, FEWEST_BLOCKS)
+    return FEWEST_BLOCKS
 
 
 def _is_by_columns(matrix: Matrix) -> bool:
@@ -122,15 +112,8 @@ def _is_by_columns(matrix: Matrix) -> bool:
     return tallest_chunk * matrix.shape[1] > MAX_CHUNK_BAND
 
 
-def _rewrite_by_rows(matrix: Matrix, bounds: list[int], run: Run | None, stage: str) -> Matrix:
-    if run is None:
-        return by_rows(matrix, bounds, scratch_parent(None))
-
-    def tick() -> None:
-        run.raise_if_stopped()
-        run.report(stage, 0, 100, note="converting columns to rows")
-
-    return by_rows(matrix, bounds, run.scratch_parent, tick)
+def _widen(entries: Entries, width: int, name: str, first_row: int) -> sp.csr_array:
+    return _sparse_float32(entries.to_scipy(width), name, first_row)
 
 
 def _sliced_blocks(matrix: Matrix, bounds: list[int], name: str) -> list[Delayed]:
@@ -223,13 +206,14 @@ def as_float32(block: Block, name: str = "The matrix", first_row: int = 0) -> Bl
     """A block in the form that Rows promises. It is never changed, and copied only if need be."""
     if not is_sparse(block):
         return _float32_values(block, np.asarray(block), name, first_row)
-    block = sp.csr_array(block)
-    if not block.has_canonical_format:
-        block = block.copy()
-        block.sum_duplicates()
+    return _sparse_float32(canonical(sp.csr_array(block), block.dtype), name, first_row)
+
+
+def _sparse_float32(block: sp.csr_array, name: str, first_row: int) -> sp.csr_array:
     values = _float32_values(block, block.data, name, first_row)
+    narrower = block.data if block.data.itemsize < values.itemsize else values
+    all_positive = narrower.min(initial=1) > 0  # as counts are; this test is the quicker one
     block = sp.csr_array((values, block.indices, block.indptr), block.shape)
-    all_positive = values.min(initial=1) > 0  # as counts are; this test is the quicker one
     if not (all_positive or values.all()):
         block = block.copy()
         block.eliminate_zeros()

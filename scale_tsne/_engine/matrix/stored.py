@@ -1,5 +1,6 @@
 """A matrix in an h5ad file or a zarr store, named by absolute path so that workers can read it."""
 
+import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,17 +13,20 @@ import scipy.sparse as sp
 
 from scale_tsne._errors import InputError
 
+from .blocks import with_dtype
 from .checksum import MatrixChecksum
 from .elements import (
     Element,
     Group,
     encoding,
     holds_numbers,
+    is_compressed,
     is_group,
     length_of,
     read_column,
     read_compressed,
     read_rows,
+    sparse_dtype,
 )
 from .lost_chunks import check_chunks
 
@@ -105,7 +109,9 @@ class StoredMatrix:
     keep_alive: object = None
     """What must outlive this matrix, such as the scratch folder that it lies in."""
     n_entries: int = 0
-    """The stored entries of a sparse element, if `describe` counted them."""
+    """The stored entries of a sparse element."""
+    is_packed: bool = False
+    """Whether its values are compressed."""
     checksum: MatrixChecksum | None = None
 
     @classmethod
@@ -123,6 +129,7 @@ class StoredMatrix:
             stored_shape=tuple(map(int, shape)),
             rows=range(shape[0]),
             n_entries=n_entries,
+            is_packed=form != "table" and is_compressed(element),
             checksum=MatrixChecksum.of(path, element),
         )
 
@@ -136,10 +143,22 @@ class StoredMatrix:
     def sparse(self) -> bool:
         return self.form in ("csr", "csc")
 
+    @property
+    def entries_per_row(self) -> float:
+        """As they are stored, on average."""
+        if self.sparse:
+            return self.n_entries / max(self.stored_shape[0], 1)
+        return math.prod(self.stored_shape[1:])
+
     def column_numbers(self) -> np.ndarray:
         """Where the chosen columns are among the stored ones."""
         stored = np.arange(self.stored_shape[1])
         return stored if self.columns is None else stored[self.columns]
+
+    def row_numbers(self) -> np.ndarray:
+        """Where the chosen rows are among the stored ones."""
+        rows = self.rows
+        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
 
     def take(self, rows: slice | np.ndarray) -> Self:
         if isinstance(self.rows, range) and not isinstance(rows, slice):
@@ -152,13 +171,20 @@ class StoredMatrix:
             columns = self.column_numbers()[columns]
         return replace(self, columns=columns)
 
-    def read(self) -> np.ndarray | sp.csr_array:
-        """The values. For CSC this reads all rows of the chosen columns."""
+    def read(self, *, narrow: bool = False) -> np.ndarray | sp.csr_array:
+        """The values. For CSC this reads all rows of the chosen columns.
+
+        With `narrow`, whole numbers of a sparse matrix may come in a smaller type than its own.
+        """
         with self.opened() as element:
             if isinstance(self.rows, range) and self.rows.step == 1:
                 first = self.rows.start
-                return self._read_stretch(element, first, first + len(self.rows))
-            return self._read_scattered(element, np.asarray(self.rows))
+                values = self._read_stretch(element, first, first + len(self.rows))
+            else:
+                values = self._read_scattered(element, self.row_numbers())
+        if self.form != "csr" or (narrow and np.can_cast(values.dtype, self.dtype)):
+            return values
+        return with_dtype(values, self.dtype)
 
     @contextmanager
     def opened(self) -> Iterator[Element]:
@@ -215,7 +241,7 @@ class StoredMatrix:
         if self.form == "csc":
             return self._read_chosen_columns(element)[first:last]
         if self.form == "csr":
-            block = read_compressed(element, first, last, self.stored_shape[1], self.dtype)
+            block = read_compressed(element, first, last, self.stored_shape[1])
         elif self.form == "table":
             names = element.attrs["column-order"]
             block = np.column_stack([read_column(element[name], first, last) for name in names])
@@ -247,10 +273,7 @@ def _form_shape_and_dtype(element: Element) -> tuple[Form, tuple[int, ...], np.d
         from anndata.io import sparse_dataset
 
         sparse: Any = sparse_dataset(element)
-        dtype = np.dtype(sparse.dtype)
-        if dtype == np.float16:  # SciPy has no sparse float16
-            dtype = np.dtype(np.float32)
-        return sparse.format, sparse.shape, dtype
+        return sparse.format, sparse.shape, sparse_dtype(np.dtype(sparse.dtype))
     columns = [element[name] for name in element.attrs["column-order"]]
     n_rows = length_of(element[element.attrs["_index"]])
     is_numeric = all(map(holds_numbers, columns))

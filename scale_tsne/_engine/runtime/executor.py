@@ -14,6 +14,7 @@ import dask.threaded
 from dask.delayed import Delayed
 from dask.task_spec import List, Task, TaskRef
 
+from scale_tsne._engine.storage.scratch import Scratch
 from scale_tsne._engine.storage.shelf import fetched, shelve
 from scale_tsne._errors import WorkerError
 from scale_tsne._version import __version__
@@ -109,8 +110,17 @@ class Executor:
 
         The results are held, or spilled, while the returned objects live.
         """
+        return self.keep_in(self.run.spill, tasks, span, note)
+
+    def keep_in(
+        self,
+        spill: Scratch | None,
+        tasks: Sequence[Delayed],
+        span: tuple[int, int] | None = None,
+        note: str = "",
+    ) -> list[Delayed]:
+        """`keep`. Without workers the results go to this folder, or else stay in memory."""
         if self.run.client is None:
-            spill = self.run.spill
             results: list[object] = [None] * len(tasks)
 
             def hold(index: int, value: object) -> None:

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event as Flag
@@ -50,6 +51,10 @@ class Run:
     """The folder for working files, if one was chosen."""
     spill: Scratch | None = None
     """Where the driver puts what later tasks read, when memory cannot hold it."""
+    spare: int = 0
+    """The part of the budget that no step needs."""
+    unpacked: dict[Hashable, Any] = field(default_factory=dict)
+    """The matrices that `unpack` has read."""
     seconds: dict[str, float] = field(default_factory=dict)
     """The time spent so far in each stage."""
     _last_report: float = field(default_factory=time.perf_counter)
@@ -58,6 +63,10 @@ class Run:
     def tasks(self) -> int:
         """The threads for work whose memory grows with them, as far as the budget allows."""
         return min(self.threads, self.most_tasks or self.threads)
+
+    def threads_for_tasks(self) -> int:
+        """Those of all workers, or else `tasks`."""
+        return self.tasks if self.client is None else max(sum(self.client.nthreads().values()), 2)
 
     @property
     def scratch_parent(self) -> Path:
@@ -75,6 +84,14 @@ class Run:
     def restart_clock(self) -> None:
         """Leave the time since the last report out of every stage."""
         self._last_report = time.perf_counter()
+
+    @contextmanager
+    def keeping_counts(self) -> Iterator[None]:
+        """What is unpacked in this block is let go at its end."""
+        try:
+            yield
+        finally:
+            self.unpacked.clear()
 
     def end_spilling(self) -> None:
         if self.spill is not None:

@@ -17,6 +17,7 @@ from anndata.utils import make_index_unique
 
 from scale_tsne._engine.matrix.checksum import MatrixChecksum
 from scale_tsne._engine.matrix.containers import as_dask
+from scale_tsne._engine.matrix.elements import is_compressed
 from scale_tsne._engine.matrix.hdf5 import open_hdf5
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
@@ -101,6 +102,8 @@ def _read_h5(path: Path, options: ReadOptions) -> _Counts:
             dtype=np.dtype(np.float32),
             stored_shape=(n_cells, n_features),
             rows=range(n_cells),
+            n_entries=len(group["data"]),
+            is_packed=is_compressed(group),
             checksum=MatrixChecksum.of(path, group),
         )
         obs = pd.DataFrame(index=pd.Index(_values(group["barcodes"]), object))

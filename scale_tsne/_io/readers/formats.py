@@ -111,16 +111,19 @@ _GROWTH = 20
 _GROWTH_IF_PACKED = 500
 
 
-def read_input(path: Path, options: ReadOptions, obs_columns: list[str] | None = None) -> Input:
+def read_input(
+    path: Path, options: ReadOptions, obs_columns: list[str] | None = None, on_disk: bool = False
+) -> Input:
     """The cells in one file. h5ad and zarr are only opened; every other format is loaded.
 
     With `obs_columns`, only those columns and no cell names are read from h5ad and zarr.
+    `on_disk` is as for `read_file`.
     """
     from scale_tsne._io.lazy import can_stay_on_disk
 
     form = check_input(path, options)
     report = ReadingNotes()
-    adata = read_file(path, options, report, obs_columns)
+    adata = read_file(path, options, report, obs_columns, on_disk=on_disk)
     headline = f"Read {path}: {adata.n_obs:,} cells, {adata.n_vars:,} features"
     source = Input(
         adata,
@@ -193,7 +196,7 @@ def read_file(
             report.notes = []
             report.decisions = ["Genes are in rows, so the table is transposed (see `transpose`)"]
             adata = reader(path, options.model_copy(update={"transpose": True}), report)
-        if is_dask(adata.X) and not on_disk:
+        if is_dask(adata.X) and (options.cofactor or not on_disk):
             adata.X = csr_matrix(load(adata.X))
         if options.cofactor:
             transform(adata, options.cofactor, report)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from scale_tsne._engine.matrix.checksum import note_addition
 from scale_tsne._engine.matrix.stored import encoding, is_group, is_zarr, open_store
+from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._engine.storage.replacing import only_writer, replacing
 from scale_tsne._errors import InputError
@@ -38,6 +39,7 @@ def save_with_input(
     source: AnyPath,
     target: AnyPath,
     entries: Mapping[str, Any],
+    run: Run | None = None,
     *,
     check: Callable[[], None] = lambda: None,
 ) -> None:
@@ -56,16 +58,16 @@ def save_with_input(
         # Without locks, another save may finish while this one copies.
         for _ in range(ATTEMPTS - 1):
             with suppress(_SourceChanged):
-                _save_once(source, target, entries, check)
+                _save_once(source, target, entries, run or Run(), check)
                 return
-        _save_once(source, target, entries, check)
+        _save_once(source, target, entries, run or Run(), check)
 
 
-def save_anndata(adata: ad.AnnData, target: AnyPath) -> None:
+def save_anndata(adata: ad.AnnData, target: AnyPath, run: Run | None = None) -> None:
     """Save as h5ad, or as zarr if the name ends so. Lazy matrices are written block by block."""
     target = resolved(target)
     check_writable(target)
-    write_whole(adata, target)
+    write_whole(adata, target, run)
 
 
 def copy_cell_names(source: AnyPath, target: AnyPath, rows: np.ndarray | None = None) -> None:
@@ -84,7 +86,7 @@ def save_cell_names(blocks: Iterator[pd.Index], n_cells: int, target: AnyPath) -
 
 
 def _save_once(
-    source: Path, target: Path, entries: dict[str, Any], check: Callable[[], None]
+    source: Path, target: Path, entries: dict[str, Any], run: Run, check: Callable[[], None]
 ) -> None:
     before = _file_version(source)
 
@@ -100,7 +102,7 @@ def _save_once(
         edit_store(target, entries)
     else:
         with replacing(target, check_unchanged) as staged:
-            _write_copy(source, staged, entries, in_place)
+            _write_copy(source, staged, entries, in_place, run)
 
 
 def _file_version(path: Path) -> tuple[int, int, int] | None:
@@ -131,7 +133,9 @@ def _mark_raw_var_as_table(old: Any, new: Any) -> None:
         write_value(new["raw"], "var", read_raw_var(old["raw/var"]))
 
 
-def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: bool) -> None:
+def _write_copy(
+    source: Path, staged: Path, entries: dict[str, Any], in_place: bool, run: Run
+) -> None:
     replaced = frozenset(entries)
     with open_store(source) as old:  # HDF5's lock keeps writers out meanwhile
         if source.is_dir() and is_zarr(staged):
@@ -140,7 +144,7 @@ def _write_copy(source: Path, staged: Path, entries: dict[str, Any], in_place: b
             shutil.copyfile(source, staged)
         else:
             with open_for_writing(staged) as new:
-                copy_group(old, new, skipped=replaced)
+                copy_group(source, old, new, replaced, run)
         changed_groups = zarr_groups_of(staged, [*entries, *TABLES]) if is_zarr(staged) else []
         with summaries_renewed(changed_groups), open_for_writing(staged) as new:
             if not in_place:  # in place, the rest of the file is the user's own and stays as it is

@@ -10,6 +10,8 @@ import anndata as ad
 import numpy as np
 
 from scale_tsne._engine.matrix.elements import encoding, is_group, is_hdf5
+from scale_tsne._engine.matrix.stored import StoredMatrix
+from scale_tsne._engine.runtime.run import Run
 
 from .arrays import create_array, steps
 from .elements import write_value
@@ -27,8 +29,11 @@ def copy_files(source: Path, target: Path) -> None:
             shutil.copyfile(path, target / path.name)
 
 
-def copy_group(source: Any, target: Any, skipped: frozenset[str] = frozenset()) -> None:
-    """Both formats lay an AnnData out alike, so even an encoding unknown to anndata survives."""
+def copy_group(path: Path, source: Any, target: Any, skipped: frozenset[str], run: Run) -> None:
+    """Both formats lay an AnnData out alike, so even an encoding unknown to anndata survives.
+
+    `source` is a group of the file at `path`.
+    """
     _copy_attributes(source, target)
     for key in sorted(source):
         element = source[key]
@@ -36,8 +41,10 @@ def copy_group(source: Any, target: Any, skipped: frozenset[str] = frozenset()) 
             continue
         if _needs_anndata(element):
             write_value(target, key, ad.io.read_elem(element))
+        elif encoding(element) == "csr_matrix":
+            write_value(target, key, StoredMatrix.describe(path, element), run)
         elif is_group(element):
-            copy_group(element, target.create_group(key), skipped)
+            copy_group(path, element, target.create_group(key), skipped, run)
         else:
             _copy_array(element, target, key)
 

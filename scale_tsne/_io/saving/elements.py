@@ -13,12 +13,14 @@ from scale_tsne._engine.matrix.containers import is_dask, is_lazy, is_lazy_table
 from scale_tsne._engine.matrix.elements import is_group, is_hdf5
 from scale_tsne._engine.matrix.hdf5 import writable_hdf5
 from scale_tsne._engine.matrix.stored import StoredMatrix, is_zarr
+from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError
 from scale_tsne._study.anndata.objects import quietly
 from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.marker_tables import storable
 
-from .arrays import set_encoding, steps, write_lazy, write_text
+from .arrays import set_encoding, steps, write_dense, write_text
+from .sparse import is_written_sparse, write_sparse
 
 TABLES = ("obs", "var")
 # What is small goes first, so that a value that cannot be stored fails early.
@@ -51,7 +53,9 @@ def _open_zarr(path: Path, zarr_format: int | None) -> Any:
     return zarr.open_group(path, mode="a", zarr_format=zarr_format, use_consolidated=False)
 
 
-def write_anndata(root: Any, adata: ad.AnnData, names: Iterable[pd.Index] | None = None) -> None:
+def write_anndata(
+    root: Any, adata: ad.AnnData, run: Run, names: Iterable[pd.Index] | None = None
+) -> None:
     """As adata.write does, but with no change to the object.
 
     `names`, in blocks, stand in for its cell names.
@@ -60,15 +64,15 @@ def write_anndata(root: Any, adata: ad.AnnData, names: Iterable[pd.Index] | None
     _write_table(root, "obs", adata.obs, names)
     _write_table(root, "var", adata.var)
     for slot in _MAPPINGS:
-        write_value(root, slot, named_values(adata, slot))
+        write_value(root, slot, named_values(adata, slot), run)
     matrix = matrix_x(adata)
     if matrix is not None:
-        write_value(root, "X", matrix)
+        write_value(root, "X", matrix, run)
     raw = adata.raw
     if raw is not None:
         group = root.create_group("raw")
         set_encoding(group, "raw", "0.1.0")
-        write_value(group, "X", raw.X)
+        write_value(group, "X", raw.X, run)
         # anndata loads SeuratDisk's genes into a column whose name no file can hold.
         write_value(group, "var", raw.var.rename(columns={"_index": "features"}))
         write_value(group, "varm", dict(raw.varm))
@@ -104,8 +108,8 @@ def _add_column(table: Any, slot: str, name: str, values: Any) -> None:
     table.attrs["column-order"] = list(dict.fromkeys([*listed, name]))
 
 
-def write_value(group: Any, key: str, value: Any) -> None:
-    """anndata's write_elem, for what that would load whole, or store as nullable strings."""
+def write_value(group: Any, key: str, value: Any, run: Run | None = None) -> None:
+    """anndata's write_elem, for what that would load whole, store as nullable text, or not pack."""
     if key in group:
         del group[key]
     if group.name.startswith("/uns/"):
@@ -116,11 +120,11 @@ def write_value(group: Any, key: str, value: Any) -> None:
         ad.io.write_elem(group, key, {})
         inner = group[key]
         for name, item in value.items():
-            write_value(inner, str(name), item)
+            write_value(inner, str(name), item, run)
     elif isinstance(value, pd.api.extensions.ExtensionArray):
         _write_column(group, key, pd.Series(value, copy=False))
-    elif is_lazy(value):
-        _write_matrix(group, key, unwrap(value))
+    elif is_lazy(value) or is_written_sparse(value):
+        _write_matrix(group, key, unwrap(value), run or Run())
     else:
         _write_element(group, key, value)
 
@@ -138,14 +142,16 @@ def _write_element(group: Any, key: str, value: Any) -> None:
         ) from error
 
 
-def _write_matrix(group: Any, key: str, matrix: Any) -> None:
+def _write_matrix(group: Any, key: str, matrix: Any, run: Run) -> None:
     if isinstance(matrix, StoredMatrix) and (matrix.form == "table" or matrix.dtype.kind == "O"):
         # As numbers it would lose its text and the names of its columns.
         with matrix.opened() as element:
             value = take_rows(ad.io.read_elem(element), np.asarray(matrix.rows))
         write_value(group, key, value)
+    elif is_written_sparse(matrix):
+        write_sparse(group.create_group(key), matrix, run)
     elif isinstance(matrix, StoredMatrix) or is_dask(matrix):
-        write_lazy(group, key, matrix)
+        write_dense(group, key, matrix)
     else:
         _write_element(group, key, matrix)
 

@@ -71,7 +71,7 @@ def _save_somewhere(
     folders = (lambda: resolved(target).parent, Path.cwd, Path.home, tempfile.gettempdir)
     for folder in folders:
         with suppress(Exception), _new_private_file(Path(folder()), Path(target).stem) as path:
-            write_whole(results(), path, cell_name_blocks(names) if names else None)
+            write_whole(results(), path, names=cell_name_blocks(names) if names else None)
             return path
     return None
 

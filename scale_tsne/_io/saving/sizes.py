@@ -1,4 +1,4 @@
-"""The bytes that matrices take when nothing is compressed, told without reading their values."""
+"""The bytes that matrices take in an h5ad file, told without reading their values."""
 
 import math
 from typing import Any
@@ -11,13 +11,15 @@ from scale_tsne._engine.matrix.containers import (
     is_lazy,
     is_sparse,
     is_table,
-    stacked_parts,
+    stack_of,
     unwrap,
 )
 from scale_tsne._engine.matrix.elements import is_group
 from scale_tsne._engine.matrix.stored import StoredMatrix
 
-from .arrays import index_type, is_written_sparse
+from .sparse import index_type, is_saved_packed, is_written_sparse
+
+_PACKED_ENTRY = 1  # byte; real counts take 1.5 to 2
 
 
 def stored_bytes(element: Any) -> int:
@@ -47,8 +49,10 @@ def _dense_bytes(shape: tuple[int, ...], dtype: object) -> int:
 
 
 def _least_sparse_bytes(matrix: Any) -> int:
-    """anndata writes the three arrays as they are, unless it is told to narrow the indices."""
-    if matrix.format not in ("csr", "csc"):
+    """anndata writes CSC's three arrays as they are, unless it is told to narrow the indices."""
+    if is_written_sparse(matrix):
+        return _bytes_by_rows(matrix, matrix.nnz)
+    if matrix.format != "csc":
         return 0
     may_be_narrowed = getattr(ad.settings, "write_csr_csc_indices_with_min_possible_dtype", False)
     index_size = 1 if may_be_narrowed else matrix.indices.itemsize
@@ -59,19 +63,22 @@ def _least_lazy_bytes(matrix: Any) -> int:
     if is_dask(matrix) and np.isnan(matrix.shape).any():  # only computing it would tell
         return 0
     matrix = unwrap(matrix)
-    if isinstance(matrix, StoredMatrix):
-        if matrix.form == "table":  # its columns keep their own types, of one byte at least
-            return math.prod(matrix.shape)
-        parts = [matrix]
-    elif is_dask(matrix):
-        parts = stacked_parts(matrix)
-    else:
+    if not is_lazy(matrix):
         return least_bytes(matrix)
+    if isinstance(matrix, StoredMatrix) and matrix.form == "table":
+        return math.prod(matrix.shape)  # its columns keep their own types, of one byte at least
     if not is_written_sparse(matrix):
         return _dense_bytes(matrix.shape, matrix.dtype)
+    stack = stack_of(matrix)
+    n_entries = sum(_least_entries(part) for part in stack.parts if part.sparse) if stack else 0
+    return _bytes_by_rows(matrix, n_entries)
+
+
+def _bytes_by_rows(matrix: Any, n_entries: int) -> int:
     n_rows, n_columns = map(int, matrix.shape)
-    n_entries = sum(_least_entries(part) for part in parts if part.sparse)
     entry_size = matrix.dtype.itemsize + index_type(n_columns).itemsize
+    if is_saved_packed(matrix):
+        entry_size = _PACKED_ENTRY
     return n_entries * entry_size + (n_rows + 1) * index_type(n_entries).itemsize
 
 
@@ -84,17 +91,13 @@ def _least_entries(matrix: StoredMatrix) -> int:
     with matrix.opened() as element:
         lengths = np.diff(np.asarray(element["indptr"][:], np.int64))
     height, width = matrix.stored_shape
-    rows = _as_index(matrix.rows)
+    rows = matrix.row_numbers()
     columns = matrix.column_numbers()
     if matrix.form == "csr":
         kept = lengths[rows] - _count_left_out(width, columns)
     else:
         kept = lengths[columns] - _count_left_out(height, rows)
     return int(kept[kept > 0].sum())
-
-
-def _as_index(rows: range | np.ndarray) -> np.ndarray:
-    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
 
 
 def _count_left_out(length: int, chosen: np.ndarray) -> int:

@@ -113,7 +113,7 @@ def results_in_order(
 
 def _tasks_a_wave(run: Run, result_bytes: int) -> int:
     """Enough to keep all threads busy, if their results fit."""
-    threads = run.tasks if run.client is None else max(sum(run.client.nthreads().values()), 2)
+    threads = run.threads_for_tasks()
     wanted = max(threads, WAVE_BYTES // result_bytes)
     allowed = min(_MOST_WAVE_TASKS_A_THREAD * threads, _MOST_WAVE_BYTES // result_bytes)
     return max(min(wanted, allowed), 1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from scale_tsne._engine.matrix.unpacking import unpack
 from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.run import Run
@@ -118,12 +119,13 @@ class FindDoublets(Step):
         """Score these cells. Gives those of them that stay, and their entries."""
         counts = self._counts(study)
         sample_of = np.where(among, self._samples(study, among), -1)
-        rows = counts.rows(run)
         executor = Executor(run, _STAGE)
+        start = unpack(counts.matrix, executor, until=20)
+        rows = counts.rows(run)
         # Sums of raw counts are exact, so a sample's do not depend on the rows between its own.
         how = Summing(counts.is_gene, target_sum=None, passes=has_counts)
         n_samples = int(sample_of.max()) + 1
-        sums = sum_and_learn(counts, rows, sample_of, n_samples, how, executor, (0, 30))
+        sums = sum_and_learn(counts, rows, sample_of, n_samples, how, executor, (start, 30))
         barcodes = Barcodes(rows, sums.of_cells, counts.is_gene, executor)
         droplets = find_droplets(barcodes, members_of(sample_of, among, n_samples))
         is_empty = among & (droplets.is_empty | ~has_counts(sums.of_cells))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from scale_tsne._engine.matrix.containers import take_rows
 from scale_tsne._engine.matrix.rows import Rows
+from scale_tsne._engine.matrix.unpacking import unpack
 from scale_tsne._engine.runtime.estimate import PROCESS, Estimate, estimate_counts
 from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.memory import budget
@@ -110,8 +111,9 @@ class MakePCs(Step):
         options = _with_defaults(self.options, _saved_origin(run))
         rules = fixed_rules(counts, options)
 
+        start = unpack(counts.matrix, Executor(run, STAGE), until=30)
         rows = counts.rows(run)
-        sums = _sum_batches(rows, chosen, rules, run, (0, 40))
+        sums = _sum_batches(rows, chosen, rules, run, (start, 40))
         has_mito = bool(chosen.is_mito.any())
         screening = Screening(counts, options, rules, sums.of_cells, chosen.allowed, has_mito)
         passing, quality, failing = screening.run(rows, Executor(run, STAGE))

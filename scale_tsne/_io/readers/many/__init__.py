@@ -1,6 +1,7 @@
 """Many files as one AnnData, with a sample sheet."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from scale_tsne._engine.runtime.run import Run
@@ -21,14 +22,16 @@ def read_inputs(
     scratch: Path | None = None,
     run: Run | None = None,
 ) -> Input:
-    """The cells of one file or of many.
+    """The cells of one file or of many. The counts of a Cell Ranger .h5 file stay in it.
 
     Many are read on the run's threads, and put into a folder inside `scratch`. Soon after
     `run.stop` is set, this raises Stopped, and that folder is gone.
     """
     run = run or Run()
     if len(paths) == 1 and options.samples is None:
-        return call_stoppably(run, read_input, paths[0], options, obs_columns)
+        return call_stoppably(
+            run, partial(read_input, on_disk=True), paths[0], options, obs_columns
+        )
     from .in_parallel import read_study
 
-    return read_study(paths, options, scratch, run)
+    return read_study(paths, options, scratch, run, on_disk=True)

@@ -40,7 +40,7 @@ from scale_tsne._study.features.matrix import record_of_intensities
 from scale_tsne._study.study import write_entries
 
 from .joining import Listing, feature_keys
-from .matrices import on_disk
+from .matrices import kept_on_disk
 from .patterns import sample_names
 from .samples import Sample, contents_of
 from .sheet import add_samples, name_aggregated, read_sheet, spellings
@@ -61,12 +61,19 @@ class _Files:
 
 
 def read_study(
-    paths: Sequence[Path], options: ReadOptions, scratch: Path | None, run: Run
+    paths: Sequence[Path],
+    options: ReadOptions,
+    scratch: Path | None,
+    run: Run,
+    on_disk: bool = False,
 ) -> Input:
-    """The files as one AnnData with obs["sample"]. Each phase ends soon after `run.stop` is set."""
+    """The files as one AnnData with obs["sample"]. Each phase ends soon after `run.stop` is set.
+
+    `on_disk` is for a single file, as in `read_file`. Many are never held in memory.
+    """
     files = call_stoppably(run, _check_and_name, paths, options)
     if len(paths) == 1:
-        return call_stoppably(run, _read_only_file, files)
+        return call_stoppably(run, _read_only_file, files, on_disk)
     sheet = call_stoppably(run, _read_sheet_of, files)
     n_threads = call_stoppably(run, _files_at_a_time, paths, run)
     folder = working_folder(scratch_parent(scratch))
@@ -88,10 +95,10 @@ def _read_sheet_of(files: _Files) -> pd.DataFrame | None:
     return read_sheet(files.options, spellings(files.paths, files.names), files.report)
 
 
-def _read_only_file(files: _Files) -> Input:
+def _read_only_file(files: _Files, on_disk: bool) -> Input:
     options = files.options
     of_the_file = ReadingNotes()
-    adata = read_file(files.paths[0], options, of_the_file)
+    adata = read_file(files.paths[0], options, of_the_file, on_disk=on_disk)
     if options.samples and "sample" not in adata.obs:
         name_aggregated(adata, options.samples, options, files.report)
     if "sample" in adata.obs:  # a file that was merged before has its own samples
@@ -147,7 +154,7 @@ def _put_aside(
     _check_values(adata, path)
     found = _matrices_of(adata)
     with pool.uninterrupted():  # an exception inside one of HDF5's writes can crash the process
-        matrices = {key: on_disk(matrix, folder, pool.check) for key, matrix in found.items()}
+        matrices = {key: kept_on_disk(matrix, folder, pool.check) for key, matrix in found.items()}
     features = Listing(path, _with_unique_names(adata.var), matrices.get("X"), report)
     raw = None
     if "raw" in matrices:

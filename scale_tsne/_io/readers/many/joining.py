@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
+from scale_tsne._engine.matrix.blocks import block_bounds
 from scale_tsne._engine.matrix.facts import facts_of
-from scale_tsne._engine.matrix.rows import block_bounds
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.marker_channels import COMPENSATED, detector_of

@@ -10,6 +10,7 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 from pandas.api.types import union_categoricals
 
+from scale_tsne._engine.matrix.stacks import Stack
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.columns import categories
@@ -17,7 +18,6 @@ from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._study.anndata.objects import assemble
 
 from .joining import Listing, match_features
-from .matrices import stack
 from .samples import Sample, differ_in_kind, with_like_values
 
 # Each file's were made in a space of its own, so they must not pass for the study's.
@@ -66,15 +66,15 @@ def _stack_matrices(
         if not is_in_all or not _are_alike(slot, parts, files, fills_in_zeros):
             left_out.append(key)
         elif slot == "X":
-            matrix = stack(parts, columns)
+            matrix = Stack.of(parts, columns).as_dask()
         elif slot == "layers":
-            slots[slot][name] = stack(parts, columns)
+            slots[slot][name] = Stack.of(parts, columns).as_dask()
         elif slot == "obsm":
-            slots[slot][_name_in_obsm(name, report)] = stack(parts)
+            slots[slot][_name_in_obsm(name, report)] = Stack.of(parts).as_dask()
         else:
             raw_files = [sample.raw for sample in samples if sample.raw]
             raw_var, raw_columns = match_features(raw_files, join, report)
-            slots["raw"] = {"X": stack(parts, raw_columns), "var": raw_var}
+            slots["raw"] = {"X": Stack.of(parts, raw_columns).as_dask(), "var": raw_var}
     if left_out:
         report.decisions.append(f"Left out, since the files differ in it: {listed(left_out)}")
     return matrix, slots
