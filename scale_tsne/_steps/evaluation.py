@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from scale_tsne._engine.matrix.containers import take_rows
+from scale_tsne._engine.matrix.containers import load, take_rows
 from scale_tsne._engine.matrix.rows import as_rows
 from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.memory import spill_if_needed
@@ -17,9 +18,9 @@ from scale_tsne._methods.scores.scores import SearchableCells
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._study.current import is_current
 from scale_tsne._study.maps import map_key, read_map
-from scale_tsne._study.records.model import Content, Origin, Params, Record
-from scale_tsne._study.records.reading import origin_of, read_record
-from scale_tsne._study.representation import N_PCS, Representation, mapped_matrix
+from scale_tsne._study.records.model import Content, Origin, Params, Record, StoredGraph
+from scale_tsne._study.records.reading import origin_of, our_records, read_record
+from scale_tsne._study.representation import N_PCS, UNIT_KEY, Representation, mapped_matrix
 from scale_tsne._study.study import Study
 
 from .map_records import map_record
@@ -49,6 +50,29 @@ class MapAndMatrix:
         run.report("check", 100, 100)
         return SearchableCells(points, method, self.search, Executor(run, stage))
 
+    def stored_neighbors(self, k: int) -> np.ndarray | None:
+        """Each cell's k nearest, if a graph of ours holds just those that a search would find."""
+        study = self.study
+        for _, graph in our_records(study, "graph"):
+            if not isinstance(graph, StoredGraph) or not self._was_searched_for(graph):
+                continue
+            distances = sp.csr_array(load(study.obsp[graph.distances_key]))
+            if (np.diff(distances.indptr) == k).all():
+                return distances.indices.reshape(-1, k)
+        return None
+
+    def _was_searched_for(self, graph: StoredGraph) -> bool:
+        metrics = {graph.params.metric, self.search.metric}
+        if self.chosen.use_rep == UNIT_KEY:  # there the two find the same neighbours
+            metrics = {"euclidean" if metric == "cosine" else metric for metric in metrics}
+        is_there = graph.distances_key in self.study.obsp
+        return len(metrics) == 1 and is_there and self._is_of_this_matrix(graph)
+
+    def _is_of_this_matrix(self, record: Record) -> bool:
+        if record.made_from is None or not is_current(self.study, record):
+            return False
+        return record.made_from.fingerprint.checksum == self.origin.fingerprint.checksum
+
     def inputs(self) -> dict[str, Any]:
         """The fields by which a record names these two."""
         chosen = self.chosen
@@ -63,10 +87,9 @@ class MapAndMatrix:
 
     def is_subject_of(self, record: Record | None) -> bool:
         """Whether stored scores or islands are current, and compare the map in this very way."""
-        if record is None or record.made_from is None or not is_current(self.study, record):
+        if record is None or not self._is_of_this_matrix(record):
             return False
-        is_same_matrix = record.made_from.fingerprint.checksum == self.origin.fingerprint.checksum
-        return is_same_matrix and record.params.metric == self.search.metric
+        return record.params.metric == self.search.metric
 
 
 def open_map(study: Study, key: str | None, use_rep: str | None) -> MapAndMatrix:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from scale_tsne._engine.matrix.containers import Block, as_dense
 from scale_tsne._engine.matrix.rows import Rows
+from scale_tsne._engine.matrix.unpacking import unpack
 from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._errors import InputError, say
 from scale_tsne._methods.counts.genes import median_total
@@ -65,8 +66,12 @@ def normalises(features: FeatureMatrix, options: MarkerOptions) -> bool:
 def values_to_test(
     features: FeatureMatrix, options: MarkerOptions, executor: Executor
 ) -> TestedValues:
+    are_counts = normalises(features, options)
+    needs_totals = are_counts and not (options.target_sum or features.target_sum)
+    if needs_totals or options.method == "wilcoxon":  # each takes a second pass
+        unpack(features.matrix, executor, until=0)
     rows = features.rows(executor.run, executor.stage)
-    if normalises(features, options):
+    if are_counts:
         return _normalised(features, rows, options.target_sum, executor)
     names = features.var.index
     if features.expected_kind in LOG_BASES:

@@ -26,7 +26,7 @@ def islands(
     """Find the pieces that the eye sees in a map, and tell which of them are joined in the data.
 
     Two islands lie at least a hundredth of the map's width apart, or more among few cells. They are
-    joined if three cells or more of each are mutual neighbours, among their 15 nearest in the data,
+    joined if three cells or more of each are mutual neighbours, among their 14 nearest in the data,
     of cells of the other. Such a gap is the map's doing, or thinner in the data than it looks.
     `pl.tsne(links=True)` draws the joins.
 

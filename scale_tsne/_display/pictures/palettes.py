@@ -17,6 +17,12 @@ from .contrast import distinct_colors, is_visible
 Palette = str | Sequence[ColorType] | Mapping[Hashable, ColorType] | Cycler
 MISSING = "lightgray"
 _SCANPYS_GREYS = ("grey", "#808080")  # what it gives all categories, if there are more than 102
+# Its `default_20`, since scanpy takes a second to import.
+_SCANPYS_TWENTY = (
+    *("#1f77b4", "#ff7f0e", "#279e68", "#d62728", "#aa40fc", "#8c564b", "#e377c2"),
+    *("#b5bd61", "#17becf", "#aec7e8", "#ffbb78", "#98df8a", "#ff9896", "#c5b0d5"),
+    *("#c49c94", "#f7b6d2", "#dbdb8d", "#9edae5", "#ad494a", "#8c6d31"),
+)
 
 
 def to_rgb(colors: Sequence[ColorType] | np.ndarray) -> np.ndarray:
@@ -107,9 +113,7 @@ def _default_colors(count: int) -> np.ndarray:
     usual = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
     if count <= len(usual):
         return to_rgb(usual[:count])
-    from scanpy.plotting import palettes  # only now, because scanpy is slow to import
-
-    scanpys = to_rgb(palettes.default_20[:count])
+    scanpys = to_rgb(_SCANPYS_TWENTY[:count])
     kept = np.flatnonzero(is_visible(scanpys))
     others = np.delete(np.arange(count), kept)
     taken = np.vstack([scanpys[kept], to_rgb([MISSING])])

@@ -202,6 +202,8 @@ def corner(matrix: Matrix, most: int = 200) -> Block:
         first_chunk_width = next((size for size in matrix.chunks[1] if size), 0)
         matrix = matrix[:, :first_chunk_width]
     height = min(how_many_fit(_ELEMENTS_IN_CORNER, n_columns), most, n_rows)
+    if is_dask(matrix) and (stack := stack_of(matrix)):
+        return stack.stretch(0, height).read()
     return load(take_rows(matrix, slice(height)))
 
 

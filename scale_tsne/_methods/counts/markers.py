@@ -91,9 +91,12 @@ def wilcoxon(wins: np.ndarray, group: Group, other: Group) -> tuple[np.ndarray, 
 def adjusted(pvals: np.ndarray, method: str) -> np.ndarray:
     if method == "bonferroni":
         return np.minimum(pvals * len(pvals), 1)
-    from scipy.stats import false_discovery_control
-
-    return np.atleast_1d(false_discovery_control(pvals))
+    # Benjamini and Hochberg's. SciPy's would import scipy.stats, which takes longer than the test.
+    highest_first = np.argsort(-pvals)
+    scaled = pvals[highest_first] * (len(pvals) / np.arange(len(pvals), 0, -1))
+    corrected = np.empty(len(pvals))
+    corrected[highest_first] = np.minimum.accumulate(scaled)
+    return corrected
 
 
 def fold_changes(group: Group, other: Group, log_base: float) -> np.ndarray:

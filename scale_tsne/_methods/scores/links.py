@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .islands import Pieces, blocks_of
 
-NEIGHBORS = 15
+NEIGHBORS = 14  # as in scanpy's graph, whose 15 count the cell itself
 SEARCHED = 200_000  # cells; a continuum is one in a sample too
 _SEARCHED_OF_AN_ISLAND = 300  # at least, so that a rare type's cells find each other
 # With a plain 0, the sample would follow the values of data simulated from that seed.

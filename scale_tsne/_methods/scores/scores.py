@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist, squareform
 
 from scale_tsne._engine.matrix.containers import Block, as_dense
 from scale_tsne._engine.runtime.executor import Executor, constant, task
+from scale_tsne._methods.counts.pca import leading_axes
 from scale_tsne._methods.neighbors.points import Points
 from scale_tsne._methods.neighbors.search import SEED, build_index
 from scale_tsne._methods.projection.placing import nearest, nearest_in
@@ -77,16 +79,14 @@ def score(
     few = data.points.sample(_DISTANCE_CELLS, SEED)
     true_neighbors = _true_neighbors(data, sample, k)
     values = data.take(few)
-    true_distances = _distances(values, data)
+    true_ranks = pd.Series(_distances(values, data)).rank()
     run.report("scores", 1, 3)
 
     def kept(view: np.ndarray) -> float:
         return _overlap(true_neighbors, _neighbors_in_map(view, sample, k))
 
     def correlation(view: np.ndarray) -> float:
-        from scipy.stats import spearmanr
-
-        return float(spearmanr(true_distances, pdist(view[few])).statistic)
+        return float(true_ranks.corr(pd.Series(pdist(view[few])).rank()))  # Spearman's
 
     scores = {"neighbors_kept": kept(places), "distance_correlation": correlation(places)}
     if classes is not None:
@@ -178,19 +178,23 @@ def _nearby(
 
 def _linear_view(data: SearchableCells, sample: np.ndarray, n_axes: int) -> np.ndarray:
     """All cells on the first principal axes of a sample."""
-    from sklearn.utils.extmath import randomized_svd
-
+    centred = sample - sample.mean(axis=0, dtype=np.float64)
     n_axes = min(n_axes, *sample.shape)
-    _, _, axes = randomized_svd(sample - sample.mean(axis=0), n_axes, random_state=SEED)
-    shared = constant("axes", axes.T.astype(np.float32))
+    if len(sample) < sample.shape[1]:  # the cells' products are then the smaller matrix
+        of_cells, _, _ = leading_axes(centred @ centred.T, n_axes)
+        axes, _ = np.linalg.qr(centred.T @ of_cells)
+    else:
+        axes, _, _ = leading_axes(centred.T @ centred, n_axes)
+    shared = constant("axes", axes.astype(np.float32))
     tasks = [task("along-axes", _product, block, shared) for block in data.points.blocks]
     return np.concatenate(data.executor.compute(tasks))
 
 
 def _overlap(left: np.ndarray, right: np.ndarray) -> float:
     """The mean share of a row's entries that the other's row has too."""
-    shares = [np.isin(one, other).mean() for one, other in zip(left, right, strict=True)]
-    return float(np.mean(shares))
+    rows = zip(left.tolist(), right.tolist(), strict=True)
+    n_shared = [len({*one} & {*other}) for one, other in rows]
+    return float(np.mean(n_shared) / left.shape[1])
 
 
 def _distances(values: np.ndarray, data: SearchableCells) -> np.ndarray:

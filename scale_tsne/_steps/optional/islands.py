@@ -90,7 +90,9 @@ def link_pieces(subject: MapAndMatrix, pieces: Pieces, run: Run) -> Islands:
     if len(pieces.sizes) == 1:
         return Islands(pieces.of_cell, pieces.sizes, *as_links(), n_searched=0)
     rows = cells_to_search(pieces)
-    data = subject.read(run, rows, "islands")
-    neighbors = np.vstack([part for _, part in data.neighbors(min(NEIGHBORS, len(rows) - 1))])
+    neighbors = subject.stored_neighbors(NEIGHBORS) if len(rows) == len(subject.places) else None
+    if neighbors is None:
+        data = subject.read(run, rows, "islands")
+        neighbors = np.vstack([part for _, part in data.neighbors(min(NEIGHBORS, len(rows) - 1))])
     links = find_links(neighbors, pieces.of_cell[rows], pieces.stray[rows], subject.places[rows])
     return Islands(pieces.of_cell, pieces.sizes, *links, n_searched=len(rows))
