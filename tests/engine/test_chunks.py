@@ -3,8 +3,10 @@
 import h5py
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from scale_tsne._engine.matrix import chunks
+from scale_tsne._engine.matrix.blocks import Entries
 
 GZIP = {"compression": "gzip"}
 
@@ -51,3 +53,30 @@ def test_a_damaged_chunk_is_an_error(tmp_path):
         pytest.raises(OSError, match=r"Error|inflate"),
     ):  # an old HDF5 leaves it to h5py
         chunks.read_chunked_rows(file["a"], 0, 10**5)
+
+
+VALUES = {
+    "counts": lambda rng: rng.integers(200, size=1000),
+    "columns": lambda rng: rng.integers(2**16, size=1000),
+    "one large": lambda rng: np.where(np.arange(1000) == 700, 2**16 + 1, 3),
+    "negative": lambda rng: rng.integers(-1, 200, size=1000),
+    "fractions": lambda rng: 100 * rng.random(1000),
+}
+
+
+@pytest.mark.parametrize("dtype", ["<f4", "<f8", "<i4", "<i8", ">i4"])
+@pytest.mark.parametrize("kind", VALUES)
+def test_the_short_ways_of_shuffling_agree_with_hdf5(kind, dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "_LEAST_BYTES", 1)
+    values = VALUES[kind](np.random.default_rng(0)).astype(dtype)
+    narrow = Entries.compact(sp.csr_array(values[None].astype(values.dtype.newbyteorder("="))))
+    as_saved = narrow.to_scipy(1000).toarray()[0]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("theirs", data=values, chunks=(100,), shuffle=True, **GZIP)
+        ours = file.create_dataset("ours", (1000,), dtype, chunks=(1000,), shuffle=True, **GZIP)
+        ours.id.write_direct_chunk((0,), chunks.deflated(as_saved, np.dtype(dtype)))
+    with h5py.File(tmp_path / "a.h5") as file:
+        np.testing.assert_array_equal(file["ours"][:], values)
+        np.testing.assert_array_equal(
+            chunks.read_chunked_rows(file["theirs"], 5, 950), values[5:950]
+        )

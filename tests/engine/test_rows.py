@@ -225,7 +225,7 @@ def test_workers_read_their_own_rows(tmp_path, worker_client, small_reads):
 
 def test_csc_is_converted_in_bounded_memory_and_can_be_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(by_columns, "ENTRIES_PER_STRIP", 20_000)
-    monkeypatch.setattr(rows, "block_bounds", lambda n_rows, *_: list(range(0, n_rows + 1, 100)))
+    monkeypatch.setattr("scale_tsne._engine.matrix.blocks._USUAL_HEIGHTS", (100, 100))
     matrix = sp.csc_matrix(np.ones((4000, 300), np.float32))
     adata = open_lazily(write(ad.AnnData(matrix), tmp_path / "in.h5ad"))
     held, build = [], sp.csr_array.__init__

@@ -71,17 +71,16 @@ def by_rows(matrix: Matrix, parent: Path, tick: Callable[[], None]) -> Matrix:
 def _append_to_bands(tile: Tile, bounds: list[int], entry_type: np.dtype, folder: Path) -> int:
     """Append a tile's entries to the files of the bands of rows that they lie in; count them."""
     top, left, piece = tile
-    piece = sp.coo_array(piece)
-    order = np.argsort(piece.row, kind="stable")
+    piece = sp.csr_array(piece).tocoo(copy=False)  # in the order of the rows
     entries = np.empty(piece.nnz, entry_type)
-    entries["row"] = piece.row[order] + top
-    entries["column"] = piece.col[order] + left
-    entries["value"] = piece.data[order]
-    cuts = np.searchsorted(entries["row"], bounds)
+    entries["row"] = piece.row + top
+    entries["column"] = piece.col + left
+    entries["value"] = piece.data
+    cuts = np.searchsorted(piece.row, np.subtract(bounds, top))
     for band, (first, last) in enumerate(pairwise(cuts)):
         if last > first:
             with _band_file(folder, band).open("ab") as file:
-                file.write(entries[first:last].tobytes())
+                file.write(entries[first:last].data)
     return len(entries)
 
 

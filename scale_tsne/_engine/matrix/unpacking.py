@@ -34,6 +34,8 @@ class Unpacked:
     bounds: list[int]
     bands: list[Delayed]
     """Each gives the canonical Entries of the rows between two bounds."""
+    folder: Scratch | None
+    """Where they lie, unless they are in memory."""
 
     def blocks(self, places: np.ndarray, bounds: list[int]) -> list[Delayed]:
         """Tasks for the Entries of these places in `rows`, cut at the bounds."""
@@ -110,7 +112,7 @@ def unpack(matrix: Matrix, executor: Executor, until: int) -> int:
         for first, last in pairwise(bounds)
     ]
     bands = executor.keep_in(folder, tasks, (0, until), "reading counts")
-    run.unpacked[_identity(stack)] = Unpacked(rows, bounds, bands)
+    run.unpacked[_identity(stack)] = Unpacked(rows, bounds, bands, folder)
     return until
 
 

@@ -91,7 +91,13 @@ class Run:
         try:
             yield
         finally:
-            self.unpacked.clear()
+            self.forget_counts()
+
+    def forget_counts(self) -> None:
+        while self.unpacked:
+            _, kept = self.unpacked.popitem()
+            if kept.folder is not None:
+                kept.folder.remove()
 
     def end_spilling(self) -> None:
         if self.spill is not None:

@@ -47,7 +47,7 @@ def workers_for(run: Run, site: Site, estimate: Estimate, say: Say) -> Iterator[
         def release() -> None:
             if run.client is not None:
                 run.client = None
-                run.unpacked.clear()
+                run.forget_counts()
                 run.check_workers = None
                 run.more_workers_may_come = False
                 stack.close()

@@ -18,7 +18,7 @@ from scale_tsne._engine.matrix import by_columns, containers
 from scale_tsne._engine.matrix.stored import open_store
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
-from scale_tsne._io.saving import arrays
+from scale_tsne._io.saving import arrays, sparse
 from scale_tsne._run.shell.app import main
 
 VALUES = np.random.default_rng(0).poisson(0.7, (60, 9)).astype(np.float32)
@@ -195,7 +195,7 @@ def test_offsets_are_as_narrow_as_the_indices_while_they_fit(
     tmp_path, monkeypatch, name, largest, offsets
 ):
     """With two types, anndata 0.12 loads a matrix that cannot be sliced in steps."""
-    monkeypatch.setattr(arrays, "_LARGEST_INT32", largest)
+    monkeypatch.setattr(sparse, "_LARGEST_INT32", largest)
     monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 100)
     matrix = sp.random(100, 40, 0.3, "csr", np.float32, 0)
     scale_tsne.write(tmp_path / "in.h5ad", ad.AnnData(matrix))
