@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 from dask.delayed import Delayed
@@ -21,6 +22,7 @@ from .blocks import Entries, block_bounds
 from .by_columns import ENTRIES_PER_STRIP, turned
 from .containers import Matrix, stack_of
 from .stacks import Stack
+from .stored import StoredMatrix
 
 _BLOCKS_A_BAND = 2  # that are kept together, since a task sums so many
 _SHARE_OF_A_WORKER = 0.4  # of its memory; Dask spills from 0.6
@@ -106,7 +108,7 @@ def unpack(matrix: Matrix, executor: Executor, until: int) -> int:
     bounds = [*block_bounds(*stack.shape)[:-1:_BLOCKS_A_BAND], len(rows)]
     by_rows = stack
     if stack.parts[0].form == "csc":  # those of many files were turned as they were opened
-        by_rows = Stack.of([turned(stack.parts[0], run, executor.stage)])
+        by_rows = Stack.of([cast(StoredMatrix, turned(stack.parts[0], run, executor.stage))])
     tasks = [
         task("unpack", read_compact, rows=by_rows.stretch(first, last))
         for first, last in pairwise(bounds)
