@@ -37,7 +37,7 @@ def test_the_halves_of_a_cut_continuum_are_linked_where_it_was_cut():
     )
 
     apart = np.linalg.norm(adata.X[:, None] - adata.X, axis=2)
-    near = apart <= np.sort(apart)[:, [15]]
+    near = apart <= np.sort(apart)[:, [14]]
     assert table["cells"][0] == (near & near.T & (piece[:, None] != piece)).any(axis=1).sum()
 
 

@@ -111,10 +111,10 @@ def test_a_rescue_has_all_that_the_output_would_have(cli, samples, request, inpu
 def test_without_room_for_all_the_map_is_rescued_alone(cli, samples, full_disk, monkeypatch):
     write_whole = rescue.write_whole
 
-    def only_small_files(adata, *others):
+    def only_small_files(adata, path, names):
         if adata.obsp:
             raise OSError(28, "No space left on device")
-        write_whole(adata, *others)
+        write_whole(adata, path, names=names)
 
     monkeypatch.setattr(rescue, "write_whole", only_small_files)
     monkeypatch.setenv("HOME", str(Path.cwd()))
