@@ -12,6 +12,7 @@ dependencies:
   - distributed>=2025.5
   - h5py>=3.11
   - hdf5plugin>=4.4
+  - imagecodecs>=2024.9.22
   - jinja2>=3.1
   - lazy-loader>=0.4
   - locket>=1.0

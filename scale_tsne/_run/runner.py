@@ -13,6 +13,7 @@ from scale_tsne._engine.matrix.stored import is_zarr
 from scale_tsne._engine.matrix.unpacking import bytes_to_keep
 from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.events import Say
+from scale_tsne._engine.runtime.heap import KEPT_BY_A_THREAD, reuse_freed_memory
 from scale_tsne._engine.runtime.memory import budget, tasks_that_fit
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import scratch_parent, working_folder
@@ -68,6 +69,8 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
     files = opened.files
     run.scratch = _scratch_parent(files, run)
     run.held = _held(opened.source)
+    if 2 * (planned.estimate.driver + run.threads * KEPT_BY_A_THREAD) <= budget(run):
+        reuse_freed_memory()
     with working_folder(run.scratch) as scratch:
         snapshot = InputSnapshot(
             files.inputs,

@@ -5,14 +5,16 @@ import os
 from functools import lru_cache
 
 import h5py
+import imagecodecs
 import numpy as np
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 
 _SHUFFLE = h5py.h5z.FILTER_SHUFFLE
 _DEFLATE = h5py.h5z.FILTER_DEFLATE
 _KNOWN_FILTERS: tuple[list[int], ...] = ([], [_DEFLATE], [_SHUFFLE, _DEFLATE])
 _WIDE_INTEGERS = ("<i4", "<u4", "<i8", "<u8")
 _LEVEL = 1  # of ISA-L, whose higher ones save nothing on counts
+_BUFFER = igzip_lib.MEM_LEVEL_SMALL  # its codes then suit each plane of bytes
 _LEAST_BYTES = 2**18  # a smaller read is left to h5py
 
 
@@ -76,9 +78,10 @@ def _has_plain_chunks(array: h5py.Dataset) -> bool:
 
 
 def _inflate(packed: bytes, n_bytes: int) -> np.ndarray:
+    """By libdeflate, which inflates twice as fast as ISA-L, and deflates a third as fast."""
     try:
-        return np.frombuffer(isal_zlib.decompress(packed, bufsize=n_bytes), np.uint8)
-    except igzip_lib.IsalError as error:  # type: ignore[misc]
+        return np.frombuffer(imagecodecs.deflate_decode(packed, out=n_bytes), np.uint8)
+    except imagecodecs.DeflateError as error:
         raise OSError(error) from None
 
 
@@ -112,7 +115,7 @@ def deflated(values: np.ndarray, dtype: np.dtype) -> bytes:
         _split(values.astype(dtype, copy=False).view("<u4"), planes)
     else:
         planes[:] = values.astype(dtype).view(np.uint8).reshape(len(values), -1).T
-    return isal_zlib.compress(planes.data, _LEVEL)
+    return igzip_lib.compress(planes.data, _LEVEL, igzip_lib.COMP_ZLIB, _BUFFER)
 
 
 def _split(words: np.ndarray, planes: np.ndarray) -> None:

@@ -172,9 +172,12 @@ def _write_stretches(
             if first < stop and start < last
         ]
         tasks.append(task("pack", _pack, pieces, packers=packers, start=start))
-    for start, packed in zip(cuts, executor.compute(tasks, None), strict=False):
+
+    def store(index: int, packed: list[Any]) -> None:
         for array, own in zip(arrays, packed, strict=True):
-            array.store(start, own)
+            array.store(cuts[index], own)
+
+    executor.stream(tasks, store, None)
 
 
 def _cut(entries: Entries, span: slice) -> tuple[np.ndarray, np.ndarray]:

@@ -79,14 +79,14 @@ def score(
     few = data.points.sample(_DISTANCE_CELLS, SEED)
     true_neighbors = _true_neighbors(data, sample, k)
     values = data.take(few)
-    true_ranks = pd.Series(_distances(values, data)).rank()
+    true_ranks = _ranks(_distances(values, data))
     run.report("scores", 1, 3)
 
     def kept(view: np.ndarray) -> float:
         return _overlap(true_neighbors, _neighbors_in_map(view, sample, k))
 
     def correlation(view: np.ndarray) -> float:
-        return float(true_ranks.corr(pd.Series(pdist(view[few])).rank()))  # Spearman's
+        return float(true_ranks.corr(_ranks(pdist(view[few]))))  # Spearman's
 
     scores = {"neighbors_kept": kept(places), "distance_correlation": correlation(places)}
     if classes is not None:
@@ -131,7 +131,7 @@ def _true_neighbors(data: SearchableCells, sample: np.ndarray, k: int) -> np.nda
 
 def _neighbors_in_map(places: np.ndarray, sample: np.ndarray, k: int) -> np.ndarray:
     def search(block: slice, count: int) -> Neighbors:
-        tree = KDTree(places[block], balanced_tree=False)
+        tree = KDTree(places[block], leafsize=64, balanced_tree=False, compact_nodes=False)
         distances, rows = tree.query(places[sample], range(1, count + 1))
         return rows, distances
 
@@ -188,6 +188,12 @@ def _linear_view(data: SearchableCells, sample: np.ndarray, n_axes: int) -> np.n
     shared = constant("axes", axes.astype(np.float32))
     tasks = [task("along-axes", _product, block, shared) for block in data.points.blocks]
     return np.concatenate(data.executor.compute(tasks))
+
+
+def _ranks(values: np.ndarray) -> pd.Series:
+    """Ties share their mean rank. pandas' own ranking sorts several times as slowly."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return pd.Series((np.cumsum(counts) - (counts - 1) / 2)[which])
 
 
 def _overlap(left: np.ndarray, right: np.ndarray) -> float:

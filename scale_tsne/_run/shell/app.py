@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from scale_tsne._engine.runtime.heap import collect_garbage_less_often
 from scale_tsne._run.exits import BAD_INPUT
 from scale_tsne._version import __version__
 
@@ -51,7 +52,9 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A gene's name must not end a job whose log is ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        collect_garbage_less_often()
+        arguments = sys.argv[1:]
     try:
         status = app(arguments or ["--help"], prog_name="scale-tsne", standalone_mode=False)
     except _UsageError as error:
