@@ -323,3 +323,11 @@ def test_the_sample_owes_nothing_to_the_seed_of_the_data(seed):
     np.testing.assert_allclose(
         np.bincount(codes[rows]) / len(rows), [0.4, 0.3, 0.2, 0.1], atol=0.02
     )
+
+
+def test_the_twenty_colours_are_scanpys():
+    from scanpy.plotting.palettes import default_20
+
+    from scale_tsne._display.pictures.palettes import _SCANPYS_TWENTY
+
+    assert list(_SCANPYS_TWENTY) == list(default_20)

@@ -129,3 +129,20 @@ def test_warnings_and_errors_reach_r(r):
       identical(result[[]], object[[]]), identical(Idents(result), Idents(object))
     )
     """)
+
+
+def test_r_reads_the_compressed_counts_of_a_saved_study(r, tmp_path):
+    cells = scale_tsne.datasets.simulated_counts(2000, 500)
+    scale_tsne.write(tmp_path / "study.h5ad", cells)
+    assert cells.X.nnz > 2**16  # so that there are several chunks
+    r(r"""
+    if (!requireNamespace("hdf5r", quietly = TRUE)) skip("R lacks the package hdf5r")
+    X <- hdf5r::H5File$new("study.h5ad", "r")[["X"]]
+    stopifnot(X[["data"]]$get_storage_size() < 2 * X[["data"]]$dims)
+    counts <- Matrix::sparseMatrix(
+      i = X[["indices"]][], p = X[["indptr"]][], x = X[["data"]][], index1 = FALSE,
+      dims = rev(hdf5r::h5attr(X, "shape"))
+    )
+    write.table(t(as.matrix(counts)), "counts.txt", row.names = FALSE, col.names = FALSE)
+    """)
+    np.testing.assert_array_equal(np.loadtxt(tmp_path / "counts.txt"), cells.X.toarray())

@@ -41,6 +41,19 @@ def test_the_halves_of_a_cut_continuum_are_linked_where_it_was_cut():
     assert table["cells"][0] == (near & near.T & (piece[:, None] != piece)).any(axis=1).sum()
 
 
+@pytest.mark.parametrize(
+    ("options", "serves"), [({}, True), ({"n_neighbors": 30}, False), ({"metric": "cosine"}, False)]
+)
+def test_a_graph_of_the_same_neighbours_spares_the_search(options, serves):
+    adata, _ = ribbon(3000)
+    searched = scale_tsne.tl.islands(adata.copy())
+    scale_tsne.pp.neighbors(adata, use_rep="X", **options)
+    stages = set()
+    table = scale_tsne.tl.islands(adata, progress=lambda event: stages.add(event.stage))
+    assert table.equals(searched) and len(table) == 1
+    assert ("check" not in stages) == serves
+
+
 def test_a_sample_finds_the_same_link(monkeypatch):
     monkeypatch.setattr(links, "SEARCHED", 2000)
     adata, _ = ribbon(20_000)

@@ -81,8 +81,8 @@ def _inflate(packed: bytes, n_bytes: int) -> np.ndarray:
     """By libdeflate, which inflates twice as fast as ISA-L, and deflates a third as fast."""
     try:
         return np.frombuffer(imagecodecs.deflate_decode(packed, out=n_bytes), np.uint8)
-    except imagecodecs.DeflateError as error:
-        raise OSError(error) from None
+    except imagecodecs.DeflateError:
+        raise OSError("a chunk cannot be inflated") from None
 
 
 def _unshuffled(data: np.ndarray, dtype: np.dtype) -> np.ndarray:

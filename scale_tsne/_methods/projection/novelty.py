@@ -36,6 +36,7 @@ class Novelty:
         sample = reference.subset(reference.sample(_SAMPLE, 0))
         neighbors, squared = self._nearest_others(sample, k)
         self._n_spacing = min(k, _SPACING_NEIGHBORS)
+        self._spacings = np.full(len(reference), np.nan)  # of each cell, once it has been met
         self._usual_spacing = _mean_distance(squared[:, : self._n_spacing]).mean() or 1.0
         self.reach = float(np.quantile(_mean_distance(squared), 1 - _UNUSUAL))
         """The mean distance to their neighbours that all but the loneliest cells stay within."""
@@ -80,9 +81,12 @@ class Novelty:
 
     def _spacing(self, neighbors: np.ndarray) -> np.ndarray:
         """For each cell, the mean distance from its nearest neighbours to theirs."""
-        met, where = self._distinct(neighbors[:, : self._n_spacing])
-        _, squared = self._nearest_others(met, self._n_spacing)
-        return _mean_distance(squared)[where].mean(axis=1)
+        nearest = neighbors[:, : self._n_spacing]
+        new = np.unique(nearest[np.isnan(self._spacings[nearest])])
+        if len(new):
+            _, squared = self._nearest_others(self._reference.subset(new), self._n_spacing)
+            self._spacings[new] = _mean_distance(squared)
+        return self._spacings[nearest].mean(axis=1)
 
     def _mean_whitened_distance(self, queries: Points, neighbors: np.ndarray) -> np.ndarray:
         values = self.values(queries)

@@ -1,10 +1,11 @@
 """New cells on a finished map, with its labels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from scale_tsne._engine.matrix.rows import Rows, as_rows
 from scale_tsne._engine.runtime.estimate import Estimate, estimate_search
@@ -49,6 +50,8 @@ class Project(Step):
 
     reference: Study
     options: ProjectOptions
+    _routes: dict[Study, Route] = field(default_factory=dict, init=False, compare=False)
+    """Those that `check` found, since each takes a pass over the query."""
 
     @property
     def distance_column(self) -> str:
@@ -73,7 +76,7 @@ class Project(Step):
         if not study.n_obs:
             raise InputError("The query has no cells. Pass an object with at least one.")
         check_map_key(study, self.options.target)
-        route = find_route(study, self.reference, mapped, self.options)
+        route = self._routes[study] = find_route(study, self.reference, mapped, self.options)
         if route.to_pcs:
             route.to_pcs.check()
         recorded = self._record.use_rep
@@ -87,17 +90,21 @@ class Project(Step):
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         mapped, _ = self._mapped()
         neighbors_of_a_batch = 800 * min(study.n_obs, CELLS_A_BATCH)
-        tree_of_the_map = 60 * self.reference.n_obs
+        tree_and_spacings = 68 * self.reference.n_obs
         results = study.n_obs * (32 + 12 * len(self.options.labels))
-        held = neighbors_of_a_batch + tree_of_the_map + results
+        held = neighbors_of_a_batch + tree_and_spacings + results
         return estimate_search(self.reference.n_obs, mapped.n_features, held, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
+        with threadpool_limits(1):  # after a small product, BLAS's threads spin on the tasks' cores
+            return self._place(study, run)
+
+    def _place(self, study: Study, run: Run) -> Changes:
         reference, options = self.reference, self.options
         mapped, search = self._mapped()
         places = read_map(reference, map_key(reference, options.key))
         labels = {name: pd.Categorical(reference.column("obs", name)) for name in options.labels}
-        route = find_route(study, reference, mapped, options)
+        route = self._routes.pop(study, None) or find_route(study, reference, mapped, options)
         batches, batch_names = _batches(study, route)
         movable = None if options.correct is DECLINED else batches
         query = follow_route(route, study, reference, mapped, movable, run)
