@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import allowed_threads
-from scale_tsne._engine.storage.paths import local_path
+from scale_tsne._engine.storage.paths import check_is_local, located
 from scale_tsne._errors import InputError, log
 from scale_tsne._io.readers import find_inputs, read_input
 from scale_tsne._io.readers.many.in_parallel import read_study
@@ -49,7 +49,8 @@ def read(
     It lies in Dask's `temporary-directory`, or else in the working folder.
 
     Args:
-        paths: A file or a Cell Ranger folder, a pattern such as `"runs/*/"`, or a list of them.
+        paths: A file or a Cell Ranger folder, a pattern such as `"runs/*/"`, the `s3://` or
+            `https://` URL of a zarr store, or a list of them.
         backed: False loads all matrices into memory. `"r"` is the same as the default.
         samples: A sample sheet: a table with a row for each sample, whose columns go to `obs`.
         join: For files whose features differ: `"inner"` keeps those that all have, and `"outer"`
@@ -101,11 +102,13 @@ def read(
     if isinstance(exclude_columns, str):
         exclude_columns = (exclude_columns,)
     options = from_arguments(ReadOptions, locals())
+    if options.samples:
+        check_is_local(options.samples)
     found = find_inputs(paths)
     run = Run(allowed_threads(n_jobs), memory=None if memory is None else bytes_from(memory))
 
     # A list or a pattern gives a study with samples, even if there is only one file in it.
-    names_one_file = isinstance(paths, str | os.PathLike) and found == (local_path(paths),)
+    names_one_file = isinstance(paths, str | os.PathLike) and found == (located(paths),)
     if names_one_file and samples is None:
         source = read_input(found[0], options)
     else:

@@ -18,7 +18,10 @@ from scale_tsne._engine.matrix.containers import (
     take_rows,
     unwrap,
 )
+from scale_tsne._engine.matrix.stored import open_store
 from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.storage.paths import Location
+from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError
 from scale_tsne._study.anndata.parts import layer_keys
 from scale_tsne._study.maps import is_map
@@ -53,12 +56,18 @@ def stamps(source: Path, others: Iterable[Path] = ()) -> list[Stamp]:
     return found
 
 
+def versions(url: Url) -> dict[str, str]:
+    """What `stamps` are on a disk: for files of the store, a text that changes when they do."""
+    with open_store(url) as root:
+        return root.store.versions()
+
+
 class InputSnapshot:
     """Made before the work. It keeps its copy of the names in the folder `scratch`."""
 
     def __init__(
         self,
-        inputs: Sequence[Path],
+        inputs: Sequence[Location],
         source: Input,
         scratch: Path,
         run: Run,
@@ -71,7 +80,8 @@ class InputSnapshot:
         With `copies_events` it holds FCS files' events.
         """
         still_read = [path for path in inputs if copies_events or not format_of(path).reader]
-        self._stamps = {path: stamps(path) for path in still_read}
+        self._stamps = {path: stamps(path) for path in still_read if isinstance(path, Path)}
+        self._versions = {url: versions(url) for url in still_read if isinstance(url, Url)}
         self._needs_input = copies_input or copies_events
         self._digests: dict[str, str] | None = None
         self.names: Path | None = None
@@ -79,7 +89,8 @@ class InputSnapshot:
         if source.lazy:
             self.names = scratch / "names.h5ad"
             names_digest = _copy_names(inputs[0], self.names, source.adata.n_obs, run)
-            self._digests = _content_digests(inputs[0], names_digest)
+            if isinstance(inputs[0], Path):
+                self._digests = _content_digests(inputs[0], names_digest)
 
     def check(self) -> None:
         """Refuse a file that now holds other cells. One that has only gained, say a map, passes."""
@@ -88,9 +99,22 @@ class InputSnapshot:
                 if self._needs_input:
                     raise InputError(f"{path} was moved or deleted during the run")
             elif stamps(path) != before and not self._has_only_gained(path):
-                raise InputError(
-                    f"{path} was rewritten during the run, and the map is of the cells that it held"
-                )
+                raise _rewritten(path)
+        for url, versions_before in self._versions.items():
+            self._check_store_at(url, versions_before)
+
+    def _check_store_at(self, url: Url, before: dict[str, str]) -> None:
+        """Its chunks must be as they were. Metadata also change when it gains a column."""
+        from scale_tsne._engine.storage.servers import is_metadata
+
+        try:
+            now = versions(url.anew())
+        except (InputError, ConnectionError):
+            if self._needs_input:
+                raise
+            return
+        if any(now.get(key) != before[key] for key in before if not is_metadata(key)):
+            raise _rewritten(url)
 
     def _has_only_gained(self, path: Path) -> bool:
         if self._digests is None:
@@ -99,7 +123,13 @@ class InputSnapshot:
         return all(now.get(name) == digest for name, digest in self._digests.items())
 
 
-def _copy_names(source: Path, target: Path, n_cells: int, run: Run) -> str:
+def _rewritten(path: Location) -> InputError:
+    return InputError(
+        f"{path} was rewritten during the run, and the map is of the cells that it held"
+    )
+
+
+def _copy_names(source: Location, target: Path, n_cells: int, run: Run) -> str:
     """Returns their digest. A hundred million take minutes, so it shows progress."""
     digests = []
 

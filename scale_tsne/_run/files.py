@@ -7,7 +7,8 @@ from pathlib import Path
 
 from scale_tsne._display.report.page import check_report
 from scale_tsne._display.saving import check_picture
-from scale_tsne._engine.storage.paths import loupe_files
+from scale_tsne._engine.storage.paths import Location, loupe_files
+from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError
 from scale_tsne._io.saving.table import check_table
 from scale_tsne._io.saving.targets import check_writable
@@ -17,7 +18,7 @@ from scale_tsne._steps.optional import optional_steps, requested_steps
 
 from .job import Job
 from .schedulers.settings import as_list
-from .typed_paths import typed_inputs, typed_path
+from .typed_paths import typed_inputs, typed_location, typed_path
 
 _ENDINGS = (".h5ad", ".zarr", ".csv", ".fcs")
 
@@ -48,7 +49,9 @@ class JobFiles:
             self.inputs = typed_inputs(as_list(job.input.path), written, folder)
         else:
             self.inputs = (simulated,)
-        self.reference = self._locate(job.project.reference if job.project else None)
+        self.target = self.output or _changed_in_place(self.inputs[0])
+        """Where the maps are saved."""
+        self.reference = typed_location(job.project.reference, folder) if job.project else None
         reading = job.input.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
         reading["samples"] = self._locate(job.input.samples)
         self.read = ReadOptions.model_validate(reading)
@@ -92,18 +95,22 @@ class JobFiles:
         return list(loupe_files(self.output)) if self.output and self.is_csv else []
 
     @property
-    def target(self) -> Path:
-        """Where the maps are saved."""
-        return self.output or self.inputs[0]
-
-    @property
     def targets(self) -> list[Path]:
         return list(dict.fromkeys([self.target, *self.outputs]))
 
     @property
-    def sources(self) -> list[Path]:
-        """Every path that is read."""
+    def sources(self) -> list[Location]:
+        """All that is read."""
         return [path for path in (*self.inputs, self.read.samples, self.reference) if path]
+
+
+def _changed_in_place(source: Location) -> Path:
+    if isinstance(source, Url):
+        raise InputError(
+            f"`in_place=True` cannot change {source}, since a URL is only read. "
+            "Use `output=OUTPUT`."
+        )
+    return source
 
 
 def check_files(job: Job, files: JobFiles) -> None:
@@ -121,8 +128,9 @@ def check_files(job: Job, files: JobFiles) -> None:
             check_writable(path)
 
 
-def check_is_no_input(path: Path, sources: Sequence[Path]) -> None:
-    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+def check_is_no_input(path: Path, sources: Sequence[Location]) -> None:
+    on_disk = [source for source in sources if isinstance(source, Path)]
+    if path.exists() and any(source.exists() and path.samefile(source) for source in on_disk):
         raise InputError(
             f"{path} is an input. Choose another name, or use `in_place=True` for h5ad and zarr."
         )

@@ -63,7 +63,8 @@ class InputSection(ReadOptions):
     model_config = Section.model_config
 
     path: FilePath | Annotated[tuple[FilePath, ...], Field(min_length=1)] | None = None
-    """A file or a folder, a pattern such as "runs/*/", or a list of these."""
+    """A file or a folder, a pattern such as "runs/*/", the s3:// or https:// URL of a zarr store,
+    or a list of these."""
     samples: FilePath | None = None  # type: ignore[assignment]
     """A sample sheet: a table with a row for each input, whose columns go to obs."""
     simulated_cells: Annotated[int, Field(ge=100, le=1_000_000)] | None = None

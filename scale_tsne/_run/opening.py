@@ -6,6 +6,7 @@ from pathlib import Path
 
 from scale_tsne._display.pictures.color_names import check_colors, is_a_gene
 from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import StoredColumns, can_stay_on_disk, open_lazily
 from scale_tsne._io.readers import Input, format_of, read_inputs
@@ -79,7 +80,7 @@ def find_colors(study: Study, given: Sequence[str], layer: str | None = None) ->
     return colors
 
 
-def _open_reference(path: Path) -> Study:
+def _open_reference(path: Location) -> Study:
     try:
         return Study(open_lazily(path, ()), StoredColumns(path) if can_stay_on_disk(path) else None)
     except InputError as error:

@@ -5,6 +5,8 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from scale_tsne._engine.storage.paths import Location, check_is_local
+from scale_tsne._engine.storage.urls import Url, is_url
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers import find_inputs
 
@@ -13,10 +15,7 @@ def typed_path(text: str, folder: Path = Path()) -> Path:
     """The path that this text names, seen from `folder`. Only text tells ./~old from a home."""
     if not text:
         raise InputError("A path is empty. If it comes from a variable, check that it is set.")
-    if "://" in text:
-        raise InputError(
-            f"{text} is not on a file system. Use a local path, and download or upload the file."
-        )
+    check_is_local(text)
     path = folder / _from_home(text)
     try:
         path.stat()
@@ -27,11 +26,18 @@ def typed_path(text: str, folder: Path = Path()) -> Path:
     return path.absolute() if str(path).startswith("~") else path
 
 
-def typed_inputs(texts: Iterable[str], outputs: Collection[Path], folder: Path) -> tuple[Path, ...]:
-    """The paths that these paths and patterns name. No pattern matches one of the outputs."""
-    found = []
+def typed_location(text: str, folder: Path = Path()) -> Location:
+    """For what is only read, and may be a zarr store at a URL."""
+    return Url.parse(text) if is_url(text) else typed_path(text, folder)
+
+
+def typed_inputs(
+    texts: Iterable[str], outputs: Collection[Path], folder: Path
+) -> tuple[Location, ...]:
+    """The inputs that these paths, URLs and patterns name. No pattern matches an output."""
+    found: list[Location] = []
     for text in texts:
-        path = typed_path(text, folder)
+        path = typed_location(text, folder)
         is_pattern = not path.exists() and bool(set(text) & set("*?["))
         found += _matches(text, outputs, folder) if is_pattern else [path]
     return find_inputs(found)
@@ -42,6 +48,7 @@ def _matches(pattern: str, outputs: Collection[Path], folder: Path) -> list[Path
     whole_pattern = os.path.join(glob.escape(str(folder)), _from_home(pattern))  # noqa: PTH118
     matches = []
     for match in find_inputs(whole_pattern):
+        assert isinstance(match, Path)
         if ours.isdisjoint([match.resolve(), match.resolve().parent]):
             matches.append(typed_path(os.path.join(os.curdir, match)))  # noqa: PTH118
     if not matches:

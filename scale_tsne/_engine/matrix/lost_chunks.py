@@ -4,6 +4,7 @@ zarr leaves out a chunk that holds only the fill value, and reads that value for
 In a dense matrix nothing tells the two apart. In a sparse one, the structure does.
 """
 
+import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
@@ -14,6 +15,7 @@ from scale_tsne._errors import InputError
 from .elements import Element, Group, encoding, is_group, is_hdf5
 
 _ARRAYS = ("indptr", "indices", "data")
+_SPARSE_CHUNK = re.compile(rf"(?P<matrix>.+)/({'|'.join(_ARRAYS)})/[c\d./]+")
 
 
 def check_chunks(element: Element) -> None:
@@ -27,6 +29,15 @@ def check_chunks(element: Element) -> None:
         return
     for _, group in element.groups():
         check_chunks(group)
+
+
+def check_missed_chunks(root: Group) -> None:
+    """A web server shows that it lacks a chunk only when that is read, so this follows a read."""
+    missed = root.store.missed.copy()
+    in_sparse_arrays = filter(None, map(_SPARSE_CHUNK.fullmatch, missed))
+    for path in sorted({match["matrix"] for match in in_sparse_arrays}):
+        check_chunks(root[path])
+    root.store.missed -= missed
 
 
 def _check_sparse(matrix: Group) -> None:
@@ -47,7 +58,7 @@ def _check_sparse(matrix: Group) -> None:
 
 def _lost(matrix: Group, name: str, key: str) -> InputError:
     message = (
-        f"{matrix.path} in {str(matrix.store).partition('://')[2]} lacks the chunk {name}/{key}, "
+        f"{matrix.path} in {_place_of(matrix.store)} lacks the chunk {name}/{key}, "
         "as after a broken copy. Copy or write the store again."
     )
     if name == "data":
@@ -55,19 +66,23 @@ def _lost(matrix: Group, name: str, key: str) -> InputError:
     return InputError(message)
 
 
+def _place_of(store: object) -> str:
+    return re.sub("^(file|zip)://", "", str(store))
+
+
 def _gaps(array: Element) -> dict[str, range]:
     """The entries of each run of absent chunks of a flat array, under the first one's key."""
     (length,) = array.shape
     (size,) = array.shards or array.chunks  # a shard is one file, which lists its own chunks
-    key_of = array.metadata.encode_chunk_key
-    present = _names_in(array, PurePosixPath(key_of((0,))).parent)
+    starts = range(0, length, size)
+    keys = [array.metadata.encode_chunk_key((number,)) for number in range(len(starts))]
+    present = _present(array, keys) if keys else None
     if present is None:
         return {}
     gaps = {}
     first_key = None
-    for number, start in enumerate(range(0, length, size)):
-        key = key_of((number,))
-        if key.rpartition("/")[2] in present:
+    for key, start in zip(keys, starts, strict=True):
+        if key in present:
             first_key = None
             continue
         if first_key is None:
@@ -76,19 +91,22 @@ def _gaps(array: Element) -> dict[str, range]:
     return gaps
 
 
-def _names_in(array: Element, folder: PurePosixPath) -> set[str] | None:
-    """None for a remote store, whose listing may be empty or partial."""
+def _present(array: Element, keys: list[str]) -> set[str] | None:
+    """None if that is not known, as of a store that is not ours, whose listing may be partial."""
     from zarr.core.sync import collect_aiterator
     from zarr.storage import LocalStore, ZipStore
 
+    if hasattr(array.store, "present"):  # a RemoteStore, told without importing fsspec
+        return array.store.present(array.path, keys)
     if not isinstance(array.store, LocalStore | ZipStore):
         return None
+    folder = PurePosixPath(keys[0]).parent
     place = array.path / folder
     names = set(collect_aiterator(array.store.list_dir(str(place))))
     if array.shards and isinstance(array.store, LocalStore):
         # zarr 3.1 reads an empty file as a shard of fill values.
-        return {name for name in names if (array.store.root / place / name).stat().st_size}
-    return names
+        names = {name for name in names if (array.store.root / place / name).stat().st_size}
+    return {str(folder / name) for name in names}
 
 
 def _begins_with_empty_lines(matrix: Group, offsets: np.ndarray, gap: range) -> bool:
@@ -114,4 +132,5 @@ def _is_within_stored_zeros(matrix: Group, offsets: np.ndarray, gap: range) -> b
     earlier = offsets[offsets < gap.start].max(initial=0)
     later = offsets[offsets > gap.stop].min(initial=values.shape[0])
     sides = [values[int(earlier) : gap.start], values[gap.stop : int(later)]]
-    return any(len(side) and (side == values[gap.start]).all() for side in sides)
+    fill_value = values.fill_value or 0  # in format 2 it may be None
+    return any(len(side) and (side == fill_value).all() for side in sides)

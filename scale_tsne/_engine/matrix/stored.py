@@ -1,16 +1,19 @@
-"""A matrix in an h5ad file or a zarr store, named by absolute path so that workers can read it."""
+"""A matrix in an h5ad file or a zarr store, at an absolute path or a URL that workers can read."""
 
+import hashlib
 import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
+from scale_tsne._engine.storage.paths import Location
+from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError
 
 from .blocks import with_dtype
@@ -28,7 +31,7 @@ from .elements import (
     read_rows,
     sparse_dtype,
 )
-from .lost_chunks import check_chunks
+from .lost_chunks import check_chunks, check_missed_chunks
 
 Form = Literal["dense", "csr", "csc", "table"]
 
@@ -36,16 +39,21 @@ ELEMENTS_PER_READ = 2**25  # rows times columns, when chosen rows are picked fro
 _ELEMENTS_PER_ENTRY = 16  # the most that a stored entry of a sparse matrix counts for
 
 
-def is_zarr(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in (".zarr", ".zip")
+def is_zarr(path: Location) -> bool:
+    return isinstance(path, Url) or path.is_dir() or path.suffix.lower() in (".zarr", ".zip")
 
 
 @contextmanager
-def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Group]:
+def open_store(path: Location, *, past_lock: bool = False) -> Iterator[Group]:
     """The root group, read-only.
 
     `past_lock` is for workers, when the driver itself holds the file for writing.
     """
+    if isinstance(path, Url):
+        root = _open_url(path)
+        yield root
+        check_missed_chunks(root)
+        return
     path.stat()  # FileNotFoundError tells the executor what a worker lacks
     with ExitStack() as stack:
         try:
@@ -55,6 +63,17 @@ def open_store(path: Path, *, past_lock: bool = False) -> Iterator[Group]:
         except (OSError, ValueError, zipfile.BadZipFile) as error:
             raise _cannot_open(path, error) from None
         yield root
+
+
+def _open_url(url: Url) -> Group:
+    from .remote import open_url
+
+    try:
+        return open_url(url)
+    except InputError:
+        raise
+    except (ValueError, KeyError, FileNotFoundError) as error:
+        raise _cannot_open(url, error) from None
 
 
 def _open_hdf5(path: Path, stack: ExitStack, past_lock: bool) -> Group:
@@ -73,7 +92,7 @@ def _open_zarr(path: Path, stack: ExitStack) -> Group:
     return zarr.open_group(archive, mode="r", use_consolidated=False)
 
 
-def _cannot_open(path: Path, error: Exception) -> InputError:
+def _cannot_open(path: Location, error: Exception) -> InputError:
     if isinstance(error, PermissionError):
         return InputError(f"You have no permission to read {path}. Ask its owner for it.")
     if "truncated" in str(error):
@@ -95,11 +114,22 @@ def unreadable(what: str, error: Exception) -> InputError:
     )
 
 
+class RemoteChecksum(NamedTuple):
+    """A MatrixChecksum for which no values are fetched: it is of the versions of the files."""
+
+    digest: str
+
+    @classmethod
+    def of(cls, element: Element) -> Self:
+        versions = element.store.versions(f"{element.path}/")
+        return cls(hashlib.sha256(str(sorted(versions.items())).encode()).hexdigest())
+
+
 @dataclass(frozen=True, eq=False)
 class StoredMatrix:
     """Chosen rows and columns of one element of a file. It holds no open handle."""
 
-    path: Path
+    path: Location
     element: str
     form: Form
     dtype: np.dtype
@@ -112,10 +142,10 @@ class StoredMatrix:
     """The stored entries of a sparse element."""
     is_packed: bool = False
     """Whether its values are compressed."""
-    checksum: MatrixChecksum | None = None
+    checksum: MatrixChecksum | RemoteChecksum | None = None
 
     @classmethod
-    def describe(cls, path: Path, element: Element) -> Self:
+    def describe(cls, path: Location, element: Element) -> Self:
         """From an open h5py or zarr element. What holds no plain numbers gets the dtype object."""
         form, shape, dtype = _form_shape_and_dtype(element)
         check_chunks(element)
@@ -130,7 +160,7 @@ class StoredMatrix:
             rows=range(shape[0]),
             n_entries=n_entries,
             is_packed=form != "table" and is_compressed(element),
-            checksum=MatrixChecksum.of(path, element),
+            checksum=_checksum(path, element),
         )
 
     @property
@@ -142,6 +172,10 @@ class StoredMatrix:
     @property
     def sparse(self) -> bool:
         return self.form in ("csr", "csc")
+
+    @property
+    def is_slow_to_read(self) -> bool:
+        return self.is_packed or isinstance(self.path, Url)
 
     @property
     def entries_per_row(self) -> float:
@@ -200,13 +234,15 @@ class StoredMatrix:
                 if element is None or self._has_changed(element):
                     raise InputError(f"{self.path} has changed since it was opened. Read it again.")
                 yield element
-            except InputError:
+            except (InputError, ConnectionError):
                 raise
             except (OSError, KeyError, ValueError, RuntimeError) as error:  # codecs raise any
                 raise unreadable(f"{self.element.lstrip('/')} in {self.path}", error) from None
 
     def _has_changed(self, element: Element) -> bool:
-        return self.checksum is not None and self.checksum.has_changed(self.path, element)
+        if isinstance(self.checksum, MatrixChecksum) and isinstance(self.path, Path):
+            return self.checksum.has_changed(self.path, element)
+        return self.checksum is not None and self.checksum != RemoteChecksum.of(element)
 
     def _read_scattered(self, element: Element, rows: np.ndarray) -> np.ndarray | sp.csr_array:
         """Rows that lie near each other are picked from one read."""
@@ -259,6 +295,10 @@ class StoredMatrix:
         if self.columns is not None:
             block = block[:, columns - left]
         return block.tocsr()
+
+
+def _checksum(path: Location, element: Element) -> MatrixChecksum | RemoteChecksum:
+    return RemoteChecksum.of(element) if isinstance(path, Url) else MatrixChecksum.of(path, element)
 
 
 def how_many_fit(elements: int, length: int) -> int:

@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from scale_tsne._engine.storage.paths import exists
+from scale_tsne._engine.storage.paths import Location, exists
+from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError, Stopped
 from scale_tsne._options.reading import ReadOptions
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 class Part:
     """The cells of one file. They keep its order, and none is dropped."""
 
-    path: Path
+    path: Location
     sample: str
     rows: range
     checksums: "np.ndarray | None" = field(default=None, compare=False)
@@ -35,6 +36,12 @@ class Part:
     @property
     def is_fcs(self) -> bool:
         return self.path.name.lower().endswith((".fcs", ".lmd"))
+
+    @property
+    def file(self) -> Path:
+        """For a format that is never read by URL."""
+        assert isinstance(self.path, Path)
+        return self.path
 
     def tied_to(self, adata: "AnnData") -> Self:
         from .event_checksums import CHECKSUM
@@ -112,7 +119,10 @@ _GROWTH_IF_PACKED = 500
 
 
 def read_input(
-    path: Path, options: ReadOptions, obs_columns: list[str] | None = None, on_disk: bool = False
+    path: Location,
+    options: ReadOptions,
+    obs_columns: list[str] | None = None,
+    on_disk: bool = False,
 ) -> Input:
     """The cells in one file. h5ad and zarr are only opened; every other format is loaded.
 
@@ -149,7 +159,7 @@ def recorded(source: Input, options: ReadOptions) -> Input:
     return source
 
 
-def check_input(path: Path, options: ReadOptions) -> Format:
+def check_input(path: Location, options: ReadOptions) -> Format:
     """All that can be refused without reading the file."""
     form = format_of(path)
     allowed = {*form.options, "values"}
@@ -166,7 +176,7 @@ def check_input(path: Path, options: ReadOptions) -> Format:
 
 
 def read_file(
-    path: Path,
+    path: Location,
     options: ReadOptions,
     report: ReadingNotes,
     obs_columns: list[str] | None = None,
@@ -175,7 +185,7 @@ def read_file(
 ) -> "AnnData":
     """`on_disk` leaves the counts of a Cell Ranger .h5 file where they are."""
     form = format_of(path)
-    if not form.reader:
+    if isinstance(path, Url) or not form.reader:
         from scale_tsne._io.lazy import open_lazily
 
         return open_lazily(path, obs_columns)
@@ -226,10 +236,10 @@ def files_of(path: Path) -> list[Path]:
     return found
 
 
-def memory_to_read(path: Path) -> int:
+def memory_to_read(path: Location) -> int:
     """A generous guess at the bytes, from those on disk."""
     form = format_of(path)
-    if not form.reader:
+    if isinstance(path, Url) or not form.reader:
         return 0
     files = [file for file in [path, *files_of(path)] if file.is_file()]
     if not files:  # a folder of Parquet files, say
@@ -239,7 +249,7 @@ def memory_to_read(path: Path) -> int:
     return growth * sum(file.stat().st_size for file in files)
 
 
-def stem(path: Path) -> str:
+def stem(path: Location) -> str:
     """The file's name without the ending of its format."""
     for ending in _BY_ENDING:
         if path.name.lower().endswith(ending):
@@ -247,7 +257,9 @@ def stem(path: Path) -> str:
     return path.name
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Location) -> Format:
+    if isinstance(path, Url):
+        return _format_at(path)
     try:
         form = _by_name(path)
     except OSError as error:
@@ -259,6 +271,17 @@ def format_of(path: Path) -> Format:
             "Reading a Parquet table needs pyarrow (the extra 'parquet'). Run: pip install pyarrow"
         )
     return form
+
+
+def _format_at(url: Url) -> Format:
+    name = url.name.lower()
+    endings = [*_BY_ENDING, *(ending for endings in _CONVERT_FIRST for ending in endings)]
+    if name.endswith(tuple(endings)) and not name.endswith(".zarr"):
+        raise InputError(
+            f"{url} is a file, and only a zarr store's folder is read by URL. "
+            "Download it, and pass its path."
+        )
+    return _ZARR
 
 
 def _by_name(path: Path) -> Format:
@@ -281,7 +304,7 @@ def _by_name(path: Path) -> Format:
 
 
 @contextmanager
-def explained(path: Path, form: Format) -> Iterator[None]:
+def explained(path: Location, form: Format) -> Iterator[None]:
     """Whatever goes wrong in reading the file becomes one line that names it."""
     from scale_tsne._study.anndata.objects import quietly
 

@@ -10,11 +10,12 @@ import typer
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from scale_tsne._engine.storage.urls import without_secrets
 from scale_tsne._errors import InputError, OptionPath
 from scale_tsne._options.checks import reason, split_list, telling_error
 from scale_tsne._run.job import CORRECTION_OPTIONS, Job, check_job
 from scale_tsne._run.messages import SECTIONS
-from scale_tsne._run.typed_paths import typed_path
+from scale_tsne._run.typed_paths import typed_location, typed_path
 from scale_tsne._steps.optional import optional_steps
 
 Typed = str | list[str] | bool | None
@@ -37,12 +38,13 @@ _WITHOUT_A_FLAG = {
     ("input", "simulated_cells"),
     *(("counts", name) for name in CORRECTION_OPTIONS),  # the job has them too
 }
+_REFERENCE = ("project", "reference")
 _PATHS_AS_TEXT = {
     ("output", "path"),
     ("output", "plot"),
     ("output", "report"),
     ("input", "samples"),
-    ("project", "reference"),
+    _REFERENCE,
 }
 _COLORS = ("output", "color")  # a name may hold commas, which only the input can tell
 _MOST_CHOICES_SHOWN = 2  # beside the flag; more go in its help
@@ -130,7 +132,8 @@ class Flag:
         if Path in self.kinds:
             return typed_path(text)
         if self.path in _PATHS_AS_TEXT:
-            typed_path(text)  # its refusals say more than the model's
+            locate = typed_location if self.path == _REFERENCE else typed_path
+            locate(text)  # its refusals say more than the model's
             return text
         can_be_none = type(None) in self.kinds and float in self.kinds  # else "none" may be a name
         if can_be_none and text.lower() == "none":
@@ -223,7 +226,7 @@ def _refusal(
         if path in given and flags[path].field is not None:
             typed = given[path]
             text = ",".join(typed) if isinstance(typed, list) else typed
-            return InputError(f"{flags[path]} {text!r} {reason(error)}.", path)
+            return InputError(f"{flags[path]} {without_secrets(repr(text))} {reason(error)}.", path)
     return InputError(f"{reason(error)}.", location[:1])  # the options do not go together
 
 

@@ -9,7 +9,7 @@ import typer
 
 from scale_tsne._errors import InputError
 from scale_tsne._run.job import Job
-from scale_tsne._run.typed_paths import typed_path
+from scale_tsne._run.typed_paths import typed_location, typed_path
 
 from .console import exit_statuses, user_log_on_console
 from .flags import Flag, flags_of_embed, flags_of_project, job_from_flags, option
@@ -19,7 +19,9 @@ from .spelling import as_flag, as_flag_after_embed
 Command = Callable[..., None]
 
 _FORMATS = "h5ad, zarr, Cell Ranger output, h5mu, loom, FCS, CSV, TSV, Parquet or npy."
-_INPUTS = typer.Argument(metavar="INPUT", help=f"Files, folders or patterns: {_FORMATS}")
+_INPUTS = typer.Argument(
+    metavar="INPUT", help=f"Files, folders or patterns: {_FORMATS} A zarr store may be a URL."
+)
 _CELLS = option(
     "Reading",
     "Map only the cells with this value in obs. Repeat it for more values.",
@@ -112,7 +114,7 @@ def _running_flags(passed: Mapping[str, Any]) -> RunningFlags:
 
 def _source(inputs: list[str], cells: list[str] | None) -> dict[str, object]:
     for text in inputs:
-        typed_path(text)  # its refusals say more than the model's
+        typed_location(text)  # its refusals say more than the model's
     if not cells:
         return {"path": inputs}
     columns, signs, values = zip(*(choice.partition("=") for choice in cells), strict=True)

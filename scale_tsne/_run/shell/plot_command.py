@@ -7,7 +7,7 @@ import typer
 from scale_tsne._errors import InputError
 from scale_tsne._options.checks import split_list
 from scale_tsne._options.values import kind_from
-from scale_tsne._run.typed_paths import typed_path
+from scale_tsne._run.typed_paths import typed_location, typed_path
 
 from .console import exit_statuses, user_log_on_console
 from .flags import option
@@ -41,7 +41,7 @@ def plot_command(
         axes = split_list([dimensions])
         if not all(axis.isdecimal() for axis in axes):
             raise InputError(f"--dimensions {dimensions!r} should be two numbers, such as 0,2.")
-        source, target = typed_path(file), typed_path(output)
+        source, target = typed_location(file), typed_path(output)
         from scale_tsne._run.drawing import draw_stored
 
         draw_stored(

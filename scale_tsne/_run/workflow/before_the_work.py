@@ -25,7 +25,7 @@ def prepare(workflow: Workflow, run: Run, user_log: UserLog) -> PlannedJob:
     spec, files = workflow.spec, workflow.files
     if spec.input.simulated_cells and not files.inputs[0].exists():
         workflow.workdir.mkdir(parents=True, exist_ok=True)
-        save_anndata(simulated_counts(spec.input.simulated_cells), files.inputs[0])
+        save_anndata(simulated_counts(spec.input.simulated_cells), str(files.inputs[0]))
     if all(source.exists() for source in files.sources):  # else the job is refused, and leaves none
         _make_folders(files)
 

@@ -6,6 +6,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from scale_tsne._engine.storage.urls import without_secrets
 from scale_tsne._errors import InputError, suggest
 from scale_tsne._options.checks import reason, telling_error
 from scale_tsne._run.messages import SECTIONS
@@ -28,7 +29,7 @@ def first_fault(document: Document, failure: ValidationError) -> InputError:
         remedy = f"Add 'version: {FORMAT_VERSION}'." if key == "version" else "Add it."
         return document.error(place, f"{name or 'The file'} lacks the key {key!r}. {remedy}")
     if not isinstance(value, dict):
-        shown = "empty" if value is None else f"{value!r:.80}"
+        shown = "empty" if value is None else without_secrets(repr(value))[:80]
         return document.error(place, f"{name} is {shown}, but {_reason_in_yaml(error)}.")
     if error["type"] in _NO_KIND:
         return document.error((*place, "type"), _unknown_kind(name, value.get("type")))

@@ -12,10 +12,12 @@ from typing import Any
 
 import locket
 
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._engine.storage.replacing import replacing
+from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers import files_of
-from scale_tsne._io.snapshot import stamps
+from scale_tsne._io.snapshot import stamps, versions
 from scale_tsne._run import exits
 from scale_tsne._run.schedulers.scripts import JOB_ID_VARIABLES
 from scale_tsne._steps.optional import optional_steps
@@ -156,14 +158,22 @@ def _options_given(spec: Spec) -> dict[str, object]:
 def _files_read(workflow: Workflow) -> dict[str, object]:
     files = workflow.files
     ours = [workflow.file, *files.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
+
+    def state_of(source: Location) -> object:
+        return versions(source) if isinstance(source, Url) else stamps(source, ours)
+
+    def name_of(source: Location) -> str:
+        is_url = isinstance(source, Url)
+        return str(source) if is_url else os.path.relpath(str(source), workflow.file.parent)
+
     first, *others = files.sources
     is_simulated = workflow.spec.input.path is None
-    parts: dict[str, object] = {"the input file": None if is_simulated else stamps(first, ours)}
+    parts: dict[str, object] = {"the input file": None if is_simulated else state_of(first)}
     for source in files.inputs:
-        if source.is_file():
+        if isinstance(source, Path) and source.is_file():
             others += files_of(source)
     if others:
         # Their names count too, since they name the samples.
-        names = [os.path.relpath(path, workflow.file.parent) for path in (first, *others)]
-        parts["another file that is read"] = [names, *(stamps(path, ours) for path in others)]
+        names = list(map(name_of, (first, *others)))
+        parts["another file that is read"] = [names, *map(state_of, others)]
     return parts

@@ -9,6 +9,7 @@ from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
+from scale_tsne._engine.storage.urls import without_secrets
 from scale_tsne._errors import InputError
 
 MAX_BYTES = 256 * 1024
@@ -101,7 +102,7 @@ def _syntax_error(path: Path, error: Exception) -> InputError:
 
 
 def _error_at(path: Path, line: int, message: str) -> InputError:
-    return InputError(f"{path}, line {line}: {message}")
+    return InputError(f"{path}, line {line}: {without_secrets(message)}")
 
 
 class _Converter:
