@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from scale_tsne._display.saving import check_picture, save_picture
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._io.lazy import read_cell_names
 from scale_tsne._io.readers import read_input
 from scale_tsne._io.saving.targets import check_writable
@@ -35,7 +36,7 @@ def with_columns(study: Study, names: Sequence[str]) -> AnnData:
 
 
 def draw_stored(
-    file: Path,
+    file: Location,
     target: Path,
     keys: Sequence[str],
     colors: Sequence[str],
@@ -68,7 +69,9 @@ def draw_stored(
     )
 
 
-def _reader_of_names(file: Path, rows: np.ndarray | None) -> Callable[[np.ndarray], Sequence[str]]:
+def _reader_of_names(
+    file: Location, rows: np.ndarray | None
+) -> Callable[[np.ndarray], Sequence[str]]:
     def read(cells: np.ndarray) -> Sequence[str]:
         in_file = cells if rows is None else rows[cells]
         rising, order = np.unique(in_file, return_inverse=True)

@@ -12,6 +12,7 @@ import numpy as np
 from scale_tsne._engine.matrix.elements import encoding, is_group, is_hdf5
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.storage.paths import Location
 
 from .arrays import create_array, steps
 from .elements import write_value
@@ -29,7 +30,7 @@ def copy_files(source: Path, target: Path) -> None:
             shutil.copyfile(path, target / path.name)
 
 
-def copy_group(path: Path, source: Any, target: Any, skipped: frozenset[str], run: Run) -> None:
+def copy_group(path: Location, source: Any, target: Any, skipped: frozenset[str], run: Run) -> None:
     """Both formats lay an AnnData out alike, so even an encoding unknown to anndata survives.
 
     `source` is a group of the file at `path`.

@@ -224,7 +224,7 @@ def _plan(
 
 
 def _file_names(parts: Sequence[Part]) -> list[str]:
-    names = [_with_fcs_ending(part.path) for part in parts]
+    names = [_with_fcs_ending(part.file) for part in parts]
     if len({name.lower() for name in names}) < len(names):  # they came from different folders
         names = [_FORBIDDEN_IN_FILE_NAMES.sub("_", part.sample) + ".fcs" for part in parts]
     [(commonest, times)] = Counter(name.lower() for name in names).most_common(1)
@@ -240,7 +240,7 @@ def _with_fcs_ending(path: Path) -> str:
 
 
 def _check_outputs(paths: list[Path], parts: Sequence[Part], as_folder: bool) -> None:
-    inputs = {resolved(part.path) for part in parts}
+    inputs = {resolved(part.file) for part in parts}
     for path in dict.fromkeys(paths):
         if resolved(path) in inputs:
             raise InputError(f"{path} is an input, and would be replaced. Choose another output.")
@@ -272,7 +272,7 @@ def _check_alike(tubes: list[_Tube]) -> None:
 def _read_tube(part: Part, number: int, options: ReadOptions) -> tuple[_Tube, np.ndarray]:
     """The tube, and its events as they will be written."""
     with explained(part.path, format_of(part.path)):
-        data = open_fcs(part.path, options.data_set, ReadingNotes())[0]
+        data = open_fcs(part.file, options.data_set, ReadingNotes())[0]
         events = data.events
         fits_float32 = np.array_equal(events.astype(np.float32), events, equal_nan=True)
     if not _are_the_mapped_cells(events, part):

@@ -10,6 +10,7 @@ from scale_tsne._display.pictures.color_names import GeneSource, find_column
 from scale_tsne._display.report.page import check_report, write_page
 from scale_tsne._display.saving import picture_png
 from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._errors import InputError, noting_warnings, say, warn
 from scale_tsne._io.saving.targets import check_writable
 from scale_tsne._methods.scores.islands import find_pieces
@@ -52,7 +53,7 @@ class WriteReport(Step):
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     """What the user was told on the way. Without them, those in the records are shown."""
-    files: Sequence[Path] = ()
+    files: Sequence[Location] = ()
     """Those that were read. By default those that the object names."""
 
     def check(self, study: Study) -> None:

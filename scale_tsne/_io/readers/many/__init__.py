@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._io.readers.formats import Input, read_input
 from scale_tsne._io.readers.stoppable import call_stoppably
 from scale_tsne._options.reading import ReadOptions
@@ -15,7 +16,7 @@ __all__ = ["find_inputs", "read_inputs"]
 
 
 def read_inputs(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     options: ReadOptions,
     obs_columns: list[str] | None = None,
     *,

@@ -18,6 +18,7 @@ from scale_tsne._engine.matrix.finite import not_finite
 from scale_tsne._engine.runtime.estimate import PROCESS
 from scale_tsne._engine.runtime.memory import budget
 from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._engine.storage.scratch import Scratch, scratch_parent, working_folder
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.columns import categories, list_markers
@@ -52,7 +53,7 @@ from .tubes import shared_markers_in_obs, states_of_compensation
 class _Files:
     """The files of a study, and how they are read."""
 
-    paths: Sequence[Path]
+    paths: Sequence[Location]
     names: list[str]
     """Of their samples."""
     options: ReadOptions
@@ -61,7 +62,7 @@ class _Files:
 
 
 def read_study(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     options: ReadOptions,
     scratch: Path | None,
     run: Run,
@@ -85,7 +86,7 @@ def read_study(
         raise
 
 
-def _check_and_name(paths: Sequence[Path], options: ReadOptions) -> _Files:
+def _check_and_name(paths: Sequence[Location], options: ReadOptions) -> _Files:
     for path in paths:
         check_input(path, options)
     return _Files(paths, sample_names(paths), options, ReadingNotes())
@@ -112,7 +113,7 @@ def _read_only_file(files: _Files, on_disk: bool) -> Input:
     return _as_input(adata, files, [adata.n_obs], [of_the_file])
 
 
-def _files_at_a_time(paths: Sequence[Path], run: Run) -> int:
+def _files_at_a_time(paths: Sequence[Location], run: Run) -> int:
     """As many as fit the budget even if they are the largest, and at least one."""
     largest = sorted(map(memory_to_read, paths), reverse=True)[: run.threads]
     fits = np.cumsum(largest) <= budget(run) - PROCESS
@@ -138,9 +139,9 @@ def _read_all(files: _Files, folder: Scratch, n_threads: int, run: Run) -> list[
 
 
 def _put_aside(
-    path: Path,
+    path: Location,
     options: ReadOptions,
-    states: dict[Path, State],
+    states: dict[Location, State],
     folder: Scratch,
     pool: StoppablePool,
 ) -> Sample:
@@ -164,7 +165,7 @@ def _put_aside(
     return Sample(adata.obs, features, raw, matrices, uns, contents_of(adata, options.values))
 
 
-def _check_values(adata: AnnData, path: Path) -> None:
+def _check_values(adata: AnnData, path: Location) -> None:
     """Loaded values are checked now, while a message can still name their file."""
     if not adata.n_obs:
         raise InputError(f"{path} holds no cells. Leave it out.")
@@ -236,7 +237,7 @@ def _as_input(
     return recorded(source, files.options)
 
 
-def _once_each(paths: Sequence[Path], reports: Sequence[ReadingNotes]) -> list[str]:
+def _once_each(paths: Sequence[Location], reports: Sequence[ReadingNotes]) -> list[str]:
     """What was decided for a hundred files is told once."""
     decided_for: dict[str, list[str]] = {}
     for path, report in zip(paths, reports, strict=True):

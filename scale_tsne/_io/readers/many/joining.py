@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from anndata.utils import make_index_unique
 from scale_tsne._engine.matrix.blocks import block_bounds
 from scale_tsne._engine.matrix.facts import facts_of
 from scale_tsne._engine.matrix.stored import StoredMatrix
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.marker_channels import COMPENSATED, detector_of
 from scale_tsne._io.readers.notes import ReadingNotes, listed
@@ -24,7 +24,7 @@ from scale_tsne._study.features.values import LIKELY_COUNTS, LOG_BASES, values_o
 class Listing:
     """One file's features, and the values that were measured for them."""
 
-    path: Path
+    path: Location
     var: pd.DataFrame
     matrix: StoredMatrix | None
     report: ReadingNotes

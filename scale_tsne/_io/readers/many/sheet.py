@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from anndata import AnnData
 
-from scale_tsne._engine.storage.paths import local_path
+from scale_tsne._engine.storage.paths import Location, local_path
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.binary import read_frame
 from scale_tsne._io.readers.columns import add_columns, annotations, one_spelling
@@ -29,7 +29,7 @@ _Named = list[str | None]
 """The sample that each field of a column names."""
 
 
-def spellings(paths: Sequence[Path], samples: Sequence[str]) -> dict[str, str]:
+def spellings(paths: Sequence[Location], samples: Sequence[str]) -> dict[str, str]:
     """The sample for each way in which a sheet may name it.
 
     It may also do so by its file, folder or path, where only one sample fits.
@@ -43,7 +43,7 @@ def spellings(paths: Sequence[Path], samples: Sequence[str]) -> dict[str, str]:
     return {one_spelling(name): sample for name, sample in known.items()}
 
 
-def _names_of(path: Path) -> list[str]:
+def _names_of(path: Location) -> list[str]:
     names = [stem(path), str(path)]
     parts = path.absolute().parts
     if "outs" in parts:  # Cell Ranger names the folder above it after the run

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from scale_tsne._engine.storage.paths import Location
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.compensation import Evidence, State, decide
 from scale_tsne._io.readers.fcs import evidence_of_compensation
@@ -19,12 +20,13 @@ from .samples import Sample
 
 
 def states_of_compensation(
-    paths: Sequence[Path], options: ReadOptions, pool: StoppablePool
-) -> dict[Path, State]:
+    paths: Sequence[Location], options: ReadOptions, pool: StoppablePool
+) -> dict[Location, State]:
     """Of the tubes for which neither the user nor the keywords settle it."""
     if options.compensate is not None:
         return {}
-    tubes = [path for path in paths if "compensate" in format_of(path).options]
+    on_disk = [path for path in paths if isinstance(path, Path)]
+    tubes = [path for path in on_disk if "compensate" in format_of(path).options]
     found = pool.map(partial(_evidence, options=options), tubes)
     evidence = [each for each in found if each]
     return dict(zip((each.path for each in evidence), decide(evidence), strict=True))
