@@ -11,6 +11,7 @@ from anndata import AnnData
 
 from scale_tsne._engine.matrix.containers import is_dask, load, sources_of
 from scale_tsne._engine.runtime.run import start_run
+from scale_tsne._engine.storage.paths import check_is_local
 from scale_tsne._engine.storage.replacing import only_writer
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
@@ -47,6 +48,7 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
     """
     if not isinstance(adata, AnnData):
         raise TypeError(f"write takes a path and then an AnnData, not {type(adata).__name__}.")
+    check_is_local(path)
     ending = Path(path).suffix.lower()
     as_folder = os.fspath(path).endswith(("/", os.sep)) and ending != ".zarr"
     if as_folder or ending == ".fcs":

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import anndata as ad
@@ -21,7 +20,7 @@ from scale_tsne._engine.matrix.stored import (
     open_store,
     unreadable,
 )
-from scale_tsne._engine.storage.paths import AnyPath, local_path
+from scale_tsne._engine.storage.paths import AnyPath, Location, located
 from scale_tsne._errors import InputError, Stopped, suggest
 from scale_tsne._study.anndata.objects import assemble, quietly
 from scale_tsne._study.marker_tables import restored
@@ -29,17 +28,19 @@ from scale_tsne._study.marker_tables import restored
 NAMES_PER_BLOCK = 2**18
 
 
-def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) -> ad.AnnData:
+def open_lazily(
+    path: AnyPath | Location, obs_columns: Iterable[str | None] | None = None
+) -> ad.AnnData:
     """An AnnData with obs, var and uns in memory, and every matrix, also raw's, as a Dask array.
 
     With `obs_columns` nothing else is loaded for each cell: obs has only those, its index is the
     row numbers, and the tables in obsm are Dask arrays too.
     """
-    path = local_path(path)
+    path = located(path)
     with open_anndata(path) as root:
         if not _has_tables_by_name(root):
             check_chunks(root)
-            return ad.read_zarr(root) if is_zarr(path) else ad.read_h5ad(path)
+            return ad.read_zarr(root) if is_zarr(path) else ad.read_h5ad(str(path))
         obs = _read_obs(root["obs"], obs_columns)
         var = ad.io.read_elem(root["var"])
         uns = ad.io.read_elem(root["uns"]) if "uns" in root else {}
@@ -56,8 +57,8 @@ def open_lazily(path: AnyPath, obs_columns: Iterable[str | None] | None = None) 
 class StoredColumns(Mapping[str, pd.Series]):
     """The columns of a file's obs, each read when it is first asked for."""
 
-    def __init__(self, path: AnyPath) -> None:
-        self._path = local_path(path)
+    def __init__(self, path: AnyPath | Location) -> None:
+        self._path = located(path)
         self._loaded: dict[str, pd.Series] = {}
         with open_anndata(self._path) as root:
             obs = root["obs"]
@@ -91,14 +92,16 @@ class StoredColumns(Mapping[str, pd.Series]):
         return cell_name_blocks(self._path, rows)
 
 
-def read_cell_names(path: AnyPath, rows: np.ndarray | None = None) -> pd.Index:
+def read_cell_names(path: AnyPath | Location, rows: np.ndarray | None = None) -> pd.Index:
     blocks = list(cell_name_blocks(path, rows))
     return blocks[0].append(blocks[1:])
 
 
-def cell_name_blocks(path: AnyPath, rows: np.ndarray | None = None) -> Iterator[pd.Index]:
+def cell_name_blocks(
+    path: AnyPath | Location, rows: np.ndarray | None = None
+) -> Iterator[pd.Index]:
     """The cells' names, in one block or more. `rows` must rise."""
-    path = local_path(path)
+    path = located(path)
     with open_anndata(path) as root:
         n_cells = count_rows(root, "obs")
     for first in range(0, max(n_cells, 1), NAMES_PER_BLOCK):
@@ -111,7 +114,7 @@ def cell_name_blocks(path: AnyPath, rows: np.ndarray | None = None) -> Iterator[
             yield names[rows[start:stop] - first]
 
 
-def _read_names(path: Path, span: slice) -> pd.Index:
+def _read_names(path: Location, span: slice) -> pd.Index:
     # Opened anew for each block, so that the caller's own errors are not taken for damage.
     with open_anndata(path) as root:
         key = root["obs"].attrs["_index"]
@@ -128,7 +131,7 @@ def _read_names(path: Path, span: slice) -> pd.Index:
     return pd.Index(list(map(str, names.tolist())), object, name=title)
 
 
-def can_stay_on_disk(path: Path) -> bool:
+def can_stay_on_disk(path: Location) -> bool:
     with open_anndata(path) as root:
         return _has_tables_by_name(root)
 
@@ -151,7 +154,7 @@ def _length_of_table(table: Any) -> int:
 
 
 @contextmanager
-def open_anndata(path: Path) -> Iterator[Any]:
+def open_anndata(path: Location) -> Iterator[Any]:
     """The root group of a file that holds one AnnData. A fault in it becomes an InputError."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
@@ -166,7 +169,7 @@ def open_anndata(path: Path) -> Iterator[Any]:
             )
         try:
             yield root
-        except (InputError, MemoryError, Stopped):
+        except (InputError, ConnectionError, MemoryError, Stopped):
             raise
         except Exception as error:  # anndata, h5py, zarr and the codecs each raise their own kinds
             raise unreadable(str(path), error) from error
@@ -187,7 +190,7 @@ def _read_obs(table: Any, wanted: Iterable[str | None] | None) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(_length_of_table(table)), copy=False)
 
 
-def _open_raw(path: Path, raw: Any) -> dict[str, Any]:
+def _open_raw(path: Location, raw: Any) -> dict[str, Any]:
     var = read_raw_var(raw["var"])
     return {"X": _matrix_x(path, raw), "var": var, "varm": _matrices(path, raw, "varm", len(var))}
 
@@ -207,18 +210,18 @@ def _has(group: Any, key: str) -> bool:
     return is_group(group) and key in group and encoding(group[key]) != "null"
 
 
-def _matrix_x(path: Path, group: Any) -> Any:
+def _matrix_x(path: Location, group: Any) -> Any:
     return as_dask(StoredMatrix.describe(path, group["X"])) if _has(group, "X") else None
 
 
 def _matrices(
-    path: Path, root: Any, slot: str, n_rows: int, load_tables: bool = True
+    path: Location, root: Any, slot: str, n_rows: int, load_tables: bool = True
 ) -> dict[str, Any]:
     keys = sorted(root[slot]) if _has(root, slot) else []
     return {key: _matrix(path, root[slot][key], n_rows, load_tables) for key in keys}
 
 
-def _matrix(path: Path, element: Any, n_rows: int, load_tables: bool) -> Any:
+def _matrix(path: Location, element: Any, n_rows: int, load_tables: bool) -> Any:
     is_matrix = "indptr" in element if is_group(element) else element.dtype.kind in "biufc"
     if load_tables and not is_matrix:
         # It may need a library that is not here. Only choosing it is refused.

@@ -21,7 +21,7 @@ def check_room_for_results(job: Job, files: JobFiles, source: Input, planned: St
         check_room(target, _BYTES_A_VALUE * planned.n_obs * n_axes)
         return
     if source.lazy:
-        size = bytes_to_copy(resolved(files.inputs[0]), target)
+        size = bytes_to_copy(files.inputs[0].resolve(), target)
     else:
         size = bytes_to_write(source.adata, target)
     for path, stand_in in planned.entries.items():

@@ -16,6 +16,7 @@ from scale_tsne._engine.runtime.events import Say
 from scale_tsne._engine.runtime.memory import budget, tasks_that_fit
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import scratch_parent, working_folder
+from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError, Stopped
 from scale_tsne._io.readers import Input
 from scale_tsne._io.saving.table import save_table
@@ -170,7 +171,7 @@ def _rewrites_the_counts(opened: OpenedJob) -> bool:
     matrix = matrix_x(source.adata)
     if matrix is None or not files.is_whole_anndata or not bytes_to_keep(unwrap(matrix), True):
         return False
-    if not source.lazy:
+    if not source.lazy or isinstance(files.inputs[0], Url):
         return True
     is_copied = is_zarr(files.inputs[0]) and not opened.job.saves_only_kept_cells
     return is_zarr(files.target) and not is_copied

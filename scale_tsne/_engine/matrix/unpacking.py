@@ -80,7 +80,7 @@ def bytes_to_keep(matrix: Matrix, has_workers: bool) -> int:
     if first.form == "csc":  # a small one is simply loaded
         is_worth_it = first.n_entries > ENTRIES_PER_STRIP
     else:
-        is_worth_it = has_workers or any(part.is_packed for part in stack.parts)
+        is_worth_it = has_workers or any(part.is_slow_to_read for part in stack.parts)
     if not is_worth_it:
         return 0
     n_entries = sum(part.entries_per_row * len(part.rows) for part in stack.parts)

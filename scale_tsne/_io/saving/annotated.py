@@ -14,7 +14,7 @@ import pandas as pd
 from scale_tsne._engine.matrix.checksum import note_addition
 from scale_tsne._engine.matrix.stored import encoding, is_group, is_zarr, open_store
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._engine.storage.paths import AnyPath
+from scale_tsne._engine.storage.paths import AnyPath, Location, located
 from scale_tsne._engine.storage.replacing import only_writer, replacing
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import cell_name_blocks, count_rows, open_anndata, read_raw_var
@@ -36,7 +36,7 @@ class _SourceChanged(InputError):
 
 
 def save_with_input(
-    source: AnyPath,
+    source: AnyPath | Location,
     target: AnyPath,
     entries: Mapping[str, Any],
     run: Run | None = None,
@@ -48,7 +48,7 @@ def save_with_input(
     The two paths may be one; saves that overlap then take turns, and each keeps the other's
     entries. `check` raises if the source is no longer the one that the entries belong to.
     """
-    source = resolved(source)
+    source = located(source).resolve()
     target = resolved(target)
     entries = dict(entries)
     check_writable(target, source)
@@ -86,7 +86,7 @@ def save_cell_names(blocks: Iterator[pd.Index], n_cells: int, target: AnyPath) -
 
 
 def _save_once(
-    source: Path, target: Path, entries: dict[str, Any], run: Run, check: Callable[[], None]
+    source: Location, target: Path, entries: dict[str, Any], run: Run, check: Callable[[], None]
 ) -> None:
     before = _file_version(source)
 
@@ -105,15 +105,17 @@ def _save_once(
             _write_copy(source, staged, entries, in_place, run)
 
 
-def _file_version(path: Path) -> tuple[int, int, int] | None:
+def _file_version(path: Location) -> tuple[int, int, int] | None:
     """What any other save changes. The inode tells one even within a tick of the clock."""
+    if not isinstance(path, Path):
+        return None
     with suppress(FileNotFoundError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
     return None
 
 
-def _check_lengths(source: Path, root: Any, entries: dict[str, Any]) -> None:
+def _check_lengths(source: Location, root: Any, entries: dict[str, Any]) -> None:
     for table, slots, what in (("obs", CELL_SLOTS, "cells"), ("var", GENE_SLOTS, "features")):
         for name, value in entries.items():
             slot, _, _ = name.partition("/")
@@ -134,13 +136,13 @@ def _mark_raw_var_as_table(old: Any, new: Any) -> None:
 
 
 def _write_copy(
-    source: Path, staged: Path, entries: dict[str, Any], in_place: bool, run: Run
+    source: Location, staged: Path, entries: dict[str, Any], in_place: bool, run: Run
 ) -> None:
     replaced = frozenset(entries)
     with open_store(source) as old:  # HDF5's lock keeps writers out meanwhile
-        if source.is_dir() and is_zarr(staged):
+        if isinstance(source, Path) and source.is_dir() and is_zarr(staged):
             copy_files(source, staged)
-        elif not is_zarr(source) and not is_zarr(staged):
+        elif isinstance(source, Path) and not is_zarr(source) and not is_zarr(staged):
             shutil.copyfile(source, staged)
         else:
             with open_for_writing(staged) as new:
@@ -150,7 +152,7 @@ def _write_copy(
             if not in_place:  # in place, the rest of the file is the user's own and stays as it is
                 rewrite_nullable_text(old, new, skipped=replaced)
                 _mark_raw_var_as_table(old, new)
-            elif not is_zarr(staged):
+            elif isinstance(source, Path) and not is_zarr(staged):
                 note_addition(new, source)
             store_entries(new, entries)
     if is_zarr(staged):

@@ -1,7 +1,6 @@
 """What can be known about an output before anything is written."""
 
 import os
-import re
 import shutil
 import stat
 from pathlib import Path
@@ -10,8 +9,9 @@ from anndata import AnnData
 from dask.utils import format_bytes
 
 from scale_tsne._engine.matrix.stored import is_zarr
-from scale_tsne._engine.storage.paths import AnyPath, exists, local_path
+from scale_tsne._engine.storage.paths import AnyPath, Location, exists, local_path, located
 from scale_tsne._engine.storage.scratch import Scratch
+from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_anndata
 from scale_tsne._study.anndata.parts import layer_keys, matrix_x
@@ -21,7 +21,6 @@ from .stores import is_group_folder
 
 MARGIN = 2**20  # bytes, for metadata and the like
 _GUESSED_COMPRESSION = 4  # by zarr; the true factor is known only afterwards
-_URL_SCHEME = re.compile(r"[a-z][a-z0-9+]+:[/\\]")
 _WRITABLE_BY_ANYONE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
@@ -29,17 +28,13 @@ def resolved(path: AnyPath) -> Path:
     return local_path(path).resolve()
 
 
-def check_writable(target: AnyPath, source: AnyPath | None = None) -> None:
+def check_writable(target: AnyPath, source: AnyPath | Location | None = None) -> None:
     """Refuse an output that cannot be written.
 
     `source` is the h5ad file or zarr store whose content it will keep.
     """
-    if _is_url(target):
-        raise InputError(
-            f"{target} is not on a file system. Save to a local path, and upload that."
-        )
     target = resolved(target)
-    source = None if source is None else resolved(source)
+    source = None if source is None else located(source).resolve()
     if target.suffix.lower() == ".zip":
         raise InputError(
             f"{target} is a zip archive, which cannot be written safely. "
@@ -58,14 +53,6 @@ def check_writable(target: AnyPath, source: AnyPath | None = None) -> None:
             f"Cannot write {target} ({error.strerror}). Choose another output."
         ) from None
     check_room(target, 0 if source is None else bytes_to_copy(source, target))
-
-
-def _is_url(target: AnyPath) -> bool:
-    """A folder may have a name such as "s3:", too."""
-    if not _URL_SCHEME.match(str(target)):
-        return False
-    first_folder = Path(target).parts[0]
-    return not os.path.lexists(first_folder)
 
 
 def _check_folder(folder: Path) -> None:
@@ -101,12 +88,14 @@ def _is_read_only(path: Path) -> bool:
     return not os.access(path, os.W_OK) or not path.stat().st_mode & _WRITABLE_BY_ANYONE
 
 
-def bytes_to_copy(source: Path, target: Path) -> int:
+def bytes_to_copy(source: Location, target: Path) -> int:
     if target == source and target.is_dir():
         return 0
     if is_zarr(source) and not is_zarr(target) and target.suffix.lower() == ".h5ad":
         with open_anndata(source) as root:
             return stored_bytes(root)
+    if isinstance(source, Url):  # it is packed anew, to a size that is not known
+        return 0
     paths = source.rglob("*") if source.is_dir() else [source]
     size = sum(path.stat().st_size for path in paths if path.is_file())
     if is_zarr(source) == is_zarr(target):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from scale_tsne._engine.storage.urls import without_secrets
 from scale_tsne._run.exits import BAD_INPUT
 from scale_tsne._version import __version__
 
@@ -55,6 +56,11 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         status = app(arguments or ["--help"], prog_name="scale-tsne", standalone_mode=False)
     except _UsageError as error:
-        print("Error:", *error.format_message().split(), "See --help.", file=sys.stderr)
+        print(
+            "Error:",
+            *without_secrets(error.format_message()).split(),
+            "See --help.",
+            file=sys.stderr,
+        )
         status = BAD_INPUT
     sys.exit(status or 0)

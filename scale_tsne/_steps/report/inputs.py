@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from scale_tsne._engine.storage.paths import Location
+from scale_tsne._engine.storage.urls import Url, is_url
 from scale_tsne._steps.map_records import MapRecord
 from scale_tsne._steps.pcs.recipe import Recipe, recipe_of
 from scale_tsne._study.records.fields import in_memory
@@ -18,11 +20,11 @@ class InputSummary:
     """The files go by their names: a page that is passed on should not tell where they lay."""
 
     def __init__(
-        self, study: Study, first_map: MapRecord, notes: Sequence[str], files: Sequence[Path]
+        self, study: Study, first_map: MapRecord, notes: Sequence[str], files: Sequence[Location]
     ) -> None:
         stored = in_memory(study.uns.get("inputs", {}))
         inputs = {name: np.ravel(values) for name, values in stored.items()}
-        paths = [Path(path) for path in inputs.get("path", ())]
+        paths = [Url.parse(path) if is_url(path) else Path(path) for path in inputs.get("path", ())]
         files = files or paths
         if not files and getattr(study.adata, "filename", None):
             files = [study.adata.filename]
@@ -47,9 +49,10 @@ class InputSummary:
         return text
 
 
-def _shared(paths: Sequence[Path]) -> set[Path]:
+def _shared(paths: Sequence[Location]) -> set[Location]:
     """The folders that all these lie in."""
-    return set.intersection(*(set(path.parents) for path in paths)) if paths else set()
+    folders: list[set[Location]] = [set(path.parents) for path in paths]
+    return set.intersection(*folders) if folders else set()
 
 
 def recipe_behind(study: Study, record: MapRecord) -> Recipe | None:

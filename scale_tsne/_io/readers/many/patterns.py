@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from scale_tsne._engine.storage.paths import AnyPath, local_path
+from scale_tsne._engine.storage.paths import AnyPath, Location, located
+from scale_tsne._engine.storage.urls import Url, without_secrets
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.formats import stem
 from scale_tsne._io.readers.matrix_files import multi_samples
@@ -20,17 +21,17 @@ _STANDARD = re.compile(
 )
 
 
-def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
+def find_inputs(paths: AnyPath | Iterable[AnyPath | Location]) -> tuple[Location, ...]:
     """Absolute paths, in the given order.
 
     Patterns and `cellranger multi` give theirs as s1, s2, s10.
     """
     if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
         paths = [paths]
-    by_real_path: dict[str, Path] = {}
+    by_real_path: dict[str, Location] = {}
     for entry in paths:
         for path in _expand(entry):
-            real = os.path.realpath(path)
+            real = str(path) if isinstance(path, Url) else os.path.realpath(path)
             if real in by_real_path:
                 raise InputError(
                     f"{path} is given twice (also as {by_real_path[real]}). Name each input once."
@@ -41,14 +42,19 @@ def find_inputs(paths: AnyPath | Iterable[AnyPath]) -> tuple[Path, ...]:
     return tuple(by_real_path.values())
 
 
-def _expand(entry: object) -> list[Path]:
+def _expand(entry: object) -> list[Location]:
     """The inputs that one path or pattern stands for."""
     from natsort import natsorted
 
+    if isinstance(entry, Url):
+        return [entry]
     if not isinstance(entry, str | os.PathLike) or not os.fspath(entry):
-        raise InputError(f"{entry!r:.60} is no path. Pass a path, a pattern, or a list of them.")
+        shown = without_secrets(repr(entry))[:60]
+        raise InputError(f"{shown} is no path. Pass a path, a pattern, or a list of them.")
     text = os.fspath(entry)
-    whole = local_path(text)
+    whole = located(text)
+    if isinstance(whole, Url):
+        return [whole]
     matches = [whole]
     if re.search(r"[*?[]", text) and not os.path.lexists(whole):
         matches = natsorted(_matches(whole, only_folders=text.endswith(("/", os.sep))), key=str)
@@ -56,7 +62,7 @@ def _expand(entry: object) -> list[Path]:
         raise InputError(
             f"{text} does not exist, and matches no file as a pattern. Check the path."
         )
-    inputs = []
+    inputs: list[Location] = []
     for path in matches:
         samples = natsorted(multi_samples(path), key=str)
         inputs += samples or [path]
@@ -71,7 +77,7 @@ def _matches(pattern: Path, *, only_folders: bool) -> list[Path]:
     return list(map(Path, glob.glob(f"{escaped}{ending}", recursive=True)))  # noqa: PTH207
 
 
-def sample_names(paths: Sequence[Path]) -> list[str]:
+def sample_names(paths: Sequence[Location]) -> list[str]:
     """The file's name, or where those are all alike, the nearest folder's that differs.
 
     As many folders' names are put before it as it takes to tell the samples apart.
@@ -89,10 +95,10 @@ def sample_names(paths: Sequence[Path]) -> list[str]:
     )
 
 
-def _telling_parts(path: Path) -> list[str]:
+def _telling_parts(path: Location) -> list[str]:
     """The names of its folders and its own, without what pipelines call theirs."""
     # Links are not resolved, and so keep the names that the user gave them.
-    path = local_path(path)
+    path = located(path)
     folders = path.parts[1:-1]
     parts = [_STANDARD.sub("", part) for part in (*folders, stem(path))]
     return list(filter(None, parts)) or [stem(path)]
