@@ -88,7 +88,9 @@ def stored(path, adata, layout="format 3", *, chunk=32, consolidated=True, **opt
     for name in ("data", "indices", "indptr") if sp.issparse(adata.X) else ():
         del root["X"][name]
         values = getattr(adata.X, name)
-        root["X"].create_array(name, data=values, chunks=(chunk,), **of_layout, **options)
+        like = {"shape": values.shape, "dtype": values.dtype, "chunks": (chunk,)}
+        # With `data=`, zarr 3.1.0 loses some of a shard's chunks.
+        root["X"].create_array(name, **like, **of_layout, **options)[:] = values
     if consolidated:
         zarr.consolidate_metadata(path)
     return path
@@ -218,7 +220,8 @@ def test_a_lost_chunk_is_never_read_as_zeros(server, protocol, array, layout):
 def test_an_emptied_shard_is_refused(server, protocol):
     path = stored(server.folder / "public" / "cells.zarr", small(), "shards")
     (path / "X/data/c/2").write_bytes(b"")
-    assert "lacks the chunk data/c/2" in refusal(read_whole, server.url(protocol, path))
+    message = refusal(read_whole, server.url(protocol, path))
+    assert "lacks the chunk" in message and "data/c/2" in message
 
 
 @by_each_protocol

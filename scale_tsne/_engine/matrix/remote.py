@@ -11,6 +11,7 @@ from zict import LRU
 
 from scale_tsne._engine.storage.servers import Bucket, WebServer, is_metadata
 from scale_tsne._engine.storage.urls import Url
+from scale_tsne._errors import InputError
 
 from .elements import Group
 
@@ -80,6 +81,10 @@ class RemoteStore(Store):
         if content := _recent_chunks.get(name):
             return content
         content = await self._fetch(key, span)
+        if content == b"":  # zarr 3.1 would read it as a shard of zeros
+            raise InputError(
+                f"{self.url} lacks the chunk {key}, whose file is empty. Copy the store again."
+            )
         if content:
             _recent_chunks[name] = content
         elif not self.server.lists_chunks:
@@ -115,11 +120,10 @@ class RemoteStore(Store):
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")
 
-    async def set(self, key: str, value: object) -> NoReturn:
+    async def _refuse_to_write(self, *_: object) -> NoReturn:
         raise PermissionError(f"{self.url} is only read.")
 
-    async def delete(self, key: str) -> NoReturn:
-        raise PermissionError(f"{self.url} is only read.")
+    set = delete = set_partial_values = _refuse_to_write  # zarr 3.1.0 demands the last too
 
 
 def _slot(key: str) -> str:
