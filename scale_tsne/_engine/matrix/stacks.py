@@ -21,6 +21,34 @@ STACK = "stack-"  # starts the key under which a Dask graph holds its stack
 
 
 @dataclass(frozen=True, eq=False)
+class Placing:
+    """How a part's columns become those of a stack. Parts with one list of columns share it."""
+
+    width: int
+    """Of the stack."""
+    columns: np.ndarray | None = None
+    """Those that the part gives, in the stack's order. None if it gives all, as they are."""
+    places: np.ndarray | None = None
+    """Where they lie in the stack, if the part lacks some of the stack's."""
+
+    @classmethod
+    def of(cls, columns: np.ndarray, own_width: int) -> Self:
+        """`columns` has the part's column for each of the stack's, or -1 for zeros."""
+        places = np.flatnonzero(columns >= 0)
+        given = columns[places]
+        return cls(
+            len(columns),
+            None if np.array_equal(given, np.arange(own_width)) else narrow_numbers(given),
+            None if len(places) == len(columns) else narrow_numbers(places),
+        )
+
+
+def narrow_numbers(numbers: np.ndarray) -> np.ndarray:
+    """The numbers of columns in as few bytes as hold them, since each file may have its own."""
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
+
+
+@dataclass(frozen=True, eq=False)
 class Stack:
     parts: Sequence[StoredMatrix]
     places: Sequence[np.ndarray | None]
@@ -30,13 +58,12 @@ class Stack:
     dtype: np.dtype
 
     @classmethod
-    def of(cls, parts: Sequence[StoredMatrix], columns: Sequence[np.ndarray] | None = None) -> Self:
-        """Each part gives these `columns`, and zeros for -1."""
-        width = parts[0].shape[1] if columns is None else len(columns[0])
-        places: list[np.ndarray | None] = [None] * len(parts)
-        if columns is not None:
-            parts = [_with_columns(part, own) for part, own in zip(parts, columns, strict=True)]
-            places = [None if own.min() >= 0 else np.flatnonzero(own >= 0) for own in columns]
+    def of(cls, parts: Sequence[StoredMatrix], placings: Sequence[Placing] | None = None) -> Self:
+        """Without `placings`, all parts have the same columns."""
+        placings = placings or [Placing(parts[0].shape[1])] * len(parts)
+        parts = _with_columns(parts, placings)
+        places = [placing.places for placing in placings]
+        width = placings[0].width
         sparse = any(part.sparse for part in parts) or any(own is not None for own in places)
         return cls(parts, places, width, sparse, np.result_type(*{part.dtype for part in parts}))
 
@@ -97,10 +124,17 @@ class Stack:
         return da.Array(graph, name, (heights, (self.width,)), meta=meta)
 
 
-def _with_columns(part: StoredMatrix, columns: np.ndarray) -> StoredMatrix:
-    if np.array_equal(columns, np.arange(part.shape[1])):
-        return part
-    return part.take_columns(columns[columns >= 0])
+def _with_columns(parts: Sequence[StoredMatrix], placings: Sequence[Placing]) -> list[StoredMatrix]:
+    """Parts that share their columns, and their placing, still share them afterwards."""
+    shared: dict[tuple[int, Placing], slice | np.ndarray | None] = {}
+    chosen = []
+    for part, placing in zip(parts, placings, strict=True):
+        key = id(part.columns), placing
+        if key not in shared:
+            own = part if placing.columns is None else part.take_columns(placing.columns)
+            shared[key] = own.columns
+        chosen.append(replace(part, columns=shared[key]))
+    return chosen
 
 
 def _widened(block: sp.csr_array, places: np.ndarray | None, width: int) -> sp.csr_array:

@@ -260,7 +260,7 @@ def without_controls(adata: AnnData, report: ReadingNotes) -> AnnData:
 
 def no_controls(names: pd.Index, report: ReadingNotes) -> np.ndarray:
     """A mask of the features to keep."""
-    controls = np.array([is_control(name) for name in names], bool)
+    controls = np.array([is_control(name) for name in names.tolist()], bool)
     if controls.all() or not controls.any():
         return np.ones(len(names), bool)
     report.decisions.append(f"Controls left out: {listed(list(names[controls]), 6)}")

@@ -2,10 +2,11 @@
 
 import io
 import re
+from collections.abc import Hashable
 from functools import reduce
 from operator import add
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -24,11 +25,12 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .columns import annotations, no_controls
-from .delimited import Row, read_table_rows, text_frame
+from .delimited import Row, open_text, read_table_rows, text_frame
 from .many.sheet import name_aggregated
 from .matrix_files import NAC, companions, find_list, find_matrix_file
 from .notes import ReadingNotes, choose
 from .numbers import typed
+from .repeats import once
 from .roles import FIRST_ROWS, is_identifier, names_genes, words
 
 _GENES = "Gene Expression"
@@ -39,8 +41,22 @@ _MTX_BYTES_PER_READ = 2**20
 
 _Parts = dict[str, "sp.csr_matrix | StoredMatrix"]
 """The matrices that add up to the counts, by name."""
-_Counts = tuple[_Parts, pd.DataFrame, pd.DataFrame]
-"""The parts, obs and var."""
+
+
+class _Counts(NamedTuple):
+    parts: _Parts
+    obs: pd.DataFrame
+    var: pd.DataFrame
+    stored_var: Hashable
+    """What var was made from, by which the same list is known in another file."""
+
+
+class _Choice(NamedTuple):
+    """The features that are taken from a list, and what there is to say about that."""
+
+    columns: np.ndarray
+    var: pd.DataFrame
+    report: ReadingNotes
 
 
 def read_matrix(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
@@ -55,23 +71,26 @@ def read_matrix(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnDa
         report.decisions.append(
             "This matrix is unfiltered, and may hold empty droplets, which go when PCs are made"
         )
-    if file.suffix.lower() == ".h5":
-        parts, obs, var = _read_h5(file, options)
-    else:
-        parts, obs, var = _read_mtx(file, near, report)
-    if options.genome == file.parent.name and "genome" not in var:
-        var["genome"] = options.genome
+    is_h5 = file.suffix.lower() == ".h5"
+    parts, obs, var, stored_var = (
+        _read_h5(file, options) if is_h5 else _read_mtx(file, near, report)
+    )
+    is_named_by_folder = options.genome == file.parent.name and "genome" not in var
+    if is_named_by_folder:
+        var = var.assign(genome=options.genome)
 
-    kept = np.flatnonzero(_choose_features(var, options, report))
-    if len(kept) < len(var):
+    asked = (stored_var, options.modality, options.genome, is_named_by_folder)
+    choice = once(_choose_features, var, options, known_by=asked)
+    report.decisions += choice.report.decisions
+    report.panel = choice.report.panel
+    if len(choice.columns) < len(var):
         for name, part in parts.items():
             if isinstance(part, StoredMatrix):
-                parts[name] = part.take_columns(kept)
+                parts[name] = part.take_columns(choice.columns)
             else:
-                parts[name] = part[:, kept]
-    var = var.iloc[kept].set_axis(make_index_unique(var.index[kept]))
+                parts[name] = part[:, choice.columns]
 
-    adata = _sum_of(parts, obs, var, report)
+    adata = _sum_of(parts, obs, choice.var.copy(deep=False), report)
     if "samples" in near:
         name_aggregated(adata, near["samples"], ReadOptions(), report)
     return adata
@@ -94,7 +113,7 @@ def _read_h5(path: Path, options: ReadOptions) -> _Counts:
         name = _group_of_counts(file, options)
         group = file[name]
         n_features, n_cells = map(int, group["shape"][:])
-        var = _h5_features(group, name, n_features)
+        columns = _h5_columns(group, name, n_features)
         counts = StoredMatrix(
             path.absolute(),
             group.name,
@@ -106,8 +125,10 @@ def _read_h5(path: Path, options: ReadOptions) -> _Counts:
             is_packed=is_compressed(group),
             checksum=MatrixChecksum.of(path, group),
         )
-        obs = pd.DataFrame(index=pd.Index(_values(group["barcodes"]), object))
-    return {"X": counts}, obs, var
+        obs = pd.DataFrame(index=pd.Index(_decoded(_stored(group["barcodes"])), object))
+    stored_var = tuple((key, column.dtype, column.tobytes()) for key, column in columns.items())
+    var = once(_h5_features, columns, known_by=stored_var)
+    return _Counts({"X": counts}, obs, var, stored_var)
 
 
 def _group_of_counts(file: h5py.File, options: ReadOptions) -> str:
@@ -125,25 +146,38 @@ def _group_of_counts(file: h5py.File, options: ReadOptions) -> str:
     return "matrix" if "matrix" in groups else choose("genome", options.genome, groups)
 
 
-def _h5_features(group: h5py.Group, group_name: str, n_features: int) -> pd.DataFrame:
-    columns = {}
-    if "features" in group:
-        for key, item in group["features"].items():
-            if not key.startswith("_") and getattr(item, "shape", None) == (n_features,):
-                columns[key] = _values(item)
-    else:  # Cell Ranger 1 and 2 write a group for each genome
-        columns["name"] = _values(group["gene_names"])
-        columns["id"] = _values(group["genes"])
-        columns["genome"] = np.full(n_features, group_name, object)
+def _h5_columns(group: h5py.Group, group_name: str, n_features: int) -> dict[str, np.ndarray]:
+    """Those of the list of features, as they are stored."""
+    if "features" not in group:  # Cell Ranger 1 and 2 write a group for each genome
+        return {
+            "name": _stored(group["gene_names"]),
+            "id": _stored(group["genes"]),
+            "genome": np.full(n_features, group_name.encode()),
+        }
+    return {
+        key: _stored(item)
+        for key, item in group["features"].items()
+        if not key.startswith("_") and getattr(item, "shape", None) == (n_features,)
+    }
+
+
+def _h5_features(stored: dict[str, np.ndarray]) -> pd.DataFrame:
+    columns = {key: _decoded(column) for key, column in stored.items()}
     names = pd.Index(columns.pop("name"), object)
     var = pd.DataFrame(columns, names)
     return var.rename(columns={"id": "gene_ids", "feature_type": "feature_types"})
 
 
-def _values(stored: h5py.Dataset) -> np.ndarray:
-    if h5py.check_string_dtype(stored.dtype):
-        return stored.asstr("utf-8")[:]
-    return stored[:]
+def _stored(column: h5py.Dataset) -> np.ndarray:
+    """Numbers, or text as bytes of one length."""
+    values = column[:]
+    return values.astype(bytes) if values.dtype == object else values
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "S":
+        return values
+    return np.array(list(map(bytes.decode, values.tolist())), object)
 
 
 def _read_mtx(path: Path, near: dict[str, Path], report: ReadingNotes) -> _Counts:
@@ -151,7 +185,8 @@ def _read_mtx(path: Path, near: dict[str, Path], report: ReadingNotes) -> _Count
     features = find_list(path, "features")
     barcodes = find_list(path, "barcodes")
     report.notes.append(f"Cells from {barcodes.name}, features from {features.name}")
-    var = _features(_read_list(features))
+    stored_var = _text_of(features)
+    var = once(_read_features, features, known_by=stored_var)
     cells = _read_list(barcodes)
     obs = annotations(typed(cells.iloc[:, 1:], "."), cells.iloc[:, 0].to_numpy())
 
@@ -165,8 +200,16 @@ def _read_mtx(path: Path, near: dict[str, Path], report: ReadingNotes) -> _Count
     }
     parts, var = _split_by_splicing(parts, var)
     if "symbols" in near:
-        var = _with_symbols(var, _read_list(near["symbols"]))
-    return parts, obs, var
+        with_symbols = (stored_var, _text_of(near["symbols"]))
+        var = once(_with_symbols, var, near["symbols"], known_by=with_symbols)
+        return _Counts(parts, obs, var, with_symbols)
+    return _Counts(parts, obs, var, stored_var)
+
+
+def _text_of(path: Path) -> str:
+    """Packed files of one text differ in the time that gzip notes."""
+    with open_text(path, "utf-8") as file:
+        return file.read()
 
 
 def _cells_by_features(
@@ -214,7 +257,8 @@ def _split_by_splicing(parts: _Parts, var: pd.DataFrame) -> tuple[_Parts, pd.Dat
     """alevin-fry lists each gene as spliced, then each with -U, and then each with -A."""
     n_genes = len(var) // 3
     genes = var.index[:n_genes]
-    if not n_genes or not var.index[n_genes:].equals((genes + "-U").append(genes + "-A")):
+    may_be_so = n_genes and var.index[-1] == f"{genes[-1]}-A"
+    if not may_be_so or not var.index[n_genes:].equals((genes + "-U").append(genes + "-A")):
         return parts, var
     counts: sp.csr_matrix = parts["X"]
     by_splicing = {
@@ -225,8 +269,9 @@ def _split_by_splicing(parts: _Parts, var: pd.DataFrame) -> tuple[_Parts, pd.Dat
     return by_splicing, var[:n_genes]
 
 
-def _with_symbols(var: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+def _with_symbols(var: pd.DataFrame, path: Path) -> pd.DataFrame:
     """kb-python lists the symbols in the genes' order, and simpleaf beside their IDs."""
+    table = _read_list(path)
     has_ids = 1 in table.columns
     ids = table[0] if has_ids else var.index
     symbols = dict(zip(ids, table.iloc[:, -1].fillna(""), strict=True))
@@ -260,7 +305,9 @@ def _are_row_numbers(fields: list[str]) -> bool:
     return fields in (numbers[:-1], numbers[1:])  # from 0 or from 1
 
 
-def _features(table: pd.DataFrame) -> pd.DataFrame:
+def _read_features(path: Path) -> pd.DataFrame:
+    table = _read_list(path)
+
     def column(title: str, place: int | None) -> pd.Series | None:
         """By a pattern for its title, or in a list without a header, by its place."""
         for at, name in enumerate(table):
@@ -282,8 +329,9 @@ def _features(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(names.to_numpy(), object))
 
 
-def _choose_features(var: pd.DataFrame, options: ReadOptions, report: ReadingNotes) -> np.ndarray:
-    """A mask. Antibody counts or peaks would swamp the genes, so one feature type is taken."""
+def _choose_features(var: pd.DataFrame, options: ReadOptions) -> _Choice:
+    """Antibody counts or peaks would swamp the genes, so one feature type is taken."""
+    report = ReadingNotes()
     types = var.get("feature_types", pd.Series(_GENES, var.index))
     present = list(types.unique())
     by_default = _GENES if _GENES in present else None
@@ -301,4 +349,5 @@ def _choose_features(var: pd.DataFrame, options: ReadOptions, report: ReadingNot
         kept &= genomes.to_numpy() == choose("genome", options.genome, named)
     if not options.modality:
         kept[kept] = no_controls(var.index[kept], report)
-    return kept
+    var = var[kept].set_axis(make_index_unique(var.index[kept]))
+    return _Choice(np.flatnonzero(kept), var, report)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scale_tsne._errors import InputError
 
 from .notes import choose, listed
+from .repeats import once
 
 _MTX = re.compile(r".*\.mtx(\.gz)?", re.I)
 _H5 = re.compile(r".*matri(x|ces)(_h5)?\.h5", re.I)
@@ -101,25 +102,45 @@ def _without_unpacked_twins(found: list[Path]) -> list[Path]:
 
 def find_list(matrix: Path, kind: str) -> Path:
     """The list whose name has the matrix's own words, such as its sample's; else a shared one."""
-    beside = _visible_in(matrix.parent)
-    lists = [path for path in beside if _LIST.fullmatch(path.name) and _kind(path).name == kind]
-    lists.sort(key=_rank_of_list)
+    lists = once(_lists_in, matrix.parent, known_by=matrix.parent)[kind]
     own = _own_words(matrix)
-    for path in lists:
-        if _own_words(path) == own:
-            return path
+    if own in lists.by_words:
+        return lists.by_words[own]
 
-    of_matrices = [_own_words(path) for path in beside if _MTX.fullmatch(path.name)]
-    taken = set(filter(None, of_matrices))
-    free = [path for path in lists if _own_words(path) not in taken]
+    free = list(lists.free)
     if kind == "barcodes":  # another sample's would name the cells wrongly, with nothing to show it
-        free = [path for path in free if _without_accession(_own_words(path)) <= own]
-    if len({_own_words(path) for path in free}) == 1:
-        return free[0]
+        free = [words for words in free if lists.free[words] <= own]
+    if len(free) == 1:
+        return lists.by_words[free[0]]
     expected = re.sub(r"(matrix)?\.mtx(\.gz)?", "", matrix.name) + kind
     raise InputError(
         f"{expected}.tsv or {expected}.tsv.gz is missing. Put it beside {matrix.name}."
     )
+
+
+class _Lists(NamedTuple):
+    """Those of one kind in a folder, which in GEO's archives may hold thousands of samples."""
+
+    by_words: dict[frozenset[str], Path]
+    """The best list for each set of own words."""
+    free: dict[frozenset[str], set[str]]
+    """The sets that are no matrix's, each also without the accession of its series."""
+
+
+def _lists_in(folder: Path) -> dict[str, _Lists]:
+    """By their kind."""
+    inside = _visible_in(folder)
+    of_matrices = [_own_words(path) for path in inside if _MTX.fullmatch(path.name)]
+    taken = set(filter(None, of_matrices))
+    found = {kind: _Lists({}, {}) for kind in _KINDS}
+    lists = [path for path in inside if _LIST.fullmatch(path.name)]
+    for path in sorted(lists, key=_rank_of_list):
+        if kind := _kind(path).name:
+            words = _own_words(path)
+            found[kind].by_words.setdefault(words, path)
+            if words not in taken:
+                found[kind].free[words] = _without_accession(words)
+    return found
 
 
 def _rank_of_list(path: Path) -> tuple[int, bool, bool]:
@@ -152,7 +173,8 @@ def _sheet_of_aggr(folder: Path) -> Path | None:
 
 
 def _visible_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    return sorted(visible, key=str)
 
 
 def _matrices(folder: Path, depth: int) -> list[Path]:

@@ -10,13 +10,14 @@ They are no daemon threads: HDF5 and Arrow can hang or crash a process that ends
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from scale_tsne._engine.runtime.events import Event
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import Stopped
 
@@ -37,6 +38,12 @@ def call_stoppably(run: Run, work: Callable[..., Result], *arguments: object) ->
     """`work(*arguments)`, or Stopped soon after `run.stop` is set."""
     with StoppablePool(ThreadPoolExecutor(1), run) as pool:
         return pool.result_of(pool.submit(partial(work, *arguments)))
+
+
+def show_progress(run: Run, stage: str, done: int, total: int) -> None:
+    """Unlike `run.report`, it leaves the stage out of the map's record and time."""
+    if run.listener is not None:
+        run.listener(Event(stage, done, total))
 
 
 class StoppablePool:
@@ -73,9 +80,16 @@ class StoppablePool:
         self._wait_for(task)
         return task.result()
 
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map(
+        self, work: Callable[[Item], Result], items: Sequence[Item], stage: str
+    ) -> Iterator[Result]:
+        """The results in their order, with the progress of this stage."""
         tasks = [self.submit(partial(work, item)) for item in items]
-        return (self.result_of(task) for task in tasks)
+        for done, task in enumerate(tasks):
+            show_progress(self._run, stage, done, len(tasks))
+            yield self.result_of(task)
+        if tasks:
+            show_progress(self._run, stage, len(tasks), len(tasks))
 
     @contextmanager
     def uninterrupted(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Genes go by several names, such as symbols and Ensembl IDs, and any of them may be the index."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -157,9 +157,10 @@ def _columns_titled(var: pd.DataFrame, patterns: Sequence[re.Pattern[str]]) -> t
 
 
 def _texts(names: pd.Index | pd.Series) -> _Names:
-    values = np.where(names.isna(), "", names.to_numpy(object))
-    is_text = pd.api.types.infer_dtype(values) == "string"
-    return tuple(values.tolist() if is_text else map(str, values))
+    values = names.to_numpy(object)
+    if pd.api.types.infer_dtype(values, skipna=False) == "string":
+        return tuple(values.tolist())
+    return tuple(map(str, np.where(names.isna(), "", values)))
 
 
 def _index(names: np.ndarray | Sequence[str]) -> pd.Index:
@@ -232,19 +233,19 @@ def _without_version(name: str) -> str:
     return match[1] if match else name
 
 
-class _Naming(NamedTuple):
+class Naming(NamedTuple):
     """One kind of name for all genes of a table, as unique keys."""
 
     keys: pd.Index
     is_id: bool
 
 
-class _Matching(NamedTuple):
-    """Keys for each table, and how well they agree."""
+class _Partner(NamedTuple):
+    """Of a table's namings, the one that is most like a given one."""
 
-    keys: list[pd.Index]
-    score: int
+    n_shared: int
     is_id: bool
+    place: int
 
 
 def gene_names(var: pd.DataFrame) -> np.ndarray:
@@ -282,8 +283,9 @@ def match_genes(wanted: np.ndarray, var: pd.DataFrame, least: float = 0.5) -> np
     `wanted` has a row of names for each gene, as from `gene_names`.
     """
     wanted_var = pd.DataFrame(wanted[:, 1:], index=wanted[:, 0]).rename(columns=str)
-    reference, query = gene_keys([wanted_var, var])
-    places = query.get_indexer(reference)
+    reference, query = namings_of(wanted_var), namings_of(var)
+    of_reference, of_query = best_namings(reference, [query])
+    places = query[of_query].keys.get_indexer(reference[of_reference].keys)
     if np.mean(places >= 0) < least:
         example = wanted[places < 0][0, 0]
         raise InputError(
@@ -294,51 +296,56 @@ def match_genes(wanted: np.ndarray, var: pd.DataFrame, least: float = 0.5) -> np
     return places
 
 
-def gene_keys(tables: Sequence[pd.DataFrame]) -> list[pd.Index]:
-    """For each var, unique keys that are equal for the same gene.
+def best_namings(first: list[Naming], others: Iterable[list[Naming]]) -> list[int]:
+    """For each table, which of its namings has keys that are equal for the same gene in all.
 
-    They are IDs if all share them, and else the names most alike.
+    They are IDs if all share them, and else the names most alike. One table is held at a time.
     """
-    first, *others = [_namings(var) for var in tables]
-    matchings = [_matching(naming, others) for naming in first]
-    best = max(matchings, key=lambda matching: (matching.score, matching.is_id))
-    return best.keys
+    by_table = [[_partner(ours, namings) for ours in first] for namings in others]
+
+    def agreement(at: int) -> tuple[int, bool]:
+        partners = [own[at] for own in by_table]
+        shared = min((partner.n_shared for partner in partners), default=0)
+        is_id = first[at].is_id or all(partner.is_id for partner in partners)
+        return _ID_WEIGHT * shared if is_id else shared, is_id
+
+    best = max(range(len(first)), key=agreement)
+    return [best, *(own[best].place for own in by_table)]
 
 
-def _matching(ours: _Naming, other_tables: list[list[_Naming]]) -> _Matching:
-    """Pair a naming of the first table with the one most like it in each other table."""
-
-    def shared_with(theirs: _Naming) -> int:
-        return ours.keys.isin(theirs.keys).sum()
-
-    def likeness(theirs: _Naming) -> tuple[int, bool]:
-        return shared_with(theirs), theirs.is_id
-
-    partners = [max(namings, key=likeness) for namings in other_tables]
-    shared = min(map(shared_with, partners), default=0)
-    is_id = ours.is_id or all(partner.is_id for partner in partners)
-    score = _ID_WEIGHT * shared if is_id else shared
-    return _Matching([naming.keys for naming in (ours, *partners)], score, is_id)
+def _partner(ours: Naming, namings: list[Naming]) -> _Partner:
+    candidates = [
+        _Partner(np.count_nonzero(ours.keys.get_indexer(theirs.keys) >= 0), theirs.is_id, place)
+        for place, theirs in enumerate(namings)
+    ]
+    return max(candidates, key=lambda partner: (partner.n_shared, partner.is_id))
 
 
-def _namings(var: pd.DataFrame) -> list[_Naming]:
+def namings_of(var: pd.DataFrame) -> list[Naming]:
     """One for the index, and one for each column of names. A gene with none goes by its index."""
     names = gene_names(var)
     index = names[:, 0]
     titles = [var.index.name, *name_columns(var)]
     namings = []
     for title, column in zip(titles, names.T, strict=True):
-        spelled = pd.Index(np.where(column == "", index, column), object)
-        namings.append(_Naming(_keys_of(spelled), _are_ids(spelled, str(title))))
+        spelled = np.where(column == "", index, column)
+        namings.append(_naming(tuple(spelled.tolist()), str(title)))
     if _are_row_numbers(index) and len(namings) > 1:  # they would match any other row numbers
         return namings[1:]
     return namings
 
 
+@lru_cache(4)
+def _naming(names: _Names, title: str) -> Naming:
+    spelled = _index(names)
+    return Naming(_keys_of(spelled), _are_ids(spelled, title))
+
+
 def _keys_of(spelled: pd.Index) -> pd.Index:
     """Without what differs between sources, except where two genes would then share a key."""
-    plain = _index(list(map(_without_version, spelled)))
-    plain = plain.str.replace(r"[._]", "-", regex=True)  # R turns HLA-A into HLA.A
+    unversioned = [_without_version(name) if "." in name else name for name in spelled.tolist()]
+    # R turns HLA-A into HLA.A.
+    plain = _index([name.replace(".", "-").replace("_", "-") for name in unversioned])
     is_unique = ~plain.duplicated(keep=False)
     return numbered(plain.where(is_unique, spelled))
 
@@ -346,5 +353,5 @@ def _keys_of(spelled: pd.Index) -> pd.Index:
 def _are_ids(names: pd.Index, title: str) -> bool:
     if _ID_TITLE.fullmatch(title):
         return True
-    n_ids = sum(_ID.fullmatch(name) is not None for name in names)
+    n_ids = sum(_ID.fullmatch(name) is not None for name in names.tolist())
     return 2 * n_ids > len(names)

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
-from anndata.utils import make_index_unique
 
 from scale_tsne._engine.matrix.containers import is_dask, is_table, unwrap
 from scale_tsne._engine.matrix.finite import not_finite
@@ -31,7 +30,8 @@ from scale_tsne._io.readers.formats import (
     recorded,
 )
 from scale_tsne._io.readers.notes import ReadingNotes, listed
-from scale_tsne._io.readers.stoppable import StoppablePool, call_stoppably
+from scale_tsne._io.readers.repeats import sparing_repeats
+from scale_tsne._io.readers.stoppable import StoppablePool, call_stoppably, show_progress
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._study.anndata.objects import quietly
 from scale_tsne._study.anndata.parts import layer_keys
@@ -39,13 +39,16 @@ from scale_tsne._study.features.channels import MARKERS_IN_OBS
 from scale_tsne._study.features.matrix import record_of_intensities
 from scale_tsne._study.study import write_entries
 
-from .joining import Listing, feature_keys
+from .feature_lists import FeatureLists
+from .joining import Listing, check_related
 from .matrices import kept_on_disk
 from .patterns import sample_names
 from .samples import Sample, contents_of
 from .sheet import add_samples, name_aggregated, read_sheet, spellings
 from .stacking import stack_samples
 from .tubes import shared_markers_in_obs, states_of_compensation
+
+_FOR_NAMES = 40 * 10**6  # bytes while a file is opened, however small it is
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class _Files:
     """On the study as a whole."""
 
 
+@sparing_repeats()
 def read_study(
     paths: Sequence[Path],
     options: ReadOptions,
@@ -79,7 +83,10 @@ def read_study(
     folder = working_folder(scratch_parent(scratch))
     try:
         samples = _read_all(files, folder, n_threads, run)
-        return call_stoppably(run, _joined, files, samples, sheet)
+        show_progress(run, "joining", 0, 1)
+        source = call_stoppably(run, _joined, files, samples, sheet)
+        show_progress(run, "joining", 1, 1)
+        return source
     except BaseException:
         folder.remove()
         raise
@@ -115,7 +122,7 @@ def _read_only_file(files: _Files, on_disk: bool) -> Input:
 def _files_at_a_time(paths: Sequence[Path], run: Run) -> int:
     """As many as fit the budget even if they are the largest, and at least one."""
     largest = sorted(map(memory_to_read, paths), reverse=True)[: run.threads]
-    fits = np.cumsum(largest) <= budget(run) - PROCESS
+    fits = np.cumsum(np.add(largest, _FOR_NAMES)) <= budget(run) - PROCESS
     return max(int(fits.sum()), 1)
 
 
@@ -126,14 +133,20 @@ def _read_all(files: _Files, folder: Scratch, n_threads: int, run: Run) -> list[
     with quietly(), StoppablePool(ThreadPoolExecutor(n_threads), run) as pool:
         states = states_of_compensation(files.paths, files.options, pool)
         read_one = partial(
-            _put_aside, options=files.options, states=states, folder=folder, pool=pool
+            _put_aside,
+            options=files.options,
+            states=states,
+            folder=folder,
+            lists=FeatureLists(folder),
+            pool=pool,
         )
-        for sample in pool.map(read_one, files.paths):
+        checked = set()
+        for sample in pool.map(read_one, files.paths, "files"):
             samples.append(sample)
-            first = samples[0].features
-            if sample.features.var.equals(first.var):  # a hundred equal tables are one
-                sample.features.var = first.var
-            feature_keys([first, sample.features], files.options.join)  # to refuse it early
+            listing = sample.features
+            if listing.feature_list not in checked:  # to refuse it early
+                checked.add(listing.feature_list)
+                check_related(samples[0].features, listing, files.options.join)
     return samples
 
 
@@ -142,6 +155,7 @@ def _put_aside(
     options: ReadOptions,
     states: dict[Path, State],
     folder: Scratch,
+    lists: FeatureLists,
     pool: StoppablePool,
 ) -> Sample:
     """Reads one file, and keeps its matrices on disk."""
@@ -155,10 +169,10 @@ def _put_aside(
     found = _matrices_of(adata)
     with pool.uninterrupted():  # an exception inside one of HDF5's writes can crash the process
         matrices = {key: kept_on_disk(matrix, folder, pool.check) for key, matrix in found.items()}
-    features = Listing(path, _with_unique_names(adata.var), matrices.get("X"), report)
+    features = Listing(path, lists.add(adata.var), matrices.get("X"), report)
     raw = None
     if "raw" in matrices:
-        raw = Listing(path, _with_unique_names(adata.raw.var), matrices["raw"], report)
+        raw = Listing(path, lists.add(adata.raw.var), matrices["raw"], report)
     kept = ("arcsinh", "compensation", MARKERS_IN_OBS)
     uns = {key: value for key, value in adata.uns.items() if key in kept}
     return Sample(adata.obs, features, raw, matrices, uns, contents_of(adata, options.values))
@@ -191,10 +205,6 @@ def _is_matrix(value: object) -> bool:
     matrix = unwrap(value)
     dtypes = matrix.dtypes if is_table(matrix) else [matrix.dtype]
     return len(matrix.shape) == 2 and all(dtype.kind in "biuf" for dtype in dtypes)
-
-
-def _with_unique_names(var: pd.DataFrame) -> pd.DataFrame:
-    return var.set_axis(make_index_unique(var.index.astype(object)))
 
 
 def _joined(files: _Files, samples: Sequence[Sample], sheet: pd.DataFrame | None) -> Input:

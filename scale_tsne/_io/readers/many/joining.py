@@ -1,9 +1,12 @@
 """The features of a study: which are the same, and what becomes of those that some files lack."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,13 +14,17 @@ from anndata.utils import make_index_unique
 
 from scale_tsne._engine.matrix.blocks import block_bounds
 from scale_tsne._engine.matrix.facts import facts_of
+from scale_tsne._engine.matrix.stacks import Placing
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.marker_channels import COMPENSATED, detector_of
 from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._study.features.channels import marker_of
-from scale_tsne._study.features.gene_names import gene_keys, name_columns
+from scale_tsne._study.features.gene_names import best_namings
 from scale_tsne._study.features.values import LIKELY_COUNTS, LOG_BASES, values_of
+
+from .feature_lists import FeatureList
+from .feature_union import FeatureUnion
 
 
 @dataclass
@@ -25,7 +32,7 @@ class Listing:
     """One file's features, and the values that were measured for them."""
 
     path: Path
-    var: pd.DataFrame
+    feature_list: FeatureList
     matrix: StoredMatrix | None
     report: ReadingNotes
 
@@ -40,30 +47,61 @@ class Listing:
         return kind in (*LIKELY_COUNTS, *LOG_BASES)
 
 
-def feature_keys(files: Sequence[Listing], join: str | None) -> list[pd.Index]:
-    """For each file, keys that are equal for the same feature.
+class _Keyed(NamedTuple):
+    """A list of features, and the first file that has it."""
 
-    Files with next to nothing in common are refused.
-    """
-    first = files[0]
-    if all(file.var is first.var for file in files):
-        return [first.var.index] * len(files)
-    if join == "detector":
-        keys = [_detector_keys(file.var) for file in files]
-    elif all(file.report.intensities for file in files):
-        keys = [_marker_keys(file.var) for file in files]
-    else:
-        keys = gene_keys([file.var for file in files])
-    for file, own_keys in zip(files, keys, strict=True):
+    file: Listing
+    var: pd.DataFrame
+    keys: pd.Index
+    """They are equal for the same feature in all lists."""
+
+
+def check_related(first: Listing, other: Listing, join: str | None) -> None:
+    """Refuses two files with next to nothing in common."""
+    deque(_keyed_lists([first, other], join), maxlen=0)
+
+
+def _keyed_lists(files: Sequence[Listing], join: str | None) -> Iterator[_Keyed]:
+    """Each distinct list, one at a time. Files with next to nothing in common are refused."""
+    lists = _with_keys(files, join)
+    first = next(lists)
+    yield first
+    for other in lists:
         if join is None:
-            _check_same_markers(first, keys[0], file, own_keys)
-        if _share_too_few(keys[0], own_keys, join):
+            _check_same_markers(first, other)
+        if _share_too_few(first.keys, other.keys, join):
             raise InputError(
-                f"{file.path} ({listed(list(file.var.index), 3)}) and {first.path} "
+                f"{other.file.path} ({listed(list(other.var.index), 3)}) and {first.file.path} "
                 f"({listed(list(first.var.index), 3)}) share too few named features. "
                 "Pass files of one species or panel that name their features alike."
             )
-    return keys
+        yield other
+
+
+def _with_keys(files: Sequence[Listing], join: str | None) -> Iterator[_Keyed]:
+    first_with: dict[FeatureList, Listing] = {}
+    for file in files:
+        first_with.setdefault(file.feature_list, file)
+    keys_of: Callable[[pd.DataFrame], pd.Index]
+    if len(first_with) == 1:
+        keys_of = attrgetter("index")
+    elif join == "detector":
+        keys_of = _detector_keys
+    elif all(file.report.intensities for file in files):
+        keys_of = _marker_keys
+    else:
+        yield from _with_gene_keys(list(first_with.values()))
+        return
+    for file in first_with.values():
+        var = file.feature_list.load().var
+        yield _Keyed(file, var, keys_of(var))
+
+
+def _with_gene_keys(files: Sequence[Listing]) -> Iterator[_Keyed]:
+    namings = (file.feature_list.load().namings for file in files)
+    for file, best in zip(files, best_namings(next(namings), namings), strict=True):
+        features = file.feature_list.load()
+        yield _Keyed(file, features.var, features.namings[best].keys)
 
 
 def _detector_keys(var: pd.DataFrame) -> pd.Index:
@@ -77,23 +115,21 @@ def _marker_keys(var: pd.DataFrame) -> pd.Index:
 
 
 def _share_too_few(first: pd.Index, other: pd.Index, join: str | None) -> bool:
-    if len(other) != len(first):
+    if len(other) != len(first) and all(str(key).isdecimal() for key in other):
         column_numbers = map(str, range(len(other) + 1))
         if other.isin(column_numbers).all():  # they have no names to go by
             return True
     if join == "outer":
         return False
-    n_shared = first.isin(other).sum()
+    n_shared = np.count_nonzero(first.get_indexer(other) >= 0)
     return 10 * n_shared < min(len(first), len(other))
 
 
-def _check_same_markers(
-    one: Listing, one_keys: pd.Index, other: Listing, other_keys: pd.Index
-) -> None:
+def _check_same_markers(one: _Keyed, other: _Keyed) -> None:
     if "channel" not in one.var or "channel" not in other.var:
         return
-    only_in_one = _names_by_detector(one, ~one_keys.isin(other_keys))
-    only_in_other = _names_by_detector(other, ~other_keys.isin(one_keys))
+    only_in_one = _names_by_detector(one.var[~one.keys.isin(other.keys)])
+    only_in_other = _names_by_detector(other.var[~other.keys.isin(one.keys)])
     clashes = [
         f"{name} or {only_in_other[detector]}"
         for detector, name in only_in_one.items()
@@ -101,27 +137,27 @@ def _check_same_markers(
     ]
     if clashes:
         raise InputError(
-            f"{one.path} and {other.path} name the same detectors differently "
+            f"{one.file.path} and {other.file.path} name the same detectors differently "
             f"({listed(clashes, 4)}). Pass `join='detector'` if those are the same markers, "
             "or `join='inner'` to leave them out."
         )
 
 
-def _names_by_detector(file: Listing, chosen: np.ndarray) -> dict[str, str]:
-    return {detector_of(channel): name for name, channel in file.var["channel"][chosen].items()}
+def _names_by_detector(var: pd.DataFrame) -> dict[str, str]:
+    return {detector_of(channel): name for name, channel in var["channel"].items()}
 
 
 def match_features(
     files: Sequence[Listing], join: str | None, report: ReadingNotes
-) -> tuple[pd.DataFrame, list[np.ndarray]]:
-    """The study's var, and each feature's column in each file, or -1."""
-    keys = feature_keys(files, join)
-    all_keys = keys[0].append(keys[1:]).unique()
-    places = np.array([own.get_indexer(all_keys) for own in keys])  # a row for each file
-    shared = (places >= 0).all(axis=0)
-    names = _first_names(files, keys)
+) -> tuple[pd.DataFrame, list[Placing]]:
+    """The study's var, and where each file's columns lie in it."""
+    union = FeatureUnion()
+    for file, var, keys in _keyed_lists(files, join):
+        union.add(file.feature_list, var, keys)
+    shared = union.shared
+    names = union.names
 
-    kept = ~_ambiguous_genes(all_keys, places)
+    kept = ~_ambiguous_genes(union)
     if not kept.all():
         report.decisions.append(
             f"Left out, since no IDs tell apart the genes of one name: {listed(list(names[~kept]))}"
@@ -130,7 +166,7 @@ def match_features(
     if in_some.any():
         shown = listed(list(names[in_some]), 8)
         what = f"{in_some.sum():,} feature(s) that not all files list ({shown})"
-        if _takes_union(files, places, in_some, join, what):
+        if _takes_union(files, union, in_some, join, what):
             outcome = "kept, with zeros where a file lacks them"
         else:
             outcome = "left out"
@@ -139,32 +175,28 @@ def match_features(
     if not kept.any():
         raise InputError("No feature is in all of the files. Pass files of one species or panel.")
 
-    tables = {id(file.var): file.var.set_axis(own) for file, own in zip(files, keys, strict=True)}
-    var = _shared_columns(list(tables.values()), names[kept])
-    var = var.set_axis(make_index_unique(pd.Index(names[kept], object)))
-    return var, list(places[:, kept])
+    placings = {each: union.placing(each, kept) for each in union.places}
+    return union.var(kept), [placings[file.feature_list] for file in files]
 
 
-def _first_names(files: Sequence[Listing], keys: Sequence[pd.Index]) -> pd.Series:
-    """For each key, the feature's name in the first file that lists it."""
-    names = pd.concat(pd.Series(file.var.index, own) for file, own in zip(files, keys, strict=True))
-    return names[~names.index.duplicated()]
-
-
-def _ambiguous_genes(keys: pd.Index, places: np.ndarray) -> np.ndarray:
+def _ambiguous_genes(union: FeatureUnion) -> np.ndarray:
     """A mask. Two genes of one name are numbered, as TBCE and TBCE-1.
 
     Without IDs, nothing tells which of the two is meant in a file that has only one.
     """
+    keys = union.keys
+    numbered = np.zeros(len(keys), bool)
+    if union.shared.all():
+        return numbered
     stems = keys.str.replace(r"-1$", "", regex=True)
     twins = keys.get_indexer(stems)
-    has_only_the_twin = (places < 0) & (places[:, twins] >= 0)
-    numbered = (twins >= 0) & has_only_the_twin.any(axis=0)
+    for is_listed in map(union.is_in, union.places):
+        numbered |= (twins >= 0) & is_listed[twins] & ~is_listed
     return numbered | keys.isin(stems[numbered])
 
 
 def _takes_union(
-    files: Sequence[Listing], places: np.ndarray, in_some: np.ndarray, join: str | None, what: str
+    files: Sequence[Listing], union: FeatureUnion, in_some: np.ndarray, join: str | None, what: str
 ) -> bool:
     """Whether the features that are only `in_some` files are kept. `what` tells the user which."""
     without_counts = [file.path for file in files if not file.absent_is_zero]
@@ -176,23 +208,21 @@ def _takes_union(
     if join or without_counts or any(file.report.panel for file in files):
         return join == "outer"
 
-    is_listed = places >= 0
-    n_listed = is_listed.sum(axis=1)
-    shared = is_listed.all(axis=0)
-    detection = np.array([_detection(file, own) for file, own in zip(files, places, strict=True)])
+    shared = union.shared
+    n_listed = np.array([len(union.places[file.feature_list]) for file in files])
+    lacks_some = np.array([not union.is_in(file.feature_list)[in_some].all() for file in files])
+    n_undetected, level = _detection_in_all(files, union)
     # A file that lists genes which it never found has dropped none for that reason.
-    lists_undetected = (detection == 0).sum(axis=1) > n_listed / 50
-    lacks_some = ~is_listed[:, in_some].all(axis=1)
+    lists_undetected = n_undetected > n_listed / 50
     if lists_undetected[lacks_some].all():
         return False
 
     # What a sample never detected is rare in the others, and most genes are in all samples.
     # That is not so in panels or chosen genes.
     most_are_shared = 3 * shared.sum() >= 2 * n_listed.min()
-    if most_are_shared and not lists_undetected[lacks_some].any():
-        level = np.nanmean(detection, axis=0)
-        if np.median(level[in_some]) < np.median(level[shared]) / 2:
-            return True
+    are_rare = most_are_shared and np.median(level[in_some]) < np.median(level[shared]) / 2
+    if are_rare and not lists_undetected[lacks_some].any():
+        return True
     # A few that are common, such as a transgene, were not looked for.
     if 50 * in_some.sum() <= shared.sum():
         return False
@@ -203,33 +233,28 @@ def _takes_union(
     )
 
 
-def _detection(file: Listing, columns: np.ndarray) -> np.ndarray:
-    """The share of the file's cells in which each of these columns is not zero; NaN for -1."""
+def _detection_in_all(
+    files: Sequence[Listing], union: FeatureUnion
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many genes each file never detected, and each gene's mean share where it is listed."""
+    n_undetected = []
+    total = np.zeros(len(union.keys))
+    n_files = np.zeros(len(union.keys))
+    for file in files:
+        shares = _detection(file)
+        n_undetected.append(np.count_nonzero(shares == 0))
+        places = union.places[file.feature_list]
+        total[places] += shares
+        n_files[places] += 1
+    return np.array(n_undetected), total / n_files
+
+
+def _detection(file: Listing) -> np.ndarray:
+    """The share of the file's cells in which each of its columns is not zero."""
     matrix = file.matrix
     assert matrix is not None
     n_detected = np.zeros(matrix.shape[1], np.int64)
     for first, last in pairwise(block_bounds(*matrix.shape)):
         block = matrix.take(slice(first, last)).read()
         n_detected += np.ravel((block != 0).sum(axis=0))
-    shares = n_detected / matrix.shape[0]
-    return np.append(shares, np.nan)[columns]
-
-
-def _shared_columns(tables: Sequence[pd.DataFrame], names: pd.Series) -> pd.DataFrame:
-    """The columns of var on which the files agree, which a sample's own means are not.
-
-    Names and IDs are kept in any case, from the first file with any.
-    """
-    stacked = pd.concat(tables)
-    stacked = stacked.loc[stacked.index.isin(names.index)]
-    by_feature = stacked.groupby(level=0)
-    var = by_feature.first().reindex(names.index)
-    agree = by_feature.nunique(dropna=False).le(1).all()
-    naming = {title for table in tables for title in name_columns(table)} - {"channel"}
-    for title in naming:
-        var[title] = var[title].astype(object).where(var[title].notna(), names)
-
-    def is_shared(title: str) -> bool:
-        return agree[title] and all(title in table for table in tables)
-
-    return var[[title for title in var if title in naming or is_shared(title)]]
+    return n_detected / matrix.shape[0]

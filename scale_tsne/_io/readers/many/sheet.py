@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -176,8 +177,9 @@ def _match(table: pd.DataFrame, known: Mapping[str, str]) -> tuple[int, list[str
 
     fields = table.iloc[:, key].astype(object).fillna("an empty field")
     unknown = [str(field) for field, name in zip(fields, named[key], strict=True) if name is None]
-    missing = [sample for sample in samples if sample not in found]
-    repeated = sorted({sample for sample in found if found.count(sample) > 1})
+    n_rows = Counter(found)
+    missing = [sample for sample in samples if sample not in n_rows]
+    repeated = sorted(sample for sample, count in n_rows.items() if count > 1)
     faults = []
     if missing:
         faults.append(f"has no row for {listed(missing, 6)}")

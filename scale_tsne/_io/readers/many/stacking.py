@@ -10,7 +10,7 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 from pandas.api.types import union_categoricals
 
-from scale_tsne._engine.matrix.stacks import Stack
+from scale_tsne._engine.matrix.stacks import Placing, Stack
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers.columns import categories
@@ -34,13 +34,13 @@ def stack_samples(
         raise InputError(
             f"{without_x[0]} has no X of numbers, unlike the other files. Leave it out."
         )
-    var, columns = match_features(files, join, report)
-    if "cofactor" in files[0].var and "cofactor" not in var:
+    var, placings = match_features(files, join, report)
+    if "cofactor" in files[0].feature_list.load().var and "cofactor" not in var:
         raise InputError(
             "`cofactor` gives a marker different values in different files. "
             "Name them: CD3=150,CD4=500."
         )
-    matrix, slots = _stack_matrices(samples, columns, join, report)
+    matrix, slots = _stack_matrices(samples, placings, join, report)
     uns: dict[str, object] = {}
     for sample in reversed(samples):  # the first file's entries prevail
         uns |= sample.uns
@@ -51,11 +51,11 @@ def stack_samples(
 
 
 def _stack_matrices(
-    samples: Sequence[Sample], columns: list[np.ndarray], join: str | None, report: ReadingNotes
+    samples: Sequence[Sample], placings: list[Placing], join: str | None, report: ReadingNotes
 ) -> tuple[object, dict[str, dict[str, object]]]:
-    """X, and the layers, obsm and raw that all files have alike. `columns` are each file's."""
+    """X, and the layers, obsm and raw that all files have alike. `placings` are each file's."""
     files = [sample.features for sample in samples]
-    fills_in_zeros = any((kept < 0).any() for kept in columns)
+    fills_in_zeros = any(placing.places is not None for placing in placings)
     matrix = None
     slots: dict[str, dict[str, object]] = {"layers": {}, "obsm": {}}
     left_out = []
@@ -66,15 +66,15 @@ def _stack_matrices(
         if not is_in_all or not _are_alike(slot, parts, files, fills_in_zeros):
             left_out.append(key)
         elif slot == "X":
-            matrix = Stack.of(parts, columns).as_dask()
+            matrix = Stack.of(parts, placings).as_dask()
         elif slot == "layers":
-            slots[slot][name] = Stack.of(parts, columns).as_dask()
+            slots[slot][name] = Stack.of(parts, placings).as_dask()
         elif slot == "obsm":
             slots[slot][_name_in_obsm(name, report)] = Stack.of(parts).as_dask()
         else:
             raw_files = [sample.raw for sample in samples if sample.raw]
-            raw_var, raw_columns = match_features(raw_files, join, report)
-            slots["raw"] = {"X": Stack.of(parts, raw_columns).as_dask(), "var": raw_var}
+            raw_var, raw_placings = match_features(raw_files, join, report)
+            slots["raw"] = {"X": Stack.of(parts, raw_placings).as_dask(), "var": raw_var}
     if left_out:
         report.decisions.append(f"Left out, since the files differ in it: {listed(left_out)}")
     return matrix, slots

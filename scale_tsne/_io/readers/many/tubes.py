@@ -25,7 +25,7 @@ def states_of_compensation(
     if options.compensate is not None:
         return {}
     tubes = [path for path in paths if "compensate" in format_of(path).options]
-    found = pool.map(partial(_evidence, options=options), tubes)
+    found = pool.map(partial(_evidence, options=options), tubes, "spillover")
     evidence = [each for each in found if each]
     return dict(zip((each.path for each in evidence), decide(evidence), strict=True))
 
