@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .elements import Element, Group, is_group, is_hdf5
+from .elements import Element, Group, is_compressed, is_group, is_hdf5
 
 # An attribute of an h5ad file: its sizes and times before our saves in place, which only add to it.
 _ADDED_TO = "scale-tsne-added-to"
@@ -88,19 +88,30 @@ def _crc_of_arrays(element: Element) -> tuple[int | None, bool]:
         is_of_all_values = True
         for array in _arrays(element):
             crc = zlib.crc32(str(tuple(array.shape)).encode(), crc)
-            n_rows = array.shape[0]
             if array.dtype.kind not in "biuf":
                 continue
-            if np.prod(array.shape) <= _MOST_SUMMED_WHOLE:
-                stretches = [slice(0, n_rows)]
-            else:
-                height = _VALUES_PER_PLACE if array.ndim == 1 else _ROWS_PER_PLACE
-                stretches = sampled_rows(n_rows, height)
-                is_of_all_values = False
-            for rows in stretches:
-                crc = zlib.crc32(np.ascontiguousarray(array[rows], np.float64).data, crc)
+            is_small = np.prod(array.shape) <= _MOST_SUMMED_WHOLE
+            is_of_all_values &= bool(is_small)
+            for piece in [_as_bytes(array[:])] if is_small else _sample_of(array):
+                crc = zlib.crc32(piece, crc)
         return crc, is_of_all_values
     return None, False
+
+
+def _sample_of(array: Element) -> list[bytes]:
+    """HDF5's compressed chunks are taken as they are, since unpacking them is slow."""
+    height = _VALUES_PER_PLACE if array.ndim == 1 else _ROWS_PER_PLACE
+    stretches = sampled_rows(array.shape[0], height)
+    if is_hdf5(array) and array.ndim == 1 and is_compressed(array):
+        size = array.chunks[0]
+        starts = [rows.start // size * size for rows in stretches]
+        with suppress(RuntimeError):  # a chunk was never written
+            return [array.id.read_direct_chunk((start,))[1] for start in starts]
+    return [_as_bytes(array[rows]) for rows in stretches]
+
+
+def _as_bytes(values: np.ndarray) -> bytes:
+    return np.ascontiguousarray(values, np.float64).tobytes()
 
 
 def _arrays(element: Element) -> list[Element]:
