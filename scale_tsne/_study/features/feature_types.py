@@ -125,10 +125,10 @@ def _stated_types(var: pd.DataFrame) -> np.ndarray | None:
     for title in var.columns:
         if not _TYPE_COLUMN.fullmatch(str(title)):
             continue
-        words = set(var[title].dropna().astype(str))
-        type_of = {word: _usual_spelling(word) for word in words}
-        if GENE in type_of.values() or PEAK in type_of.values():
-            return var[title].astype(str).map(type_of).to_numpy(object)
+        codes, words = pd.factorize(var[title])
+        types = [_usual_spelling(str(word)) for word in words]
+        if GENE in types or PEAK in types:
+            return np.array([*types, None], object)[codes]  # a missing one has the code -1
     return None
 
 
