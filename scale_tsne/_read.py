@@ -6,6 +6,7 @@ from typing import Literal
 
 from anndata import AnnData
 
+from scale_tsne._display.progress.display import Progress, open_display
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import allowed_threads
 from scale_tsne._engine.storage.paths import local_path
@@ -40,6 +41,7 @@ def read(
     genome: str | None = None,
     n_jobs: int | None = None,
     memory: int | str | None = None,
+    progress: Progress = None,
     verbose: bool = False,
 ) -> AnnData:
     """Read one file, or the many files of a study, in any format that the command line takes.
@@ -78,6 +80,7 @@ def read(
         genome: The genome to take from Cell Ranger output that holds several.
         n_jobs: How many files to read at a time. By default, one for each core.
         memory: A budget, such as `"8GB"`, that may lower that number. By default, what is free.
+        progress: As in `tl.tsne`, for many files.
         verbose: Log all that was read. What was decided for you, such as columns set aside, is
             logged in any case.
 
@@ -109,7 +112,8 @@ def read(
     if names_one_file and samples is None:
         source = read_input(found[0], options)
     else:
-        source = read_study(found, options, None, run)
+        with open_display(progress) as run.listener:
+            source = read_study(found, options, None, run)
     if values:
         features = feature_matrix(with_word(Study(source.adata), values), None)
         write_entries(source.adata, features.record_of_its_kind())

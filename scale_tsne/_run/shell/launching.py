@@ -66,7 +66,10 @@ def launch(job: Job, how: RunningFlags, user_log: UserLog, checkpoint: str | Non
         from scale_tsne._run.files import JobFiles
         from scale_tsne._run.runner import plan_job, run_job
 
-        with explaining_stops(run, signals, is_reading=True):
+        with (
+            explaining_stops(run, signals, is_reading=True),
+            open_display(not how.quiet) as run.listener,
+        ):
             planned = plan_job(job, JobFiles(job), site, run, user_log)
         if how.dry_run:
             _show_plan(planned, run, user_log)

@@ -15,6 +15,7 @@ import locket
 from scale_tsne._engine.storage.replacing import replacing
 from scale_tsne._errors import InputError
 from scale_tsne._io.readers import files_of
+from scale_tsne._io.readers.repeats import sparing_repeats
 from scale_tsne._io.snapshot import stamps
 from scale_tsne._run import exits
 from scale_tsne._run.schedulers.scripts import JOB_ID_VARIABLES
@@ -153,6 +154,7 @@ def _options_given(spec: Spec) -> dict[str, object]:
     return parts
 
 
+@sparing_repeats()
 def _files_read(workflow: Workflow) -> dict[str, object]:
     files = workflow.files
     ours = [workflow.file, *files.targets, *(workflow.workdir / name for name in WORKDIR_NAMES)]
