@@ -136,6 +136,13 @@ def test_lack_of_room_is_found_before_the_work(cli, monkeypatch, inputs):
     assert "Will write" in cli("embed -o out.h5ad --small --dry-run", inputs).out
 
 
+def test_the_opening_of_many_files_is_shown(cli):
+    for number in range(3):
+        np.save(f"{number}.npy", np.random.default_rng(number).random((40, 5)))
+    assert "Files: done in" in cli("embed *.npy -o out.csv --dry-run").err
+    assert not cli("embed *.npy -o out.csv --dry-run --quiet").err
+
+
 @pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="Windows has no such signals")
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
 def test_a_signal_during_reading_ends_the_command(cli, monkeypatch, name):

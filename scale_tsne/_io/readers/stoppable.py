@@ -44,6 +44,7 @@ def show_progress(run: Run, stage: str, done: int, total: int) -> None:
     """Unlike `run.report`, it leaves the stage out of the map's record and time."""
     if run.listener is not None:
         run.listener(Event(stage, done, total))
+    run.restart_clock()
 
 
 class StoppablePool:
