@@ -1,7 +1,9 @@
 """Turns a sparse matrix that is read by columns into a CSR scratch file, in bounded memory."""
 
+import tempfile
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,11 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._engine.storage.scratch import filling, working_folder
+from scale_tsne._engine.storage.scratch import Scratch, filling, working_folder
 
 from .blocks import block_bounds
 from .containers import Matrix
-from .scanning import Tile, column_strips, tiles
+from .scanning import Tile, Tiles, column_strips, tiles
 from .stored import StoredMatrix
 
 ENTRIES_PER_STRIP = 2**22
@@ -45,24 +47,36 @@ def by_rows(matrix: Matrix, parent: Path, tick: Callable[[], None]) -> Matrix:
         width = matrix.shape[1]
         columns = None
 
-    bounds = block_bounds(*matrix.shape)
-    entry_type = np.dtype([("row", np.int32), ("column", np.int32), ("value", matrix.dtype)])
+    shape = matrix.shape[0], width
+    rows = file_of_rows(pieces, shape, matrix.dtype, working_folder(parent), tick)
+    return replace(rows, columns=columns)
+
+
+def file_of_rows(
+    pieces: Tiles,
+    shape: tuple[int, int],
+    dtype: np.dtype,
+    scratch: Scratch,
+    tick: Callable[[], None],
+) -> StoredMatrix:
+    """The sum of sparse pieces that come in any order."""
+    height, width = shape
+    bounds = block_bounds(height, width)
+    entry_type = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
     n_entries = 0
-    scratch = working_folder(parent)
     with filling(scratch), closing(pieces):  # a stopped run must not hold the file
+        folder = Path(tempfile.mkdtemp(dir=scratch.path))
         for tile in pieces:
             tick()
-            n_entries += _append_to_bands(tile, bounds, entry_type, scratch.path)
-        path = _join_bands(bounds, width, entry_type, n_entries, scratch.path, tick)
-    height = bounds[-1]
+            n_entries += _append_to_bands(tile, bounds, entry_type, folder)
+        path = _join_bands(bounds, width, entry_type, n_entries, folder, tick)
     return StoredMatrix(
         path=path,
         element="X",
         form="csr",
-        dtype=matrix.dtype,
-        stored_shape=(height, width),
+        dtype=dtype,
+        stored_shape=shape,
         rows=range(height),
-        columns=columns,
         keep_alive=scratch,
         n_entries=n_entries,
     )
