@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import hdf5plugin  # noqa: F401 - registers zstd, Blosc, LZ4 and other codecs
@@ -48,6 +48,14 @@ def open_hdf5(path: Path, *, past_lock: bool = False) -> Iterator[h5py.File]:
     # On a stream HDF5 minds neither locks nor marks.
     with path.open("rb") as stream, h5py.File(stream, "r") as file:
         yield file
+
+
+def members(group: h5py.Group) -> list[tuple[str, Any]]:
+    """`group.items()`, which holds h5py's one lock for as long as it is iterated over.
+
+    An error's traceback can keep that iterator, and every other thread would then wait for ever.
+    """
+    return [(name, group.get(name)) for name in list(group)]
 
 
 def path_of_open(file: h5py.File) -> Path | None:

@@ -1,17 +1,15 @@
 """Counts as Cell Ranger and its relatives write them: HDF5, or Matrix Market with two lists."""
 
-import io
 import re
 from collections.abc import Hashable
 from functools import reduce
 from operator import add
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 import pandas as pd
-import scipy.io
 import scipy.sparse as sp
 from anndata import AnnData
 from anndata.utils import make_index_unique
@@ -19,7 +17,7 @@ from anndata.utils import make_index_unique
 from scale_tsne._engine.matrix.checksum import MatrixChecksum
 from scale_tsne._engine.matrix.containers import as_dask
 from scale_tsne._engine.matrix.elements import is_compressed
-from scale_tsne._engine.matrix.hdf5 import open_hdf5
+from scale_tsne._engine.matrix.hdf5 import members, open_hdf5
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
@@ -28,16 +26,17 @@ from .columns import annotations, no_controls
 from .delimited import Row, open_text, read_table_rows, text_frame
 from .many.sheet import name_aggregated
 from .matrix_files import NAC, companions, find_list, find_matrix_file
+from .matrix_market import read_header, read_pieces, read_whole
 from .notes import ReadingNotes, choose
 from .numbers import typed
 from .repeats import once
 from .roles import FIRST_ROWS, is_identifier, names_genes, words
+from .spilling import should_spill, spilled
 
 _GENES = "Gene Expression"
 _FEATURE_TYPE = re.compile(r".* (Expression|Capture)|Peaks|Custom|RNA|ADT|HTO")
 _UNFILTERED = re.compile(r"raw_(feature|gene)_bc|counts_unfiltered")
 _LIST_TITLES = ("", "x", "v 1", "name", "bc wells")  # as words; R's, pandas' and Parse's
-_MTX_BYTES_PER_READ = 2**20
 
 _Parts = dict[str, "sp.csr_matrix | StoredMatrix"]
 """The matrices that add up to the counts, by name."""
@@ -60,7 +59,7 @@ class _Choice(NamedTuple):
 
 
 def read_matrix(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
-    """`path` is the matrix's file or a folder with it. Counts in HDF5 stay there, behind Dask."""
+    """`path` is the matrix's file or a folder with it. Counts on disk come behind Dask."""
     file = find_matrix_file(path, options.genome) if path.is_dir() else path
     near = companions(file)
     if file == path:  # one who names a part of the counts wants only that part
@@ -136,7 +135,7 @@ def _group_of_counts(file: h5py.File, options: ReadOptions) -> str:
         ending = ".h5mu" if "mod" in file else ".h5ad"
         raise InputError(f"This is no Cell Ranger file. Rename it to end in {ending}.")
     groups = [
-        name for name, item in file.items() if isinstance(item, h5py.Group) and "barcodes" in item
+        name for name, item in members(file) if isinstance(item, h5py.Group) and "barcodes" in item
     ]
     if not groups:
         raise InputError(
@@ -156,7 +155,7 @@ def _h5_columns(group: h5py.Group, group_name: str, n_features: int) -> dict[str
         }
     return {
         key: _stored(item)
-        for key, item in group["features"].items()
+        for key, item in members(group["features"])
         if not key.startswith("_") and getattr(item, "shape", None) == (n_features,)
     }
 
@@ -192,13 +191,18 @@ def _read_mtx(path: Path, near: dict[str, Path], report: ReadingNotes) -> _Count
 
     # Parse, kb-python and alevin-fry put cells in rows, and 10x and R genes.
     from_parse = cells.columns[0] == "bc_wells"
-    cells_in_rows_by_custom = from_parse or path.name.startswith(("cells_x_", "quants_mat"))
+    by_custom = from_parse or path.name.startswith(("cells_x_", "quants_mat"))
     files = {part: near[part] for part in NAC if part in near} or {"X": path}
-    parts = {
-        name: _cells_by_features(file, len(obs), len(var), cells_in_rows_by_custom, report)
-        for name, file in files.items()
-    }
-    parts, var = _split_by_splicing(parts, var)
+    is_by_splicing = _is_by_splicing(var.index)
+    is_a_sum = is_by_splicing or len(files) > 1
+    parts: _Parts = {}
+    for name, file in files.items():
+        shape = read_header(file).shape
+        cells_in_rows = _has_cells_in_rows(shape, len(obs), len(var), by_custom, report)
+        parts[name] = _cells_by_features(file, cells_in_rows, may_spill=not is_a_sum)
+    if is_by_splicing:
+        parts = _split_by_splicing(parts["X"])
+        var = var[: len(var) // 3]
     if "symbols" in near:
         with_symbols = (stored_var, _text_of(near["symbols"]))
         var = once(_with_symbols, var, near["symbols"], known_by=with_symbols)
@@ -212,61 +216,52 @@ def _text_of(path: Path) -> str:
         return file.read()
 
 
-def _cells_by_features(
-    file: Path, n_cells: int, n_features: int, cells_in_rows_by_custom: bool, report: ReadingNotes
-) -> sp.csr_matrix:
+def _has_cells_in_rows(
+    shape: tuple[int, int], n_cells: int, n_features: int, by_custom: bool, report: ReadingNotes
+) -> bool:
     """The shape tells which way the matrix lies, and for a square one, its program's custom."""
-    counts = sp.coo_matrix(_mmread(file), dtype=np.float32)
-    n_rows, n_columns = counts.shape
-    if counts.shape not in ((n_cells, n_features), (n_features, n_cells)):
+    n_rows, n_columns = shape
+    if shape not in ((n_cells, n_features), (n_features, n_cells)):
         raise InputError(
             f"The matrix is {n_rows:,} by {n_columns:,}, but {n_cells:,} barcodes and "
             f"{n_features:,} features are listed. Take all three files from one run."
         )
     cells_in_rows = n_rows == n_cells
     if n_cells == n_features:
-        cells_in_rows = cells_in_rows_by_custom
+        cells_in_rows = by_custom
         rows = "cells" if cells_in_rows else "features"
         report.decisions.append(f"The matrix is square; its rows are {rows}")
+    return cells_in_rows
+
+
+def _cells_by_features(
+    file: Path, cells_in_rows: bool, *, may_spill: bool
+) -> "sp.csr_matrix | StoredMatrix":
+    header = read_header(file)
+    if may_spill and should_spill(header.n_lines):
+        n_rows, n_columns = header.shape
+        pieces = read_pieces(file, header)
+        tiles = ((0, 0, piece if cells_in_rows else piece.T) for piece in pieces)
+        return spilled(tiles, header.shape if cells_in_rows else (n_columns, n_rows))
+    counts = read_whole(file)
     return counts.tocsr() if cells_in_rows else counts.T.tocsr()
 
 
-def _mmread(file: Path) -> "sp.coo_matrix | np.ndarray":
-    """SciPy reads a plain file in one call, during which no signal is handled and no thread runs.
-
-    Through Python it can be stopped, as a packed file can, and is as fast.
-    """
-    if file.suffix == ".gz":
-        return scipy.io.mmread(file)
-    with file.open("rb", buffering=0) as raw:
-        return scipy.io.mmread(io.BufferedReader(_ThroughPython(raw), _MTX_BYTES_PER_READ))
-
-
-class _ThroughPython(io.RawIOBase):
-    def __init__(self, file: io.RawIOBase) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int | None:
-        return self._file.readinto(buffer)
-
-
-def _split_by_splicing(parts: _Parts, var: pd.DataFrame) -> tuple[_Parts, pd.DataFrame]:
+def _is_by_splicing(names: pd.Index) -> bool:
     """alevin-fry lists each gene as spliced, then each with -U, and then each with -A."""
-    n_genes = len(var) // 3
-    genes = var.index[:n_genes]
-    may_be_so = n_genes and var.index[-1] == f"{genes[-1]}-A"
-    if not may_be_so or not var.index[n_genes:].equals((genes + "-U").append(genes + "-A")):
-        return parts, var
-    counts: sp.csr_matrix = parts["X"]
-    by_splicing = {
+    genes = names[: len(names) // 3]
+    if genes.empty or names[-1] != f"{genes[-1]}-A":
+        return False
+    return names[len(genes) :].equals((genes + "-U").append(genes + "-A"))
+
+
+def _split_by_splicing(counts: sp.csr_matrix) -> _Parts:
+    n_genes = counts.shape[1] // 3
+    return {
         "spliced": counts[:, :n_genes],
         "unspliced": counts[:, n_genes : 2 * n_genes],
         "ambiguous": counts[:, 2 * n_genes :],
     }
-    return by_splicing, var[:n_genes]
 
 
 def _with_symbols(var: pd.DataFrame, path: Path) -> pd.DataFrame:

@@ -1,7 +1,7 @@
-"""Annotated formats that are loaded whole: h5mu and loom."""
+"""Annotated formats whose matrices cannot stay in their files: h5mu and loom."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import anndata
@@ -11,18 +11,22 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
-from scale_tsne._engine.matrix.hdf5 import open_hdf5
+from scale_tsne._engine.matrix.containers import Matrix, as_dask
+from scale_tsne._engine.matrix.hdf5 import members, open_hdf5
+from scale_tsne._engine.matrix.scanning import Tile
+from scale_tsne._engine.matrix.stored import how_many_fit
 from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
-from .columns import without_controls
+from .columns import no_controls
 from .notes import ReadingNotes, choose
+from .spilling import should_spill, spilled
 
 _SLOTS = ("X", "obs", "var", "uns", "obsm", "varm", "obsp", "varp", "layers", "raw")
 # Among a loom file's attributes, best first.
 _CELL_NAMES = ("CellID", "obs_names", "colnames", "cell_names")
 _GENE_NAMES = ("Gene", "var_names", "rownames", "gene_names")
-_CELLS_PER_BLOCK = 1024
+_VALUES_PER_BLOCK = 2**23
 
 
 def read_h5mu(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
@@ -55,19 +59,28 @@ def read_loom(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData
         n_genes, n_cells = file["matrix"].shape
         obs, obsm = _loom_attributes(file.get("col_attrs", {}), n_cells, _CELL_NAMES)
         var, varm = _loom_attributes(file.get("row_attrs", {}), n_genes, _GENE_NAMES)
-        layers = {name: _loom_matrix(layer) for name, layer in file.get("layers", {}).items()}
         var.index = anndata.utils.make_index_unique(var.index)
-        matrix = _loom_matrix(file["matrix"])
-        adata = AnnData(matrix, obs=obs, var=var, obsm=obsm, varm=varm, layers=layers)
-    return without_controls(adata, report)
+        genes = no_controls(var.index, report)
+        layers = {name: _loom_matrix(each, genes) for name, each in members(file.get("layers", {}))}
+        matrix = _loom_matrix(file["matrix"], genes)
+    varm = {name: values[genes] for name, values in varm.items()}
+    return AnnData(matrix, obs=obs, var=var[genes], obsm=obsm, varm=varm, layers=layers)
 
 
-def _loom_matrix(stored: h5py.Dataset) -> sp.csr_matrix:
-    blocks = []
-    for first in range(0, stored.shape[1], _CELLS_PER_BLOCK):
-        cells = slice(first, first + _CELLS_PER_BLOCK)
-        blocks.append(sp.csr_matrix(stored[:, cells].T.astype(np.float32)))
-    return sp.vstack(blocks, format="csr")
+def _loom_matrix(stored: h5py.Dataset, genes: np.ndarray) -> Matrix:
+    """`genes` is a mask."""
+    blocks = _loom_blocks(stored, genes)
+    if should_spill(stored.size):
+        return as_dask(spilled(blocks, (stored.shape[1], int(genes.sum()))))
+    return sp.vstack([block for _, _, block in blocks], format="csr")
+
+
+def _loom_blocks(stored: h5py.Dataset, genes: np.ndarray) -> Iterator[Tile]:
+    n_genes, n_cells = stored.shape
+    height = how_many_fit(_VALUES_PER_BLOCK, n_genes)
+    for first in range(0, n_cells, height):
+        block = sp.csr_matrix(stored[:, first : first + height].T.astype(np.float32))
+        yield first, 0, block[:, genes]
 
 
 def _loom_attributes(
@@ -76,7 +89,7 @@ def _loom_attributes(
     """obs and obsm, or var and varm."""
     columns = {}
     matrices = {}
-    for name, stored in group.items():
+    for name, stored in members(group):
         if length not in getattr(stored, "shape", ()):  # R's writers keep other things there too
             continue
         if stored.ndim > 1 or stored.dtype.names:

@@ -315,7 +315,7 @@ def best_namings(first: list[Naming], others: Iterable[list[Naming]]) -> list[in
 
 def _partner(ours: Naming, namings: list[Naming]) -> _Partner:
     candidates = [
-        _Partner(np.count_nonzero(ours.keys.get_indexer(theirs.keys) >= 0), theirs.is_id, place)
+        _Partner(int((ours.keys.get_indexer(theirs.keys) >= 0).sum()), theirs.is_id, place)
         for place, theirs in enumerate(namings)
     ]
     return max(candidates, key=lambda partner: (partner.n_shared, partner.is_id))

@@ -17,7 +17,7 @@ from scale_tsne._engine.matrix import by_columns
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, Stopped
 from scale_tsne._io.lazy import open_anndata
-from scale_tsne._io.readers import count_matrices, read_inputs, text
+from scale_tsne._io.readers import matrix_market, read_inputs, text
 from scale_tsne._io.readers.formats import TEXT, explained, read_file
 from scale_tsne._options.reading import ReadOptions
 
@@ -121,7 +121,7 @@ def read_until_stopped(paths, run, error=Stopped):
         (".csv", "pandas.read_csv"),
         (".csv", f"{READERS}.columns.check_marks"),
         (".mtx", "scipy.io.mmread"),
-        (".h5", "scale_tsne._engine.matrix.stored.read_compressed"),
+        (".h5", f"{READERS}.count_matrices._stored"),
         (".loom", f"{READERS}.single_cell._loom_matrix"),
         (".fcs", "numpy.fromfile"),
         (".parquet", "pandas.read_parquet"),
@@ -144,7 +144,7 @@ def test_one_file_is_not_read_to_its_end(ending, step, run, monkeypatch):
         "in_parallel.memory_to_read",
         "in_parallel.read_file",
         "stacking.match_features",
-        "stacking.stack",
+        "stacking.Stack.of",
         "stacking._stack_cells",
         "in_parallel.add_samples",
     ],
@@ -189,7 +189,7 @@ def test_pandas_leaves_the_rest_of_a_table_unread(run, monkeypatch):
 
 def test_scipy_leaves_the_rest_of_a_plain_mtx_file_unread(run, monkeypatch):
     sizes = []
-    readinto = count_matrices._ThroughPython.readinto
+    readinto = matrix_market._ThroughPython.readinto
 
     def slowly(stream, buffer):
         if sum(sizes) > 2000:  # beyond the header
@@ -198,7 +198,7 @@ def test_scipy_leaves_the_rest_of_a_plain_mtx_file_unread(run, monkeypatch):
         sizes.append(readinto(stream, memoryview(buffer)[:20]))
         return sizes[-1]
 
-    monkeypatch.setattr(count_matrices._ThroughPython, "readinto", slowly)
+    monkeypatch.setattr(matrix_market._ThroughPython, "readinto", slowly)
     paths = saved(".mtx")
     read_until_stopped(paths, run)
     assert sum(sizes) < paths[0].stat().st_size / 2

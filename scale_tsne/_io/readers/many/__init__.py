@@ -6,7 +6,6 @@ from pathlib import Path
 
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._io.readers.formats import Input, read_input
-from scale_tsne._io.readers.stoppable import call_stoppably
 from scale_tsne._options.reading import ReadOptions
 
 from .patterns import find_inputs
@@ -24,14 +23,15 @@ def read_inputs(
 ) -> Input:
     """The cells of one file or of many. The counts of a Cell Ranger .h5 file stay in it.
 
-    Many are read on the run's threads, and put into a folder inside `scratch`. Soon after
-    `run.stop` is set, this raises Stopped, and that folder is gone.
+    Many are read on the run's threads, and put into a folder inside `scratch`, as one large .mtx
+    or loom file is. Soon after `run.stop` is set, this raises Stopped, and that folder is gone.
     """
     run = run or Run()
     if len(paths) == 1 and options.samples is None:
-        return call_stoppably(
-            run, partial(read_input, on_disk=True), paths[0], options, obs_columns
-        )
+        from scale_tsne._io.readers.spilling import call_spilling
+
+        read = partial(read_input, paths[0], options, obs_columns, on_disk=True)
+        return call_spilling(run, scratch, read)
     from .in_parallel import read_study
 
     return read_study(paths, options, scratch, run, on_disk=True)

@@ -31,6 +31,7 @@ from scale_tsne._io.readers.formats import (
 )
 from scale_tsne._io.readers.notes import ReadingNotes, listed
 from scale_tsne._io.readers.repeats import sparing_repeats
+from scale_tsne._io.readers.spilling import call_spilling, spilling_to
 from scale_tsne._io.readers.stoppable import StoppablePool, call_stoppably, show_progress
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._study.anndata.objects import quietly
@@ -76,6 +77,8 @@ def read_study(
     `on_disk` is for a single file, as in `read_file`. Many are never held in memory.
     """
     files = call_stoppably(run, _check_and_name, paths, options)
+    if len(paths) == 1 and on_disk:
+        return call_spilling(run, scratch, partial(_read_only_file, files, on_disk))
     if len(paths) == 1:
         return call_stoppably(run, _read_only_file, files, on_disk)
     sheet = call_stoppably(run, _read_sheet_of, files)
@@ -164,7 +167,8 @@ def _put_aside(
         options = options.model_copy(update={"compensate": state == "raw"})
         if state != "raw":
             report.decisions.append(why_left_alone(state))
-    adata = read_file(path, options, report, on_disk=True)
+    with spilling_to(lambda: folder, pool):
+        adata = read_file(path, options, report, on_disk=True)
     _check_values(adata, path)
     found = _matrices_of(adata)
     with pool.uninterrupted():  # an exception inside one of HDF5's writes can crash the process

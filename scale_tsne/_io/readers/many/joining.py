@@ -121,7 +121,7 @@ def _share_too_few(first: pd.Index, other: pd.Index, join: str | None) -> bool:
             return True
     if join == "outer":
         return False
-    n_shared = np.count_nonzero(first.get_indexer(other) >= 0)
+    n_shared = int((first.get_indexer(other) >= 0).sum())
     return 10 * n_shared < min(len(first), len(other))
 
 
