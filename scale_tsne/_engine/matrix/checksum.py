@@ -92,7 +92,8 @@ def _crc_of_arrays(element: Element) -> tuple[int | None, bool]:
                 continue
             is_small = np.prod(array.shape) <= _MOST_SUMMED_WHOLE
             is_of_all_values &= bool(is_small)
-            for piece in [_as_bytes(array[:])] if is_small else _sample_of(array):
+            pieces = [_as_bytes(array[:])] if is_small else _sample_of(array)
+            for piece in pieces:
                 crc = zlib.crc32(piece, crc)
         return crc, is_of_all_values
     return None, False

@@ -100,7 +100,9 @@ def bytes_for_each_gene_of_a_file(paths, **options):
     half = len(paths) // 2
     read(paths[:2], **options)  # the imports
     fewer = peak_of_reading(paths[:half], **options)
-    return (peak_of_reading(paths, **options) - fewer) / (half * N_GENES)
+    # In any one reading, Python may enlarge its table of interned names.
+    more = min(peak_of_reading(paths, **options) for _ in range(2))
+    return (more - fewer) / (half * N_GENES)
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,15 @@ def opened(*paths, run=None):
     return read_inputs(paths, ReadOptions(), scratch=Path("scratch"), run=run).adata
 
 
+def peak_of_opening(path):
+    tracemalloc.start()
+    try:
+        opened(path)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 WRITERS = [write_mtx, write_packed_mtx, write_loom]
 
 
@@ -77,12 +86,9 @@ def test_the_values_are_those_of_a_loaded_file(write):
 @pytest.mark.parametrize("write", WRITERS)
 def test_it_takes_less_memory_than_its_values(write):
     counts = np.random.default_rng(0).integers(1, 9, (4000, len(GENES)))
-    opened(write())  # the imports
     path = write(counts)
-    tracemalloc.start()
-    opened(path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    # The first has the imports, and in any one Python may enlarge its table of interned names.
+    peak = min(peak_of_opening(path) for _ in range(3))
     assert peak < 4 * counts.size  # loaded, they take 8 bytes each
 
 
