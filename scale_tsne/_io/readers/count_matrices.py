@@ -1,16 +1,15 @@
 """Counts as Cell Ranger and its relatives write them: HDF5, or Matrix Market with two lists."""
 
-import io
 import re
+from collections.abc import Hashable
 from functools import reduce
 from operator import add
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 import pandas as pd
-import scipy.io
 import scipy.sparse as sp
 from anndata import AnnData
 from anndata.utils import make_index_unique
@@ -18,33 +17,49 @@ from anndata.utils import make_index_unique
 from scale_tsne._engine.matrix.checksum import MatrixChecksum
 from scale_tsne._engine.matrix.containers import as_dask
 from scale_tsne._engine.matrix.elements import is_compressed
-from scale_tsne._engine.matrix.hdf5 import open_hdf5
+from scale_tsne._engine.matrix.hdf5 import members, open_hdf5
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._errors import InputError
 from scale_tsne._options.reading import ReadOptions
 
 from .columns import annotations, no_controls
-from .delimited import Row, read_table_rows, text_frame
+from .delimited import Row, open_text, read_table_rows, text_frame
 from .many.sheet import name_aggregated
 from .matrix_files import NAC, companions, find_list, find_matrix_file
+from .matrix_market import read_header, read_pieces, read_whole
 from .notes import ReadingNotes, choose
 from .numbers import typed
+from .repeats import once
 from .roles import FIRST_ROWS, is_identifier, names_genes, words
+from .spilling import should_spill, spilled
 
 _GENES = "Gene Expression"
 _FEATURE_TYPE = re.compile(r".* (Expression|Capture)|Peaks|Custom|RNA|ADT|HTO")
 _UNFILTERED = re.compile(r"raw_(feature|gene)_bc|counts_unfiltered")
 _LIST_TITLES = ("", "x", "v 1", "name", "bc wells")  # as words; R's, pandas' and Parse's
-_MTX_BYTES_PER_READ = 2**20
 
 _Parts = dict[str, "sp.csr_matrix | StoredMatrix"]
 """The matrices that add up to the counts, by name."""
-_Counts = tuple[_Parts, pd.DataFrame, pd.DataFrame]
-"""The parts, obs and var."""
+
+
+class _Counts(NamedTuple):
+    parts: _Parts
+    obs: pd.DataFrame
+    var: pd.DataFrame
+    stored_var: Hashable
+    """What var was made from, by which the same list is known in another file."""
+
+
+class _Choice(NamedTuple):
+    """The features that are taken from a list, and what there is to say about that."""
+
+    columns: np.ndarray
+    var: pd.DataFrame
+    report: ReadingNotes
 
 
 def read_matrix(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnData:
-    """`path` is the matrix's file or a folder with it. Counts in HDF5 stay there, behind Dask."""
+    """`path` is the matrix's file or a folder with it. Counts on disk come behind Dask."""
     file = find_matrix_file(path, options.genome) if path.is_dir() else path
     near = companions(file)
     if file == path:  # one who names a part of the counts wants only that part
@@ -55,23 +70,26 @@ def read_matrix(path: Path, options: ReadOptions, report: ReadingNotes) -> AnnDa
         report.decisions.append(
             "This matrix is unfiltered, and may hold empty droplets, which go when PCs are made"
         )
-    if file.suffix.lower() == ".h5":
-        parts, obs, var = _read_h5(file, options)
-    else:
-        parts, obs, var = _read_mtx(file, near, report)
-    if options.genome == file.parent.name and "genome" not in var:
-        var["genome"] = options.genome
+    is_h5 = file.suffix.lower() == ".h5"
+    parts, obs, var, stored_var = (
+        _read_h5(file, options) if is_h5 else _read_mtx(file, near, report)
+    )
+    is_named_by_folder = options.genome == file.parent.name and "genome" not in var
+    if is_named_by_folder:
+        var = var.assign(genome=options.genome)
 
-    kept = np.flatnonzero(_choose_features(var, options, report))
-    if len(kept) < len(var):
+    asked = (stored_var, options.modality, options.genome, is_named_by_folder)
+    choice = once(_choose_features, var, options, known_by=asked)
+    report.decisions += choice.report.decisions
+    report.panel = choice.report.panel
+    if len(choice.columns) < len(var):
         for name, part in parts.items():
             if isinstance(part, StoredMatrix):
-                parts[name] = part.take_columns(kept)
+                parts[name] = part.take_columns(choice.columns)
             else:
-                parts[name] = part[:, kept]
-    var = var.iloc[kept].set_axis(make_index_unique(var.index[kept]))
+                parts[name] = part[:, choice.columns]
 
-    adata = _sum_of(parts, obs, var, report)
+    adata = _sum_of(parts, obs, choice.var.copy(deep=False), report)
     if "samples" in near:
         name_aggregated(adata, near["samples"], ReadOptions(), report)
     return adata
@@ -94,7 +112,7 @@ def _read_h5(path: Path, options: ReadOptions) -> _Counts:
         name = _group_of_counts(file, options)
         group = file[name]
         n_features, n_cells = map(int, group["shape"][:])
-        var = _h5_features(group, name, n_features)
+        columns = _h5_columns(group, name, n_features)
         counts = StoredMatrix(
             path.absolute(),
             group.name,
@@ -106,8 +124,10 @@ def _read_h5(path: Path, options: ReadOptions) -> _Counts:
             is_packed=is_compressed(group),
             checksum=MatrixChecksum.of(path, group),
         )
-        obs = pd.DataFrame(index=pd.Index(_values(group["barcodes"]), object))
-    return {"X": counts}, obs, var
+        obs = pd.DataFrame(index=pd.Index(_decoded(_stored(group["barcodes"])), object))
+    stored_var = tuple((key, column.dtype, column.tobytes()) for key, column in columns.items())
+    var = once(_h5_features, columns, known_by=stored_var)
+    return _Counts({"X": counts}, obs, var, stored_var)
 
 
 def _group_of_counts(file: h5py.File, options: ReadOptions) -> str:
@@ -115,7 +135,7 @@ def _group_of_counts(file: h5py.File, options: ReadOptions) -> str:
         ending = ".h5mu" if "mod" in file else ".h5ad"
         raise InputError(f"This is no Cell Ranger file. Rename it to end in {ending}.")
     groups = [
-        name for name, item in file.items() if isinstance(item, h5py.Group) and "barcodes" in item
+        name for name, item in members(file) if isinstance(item, h5py.Group) and "barcodes" in item
     ]
     if not groups:
         raise InputError(
@@ -125,25 +145,38 @@ def _group_of_counts(file: h5py.File, options: ReadOptions) -> str:
     return "matrix" if "matrix" in groups else choose("genome", options.genome, groups)
 
 
-def _h5_features(group: h5py.Group, group_name: str, n_features: int) -> pd.DataFrame:
-    columns = {}
-    if "features" in group:
-        for key, item in group["features"].items():
-            if not key.startswith("_") and getattr(item, "shape", None) == (n_features,):
-                columns[key] = _values(item)
-    else:  # Cell Ranger 1 and 2 write a group for each genome
-        columns["name"] = _values(group["gene_names"])
-        columns["id"] = _values(group["genes"])
-        columns["genome"] = np.full(n_features, group_name, object)
+def _h5_columns(group: h5py.Group, group_name: str, n_features: int) -> dict[str, np.ndarray]:
+    """Those of the list of features, as they are stored."""
+    if "features" not in group:  # Cell Ranger 1 and 2 write a group for each genome
+        return {
+            "name": _stored(group["gene_names"]),
+            "id": _stored(group["genes"]),
+            "genome": np.full(n_features, group_name.encode()),
+        }
+    return {
+        key: _stored(item)
+        for key, item in members(group["features"])
+        if not key.startswith("_") and getattr(item, "shape", None) == (n_features,)
+    }
+
+
+def _h5_features(stored: dict[str, np.ndarray]) -> pd.DataFrame:
+    columns = {key: _decoded(column) for key, column in stored.items()}
     names = pd.Index(columns.pop("name"), object)
     var = pd.DataFrame(columns, names)
     return var.rename(columns={"id": "gene_ids", "feature_type": "feature_types"})
 
 
-def _values(stored: h5py.Dataset) -> np.ndarray:
-    if h5py.check_string_dtype(stored.dtype):
-        return stored.asstr("utf-8")[:]
-    return stored[:]
+def _stored(column: h5py.Dataset) -> np.ndarray:
+    """Numbers, or text as bytes of one length."""
+    values = column[:]
+    return values.astype(bytes) if values.dtype == object else values
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "S":
+        return values
+    return np.array(list(map(bytes.decode, values.tolist())), object)
 
 
 def _read_mtx(path: Path, near: dict[str, Path], report: ReadingNotes) -> _Counts:
@@ -151,82 +184,89 @@ def _read_mtx(path: Path, near: dict[str, Path], report: ReadingNotes) -> _Count
     features = find_list(path, "features")
     barcodes = find_list(path, "barcodes")
     report.notes.append(f"Cells from {barcodes.name}, features from {features.name}")
-    var = _features(_read_list(features))
+    stored_var = _text_of(features)
+    var = once(_read_features, features, known_by=stored_var)
     cells = _read_list(barcodes)
     obs = annotations(typed(cells.iloc[:, 1:], "."), cells.iloc[:, 0].to_numpy())
 
     # Parse, kb-python and alevin-fry put cells in rows, and 10x and R genes.
     from_parse = cells.columns[0] == "bc_wells"
-    cells_in_rows_by_custom = from_parse or path.name.startswith(("cells_x_", "quants_mat"))
+    by_custom = from_parse or path.name.startswith(("cells_x_", "quants_mat"))
     files = {part: near[part] for part in NAC if part in near} or {"X": path}
-    parts = {
-        name: _cells_by_features(file, len(obs), len(var), cells_in_rows_by_custom, report)
-        for name, file in files.items()
-    }
-    parts, var = _split_by_splicing(parts, var)
+    is_by_splicing = _is_by_splicing(var.index)
+    is_a_sum = is_by_splicing or len(files) > 1
+    parts: _Parts = {}
+    for name, file in files.items():
+        shape = read_header(file).shape
+        cells_in_rows = _has_cells_in_rows(shape, len(obs), len(var), by_custom, report)
+        parts[name] = _cells_by_features(file, cells_in_rows, may_spill=not is_a_sum)
+    if is_by_splicing:
+        parts = _split_by_splicing(parts["X"])
+        var = var[: len(var) // 3]
     if "symbols" in near:
-        var = _with_symbols(var, _read_list(near["symbols"]))
-    return parts, obs, var
+        with_symbols = (stored_var, _text_of(near["symbols"]))
+        var = once(_with_symbols, var, near["symbols"], known_by=with_symbols)
+        return _Counts(parts, obs, var, with_symbols)
+    return _Counts(parts, obs, var, stored_var)
 
 
-def _cells_by_features(
-    file: Path, n_cells: int, n_features: int, cells_in_rows_by_custom: bool, report: ReadingNotes
-) -> sp.csr_matrix:
+def _text_of(path: Path) -> str:
+    """Packed files of one text differ in the time that gzip notes."""
+    with open_text(path, "utf-8") as file:
+        return file.read()
+
+
+def _has_cells_in_rows(
+    shape: tuple[int, int], n_cells: int, n_features: int, by_custom: bool, report: ReadingNotes
+) -> bool:
     """The shape tells which way the matrix lies, and for a square one, its program's custom."""
-    counts = sp.coo_matrix(_mmread(file), dtype=np.float32)
-    n_rows, n_columns = counts.shape
-    if counts.shape not in ((n_cells, n_features), (n_features, n_cells)):
+    n_rows, n_columns = shape
+    if shape not in ((n_cells, n_features), (n_features, n_cells)):
         raise InputError(
             f"The matrix is {n_rows:,} by {n_columns:,}, but {n_cells:,} barcodes and "
             f"{n_features:,} features are listed. Take all three files from one run."
         )
     cells_in_rows = n_rows == n_cells
     if n_cells == n_features:
-        cells_in_rows = cells_in_rows_by_custom
+        cells_in_rows = by_custom
         rows = "cells" if cells_in_rows else "features"
         report.decisions.append(f"The matrix is square; its rows are {rows}")
+    return cells_in_rows
+
+
+def _cells_by_features(
+    file: Path, cells_in_rows: bool, *, may_spill: bool
+) -> "sp.csr_matrix | StoredMatrix":
+    header = read_header(file)
+    if may_spill and should_spill(header.n_lines):
+        n_rows, n_columns = header.shape
+        pieces = read_pieces(file, header)
+        tiles = ((0, 0, piece if cells_in_rows else piece.T) for piece in pieces)
+        return spilled(tiles, header.shape if cells_in_rows else (n_columns, n_rows))
+    counts = read_whole(file)
     return counts.tocsr() if cells_in_rows else counts.T.tocsr()
 
 
-def _mmread(file: Path) -> "sp.coo_matrix | np.ndarray":
-    """SciPy reads a plain file in one call, during which no signal is handled and no thread runs.
-
-    Through Python it can be stopped, as a packed file can, and is as fast.
-    """
-    if file.suffix == ".gz":
-        return scipy.io.mmread(file)
-    with file.open("rb", buffering=0) as raw:
-        return scipy.io.mmread(io.BufferedReader(_ThroughPython(raw), _MTX_BYTES_PER_READ))
-
-
-class _ThroughPython(io.RawIOBase):
-    def __init__(self, file: io.RawIOBase) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int | None:
-        return self._file.readinto(buffer)
-
-
-def _split_by_splicing(parts: _Parts, var: pd.DataFrame) -> tuple[_Parts, pd.DataFrame]:
+def _is_by_splicing(names: pd.Index) -> bool:
     """alevin-fry lists each gene as spliced, then each with -U, and then each with -A."""
-    n_genes = len(var) // 3
-    genes = var.index[:n_genes]
-    if not n_genes or not var.index[n_genes:].equals((genes + "-U").append(genes + "-A")):
-        return parts, var
-    counts: sp.csr_matrix = parts["X"]
-    by_splicing = {
+    genes = names[: len(names) // 3]
+    if genes.empty or names[-1] != f"{genes[-1]}-A":
+        return False
+    return names[len(genes) :].equals((genes + "-U").append(genes + "-A"))
+
+
+def _split_by_splicing(counts: sp.csr_matrix) -> _Parts:
+    n_genes = counts.shape[1] // 3
+    return {
         "spliced": counts[:, :n_genes],
         "unspliced": counts[:, n_genes : 2 * n_genes],
         "ambiguous": counts[:, 2 * n_genes :],
     }
-    return by_splicing, var[:n_genes]
 
 
-def _with_symbols(var: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+def _with_symbols(var: pd.DataFrame, path: Path) -> pd.DataFrame:
     """kb-python lists the symbols in the genes' order, and simpleaf beside their IDs."""
+    table = _read_list(path)
     has_ids = 1 in table.columns
     ids = table[0] if has_ids else var.index
     symbols = dict(zip(ids, table.iloc[:, -1].fillna(""), strict=True))
@@ -260,7 +300,9 @@ def _are_row_numbers(fields: list[str]) -> bool:
     return fields in (numbers[:-1], numbers[1:])  # from 0 or from 1
 
 
-def _features(table: pd.DataFrame) -> pd.DataFrame:
+def _read_features(path: Path) -> pd.DataFrame:
+    table = _read_list(path)
+
     def column(title: str, place: int | None) -> pd.Series | None:
         """By a pattern for its title, or in a list without a header, by its place."""
         for at, name in enumerate(table):
@@ -282,8 +324,9 @@ def _features(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(names.to_numpy(), object))
 
 
-def _choose_features(var: pd.DataFrame, options: ReadOptions, report: ReadingNotes) -> np.ndarray:
-    """A mask. Antibody counts or peaks would swamp the genes, so one feature type is taken."""
+def _choose_features(var: pd.DataFrame, options: ReadOptions) -> _Choice:
+    """Antibody counts or peaks would swamp the genes, so one feature type is taken."""
+    report = ReadingNotes()
     types = var.get("feature_types", pd.Series(_GENES, var.index))
     present = list(types.unique())
     by_default = _GENES if _GENES in present else None
@@ -301,4 +344,5 @@ def _choose_features(var: pd.DataFrame, options: ReadOptions, report: ReadingNot
         kept &= genomes.to_numpy() == choose("genome", options.genome, named)
     if not options.modality:
         kept[kept] = no_controls(var.index[kept], report)
-    return kept
+    var = var[kept].set_axis(make_index_unique(var.index[kept]))
+    return _Choice(np.flatnonzero(kept), var, report)

@@ -27,7 +27,7 @@ def states_of_compensation(
         return {}
     on_disk = [path for path in paths if isinstance(path, Path)]
     tubes = [path for path in on_disk if "compensate" in format_of(path).options]
-    found = pool.map(partial(_evidence, options=options), tubes)
+    found = pool.map(partial(_evidence, options=options), tubes, "spillover")
     evidence = [each for each in found if each]
     return dict(zip((each.path for each in evidence), decide(evidence), strict=True))
 
