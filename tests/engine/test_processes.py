@@ -20,7 +20,7 @@ from step_tools import make_maps
 from truth import annotated, clusters, map_of
 
 import scale_tsne
-from scale_tsne._engine.runtime import executor, threads
+from scale_tsne._engine.runtime import executor, on_workers, threads
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import TSNEWarning, WorkerError
 from scale_tsne._options.maps import MapOptions
@@ -111,7 +111,7 @@ def test_no_worker_arrives():
 
 
 def test_workers_with_another_version(worker_client, monkeypatch):
-    monkeypatch.setattr(executor, "__version__", "99")
+    monkeypatch.setattr(on_workers, "__version__", "99")
     with pytest.raises(WorkerError, match="and 99 here"):
         short_map(client=worker_client)
 

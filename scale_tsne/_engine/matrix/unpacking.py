@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 from dask.delayed import Delayed
 
-from scale_tsne._engine.runtime.executor import Executor, task
+from scale_tsne._engine.runtime.executor import Executor, inline, task
 from scale_tsne._engine.runtime.limits import is_in_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import Scratch, working_folder
@@ -47,7 +47,7 @@ class Unpacked:
         cuts = np.searchsorted(places, self.bounds)
         touched = np.flatnonzero(np.diff(cuts))
         rows = [places[cuts[band] : cuts[band + 1]] - self.bounds[band] for band in touched]
-        return task("pick-rows", _pick, [self.bands[band] for band in touched], rows=rows)
+        return inline(task("pick-rows", _pick, [self.bands[band] for band in touched], rows=rows))
 
 
 def _pick(bands: list[Entries], rows: list[np.ndarray]) -> Entries:
@@ -113,7 +113,7 @@ def unpack(matrix: Matrix, executor: Executor, until: int) -> int:
         task("unpack", read_compact, rows=by_rows.stretch(first, last))
         for first, last in pairwise(bounds)
     ]
-    bands = executor.keep_in(folder, tasks, (0, until), "reading counts")
+    bands = executor.keep_in(folder, tasks, (0, until), "reading counts", side_by_side=True)
     run.unpacked[_identity(stack)] = Unpacked(rows, bounds, bands, folder)
     return until
 

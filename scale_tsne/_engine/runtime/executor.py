@@ -1,34 +1,30 @@
 """Runs Dask tasks on threads or on a Client, with progress, stops and bounded memory."""
 
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import dask
 import dask.threaded
 from dask.delayed import Delayed
 from dask.task_spec import List, Task, TaskRef
 
 from scale_tsne._engine.storage.scratch import Scratch
 from scale_tsne._engine.storage.shelf import fetched, shelve
-from scale_tsne._errors import WorkerError
-from scale_tsne._version import __version__
 
+from .on_workers import MOST_AHEAD, OnWorkers
 from .run import Run
-
-if TYPE_CHECKING:
-    from distributed import Client, Future
 
 Receiver = Callable[[int, Any], None]  # Dask does not keep the type of a task's result
 
-_QUEUED_PER_THREAD = 8  # tasks on the workers at a time
-_POLL_SECONDS = 0.25
-_FETCH_SECONDS = 30  # for a finished result to arrive
+_BYTES_AHEAD = 2**26  # of the results that may wait on a worker, for each of its threads
+
+
+class _Inline(Delayed):
+    """What `inline` gives."""
+
+    __slots__ = ()
 
 
 def task(
@@ -45,7 +41,7 @@ def task(
     def argument(value: object) -> object:
         if isinstance(value, Delayed):
             graph.update(value.dask)
-            return TaskRef(value.key)
+            return graph.pop(value.key) if isinstance(value, _Inline) else TaskRef(value.key)
         if isinstance(value, list):
             return List([argument(each) for each in value])
         return value
@@ -54,6 +50,14 @@ def task(
     call = partial(_call, partial(function, **constants))
     graph[key] = Task(key, call, *map(argument, inputs))
     return Delayed(key, graph)
+
+
+def inline(cheap: Delayed) -> Delayed:
+    """Make a `task` part of each one that takes it.
+
+    Its result then never moves between workers, and the scheduler has a task less to look after.
+    """
+    return _Inline(cheap.key, cheap.dask)
 
 
 def constant(name: str, value: object) -> Delayed:
@@ -89,19 +93,25 @@ class Executor:
 
         Results come in any order and on any thread.
         """
-
-        def tick(done: int, **details: object) -> None:
-            self.run.raise_if_stopped()
-            if span:
-                start, end = span
-                percent = start + (end - start) * done // max(len(tasks), 1)
-                self.run.report(self.stage, percent, 100, note=note, **details)
-
+        tick = self._ticking(len(tasks), span, note)
         if self.run.client is None:
             _on_threads(tasks, receive, tick, self.run.tasks)
-        else:
-            with _explained(), self.run.client.as_current():
-                _on_workers(tasks, receive, tick, self.run)
+            return
+        for index, result in enumerate(OnWorkers(self.run, tick).results(tasks)):
+            receive(index, result)
+
+    def from_workers(
+        self,
+        tasks: Sequence[Delayed],
+        span: tuple[int, int],
+        note: str,
+        at_once: int,
+        result_bytes: int,
+    ) -> Iterator[Any]:
+        """The results in order, of which the driver holds `at_once`. The workers run ahead."""
+        ahead = min(max(_BYTES_AHEAD // result_bytes, 1), MOST_AHEAD)
+        tick = self._ticking(len(tasks), span, note)
+        return OnWorkers(self.run, tick).results(tasks, at_once, ahead)
 
     def keep(
         self, tasks: Sequence[Delayed], span: tuple[int, int] = (0, 100), note: str = ""
@@ -118,20 +128,23 @@ class Executor:
         tasks: Sequence[Delayed],
         span: tuple[int, int] | None = None,
         note: str = "",
+        *,
+        side_by_side: bool = False,
     ) -> list[Delayed]:
-        """`keep`. Without workers the results go to this folder, or else stay in memory."""
-        if self.run.client is None:
-            results: list[object] = [None] * len(tasks)
+        """`keep`. Without workers the results go to this folder, or else stay in memory.
 
-            def hold(index: int, value: object) -> None:
-                results[index] = value if spill is None else shelve(value, spill)
+        `side_by_side` puts neighbours on one worker, for later tasks that read several of them.
+        """
+        if self.run.client is not None:
+            tick = self._ticking(len(tasks), span, note)
+            return OnWorkers(self.run, tick).keep(tasks, side_by_side)
+        results: list[object] = [None] * len(tasks)
 
-            self.stream(tasks, hold, span, note)
-            return [constant("kept", value) for value in results]
-        with _explained():
-            kept = self.run.client.persist(list(tasks), optimize_graph=False)
-        self.compute([task("wait", _nothing, value) for value in kept], span, note)
-        return list(kept)
+        def hold(index: int, value: object) -> None:
+            results[index] = value if spill is None else shelve(value, spill)
+
+        self.stream(tasks, hold, span, note)
+        return [constant("kept", value) for value in results]
 
     def bundle(self, kept: list[Delayed]) -> Delayed | list[Delayed]:
         """For many tasks that each read all of these.
@@ -143,6 +156,18 @@ class Executor:
         [values] = self.compute([task("list", list, kept)], span=None)
         return constant("bundle", values)
 
+    def _ticking(
+        self, n_tasks: int, span: tuple[int, int] | None, note: str
+    ) -> Callable[..., None]:
+        def tick(done: int, **details: object) -> None:
+            self.run.raise_if_stopped()
+            if span:
+                start, end = span
+                percent = start + (end - start) * done // max(n_tasks, 1)
+                self.run.report(self.stage, percent, 100, note=note, **details)
+
+        return tick
+
 
 def _call(function: Callable[..., object], *inputs: object) -> object:
     return function(*map(fetched, inputs))
@@ -150,10 +175,6 @@ def _call(function: Callable[..., object], *inputs: object) -> object:
 
 def _identity(value: object) -> object:
     return value
-
-
-def _nothing(_: object) -> None:
-    return None
 
 
 def _on_threads(
@@ -175,105 +196,3 @@ def _on_threads(
         dask.threaded.get(graph, [sink.key for sink in sinks], pool=pool, callbacks=hooks)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _on_workers(
-    tasks: Sequence[Delayed], receive: Receiver, tick: Callable[..., None], run: Run
-) -> None:
-    from distributed import wait
-
-    client = run.client
-    workers = _WorkerWatch(run)
-    waiting = enumerate(tasks)
-    running: dict[Future, int] = {}  # with each task's index
-    done = 0
-    try:
-        while True:
-            threads = workers.threads()
-            tick(done, workers=len(threads), dashboard=client.dashboard_link or "")
-            # A window of tasks bounds what workers hold while the driver gathers.
-            window = _QUEUED_PER_THREAD * max(sum(threads.values()), 1)
-            if 2 * len(running) <= window:  # it is refilled when half empty
-                batch = dict(islice(waiting, window - len(running)))
-                running.update(_submitted(client, batch))
-            if not running:
-                return
-            try:
-                finished = wait(list(running), _POLL_SECONDS, return_when="FIRST_COMPLETED").done
-                for future in finished:
-                    receive(running[future], future.result(timeout=_FETCH_SECONDS))
-                    del running[future]
-                    done += 1
-            except TimeoutError:  # also when the worker that held a result has just died
-                continue
-    finally:
-        if running and client.status == "running":
-            client.cancel(list(running))
-
-
-def _submitted(client: "Client", batch: dict[int, Delayed]) -> dict["Future", int]:
-    """Start these tasks, and give each one's future with its index."""
-    if not batch:
-        return {}
-    futures = client.compute(list(batch.values()), optimize_graph=False)
-    return dict(zip(futures, batch, strict=True))
-
-
-class _WorkerWatch:
-    """Checks each worker that arrives, and gives up when there has long been none."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self.client = run.client
-        self.checked: set[str] = set()
-        self.last_seen = time.monotonic()
-
-    def threads(self) -> dict[str, int]:
-        """Those of each worker that is there now."""
-        threads = self.client.nthreads()
-        if threads:
-            self.last_seen = time.monotonic()
-            _check_versions(self.client, threads.keys() - self.checked)
-            self.checked.update(threads)
-        elif time.monotonic() - self.last_seen > self.run.worker_wait:
-            raise WorkerError(
-                f"No Dask worker arrived in {self.run.worker_wait:g} s. "
-                "Check the queue and the workers' logs."
-            )
-        elif self.run.check_workers is not None:
-            self.run.check_workers()
-        return threads
-
-
-def _check_versions(client: "Client", workers: set[str]) -> None:
-    if not workers:
-        return
-
-    # It is nested, so that it travels by value to a worker without the package.
-    def installed_version() -> str:
-        try:
-            return str(__import__("scale_tsne").__version__)
-        except ImportError:
-            return "missing"
-
-    found = client.run(installed_version, workers=list(workers), on_error="ignore")
-    for worker, version in found.items():
-        if version != __version__:
-            raise WorkerError(
-                f"scale_tsne is {version} on worker {worker} and {__version__} here. "
-                "Use one environment for both."
-            )
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    # Blocks of an in-memory matrix travel in the graph on purpose: scattered data dies with
-    # its worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-        try:
-            yield
-        except FileNotFoundError as error:
-            raise WorkerError(
-                f"A worker cannot see the input ({error}). "
-                "Put it on a file system that the workers share."
-            ) from error

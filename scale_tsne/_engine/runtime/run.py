@@ -39,6 +39,10 @@ class Run:
     """Whether a job queue is still delivering workers, so that their number means little."""
     check_workers: Callable[[], None] | None = None
     """Called while the client has no worker; it raises if none can come any more."""
+    checked_workers: set[str] = field(default_factory=set)
+    """The addresses of those that have this version."""
+    has_dashboard: bool = True
+    """False if the client's link to it would lead nowhere."""
     memory: int | None = None
     """This process's budget in bytes. By default what the machine, the cgroup or the job allows."""
     free: int | None = None
