@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 from dask.optimization import cull
 
-from scale_tsne._engine.runtime.executor import task
+from scale_tsne._engine.runtime.executor import inline, task
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError
 
@@ -76,7 +76,7 @@ def as_rows(matrix: object, name: str, run: Run | None = None, stage: str = "che
     bounds = block_bounds(n_rows, n_columns, _blocks_wanted(run, stage))
     if run and (unpacked := unpacked_blocks(matrix, bounds, run)):
         blocks = [
-            task("read-rows", _widen, entries, width=n_columns, name=name, first_row=first)
+            inline(task("read-rows", _widen, entries, width=n_columns, name=name, first_row=first))
             for entries, first in zip(unpacked, bounds, strict=False)
         ]
         return Rows(name, (n_rows, n_columns), blocks, bounds, lazy=True, sparse=True)

@@ -103,6 +103,9 @@ def results_in_order(
         return start + (end - start) * done // len(tasks)
 
     wave = _tasks_a_wave(executor.run, result_bytes)
+    if executor.run.client is not None:
+        yield from executor.from_workers(tasks, span, note, wave, result_bytes)
+        return
     for first in range(0, len(tasks), wave):
         last = min(first + wave, len(tasks))
         results = executor.compute(tasks[first:last], (percent(first), percent(last)), note)
