@@ -3,8 +3,10 @@
 import logging
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scale_tsne._errors import InputError, WorkerError
@@ -12,28 +14,60 @@ from scale_tsne._errors import InputError, WorkerError
 if TYPE_CHECKING:
     from distributed import Client, Security
 
+    from .processes import WorkerProcess
+
+_ANY_LOOPBACK_PORT = "127.0.0.1:0"
+_JOIN_SECONDS = 60  # after which a worker that finds no scheduler ends
+# What Dask measures for its dashboard, many times a second, and the pages that show it.
+_UNWATCHED: dict[str, object] = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+
 
 @contextmanager
-def local_client(workers: int, threads: int) -> Iterator["Client"]:
-    """Worker processes that share the threads. All of it listens on loopback only."""
+def local_client(
+    processes: Sequence["WorkerProcess"], threads: int, folder: Path
+) -> Iterator["Client"]:
+    """Makes workers of the processes, which share the threads, spill to the folder, and then end.
+
+    All of it listens on loopback only.
+    """
     import dask
     from distributed import Client, LocalCluster
+    from distributed.system import MEMORY_LIMIT
 
-    # Dask's eager trimming makes each task fault its scratch memory in anew.
-    untrimmed = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
     with ExitStack() as stack:
-        with dask.config.set(untrimmed), interrupts_held(), _children_deaf_to_interrupts():
+        with dask.config.set(_UNWATCHED), interrupts_held():
             cluster = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=max(threads // workers, 1),
+                n_workers=0,
                 host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                # A closing worker may log its last heartbeat as an error.
-                silence_logs=logging.CRITICAL,
+                dashboard_address=_ANY_LOOPBACK_PORT,
+                scheduler_kwargs={"dashboard": False},  # Bokeh takes a second to import
+                silence_logs=logging.CRITICAL,  # it would log the workers' end as an error
             )
             stack.enter_context(cluster)
+            for process in processes:
+                stack.callback(process.end)
+                process.call(
+                    _UNWATCHED,
+                    scheduler_ip=cluster.scheduler_address,
+                    host="127.0.0.1",
+                    dashboard_address=_ANY_LOOPBACK_PORT,
+                    nthreads=max(threads // len(processes), 1),
+                    memory_limit=MEMORY_LIMIT // len(processes),
+                    local_directory=str(folder),
+                    death_timeout=_JOIN_SECONDS,
+                )
             client = Client(cluster, set_as_default=False, direct_to_workers=True)
             stack.enter_context(client)
+        while len(client.nthreads()) < sum(process.is_alive for process in processes):
+            time.sleep(0.02)
         yield client
 
 
@@ -52,25 +86,6 @@ def interrupts_held() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
         if received:
             signal.raise_signal(signal.SIGINT)
-
-
-@contextmanager
-def _children_deaf_to_interrupts() -> Iterator[None]:
-    """Threads that start in this block, and their processes, block Ctrl-C.
-
-    A terminal sends it to the workers too.
-    """
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    from multiprocessing import resource_tracker
-
-    resource_tracker.ensure_running()  # now, since starting it lifts the block
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def connect(address: str, security: "Security | None" = None) -> "Client":

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.events import Say
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._engine.storage.scratch import Scratch
+from scale_tsne._engine.storage.scratch import Scratch, working_folder
 from scale_tsne._errors import InputError, WorkerError
 
 from . import scripts
@@ -39,6 +40,18 @@ def worker_count(site: Site) -> int:
 
 
 @contextmanager
+def with_processes(site: Site) -> Iterator[Site]:
+    """The site, with a process for each local worker. Enter it before any thread starts."""
+    if not (isinstance(site.cluster, LocalMachine) and site.cluster.workers):
+        yield site
+        return
+    from .processes import worker_processes
+
+    with worker_processes(site.cluster.workers) as processes:
+        yield replace(site, processes=processes)
+
+
+@contextmanager
 def workers_for(run: Run, site: Site, estimate: Estimate, say: Say) -> Iterator[None]:
     """Set run.client until run.release_workers() is called or the block ends."""
     cluster = site.cluster
@@ -54,7 +67,10 @@ def workers_for(run: Run, site: Site, estimate: Estimate, say: Say) -> Iterator[
                 say("Released the workers.")
 
         if isinstance(cluster, LocalMachine):
-            run.client = stack.enter_context(local_client(cluster.workers, run.threads))
+            folder = stack.enter_context(working_folder(run.scratch_parent)).path
+            run.client = stack.enter_context(local_client(site.processes, run.threads, folder))
+            run.has_dashboard = False
+            run.check_workers = partial(_fail_if_all_died, site)
         elif isinstance(cluster, DaskScheduler):
             run.client = stack.enter_context(connect(cluster.address, _security(cluster, site)))
             run.worker_wait = cluster.wait
@@ -193,6 +209,13 @@ def _fail_if(all_ended: Callable[[], bool], folder: Path) -> None:
     if all_ended():
         raise WorkerError(
             f"The workers ended before their work was done. Their logs are in {folder}."
+        )
+
+
+def _fail_if_all_died(site: Site) -> None:
+    if not any(process.is_alive for process in site.processes):
+        raise WorkerError(
+            "The workers died before their work was done. If memory ran out, start fewer."
         )
 
 
