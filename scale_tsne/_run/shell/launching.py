@@ -1,5 +1,6 @@
 """Hands a job to the runner, with the site and the display that its flags ask for."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -60,12 +61,16 @@ def launch(job: Job, how: RunningFlags, user_log: UserLog, checkpoint: str | Non
         run.memory = bytes_from(how.memory)
     if how.scratch is not None:
         run.scratch = typed_path(how.scratch)
-    with stop_on_signals(run) as signals:  # before the slow imports, in which a signal may come too
+    # Before the slow imports, in which a signal may come too.
+    with stop_on_signals(run) as signals, ExitStack() as stack:
         from scale_tsne._display.progress.display import open_display
         from scale_tsne._engine.storage.checkpoint import Checkpoint
         from scale_tsne._run.files import JobFiles
         from scale_tsne._run.runner import plan_job, run_job
+        from scale_tsne._run.schedulers.workers import with_processes
 
+        if not how.dry_run:
+            site = stack.enter_context(with_processes(site))
         with explaining_stops(run, signals, is_reading=True):
             planned = plan_job(job, JobFiles(job), site, run, user_log)
         if how.dry_run:

@@ -3,6 +3,7 @@
 import sys
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from scale_tsne._display.progress.log import LogListener
@@ -14,6 +15,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._run import exits
 from scale_tsne._run.messages import UserLog
 from scale_tsne._run.runner import run_job
+from scale_tsne._run.schedulers.workers import with_processes
 from scale_tsne._version import __version__
 
 from .before_the_work import prepare, show_plan
@@ -53,9 +55,13 @@ def _attempt(history: History, run: Run, signals: list[int], log: Say, log_in_fi
     user_log = UserLog(history.workflow.spelling, log, log)
     history.begin()
     try:
-        with user_log.capturing(), exits.explaining_stops(run, signals):
+        with (
+            user_log.capturing(),
+            exits.explaining_stops(run, signals),
+            with_processes(history.workflow.site) as site,
+        ):
             planned = prepare(history.workflow, run, user_log)
-            result = run_job(planned, run, user_log)
+            result = run_job(replace(planned, site=site), run, user_log)
     except (Exception, KeyboardInterrupt) as error:
         status, line = exits.explain(error)
         if status == exits.FAILURE:
