@@ -28,6 +28,11 @@ _UNWATCHED: dict[str, object] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+# With its usual guesses Dask moves a block of counts to spare a task a short wait.
+_BLOCKS_STAY: dict[str, object] = {
+    "distributed.scheduler.unknown-task-duration": "20ms",
+    "distributed.scheduler.bandwidth": "20MB",
+}
 
 
 @contextmanager
@@ -43,7 +48,7 @@ def local_client(
     from distributed.system import MEMORY_LIMIT
 
     with ExitStack() as stack:
-        with dask.config.set(_UNWATCHED), interrupts_held():
+        with dask.config.set(_UNWATCHED | _BLOCKS_STAY), interrupts_held():
             cluster = LocalCluster(
                 n_workers=0,
                 host="127.0.0.1",
@@ -55,7 +60,7 @@ def local_client(
             for process in processes:
                 stack.callback(process.end)
                 process.call(
-                    _UNWATCHED,
+                    _UNWATCHED | _BLOCKS_STAY,
                     scheduler_ip=cluster.scheduler_address,
                     host="127.0.0.1",
                     dashboard_address=_ANY_LOOPBACK_PORT,
