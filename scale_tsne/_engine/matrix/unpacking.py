@@ -46,6 +46,8 @@ class Unpacked:
     def _block(self, places: np.ndarray) -> Delayed:
         cuts = np.searchsorted(places, self.bounds)
         touched = np.flatnonzero(np.diff(cuts))
+        if len(touched) == 1 and len(places) == np.diff(self.bounds)[touched[0]]:
+            return self.bands[touched[0]]
         rows = [places[cuts[band] : cuts[band + 1]] - self.bounds[band] for band in touched]
         return inline(task("pick-rows", _pick, [self.bands[band] for band in touched], rows=rows))
 

@@ -25,7 +25,7 @@ from scale_tsne._engine.matrix.containers import (
 from scale_tsne._engine.matrix.elements import is_hdf5, path_of
 from scale_tsne._engine.matrix.stored import StoredMatrix, how_many_fit
 from scale_tsne._engine.matrix.unpacking import read_compact, unpacked_bands
-from scale_tsne._engine.runtime.executor import Executor, constant, task
+from scale_tsne._engine.runtime.executor import Executor, constant, inline, task
 from scale_tsne._engine.runtime.run import Run
 
 from .arrays import create_array, set_encoding
@@ -171,6 +171,7 @@ def _write_stretches(
             for block, first, last in held
             if first < stop and start < last
         ]
+        pieces[-1] = inline(pieces[-1])  # only the end of the block before may have to move
         tasks.append(task("pack", _pack, pieces, packers=packers, start=start))
     for start, packed in zip(cuts, executor.compute(tasks, None), strict=False):
         for array, own in zip(arrays, packed, strict=True):
