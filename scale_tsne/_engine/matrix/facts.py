@@ -1,6 +1,6 @@
 """Exact facts about each row's values. They are the same in any layout, and tiles add up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -36,6 +36,10 @@ class RowFacts:
             least=np.full(n_rows, np.nan, np.float32),
             largest=np.full(n_rows, np.nan, np.float32),
         )
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.totals)
