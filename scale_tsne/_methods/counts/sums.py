@@ -1,5 +1,6 @@
 """One pass over counts: each cell's totals, and for each group of cells the sums of each gene."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -24,6 +25,8 @@ from .pca import WAVE_BYTES, Span, results_in_order
 TOTAL, GENES, MITO = range(3)  # what is known of each cell
 N_CELLS, SUM, SQUARES = range(3)  # and of each gene
 REMEMBERED_LOGS = 32
+_PARTS_JOINED = 4
+_MOST_SUMS_JOINED = 2**20  # groups times genes; more would take much memory
 # So that fewer sums travel. More of them, with deep cells, would pass the budget.
 _BLOCKS_A_TASK = 2
 
@@ -141,7 +144,39 @@ def _summing_tasks(rows: Rows, groups: np.ndarray, how: Summing) -> list[Delayed
         blocks = rows.blocks[at : at + _BLOCKS_A_TASK]
         first, last = rows.bounds[at], rows.bounds[at + len(blocks)]
         tasks.append(summing(*blocks, groups=groups[first:last], first_row=first))
-    return tasks
+
+    # A task's sums are nearly as large as its counts, so a few are added up where they were made.
+    width = rows.shape[1]
+    most_sums = (int(groups.max(initial=0)) + 1) * width
+    if len(tasks) <= _PARTS_JOINED or most_sums > _MOST_SUMS_JOINED:
+        return tasks
+    return [
+        task("join-sums", _joined, tasks[at : at + _PARTS_JOINED], width=width)
+        for at in range(0, len(tasks), _PARTS_JOINED)
+    ]
+
+
+def _joined(given: list[_Part | InputError], width: int) -> _Part | InputError:
+    parts = []
+    of_groups: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((width, 3)))
+    for part in given:
+        if isinstance(part, InputError):
+            return part
+        parts.append(part)
+        for group, genes, sums in part.of_groups:
+            kernels.add_sums(frozen(genes), frozen(sums), of_groups[group])
+    facts = [part.facts for part in parts if part.facts is not None]
+    return _Part(
+        np.concatenate([part.of_cells for part in parts]),
+        [_without_zeros(group, sums) for group, sums in of_groups.items()],
+        [each for part in parts for each in part.digests],
+        RowFacts.stacked(facts) if facts else None,
+    )
+
+
+def _without_zeros(group: int, sums: np.ndarray) -> _GroupSums:
+    genes = np.flatnonzero(sums[:, N_CELLS]).astype(np.int32)
+    return _GroupSums(group, genes, sums.take(genes, axis=0))
 
 
 def _sum_blocks(
