@@ -20,8 +20,9 @@ from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import cell_name_blocks, count_rows, open_anndata, read_raw_var
 from scale_tsne._study.anndata.objects import assemble
 
-from .copying import copy_files, copy_group, rewrite_nullable_text
+from .copying import copy_group, rewrite_nullable_text
 from .elements import TABLES, open_for_writing, store_entries, write_value
+from .folders import copy_files
 from .stores import consolidate, edit_store, summaries_renewed, zarr_groups_of
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
@@ -139,7 +140,7 @@ def _write_copy(
     replaced = frozenset(entries)
     with open_store(source) as old:  # HDF5's lock keeps writers out meanwhile
         if source.is_dir() and is_zarr(staged):
-            copy_files(source, staged)
+            copy_files(source, staged, run)
         elif not is_zarr(source) and not is_zarr(staged):
             shutil.copyfile(source, staged)
         else:

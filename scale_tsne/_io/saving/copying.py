@@ -1,7 +1,6 @@
 """Copies elements between h5ad and zarr piece by piece, so that no large array is ever loaded."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,16 +16,6 @@ from .arrays import create_array, steps
 from .elements import write_value
 
 _NULLABLE_TEXT = "nullable-string-array"
-
-
-def copy_files(source: Path, target: Path) -> None:
-    """shutil.copytree, less the permissions: a copy of a read-only store must be writable."""
-    target.mkdir()
-    for path in source.iterdir():
-        if path.is_dir():
-            copy_files(path, target / path.name)
-        else:
-            shutil.copyfile(path, target / path.name)
 
 
 def copy_group(path: Path, source: Any, target: Any, skipped: frozenset[str], run: Run) -> None:
