@@ -4,10 +4,11 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from scale_tsne._display.pictures.expression import taking_genes_from
 from scale_tsne._engine.matrix.containers import unwrap
 from scale_tsne._engine.matrix.stored import is_zarr
 from scale_tsne._engine.matrix.unpacking import bytes_to_keep
@@ -68,7 +69,7 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
     files = opened.files
     run.scratch = _scratch_parent(files, run)
     run.held = _held(opened.source)
-    with working_folder(run.scratch) as scratch:
+    with working_folder(run.scratch) as scratch, ExitStack() as with_counts:
         snapshot = InputSnapshot(
             files.inputs,
             opened.source,
@@ -77,9 +78,14 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
             copies_input=files.is_whole_anndata,
             copies_events=files.is_fcs,
         )
-        with _workers(planned, run, user_log.say), run.keeping_counts():
-            made = _run_steps(opened, snapshot, run, user_log.say)
-            written = JobResults(opened, made, snapshot, run).save()
+        with_counts.enter_context(_workers(planned, run, user_log.say))
+        with_counts.enter_context(run.keeping_counts())
+        made = _run_steps(opened, snapshot, run, user_log.say)
+        written = JobResults(opened, made, snapshot, run).save()
+        if _draws_genes(opened):
+            with_counts.enter_context(taking_genes_from(run))
+        else:
+            with_counts.close()
         notes_on_the_work = list(user_log.notes)
         _say_what_was_saved(opened, made, written, user_log.say)
 
@@ -157,7 +163,7 @@ def _workers(planned: PlannedJob, run: Run, say: Say) -> Iterator[None]:
     run.raise_if_stopped()
     if worker_count(planned.site) and planned.opened.plan.needs_workers(run):
         with workers_for(run, planned.site, planned.estimate, say):
-            if _rewrites_the_counts(planned.opened):
+            if _rewrites_the_counts(planned.opened) or _draws_genes(planned.opened):
                 run.release_workers = None
             yield
     else:
@@ -165,15 +171,20 @@ def _workers(planned: PlannedJob, run: Run, say: Say) -> Iterator[None]:
 
 
 def _rewrites_the_counts(opened: OpenedJob) -> bool:
-    """Then the workers stay, to pack them. A file of the output's own format is simply copied."""
+    """Then the workers stay, to pack or copy them. Only the driver can write an h5ad file."""
     files, source = opened.files, opened.source
     matrix = matrix_x(source.adata)
     if matrix is None or not files.is_whole_anndata or not bytes_to_keep(unwrap(matrix), True):
         return False
     if not source.lazy:
         return True
-    is_copied = is_zarr(files.inputs[0]) and not opened.job.saves_only_kept_cells
-    return is_zarr(files.target) and not is_copied
+    return is_zarr(files.target) and not opened.job.output.in_place
+
+
+def _draws_genes(opened: OpenedJob) -> bool:
+    """Then the counts stay where they are until the pictures are made."""
+    at_the_end = opened.plan.states[-1]
+    return not all(at_the_end.has(f"obs/{name}") for name in opened.colors)
 
 
 @contextmanager

@@ -1,18 +1,34 @@
 """Reads a few genes of every cell in one pass over a matrix, which may stay on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
 from scale_tsne._engine.matrix.facts import RowFacts
+from scale_tsne._engine.matrix.picking import pick_columns
 from scale_tsne._engine.matrix.scanning import read_columns
-from scale_tsne._study.features.matrix import feature_matrix
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix
 from scale_tsne._study.features.places import with_word_on_expression
 from scale_tsne._study.features.totals import kept_totals
 from scale_tsne._study.features.values import CERTAIN_COUNTS
 from scale_tsne._study.study import Study
 
 from .color_names import Column, GeneSource, read_obs_column
+
+_run: ContextVar[Run | None] = ContextVar("run", default=None)
+
+
+@contextmanager
+def taking_genes_from(run: Run) -> Iterator[None]:
+    """Pictures in this block read the counts that the run holds, on its threads or workers."""
+    before = _run.set(run)
+    try:
+        yield
+    finally:
+        _run.reset(before)
 
 
 def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray, bool]:
@@ -29,8 +45,7 @@ def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray,
     if counts.expected_kind not in CERTAIN_COUNTS:
         return read_columns(counts.matrix, wanted), False
 
-    facts = RowFacts.of_zeros(owner.n_obs)
-    values = read_columns(counts.matrix, wanted, counts.tiles(facts))
+    values, facts = _values_and_facts(counts, wanted)
     if counts.kind not in CERTAIN_COUNTS:
         return values, False
     totals = kept_totals(counts)
@@ -42,3 +57,13 @@ def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray,
         for row in np.flatnonzero(counts.is_gene[wanted]):
             values[row] *= factors
     return np.log1p(values, out=values), True
+
+
+def _values_and_facts(counts: FeatureMatrix, wanted: np.ndarray) -> tuple[np.ndarray, RowFacts]:
+    run = _run.get()
+    if run and (picked := pick_columns(counts.matrix, wanted, counts.is_gene, run)):
+        values, facts = picked
+        counts.learn(facts)
+        return values, facts
+    facts = RowFacts.of_zeros(counts.matrix.shape[0])
+    return read_columns(counts.matrix, wanted, counts.tiles(facts)), facts
