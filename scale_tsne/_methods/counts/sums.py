@@ -166,12 +166,10 @@ def _joined(given: list[_Part | InputError], width: int) -> _Part | InputError:
         for group, genes, sums in part.of_groups:
             kernels.add_sums(frozen(genes), frozen(sums), of_groups[group])
     facts = [part.facts for part in parts if part.facts is not None]
-    return _Part(
-        np.concatenate([part.of_cells for part in parts]),
-        [_without_zeros(group, sums) for group, sums in of_groups.items()],
-        [each for part in parts for each in part.digests],
-        RowFacts.stacked(facts) if facts else None,
-    )
+    of_cells = np.concatenate([part.of_cells for part in parts])
+    digests = [each for part in parts for each in part.digests]
+    added = [_without_zeros(group, sums) for group, sums in of_groups.items()]
+    return _Part(of_cells, added, digests, RowFacts.stacked(facts) if facts else None)
 
 
 def _without_zeros(group: int, sums: np.ndarray) -> _GroupSums:
