@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import anndata as ad
 import h5py
@@ -13,7 +14,8 @@ import scipy.sparse as sp
 import scale_tsne
 from scale_tsne._engine.matrix import blocks, by_columns, stored, unpacking
 from scale_tsne._engine.matrix.blocks import Entries, canonical
-from scale_tsne._io.saving import growing, sparse
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._io.saving import folders, growing, sparse
 from scale_tsne._run.shell.app import main
 from scale_tsne.datasets import simulated_counts
 
@@ -46,6 +48,8 @@ def reads(monkeypatch):
 
     def counting(matrix, element, first, last):
         found[matrix.path.name] += last - first
+        # A job looks at the first 200 rows, and at a few runs of 32 to tell a later change.
+        found["blocks"] += last > 200 and last - first > 32
         return read(matrix, element, first, last)
 
     monkeypatch.setattr(stored.StoredMatrix, "_read_stretch", counting)
@@ -137,6 +141,43 @@ def test_workers_pack_the_counts_that_they_hold(counts, reads, worker_client, ou
     found = study(counts, output, f"--scheduler {worker_client.scheduler.address}")
     assert_same(found, expected)
     assert reads["b.h5"] < 480
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("plain.h5ad", "t-test"), ("packed.h5ad", "wilcoxon"), ("in.zarr", "t-test")],
+)
+def test_with_workers_the_driver_makes_no_pass_over_the_counts(
+    counts, reads, worker_client, monkeypatch, name, method
+):
+    obs = pd.DataFrame({"sample": ["a", "b"] * (N_CELLS // 2)}, map(str, range(N_CELLS)))
+    # Without empty cells all are saved, so a store is copied file by file.
+    cells = ad.AnnData(counts, obs)[np.delete(np.arange(N_CELLS), EMPTY)].copy()
+    cells.var_names = [f"G{at}" for at in range(cells.n_vars)]
+    if name == "in.zarr":
+        cells.write_zarr(name)
+    else:
+        cells.write_h5ad(name, compression="gzip" if name == "packed.h5ad" else None)
+    line = f"embed {name} {STUDY} --markers-method {method} --color G3"
+    run(f"{line} -o threads.zarr --plot threads.png")
+    assert reads["blocks"]
+
+    copies = []
+    monkeypatch.setattr(folders, "_copy", copies.append)
+    reads.clear()
+    workers = f"--scheduler {worker_client.scheduler.address}"
+    run(f"{line} -o workers.zarr --plot workers.png {workers}")
+    assert not reads["blocks"] and not copies
+    assert_same(ad.read_zarr("workers.zarr"), ad.read_zarr("threads.zarr"))
+    assert Path("workers.png").read_bytes() == Path("threads.png").read_bytes()
+
+
+def test_the_driver_copies_the_files_that_workers_cannot_see(worker_client, tmp_path):
+    (tmp_path / "store/X").mkdir(parents=True)
+    (tmp_path / "store/X/0").write_text("chunk")
+    # The workers have another working folder, so these paths lead them nowhere.
+    folders.copy_files(Path("store"), Path("copy"), Run(client=worker_client))
+    assert (tmp_path / "copy/X/0").read_text() == "chunk"
 
 
 def test_a_worker_that_cannot_see_the_store_hands_its_values_back(tmp_path):

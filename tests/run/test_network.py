@@ -1,6 +1,5 @@
 """A study on hosts that share only the input and the output, over links with delay."""
 
-import json
 import sys
 from contextlib import contextmanager
 
@@ -79,8 +78,9 @@ def study_of(source, output):
 
 def assert_same(found, expected):
     one, other = (ad.read_zarr(path.with_suffix(".zarr")) for path in (found, expected))
-    for name, matrix in {"X": one.X, **one.obsp}.items():
-        assert (matrix != (other.X if name == "X" else other.obsp[name])).nnz == 0
+    assert (one.X != other.X).nnz == 0
+    for key in ("connectivities", "distances"):
+        assert (one.obsp[key] != other.obsp[key]).nnz == 0
     pd.testing.assert_frame_equal(one.obs, other.obs, check_exact=True)
     assert set(one.obsm) == set(other.obsm) >= {"X_pca", "X_tsne"}
     for key in one.obsm:
@@ -129,11 +129,12 @@ def test_the_counts_do_not_pass_through_the_driver(cluster, folder, bytes_of_cou
     assert_same(folder / "of-shallow", on_threads)
     assert all(worker.sent > 10**6 for worker in cluster.workers)  # each did a part
     deep = cluster.bytes_of_a_study(folder / "deep.h5ad", "of-deep")
-    print(json.dumps({"counts": bytes_of_counts, "shallow": shallow, "deep": deep}))
+    print(f"Counts: {bytes_of_counts}. Driver and scheduler: {shallow} shallow, {deep} deep.")
     more_counts = bytes_of_counts["deep"] - bytes_of_counts["shallow"]
     for few, many in zip(shallow, deep, strict=True):
         assert many - few < 0.05 * more_counts
-    assert deep[0] < 0.2 * bytes_of_counts["deep"]
+    of_driver, _ = deep
+    assert of_driver < 0.2 * bytes_of_counts["deep"]
 
 
 def test_workers_that_are_killed_cut_off_or_added_change_no_bit(cluster, folder, on_threads):
