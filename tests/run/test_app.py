@@ -286,7 +286,7 @@ def test_workers_a_scheduler_and_a_checkpoint_give_the_same_map(cli, blobs, work
     cli("embed in.h5ad -o threads.csv --threads 1")
     started = cli("embed in.h5ad -o workers.csv --workers 2 --checkpoint saved").err
     assert "workers: 2" in started
-    assert set(re.findall(r"http://([^:]+):", started)) == {"127.0.0.1"}
+    assert "dashboard" not in started  # local workers have none
     assert "workers:" not in cli("embed in.h5ad -o resumed.csv --workers 2 --checkpoint saved").err
     assert (
         "workers: 2"
