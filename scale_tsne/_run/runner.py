@@ -81,6 +81,8 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
         with_counts.enter_context(_workers(planned, run, user_log.say))
         with_counts.enter_context(run.keeping_counts())
         made = _run_steps(opened, snapshot, run, user_log.say)
+        if run.client is not None and not run.client.nthreads():
+            with_counts.close()  # the descent has outlasted the workers, so the driver saves alone
         written = JobResults(opened, made, snapshot, run).save()
         if _draws_genes(opened):
             with_counts.enter_context(taking_genes_from(run))

@@ -6,12 +6,13 @@ import time
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from distributed import Future
 
 from scale_tsne._engine.matrix import blocks
 from scale_tsne._engine.matrix.rows import as_rows
 from scale_tsne._engine.runtime.executor import Executor, constant, inline, task
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._errors import InputError, Stopped
+from scale_tsne._errors import InputError, Stopped, WorkerError
 from scale_tsne._methods.counts import sums
 
 
@@ -39,7 +40,8 @@ def test_a_task_that_fails_while_it_is_kept_raises(worker_client):
 
 
 @pytest.mark.parametrize("call", ["compute", "keep"])
-def test_a_stop_does_not_wait_for_a_task(worker_client, tmp_path, call):
+@pytest.mark.parametrize("error", [Stopped, WorkerError])
+def test_a_stop_or_a_cancelled_task_ends_the_wait(worker_client, tmp_path, call, error):
     started, may_end = tmp_path / "started", tmp_path / "may-end"
 
     def linger():
@@ -47,11 +49,17 @@ def test_a_stop_does_not_wait_for_a_task(worker_client, tmp_path, call):
         while not may_end.exists():
             time.sleep(0.05)
 
-    run = Run(client=worker_client)
-    run.listener = lambda _: started.exists() and run.stop.set()
+    def interfere(_):
+        if started.exists() and error is Stopped:
+            run.stop.set()
+        elif started.exists():
+            worker_client.cancel([Future(lingering.key, worker_client)])
+
+    lingering = task("linger", linger)
+    run = Run(client=worker_client, listener=interfere)
     try:
-        with pytest.raises(Stopped):
-            getattr(Executor(run, "check"), call)([task("linger", linger)])
+        with pytest.raises(error):
+            getattr(Executor(run, "check"), call)([lingering])
     finally:
         may_end.touch()
 

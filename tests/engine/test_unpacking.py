@@ -1,5 +1,6 @@
 """Compressed counts are unpacked once, change no result, and are saved compressed."""
 
+import multiprocessing
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from workflow_tools import wait_for
 
 import scale_tsne
 from scale_tsne._engine.matrix import blocks, by_columns, stored, unpacking
@@ -170,6 +172,24 @@ def test_with_workers_the_driver_makes_no_pass_over_the_counts(
     assert not reads["blocks"] and not copies
     assert_same(ad.read_zarr("workers.zarr"), ad.read_zarr("threads.zarr"))
     assert Path("workers.png").read_bytes() == Path("threads.png").read_bytes()
+
+
+@pytest.mark.slow
+def test_the_driver_saves_alone_if_the_workers_end_during_the_descent(counts, monkeypatch):
+    expected = study(counts, "expected.h5ad")
+    others, report, killed = set(multiprocessing.active_children()), Run.report, []
+
+    def kill_at_the_descent(run, stage, *given, **details):
+        if stage == "layout" and not killed:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+                killed.append(worker)
+            wait_for(lambda: not run.client.nthreads())
+        return report(run, stage, *given, **details)
+
+    monkeypatch.setattr(Run, "report", kill_at_the_descent)
+    assert_same(study(counts, "found.h5ad", "--workers 1"), expected)
+    assert len(killed) == 1
 
 
 def test_the_driver_copies_the_files_that_workers_cannot_see(worker_client, tmp_path):

@@ -197,3 +197,7 @@ def _explained() -> Iterator[None]:
                 f"Each worker that ran the task {error.task} died. "
                 "Give the workers more memory, and check their logs."
             ) from error
+        except concurrent.futures.CancelledError as error:
+            raise WorkerError(
+                "The Dask scheduler was lost, or cancelled the work. Check it, and run this again."
+            ) from error
