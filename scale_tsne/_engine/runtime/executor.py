@@ -173,6 +173,7 @@ def _on_threads(
         hooks = [(None, None, None, after_task, None)]
         graph = {key: node for sink in sinks for key, node in sink.dask.items()}
         dask.threaded.get(graph, [sink.key for sink in sinks], pool=pool, callbacks=hooks)
+        pool.shutdown()  # else the next threads may start first, and glibc gives them new heaps
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
