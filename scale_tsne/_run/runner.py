@@ -13,7 +13,7 @@ from scale_tsne._engine.matrix.stored import is_zarr
 from scale_tsne._engine.matrix.unpacking import bytes_to_keep
 from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.events import Say
-from scale_tsne._engine.runtime.memory import budget, tasks_that_fit
+from scale_tsne._engine.runtime.memory import budget, release_freed_memory, tasks_that_fit
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import scratch_parent, working_folder
 from scale_tsne._errors import InputError, Stopped
@@ -100,6 +100,8 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
                 files=files.inputs,
             )
             with _beside_the_map(files.report, files, user_log.say):
+                run.held += planned.estimate.pinned
+                release_freed_memory(run)
                 with_columns(made, opened.colors)
                 with user_log.passing_lines_on():
                     report.run(made, run)
@@ -136,7 +138,11 @@ def _held(source: Input) -> int:
 
 def _estimate(opened: OpenedJob, site: Site, run: Run) -> Estimate:
     def on(threads: int) -> Estimate:
-        return opened.plan.memory(threads, worker_count(site))
+        of_steps = opened.plan.memory(threads, worker_count(site))
+        if not opened.files.report:
+            return of_steps
+        report = WriteReport(opened.files.report, [each.obsm_key for each in opened.job.all_maps])
+        return of_steps.then(report.memory(opened.plan.states[-1], threads, workers=0))
 
     cluster = site.cluster
     if isinstance(cluster, Batch):
@@ -147,6 +153,7 @@ def _estimate(opened: OpenedJob, site: Site, run: Run) -> Estimate:
     estimate = on(tasks_that_fit(on, cores, allowed - held))
     if isinstance(cluster, Batch) and cluster.workers:
         estimate = replace(estimate, worker=on(cluster.workers.cores).worker)
+    estimate += opened.plan.memory_of_counts(worker_count(site))
     while_reading = 2 * held
     return replace(estimate, driver=estimate.driver + while_reading, least=on(1).least + held)
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
+from scale_tsne._engine.matrix.unpacking import bytes_to_keep
 from scale_tsne._engine.runtime.estimate import Estimate
-from scale_tsne._engine.runtime.memory import budget, check_memory
+from scale_tsne._engine.runtime.memory import budget, check_memory, release_freed_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.checkpoint import furthest_work
 from scale_tsne._errors import InputError, in_section, noting_lines, noting_warnings, say
@@ -31,12 +32,28 @@ class Plan:
     states: Sequence[Study]
     """The study before each step and after the last, with stand-ins for what is not yet made."""
     notes: Sequence[str]
+    _estimates: dict[tuple[int, int, int], Estimate] = field(default_factory=dict, init=False)
 
     def memory(self, threads: int, workers: int) -> Estimate:
         total = Estimate()
-        for step, study in zip(self.steps, self.states, strict=False):
-            total = total.then(step.memory(study, threads, workers))
+        for at in range(len(self.steps)):
+            total = total.then(self._planned_memory(at, threads, workers))
         return total
+
+    def _planned_memory(self, at: int, threads: int, workers: int) -> Estimate:
+        """It is remembered, since a step may read the first rows of a matrix for it."""
+        key = at, threads, workers
+        if key not in self._estimates:
+            self._estimates[key] = self.steps[at].memory(self.states[at], threads, workers)
+        return self._estimates[key]
+
+    def memory_of_counts(self, workers: int) -> Estimate:
+        """What is unpacked and kept, beside `memory`. A run can do without it."""
+        sizes = {}
+        for step, study in zip(self.steps, self.states, strict=False):
+            if (counts := step.unpacks(study)) and counts.key not in sizes:
+                sizes[counts.key] = bytes_to_keep(counts.matrix, has_workers=workers > 0)
+        return Estimate.of_kept(sum(sizes.values()), workers)
 
     def needs_workers(self, run: Run) -> bool:
         for step in self.steps:
@@ -57,11 +74,14 @@ class Plan:
             check_memory(study.n_obs, self.memory, run)
             run.spare = budget(run) - self.memory(run.tasks, 0).driver
             is_spilling = run.spill is not None
-            for step, planned in zip(self.steps, self.states, strict=False):
+            for at, step in enumerate(self.steps):
                 run.raise_if_stopped()
                 run.held = held_by_input + so_far.pinned + (0 if is_spilling else so_far.stays)
-                check_memory(study.n_obs, partial(step.memory, planned), run)
-                so_far = so_far.then(step.memory(planned, 1, 0))
+                estimate_for: Callable[[int, int], Estimate] = partial(self._planned_memory, at)
+                if at > 0:  # only now are the cells that stayed, and the clusters, known
+                    estimate_for = cache(partial(step.memory, study))
+                check_memory(study.n_obs, estimate_for, run)
+                so_far = so_far.then(estimate_for(run.tasks, 0))
                 lines: list[str] = []
                 with noting_warnings(study.warnings), noting_lines(lines), in_section(step.section):
                     changes = _run_step(step, study, run)
@@ -70,6 +90,7 @@ class Plan:
                         said.add(line)
                         tell(line)
                 study = study.after(changes)
+                release_freed_memory(run)
                 yield study
         finally:
             run.end_spilling()

@@ -10,6 +10,7 @@ from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import say
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.records.model import Record
 from scale_tsne._study.study import Changes, Defaults, Study
 
@@ -89,6 +90,10 @@ class Step(ABC):
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         return Estimate()
+
+    def unpacks(self, study: Study) -> FeatureMatrix | None:
+        """The matrix that it passes to `unpack`, which then takes memory until the run ends."""
+        return None
 
     @abstractmethod
     def run(self, study: Study, run: Run) -> Changes: ...

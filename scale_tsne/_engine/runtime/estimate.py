@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._options.sizes import NEIGHBORS_PER_PERPLEXITY, entries_kept, haste_of
 
 PROCESS = 450e6  # Python, the libraries and the compiled kernels
 CLUSTERING = 260  # bytes a cell, for Leiden's coarser graphs and its labels
-_LEFT_OVER = 180e6  # at most, of what the compiler and earlier stages do not give back
+_LEFT_OVER = 130e6  # at most, of what the compiler and earlier stages do not give back
 _TASK = 50e6  # one search task's own arrays
 _SPECTRAL = 50  # bytes of SciPy's copies for an entry of P
 _STORED = 36  # and for an entry of a stored graph
 _COUNTS_TASK = 200e6  # one block of counts, its copies, and a covariance matrix
+_NARROW = 1024  # columns
+_FILLED = 0.1  # of wider rows, as a rule
 _WORTH_MENTIONING = 1e8  # bytes that spilling saves
 
 
@@ -33,12 +35,37 @@ class Estimate:
     """The results that later steps find in memory, unless they are spilled."""
     pinned: int = 0
     """Those that are never spilled."""
+    worker_data: int = 0
+    """What each worker holds beside `worker`, unless it lacks the room."""
 
     @classmethod
     def of(cls, size: float, seconds: float = 0.0, pinned: int = 0) -> "Estimate":
         """For work on the driver that cannot spill."""
         peak = int(PROCESS + size)
         return cls(driver=peak, least=peak, seconds=seconds, pinned=pinned)
+
+    @classmethod
+    def of_data(cls, size: float, spillable: float = 0) -> "Estimate":
+        """For what the driver holds beside some work, to whose estimate it is added."""
+        return cls(driver=int(size + spillable), least=int(size), disk=int(spillable))
+
+    @classmethod
+    def of_kept(cls, size: float, workers: int) -> "Estimate":
+        """Likewise for the results of tasks that stay where they were computed."""
+        return cls(worker_data=int(size / workers)) if workers else cls.of_data(0, size)
+
+    @classmethod
+    def of_tasks(cls, size: float, workers: int) -> "Estimate":
+        """For tasks that take so much together in each process that runs them."""
+        return replace(cls.of(0), worker=int(PROCESS + size)) if workers else cls.of(size)
+
+    @property
+    def whole_worker(self) -> int:
+        """With nothing spilled."""
+        return self.worker + self.worker_data
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return Estimate(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     def then(self, later: "Estimate") -> "Estimate":
         return Estimate(
@@ -49,6 +76,7 @@ class Estimate:
             seconds=self.seconds + later.seconds,
             stays=self.stays + later.stays,
             pinned=self.pinned + later.pinned,
+            worker_data=max(self.worker_data, later.worker_data),
         )
 
     def __str__(self) -> str:
@@ -56,7 +84,7 @@ class Estimate:
         if self.least < self.driver - _WORTH_MENTIONING:
             text += f" (or {gigabytes(self.least)}, with {gigabytes(self.disk)} of scratch disk)"
         if self.worker:
-            text += f" and {gigabytes(self.worker)} for each worker"
+            text += f" and {gigabytes(self.whole_worker)} for each worker"
         minutes = float(f"{self.seconds / 60:.1g}")  # to one significant digit
         if minutes < 1:
             return f"{text}, and under a minute"
@@ -68,12 +96,16 @@ def gigabytes(size: float) -> str:
 
 
 def row_bytes(n_cells: int, n_features: int) -> float:
-    """Wide rows stay sparse unless they are few; then a tenth of them is taken to be filled."""
-    are_narrow = n_features <= 1024
+    """Wide rows stay sparse unless they are few."""
+    are_narrow = n_features <= _NARROW
     are_few = n_cells * n_features <= 2**29
     if are_narrow or are_few:
         return 4.15 * (n_features + 2)
-    return 0.8 * n_features
+    return 8 * usual_entries_a_row(n_features)
+
+
+def usual_entries_a_row(n_features: int) -> float:
+    return n_features if n_features <= _NARROW else _FILLED * n_features
 
 
 def estimate_counts(n_cells: int, n_genes: int, n_pcs: int, threads: int, workers: int) -> Estimate:
@@ -156,7 +188,8 @@ def estimate_maps(
     packing = conditional + joint + 12 * n + _STORED * stored
     starting = joint + spectral
     descent = joint + n * (16 + 46 * n_components)
-    left_over = min(45 * n, _LEFT_OVER)
+    # glibc keeps the top of each thread's heap, even when it is asked to trim.
+    left_over = min(35 * n, _LEFT_OVER) + threads * min(10 * n, _TASK)
     seconds = n * microseconds * 1e-6 / threads
     layout = Estimate.of(max(packing, starting, descent) + left_over, seconds)
     return estimate_search(n, n_features, conditional, threads, workers).then(layout)

@@ -25,7 +25,7 @@ _COUNTLESS_WORKERS = 10**6
 def budget(run: Run) -> int:
     """The bytes that the process may hold at its peak."""
     whole = run.memory or run.free or (available_memory() + int(PROCESS))
-    return whole - run.held
+    return whole - run.held - run.held_by_counts
 
 
 def spill_if_needed(n_cells: int, n_features: int, run: Run) -> None:
@@ -33,12 +33,6 @@ def spill_if_needed(n_cells: int, n_features: int, run: Run) -> None:
     size = n_cells * row_bytes(n_cells, n_features)
     if PROCESS + 4 * size > budget(run):
         _start_spilling(int(3 * size), run)
-
-
-def spill_above(size: int, run: Run) -> None:
-    """For what is kept between two passes: spill it if it would take over a third of the room."""
-    if size > (budget(run) - PROCESS) / 3 and run.client is None:
-        _start_spilling(size, run)
 
 
 def release_freed_memory(run: Run) -> None:
@@ -78,6 +72,8 @@ def tasks_that_fit(estimate_for: Callable[[int], Estimate], threads: int, allowe
 
     What the estimate needs in any case is no reason to run fewer.
     """
+    if estimate_for(threads).least <= allowed:
+        return threads
     enough = max(allowed, estimate_for(1).least)
     counts = range(1, threads + 1)
     most = bisect_right(counts, enough, key=lambda count: estimate_for(count).least)
@@ -110,6 +106,9 @@ def check_memory(n_cells: int, estimate_for: Callable[[int, int], Estimate], run
 
 
 def _fit_driver(n_cells: int, estimate_for: Callable[[int], Estimate], run: Run) -> None:
+    if run.held_by_counts and estimate_for(run.tasks).least > budget(run):
+        run.forget_counts()  # the step is larger than was planned, and they can be read again
+        run.spare = 0
     allowed = budget(run)
     must_spill = estimate_for(run.threads).driver > allowed
     spills_to_memory = must_spill and is_in_memory(run.scratch_parent)

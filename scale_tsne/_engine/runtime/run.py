@@ -53,6 +53,8 @@ class Run:
     """Where the driver puts what later tasks read, when memory cannot hold it."""
     spare: int = 0
     """The part of the budget that no step needs."""
+    held_by_counts: int = 0
+    """What the matrices that were unpacked into memory take of that."""
     unpacked: dict[Hashable, Any] = field(default_factory=dict)
     """The matrices that `unpack` has read."""
     seconds: dict[str, float] = field(default_factory=dict)
@@ -94,6 +96,7 @@ class Run:
             self.forget_counts()
 
     def forget_counts(self) -> None:
+        self.held_by_counts = 0
         while self.unpacked:
             _, kept = self.unpacked.popitem()
             if kept.folder is not None:
