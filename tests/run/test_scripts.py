@@ -5,12 +5,12 @@ import re
 import signal
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 from dask.utils import parse_bytes
 from workflow_tools import AWKWARD, command, write_cells, write_workflow
 
+from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import allowed_threads
 from scale_tsne._errors import InputError
@@ -21,7 +21,7 @@ from scale_tsne._run.schedulers.workers import workers_for
 from scale_tsne._run.workflow.workflow import load_workflow
 
 KINDS = ["slurm", "pbs", "lsf", "sge"]
-ESTIMATE = SimpleNamespace(driver=10 * 2**30, worker=2**30)
+ESTIMATE = Estimate(driver=10 * 2**30, worker=2**30)
 
 
 @pytest.fixture(autouse=True)

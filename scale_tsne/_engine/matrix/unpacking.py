@@ -21,6 +21,7 @@ from scale_tsne._engine.storage.shelf import fetched
 from .blocks import Entries, block_bounds
 from .by_columns import ENTRIES_PER_STRIP, turned
 from .containers import Matrix, stack_of
+from .sizes import bytes_a_value, entries_a_row
 from .stacks import Stack
 from .stored import StoredMatrix
 
@@ -83,9 +84,8 @@ def bytes_to_keep(matrix: Matrix, has_workers: bool) -> int:
         is_worth_it = has_workers or any(part.is_packed for part in stack.parts)
     if not is_worth_it:
         return 0
-    n_entries = sum(part.entries_per_row * len(part.rows) for part in stack.parts)
-    entry_size = np.min_scalar_type(stack.width - 1).itemsize + np.dtype(np.uint16).itemsize
-    return int(n_entries * entry_size)
+    entry_size = np.min_scalar_type(stack.width - 1).itemsize + bytes_a_value(matrix)
+    return int(stack.shape[0] * entries_a_row(matrix) * entry_size)
 
 
 def unpack(matrix: Matrix, executor: Executor, until: int) -> int:
@@ -126,8 +126,8 @@ def _room_for(size: int, run: Run) -> tuple[bool, Scratch | None]:
     """Whether so many bytes can be kept, and the folder for them if memory has no room."""
     if run.client is not None:
         return size <= _room_on_workers(run), None
-    if 2 * size <= run.spare:  # values with fractions take more, and other things are kept too
-        run.spare -= size
+    if run.held_by_counts + size <= run.spare:
+        run.held_by_counts += size
         return True, None
     folder = working_folder(run.scratch_parent)
     room = _SHARE_OF_A_DISK * shutil.disk_usage(folder.path).free

@@ -150,7 +150,7 @@ def srun_command(
     """Starts one worker on each node of the allocation that this process runs in."""
     nodes = cluster.worker_nodes
     left_by_driver = driver_memory(cluster, estimate) - estimate.driver
-    limit = int(LIMIT_SHARE * max(left_by_driver, estimate.worker))
+    limit = int(LIMIT_SHARE * max(left_by_driver, estimate.whole_worker))
 
     srun = ["srun", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
     srun.append(f"--cpus-per-task={cluster.cores}")
@@ -228,7 +228,7 @@ def _protocol(cluster: Batch) -> str:
 
 
 def _room_for_worker(estimate: Estimate) -> float:
-    return WORKER_HEADROOM * estimate.worker / LIMIT_SHARE
+    return WORKER_HEADROOM * estimate.whole_worker / LIMIT_SHARE
 
 
 def _directed_memory(cluster: Batch, cores: int) -> int | None:
