@@ -12,6 +12,7 @@ from scale_tsne._engine.matrix.containers import Block
 from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.runtime.executor import constant
 
+from .gene_sums import GeneSums
 from .kernels import take_logged
 from .sums import (
     GENES,
@@ -60,7 +61,7 @@ def median_total(of_cells: np.ndarray) -> float:
 
 
 def variable_genes(
-    of_genes: np.ndarray,
+    of_genes: GeneSums,
     batch_sizes: np.ndarray,
     is_gene: np.ndarray,
     target_sum: float,
@@ -71,8 +72,8 @@ def variable_genes(
 
     With batches, genes rank by the number of batches that pick them, and then by their mean score.
     """
-    n_genes = of_genes.shape[1]
-    n_entries = of_genes[:, :, N_CELLS].sum(axis=0)
+    n_genes = of_genes.width
+    n_entries = of_genes.pooled()[:, N_CELLS]
     if n_top >= np.count_nonzero(n_entries):
         return np.flatnonzero(n_entries)
 

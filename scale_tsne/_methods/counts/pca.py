@@ -102,7 +102,7 @@ def results_in_order(
         start, end = span
         return start + (end - start) * done // len(tasks)
 
-    wave = _tasks_a_wave(executor.run, result_bytes)
+    wave = tasks_a_wave(executor.run.threads_for_tasks(), result_bytes)
     for first in range(0, len(tasks), wave):
         last = min(first + wave, len(tasks))
         results = executor.compute(tasks[first:last], (percent(first), percent(last)), note)
@@ -111,9 +111,8 @@ def results_in_order(
             yield results.pop()
 
 
-def _tasks_a_wave(run: Run, result_bytes: int) -> int:
+def tasks_a_wave(threads: int, result_bytes: int) -> int:
     """Enough to keep all threads busy, if their results fit."""
-    threads = run.threads_for_tasks()
     wanted = max(threads, WAVE_BYTES // result_bytes)
     allowed = min(_MOST_WAVE_TASKS_A_THREAD * threads, _MOST_WAVE_BYTES // result_bytes)
     return max(min(wanted, allowed), 1)

@@ -1,5 +1,6 @@
 """One pass over counts: each cell's totals, and for each group of cells the sums of each gene."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -10,22 +11,30 @@ from dask.delayed import Delayed
 
 from scale_tsne._engine.jit.compiling import frozen
 from scale_tsne._engine.jit.lanes import aligned_empty
-from scale_tsne._engine.matrix.containers import Block
+from scale_tsne._engine.matrix.blocks import block_bounds
+from scale_tsne._engine.matrix.containers import Block, Matrix
 from scale_tsne._engine.matrix.facts import RowFacts
 from scale_tsne._engine.matrix.finite import not_finite, place_of
 from scale_tsne._engine.matrix.rows import Rows
+from scale_tsne._engine.matrix.sizes import entries_a_row, is_dense
+from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.executor import Executor, constant, task
 from scale_tsne._engine.storage.checkpoint import digest
 from scale_tsne._errors import InputError
 
 from . import kernels
-from .pca import WAVE_BYTES, Span, results_in_order
+from .gene_sums import GeneSums
+from .pca import WAVE_BYTES, Span, results_in_order, tasks_a_wave
 
 TOTAL, GENES, MITO = range(3)  # what is known of each cell
 N_CELLS, SUM, SQUARES = range(3)  # and of each gene
 REMEMBERED_LOGS = 32
 # So that fewer sums travel. More of them, with deep cells, would pass the budget.
 _BLOCKS_A_TASK = 2
+_BYTES_AN_ENTRY = 18  # of a block, with its copies while it is read
+_BYTES_A_SUM = 28  # in `_GroupSums`
+_BYTES_A_CELL = 40  # for its totals, its group and the facts of its values
+_BYTES_TO_JUDGE = 120  # for a cell, while the kind of the values is told from those facts
 
 
 class Summing(NamedTuple):
@@ -43,8 +52,7 @@ class Summing(NamedTuple):
 
 class Sums(NamedTuple):
     of_cells: np.ndarray
-    of_genes: np.ndarray
-    """For each group and feature: the cells that have it, and the sums of values and of squares."""
+    of_genes: GeneSums
     digest: str
     """Of the values, if they were hashed."""
     facts: RowFacts | None
@@ -72,10 +80,10 @@ def sum_counts(
     """Sum the rows in `count` groups. A cell whose group is negative adds to none."""
     tasks = _summing_tasks(rows, groups, how)
     of_cells = np.empty((rows.shape[0], 3), np.float32)
-    of_genes = np.zeros((count, rows.shape[1], 3))
+    of_genes = GeneSums(count, rows.shape[1], executor.run.spill)
     digests: list[str] = []
     facts = None if how.facts_of is None else RowFacts.of_zeros(rows.shape[0])
-    part_bytes = min(2 * of_genes.nbytes + 1, WAVE_BYTES)
+    part_bytes = _most_part_bytes(count, rows.shape[1])
     done = 0
     for part in results_in_order(executor, tasks, span, "reading counts", part_bytes):
         if isinstance(part, InputError):
@@ -86,9 +94,30 @@ def sum_counts(
         if facts is not None and part.facts is not None:
             facts.add(cells, part.facts)
         for group, genes, sums in part.of_groups:
-            kernels.add_sums(frozen(genes), frozen(sums), of_genes[group])
+            of_genes.add(group, genes, sums)
         digests += part.digests
     return Sums(of_cells, of_genes, digest(np.array(digests, "S")), facts)
+
+
+def estimate_summing(matrix: Matrix, n_groups: int, threads: int, workers: int) -> Estimate:
+    """Of `sum_counts`, without the `GeneSums` that it gives."""
+    n_cells, width = matrix.shape
+    bounds = block_bounds(n_cells, width)
+    cells_a_task = bounds[min(_BLOCKS_A_TASK, len(bounds) - 1)]
+    n_tasks = math.ceil(n_cells / max(cells_a_task, 1))
+    n_entries = cells_a_task * entries_a_row(matrix)
+    blocks = _BYTES_AN_ENTRY * n_entries + 4 * cells_a_task * width * is_dense(matrix)
+    part = _BYTES_A_SUM * min(n_entries, n_groups * width)
+    wave = tasks_a_wave(threads * max(workers, 1), _most_part_bytes(n_groups, width))
+    # A worker has its own parts until the driver has them.
+    tasks = min(threads, n_tasks) * (blocks + part * bool(workers))
+    gathered = min(wave, n_tasks) * part + _BYTES_A_CELL * n_cells
+    summing = Estimate.of_tasks(tasks, workers) + Estimate.of_data(gathered)
+    return summing.then(Estimate.of(_BYTES_TO_JUDGE * n_cells))
+
+
+def _most_part_bytes(n_groups: int, width: int) -> int:
+    return min(_BYTES_A_SUM * n_groups * width + 1, WAVE_BYTES)
 
 
 def arrays_of(block: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ take 1 kB a cell, and are kept or spilled, so that no order of the rows costs a 
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,13 +14,14 @@ import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
-from scale_tsne._engine.matrix.containers import Block
+from scale_tsne._engine.matrix.containers import Block, Matrix
 from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.runtime.estimate import Estimate, estimate_counts
 from scale_tsne._engine.runtime.executor import Executor, constant, task
 from scale_tsne._methods.counts.droplets import FEWEST_COUNTS, members_of
+from scale_tsne._methods.counts.gene_sums import estimate_gene_sums
 from scale_tsne._methods.counts.pca import results_in_order
-from scale_tsne._methods.counts.sums import SUM, TOTAL, Sums, arrays_of
+from scale_tsne._methods.counts.sums import SUM, TOTAL, Sums, arrays_of, estimate_summing
 from scale_tsne._methods.neighbors.points import Points, stack_points
 
 from . import kernels
@@ -62,18 +64,16 @@ def has_counts(of_cells: np.ndarray) -> np.ndarray:
     return of_cells[:, TOTAL] >= FEWEST_COUNTS
 
 
-def estimate_doublets(
-    shape: tuple[int, int], n_samples: int, threads: int, workers: int
-) -> Estimate:
-    n_cells, n_features = shape
+def estimate_doublets(counts: Matrix, n_samples: int, threads: int, workers: int) -> Estimate:
+    n_cells, n_features = counts.shape
+    summing = estimate_summing(counts, n_samples, threads, workers)
     # A task that fits a model takes less than one that reads a block.
-    reading = estimate_counts(n_cells, n_features, 0, threads, workers)
-    least = reading.least + 40 * n_cells + 24 * n_samples * n_features
-    kept = _BYTES_A_CELL * n_cells
+    fitting = estimate_counts(n_cells, n_features, 0, threads, workers)
+    fitting += Estimate.of_kept(_BYTES_A_CELL * n_cells, workers)
+    chosen_genes = 8 * N_GENES * n_samples
+    held = estimate_gene_sums(n_samples, n_features) + Estimate.of_data(40 * n_cells + chosen_genes)
     seconds = 3e-5 * n_cells / threads / max(workers, 1)
-    if workers:  # they spill by themselves
-        return Estimate(least, reading.worker, least, seconds=seconds)
-    return Estimate(least + kept, 0, least, kept, seconds)
+    return replace(summing.then(fitting) + held, seconds=seconds)
 
 
 def find_doublets(

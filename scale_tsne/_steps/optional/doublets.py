@@ -109,7 +109,10 @@ class FindDoublets(Step):
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         column = self._column(study)
         n_samples = study.column("obs", column).nunique() if column else 1
-        return estimate_doublets(study.adata.shape, n_samples, threads, workers)
+        return estimate_doublets(self._counts(study).matrix, n_samples, threads, workers)
+
+    def unpacks(self, study: Study) -> FeatureMatrix:
+        return self._counts(study)
 
     def run(self, study: Study, run: Run) -> Changes:
         stays, entries = self.sift(study, np.ones(study.n_obs, bool), run)
@@ -234,8 +237,11 @@ class PCsWithoutDoublets(Step):
         return also
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        of_doublets = self.finding.memory(study, threads, workers)
+        of_doublets = self.finding.memory(study, threads, workers) + self.pcs.memory_of_sums(study)
         return of_doublets.then(self.pcs.memory(study, threads, workers))
+
+    def unpacks(self, study: Study) -> FeatureMatrix:
+        return self.pcs.unpacks(study)
 
     def run(self, study: Study, run: Run) -> Changes:
         return replace(self.pcs, sift=self.finding.sift).run(study, run)

@@ -24,6 +24,7 @@ from scale_tsne._engine.storage.migrations import (
 )
 from scale_tsne._errors import InputError, say, suggest
 from scale_tsne._methods.counts.balance import balance_for
+from scale_tsne._methods.counts.gene_sums import GeneSums, estimate_gene_sums
 from scale_tsne._methods.counts.genes import (
     median_total,
     normalised_blocks,
@@ -39,12 +40,20 @@ from scale_tsne._methods.counts.pca import (
     to_pcs,
     variances,
 )
-from scale_tsne._methods.counts.sums import GENES, N_CELLS, SUM, TOTAL, Summing, Sums
+from scale_tsne._methods.counts.sums import (
+    GENES,
+    N_CELLS,
+    SUM,
+    TOTAL,
+    Summing,
+    Sums,
+    estimate_summing,
+)
 from scale_tsne._options.counts import MAX_GENES, CountsOptions
 from scale_tsne._steps.correction import retire_correction
 from scale_tsne._steps.step import AlsoWrites, Step
 from scale_tsne._steps.values import sum_and_learn
-from scale_tsne._study.batches import batch_codes
+from scale_tsne._study.batches import batch_codes, batches_of
 from scale_tsne._study.current import older_graph
 from scale_tsne._study.features.gene_names import gene_names
 from scale_tsne._study.features.matrix import FeatureMatrix, key_of
@@ -103,7 +112,20 @@ class MakePCs(Step):
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         n_genes = min(self.options.n_top_genes, study.adata.n_vars)
         n_comps = min(self.options.n_comps, n_genes)
-        return estimate_counts(study.n_obs, n_genes, n_comps, threads, workers)
+        matrix = self.unpacks(study).matrix
+        n_batches = self._n_batches(study)
+        summing = estimate_summing(matrix, n_batches, threads, workers)
+        pca = estimate_counts(study.n_obs, n_genes, n_comps, threads, workers)
+        return summing.then(pca) + estimate_gene_sums(n_batches, matrix.shape[1])
+
+    def memory_of_sums(self, study: Study) -> Estimate:
+        return estimate_gene_sums(self._n_batches(study), len(self.unpacks(study).var))
+
+    def _n_batches(self, study: Study) -> int:
+        return batches_of(study, () if self.options.mask else self.options.batch_columns).size
+
+    def unpacks(self, study: Study) -> FeatureMatrix:
+        return raw_counts(study, self.options.layer)
 
     def run(self, study: Study, run: Run) -> Changes:
         chosen = self._select(study)
@@ -129,6 +151,7 @@ class MakePCs(Step):
             rows = replace(counts, matrix=take_rows(counts.matrix, kept)).rows(run)
         if np.any(chosen.allowed & rules.passes(sums.of_cells) & ~stays):  # these were summed too
             left = chosen._replace(allowed=chosen.allowed[stays], batches=chosen.batches[stays])
+            sums = sums._replace(of_genes=GeneSums(0, 0, None))  # they go before the new ones come
             sums = sums._replace(of_genes=_sum_batches(rows, left, rules, run, (40, 40)).of_genes)
         target_sum = options.target_sum or median_total(of_cells)
         pca = _pca(rows, chosen, sums, stays, target_sum, options, run)
@@ -241,14 +264,15 @@ def _pca(
     executor = Executor(run, STAGE)
     saved = Saved(run.checkpoint, origin)
     progress = 40  # in percent
-    n_entries = int(sums.of_genes[:, genes, N_CELLS].sum())
+    of_all_cells = sums.of_genes.pooled()
+    n_entries = int(of_all_cells[genes, N_CELLS].sum())
     if not saved.has(AXES) and _fits(_BYTES_AN_ENTRY * n_entries, run):  # this saves a third read
         blocks = executor.keep(blocks, (progress, 70), "normalising")
         progress = 70
     n_comps = min(chosen.n_comps, len(genes), rows.shape[0] - 1)
     find_axes: FindAxes = partial(plain_axes, scale=options.scale)
     if options.flavor == "balanced":
-        find_axes = balance_for(sums.of_genes.sum(axis=0), genes, target_sum)
+        find_axes = balance_for(of_all_cells, genes, target_sum)
     axes, shares = principal_axes(
         blocks, rows.bounds, len(genes), n_comps, find_axes, executor, (progress, 85), saved
     )
@@ -323,7 +347,7 @@ def _recipe(
     names = gene_names(counts.var)
     totals = sums.of_cells[:, TOTAL]
     of_counts = fingerprint_of_counts(totals, sums.of_cells[:, GENES])
-    shares = sums.of_genes[:, counts.is_gene, SUM].sum(axis=0) / np.count_nonzero(totals)
+    shares = sums.of_genes.pooled()[counts.is_gene, SUM] / np.count_nonzero(totals)
     return Recipe(
         params=RecipeParams(**params),
         asked=options.model_dump(include=set(INHERITED) - {"flavor"}, exclude_defaults=True),

@@ -72,7 +72,8 @@ class GeneCheck:
         as_they_are = Summing(np.ones(genes.shape[1], bool), None)
         executor = Executor(self._run, "labels")
         sums = sum_counts(genes, groups, len(sizes), as_they_are, executor, (0, 100))
-        moments = sums.of_genes[:, :, 1:]
+        moments = np.array([of_group[:, 1:] for of_group in sums.of_genes])
+        del sums
 
         divisors = sizes.clip(1)[:, None]
         neighbors = np.pad(surroundings, ((0, len(sizes) - len(surroundings)), (0, 0))) / divisors
