@@ -8,18 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scale_tsne._engine.matrix.collecting import CELLS_AT_ONCE, collect, pieces
+from scale_tsne._engine.matrix.collecting import collect, pieces
 from scale_tsne._engine.matrix.finite import not_finite
 from scale_tsne._engine.matrix.spread import OnSquares, column_squares, spread_of
-from scale_tsne._engine.runtime.estimate import PROCESS, Estimate
+from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
 from scale_tsne._engine.storage.checkpoint import digest
 from scale_tsne._errors import InputError, say
 from scale_tsne._methods.batches.drift import Damping
-from scale_tsne._methods.batches.harmony import LARGEST_SAMPLE, STAGE, Harmony
+from scale_tsne._methods.batches.harmony import STAGE, Harmony, estimate_harmony
 from scale_tsne._methods.batches.symphony import find_clusters
-from scale_tsne._study.batches import batch_codes, batches_of, confounded_columns
+from scale_tsne._study.batches import (
+    batch_codes,
+    batches_of,
+    confounded_columns,
+    refuse_if_too_many,
+)
 from scale_tsne._study.current import (
     correction_in,
     current_correction,
@@ -137,16 +142,15 @@ class Correct(Step):
         return AlsoWrites(paths, {key: chosen.n_features}, Defaults(use_rep=key))
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        n, width = study.n_obs, self._source(study).n_features
-        cells_at_once = min(n, max(LARGEST_SAMPLE, 2 * threads * CELLS_AT_ONCE))
-        bytes_a_cell = 1600 + 24 * width  # with its shares of the clusters
-        least = int(PROCESS + 30 * n + bytes_a_cell * cells_at_once)
-        result = 4 * n * width
-        return Estimate(least + result, 0, least, result, 4e-6 * n / threads, result)
+        width = self._source(study).n_features
+        work = estimate_harmony(batches_of(study, self.columns), width, threads)
+        result = 4 * study.n_obs * width
+        return work + Estimate(driver=result, disk=result, stays=result)
 
     def run(self, study: Study, run: Run) -> Changes:
         chosen = self._source(study)
         batches = batches_of(study, self.columns)
+        refuse_if_too_many(batches)
         rows = batches.sample()
         seen = _first_look(chosen, rows, column_check(study, chosen), run)
         of_batches = [digest(batch_codes(study, [column])) for column in self.columns]

@@ -11,7 +11,7 @@ from scale_tsne._methods.batches.harmony import Batches
 from .measurements import refuse_if_measured
 from .study import Study
 
-MAX_BATCHES = 5000  # of a correction, whose shifts then take 1.3 GB
+MAX_BATCHES = 5000  # of a correction
 _CONFOUNDED = 0.75  # the share of a column's variation that lies between the batches
 
 
@@ -55,16 +55,19 @@ def _combinations(batches: np.ndarray, codes: np.ndarray, n_levels: int) -> np.n
 def batches_of(study: Study, columns: Sequence[str]) -> Batches:
     """For columns that `batch_codes` has accepted, be it in an earlier release."""
     codes = _codes(study, columns)
-    count = int(codes.max()) + 1
-    if count > MAX_BATCHES:
+    # Each batch's value in each column.
+    levels = np.empty((len(columns), int(codes.max()) + 1), np.int32)
+    for level, column in zip(levels, columns, strict=True):
+        level[codes] = codes if len(columns) == 1 else _codes(study, [column])
+    return Batches(codes, levels)
+
+
+def refuse_if_too_many(batches: Batches) -> None:
+    if batches.size > MAX_BATCHES:
         raise InputError(
-            f"{count:,} batches are more than the limit of {MAX_BATCHES:,}. "
+            f"{batches.size:,} batches are more than the limit of {MAX_BATCHES:,}. "
             "Give `correct` coarser columns."
         )
-    levels = np.empty((len(columns), count), np.int32)  # each batch's value in each column
-    for level, column in zip(levels, columns, strict=True):
-        level[codes] = _codes(study, [column])
-    return Batches(codes, levels)
 
 
 def confounded_columns(
@@ -88,9 +91,9 @@ def confounded_columns(
 def _foretell(batches: np.ndarray, codes: np.ndarray) -> bool:
     """By Goodman and Kruskal's tau: how much better a guess is once the batch is known."""
     has_value = codes >= 0
-    shares = np.zeros((batches.max() + 1, codes.max() + 1))
-    np.add.at(shares, (batches[has_value], codes[has_value]), 1 / np.sum(has_value))
-    batch_shares = shares.sum(axis=1, keepdims=True).clip(1e-30)
-    by_chance = np.sum(shares.sum(axis=0) ** 2)
-    by_batch = np.sum(shares**2 / batch_shares)
+    batches, codes = batches[has_value], codes[has_value]
+    # Only the pairs that occur: a table of thousands of batches by as many values would be large.
+    pairs = _combinations(batches, codes, int(codes.max()) + 1)
+    by_chance = np.mean(np.bincount(codes)[codes]) / len(codes)
+    by_batch = np.mean(np.bincount(pairs)[pairs] / np.bincount(batches)[batches])
     return bool(by_batch - by_chance >= _CONFOUNDED * (1 - by_chance))

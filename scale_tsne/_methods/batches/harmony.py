@@ -18,12 +18,14 @@ import scipy.sparse as sp
 
 from scale_tsne._engine.matrix.collecting import CELLS_AT_ONCE, pieces
 from scale_tsne._engine.matrix.containers import Matrix
+from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
 from scale_tsne._engine.storage.migrations import upgraded_fit
 
 from .drift import Damping, Drift, drift_in_clusters, drift_of_whole_batches
 from .soft_clusters import (
+    cluster_count,
     first_directions,
     likeness,
     padded,
@@ -49,6 +51,7 @@ _CELLS_A_SHIFT = 7  # at least, on average
 _THETA = 0.5  # the paper's push towards mixed clusters; more merges samples sorted by type
 _FIRST_DAMPING = 30  # batches that differ in many directions must come very close in each
 _REGRESSION_TURNS = 20  # if there are several variables
+_COPIES_IN_A_REGRESSION = 7  # of the sums, at once, beside one for each variable
 _REPLAY_PERCENT = 39  # of the progress bar, for one pass over all cells
 _Result = TypeVar("_Result")
 
@@ -64,16 +67,19 @@ class Batches(NamedTuple):
     def size(self) -> int:
         return self.levels.shape[1]
 
-    def sample(self, about: int | None = None) -> np.ndarray:
-        """Rising rows. A batch has its share of them, or half an even share if that is more."""
+    def sample_sizes(self, about: int | None = None) -> np.ndarray:
+        """A batch has its share of the sample, or half an even share if that is more."""
         if not about:
             enough = max(_SMALLEST_SAMPLE, _CELLS_A_BATCH * self.size)
             about = min(enough, LARGEST_SAMPLE)
         sizes = np.bincount(self.of_cells)
         own_share = sizes * about // sizes.sum()
         least = about // (2 * self.size) + 1
-        wanted = np.minimum(np.maximum(own_share, least), sizes)
+        return np.minimum(np.maximum(own_share, least), sizes)
 
+    def sample(self, about: int | None = None) -> np.ndarray:
+        """Rising rows."""
+        sizes, wanted = np.bincount(self.of_cells), self.sample_sizes(about)
         rng = np.random.default_rng(0)
         members = np.split(np.argsort(self.of_cells, kind="stable"), np.cumsum(sizes)[:-1])
         drawn = [
@@ -185,6 +191,26 @@ class Harmony:
         self.run.report(STAGE, percent, 100, note=note)
 
 
+def estimate_harmony(batches: Batches, width: int, threads: int) -> Estimate:
+    """Without the corrected values."""
+    n_cells = len(batches.of_cells)
+    in_sample = batches.sample_sizes()
+    pieces_at_once = 2 * threads + 1  # as `Threads.stream` holds them
+    cells_at_once = min(n_cells, max(in_sample.sum(), pieces_at_once * CELLS_AT_ONCE))
+    bytes_a_cell = 1600 + 24 * width  # with its shares of the clusters
+    of_cells = 30 * n_cells + bytes_a_cell * cells_at_once
+
+    # For a batch in a cluster.
+    row = padded(np.zeros(width)).nbytes
+    regression = 8 * (width + 1) * (_COPIES_IN_A_REGRESSION + len(batches.levels))
+    totals_on_their_way = min(pieces_at_once, _BLOCKS) * row
+    masses = 8 * _BLOCKS
+    bytes_a_shift = _MOST_ROUNDS * row + totals_on_their_way + regression + masses
+    n_clusters = cluster_count(in_sample.sum(), _most_clusters(in_sample, batches))
+    of_shifts = bytes_a_shift * batches.size * n_clusters
+    return Estimate.of(of_cells + of_shifts, seconds=4e-6 * n_cells / threads)
+
+
 def _fit_rounds(
     sample: np.ndarray, batch_of: np.ndarray, batches: Batches, strength: float, threads: Threads
 ) -> Iterator[tuple[Fit, Drift]]:
@@ -201,7 +227,8 @@ def _fit_rounds(
     block_batches = np.array_split(batch_of, n_blocks)
     damping = drift_of_whole_batches(sample, batch_of).damping(_FIRST_DAMPING * strength)
     units = threads.map(partial(_damped_units, damping=damping), blocks)
-    directions = first_directions(np.vstack(units), rng, _most_clusters(batch_of, batches))
+    most_clusters = _most_clusters(np.bincount(batch_of), batches)
+    directions = first_directions(np.vstack(units), rng, most_clusters)
     shape = batches.size, len(directions)
 
     def weighted_totals(values: list[np.ndarray], shares: list[np.ndarray]) -> np.ndarray:
@@ -214,20 +241,21 @@ def _fit_rounds(
     products = products_of(sample * np.sqrt(weights, dtype=np.float32)[batch_of, None])
     moved = sample
     rounds = []
-    for _ in range(_MOST_ROUNDS):
+    all_shifts = np.empty((_MOST_ROUNDS, *shape, sample.shape[1]), np.float32)  # they may be many
+    for turn in range(_MOST_ROUNDS):
         exponents = threads.map(partial(likeness, directions=directions), units)
         shares, factors = _diverse_shares(
             exponents, block_batches, weights, batches, strength, shape
         )
         sums = weighted_totals(blocks, shares)
         drift = drift_in_clusters(sums, products)
-        shifts = _shifts_from(sums, batches, drift, strength)
-        rounds.append((damping, directions, factors, shifts))
+        all_shifts[turn] = _shifts_from(sums, batches, drift, strength)
+        rounds.append((damping, directions, factors))
         of_rounds = [np.array(field, np.float32) for field in zip(*rounds, strict=True)]
-        yield Fit._make([*of_rounds, drift.final_damping(strength)]), drift
+        yield Fit._make([*of_rounds, all_shifts[: turn + 1], drift.final_damping(strength)]), drift
 
         before = moved
-        correct = partial(unshifted, padded(shifts))
+        correct = partial(unshifted, padded(all_shifts[turn]))
         moved = np.vstack(threads.map(correct, block_batches, blocks, shares))
         if np.square(moved - before).sum() <= _SETTLED**2 * np.square(moved - sample).sum():
             return
@@ -239,10 +267,10 @@ def _fit_rounds(
         directions = unit(of_clusters[:, :-1].astype(np.float32))
 
 
-def _most_clusters(batch_of: np.ndarray, batches: Batches) -> int:
+def _most_clusters(in_sample: np.ndarray, batches: Batches) -> int:
     """If a batch had a cell or two in each, the shifts would draw all cells to their centres."""
-    of_levels = [level[batch_of] for level in batches.levels]
-    usual_size = min(np.bincount(level)[level].mean() for level in of_levels)
+    of_levels = [np.bincount(level, in_sample) for level in batches.levels]
+    usual_size = min(np.average(sizes, weights=sizes) for sizes in of_levels)
     return round(usual_size / _CELLS_A_SHIFT)
 
 
@@ -335,4 +363,4 @@ def _shifts_from(
 
 def _turned(of_clusters: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     rows = of_clusters.reshape(-1, len(matrix)).astype(np.float32)
-    return times(rows, matrix).reshape(of_clusters.shape).astype(np.float64)
+    return times(rows, matrix).astype(np.float64).reshape(of_clusters.shape)

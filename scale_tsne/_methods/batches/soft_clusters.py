@@ -13,7 +13,7 @@ from scale_tsne._methods.neighbors.buckets import k_means
 
 SOFTNESS = 0.1  # both papers call it sigma
 _CELLS_A_CLUSTER = 30
-_FEWEST_CLUSTERS, _MOST_CLUSTERS = 2, 100
+_FEWEST_CLUSTERS, MOST_CLUSTERS = 2, 100
 _ROWS_A_SUM = 2048  # so that float32 keeps five digits
 _PARTS = (0, 1, 2, 3)  # lanes that are summed side by side
 _STEP = len(_PARTS) * WIDTH
@@ -35,15 +35,19 @@ def unit(values: np.ndarray) -> np.ndarray:
     return values / np.where(norms, norms, 1)
 
 
+def cluster_count(n_cells: int, most: int = MOST_CLUSTERS) -> int:
+    wanted = min(round(n_cells / _CELLS_A_CLUSTER), most)
+    return min(max(wanted, _FEWEST_CLUSTERS), MOST_CLUSTERS)
+
+
 def first_directions(
-    units: np.ndarray, rng: np.random.Generator, most: int = _MOST_CLUSTERS
+    units: np.ndarray, rng: np.random.Generator, most: int = MOST_CLUSTERS
 ) -> np.ndarray:
     """k-means from seeds drawn by the fourth power of their distance.
 
     By its square, a rare type often gets none.
     """
-    wanted = min(round(len(units) / _CELLS_A_CLUSTER), most)
-    n_clusters = min(max(wanted, _FEWEST_CLUSTERS), _MOST_CLUSTERS)
+    n_clusters = cluster_count(len(units), most)
     seeds = []
     gaps = np.ones(len(units), float32)  # half the squared distance to the nearest seed, up to 1
     for _ in range(n_clusters):

@@ -9,7 +9,16 @@ from scipy.spatial.distance import cdist
 from scale_tsne._engine.matrix.collecting import pieces
 from scale_tsne._engine.matrix.containers import Matrix, as_dense, load, take_rows
 
-from .soft_clusters import first_directions, likeness, padded, shares_of, totals, unit, unshifted
+from .soft_clusters import (
+    MOST_CLUSTERS,
+    first_directions,
+    likeness,
+    padded,
+    shares_of,
+    totals,
+    unit,
+    unshifted,
+)
 
 SAMPLE = 50_000  # of the reference's cells, for its clusters
 _SHIFT_ALLOWED = 2.5  # batches lie about twice as far from each other as from their middle
@@ -73,20 +82,28 @@ def query_shifts(
     """
     sums, sizes = _query_totals(values, batches.astype(np.int32), clusters)
     weight = clusters.sizes[:, None] + (sizes / (sizes + 1)).sum(axis=0)
-    means = (clusters.sums + (sums / (sizes + 1)).sum(axis=0)) / weight
-    shifts = (sums - sizes * means) / (sizes + 1)
+    of_query = sum(own / (own_sizes + 1) for own, own_sizes in zip(sums, sizes, strict=True))
+    means = (clusters.sums + of_query) / weight
 
     apart = _squared_distances(clusters.sums, clusters.sizes)
     far = np.average(apart, weights=np.outer(clusters.sizes, clusters.sizes)) / 2
-    for own_shifts, own_sums, own_sizes in zip(shifts, sums, sizes[:, :, 0], strict=True):
-        agreed = _agreed_length(own_shifts, own_sums, own_sizes, far)
+    found = Shifts(np.empty(sums.shape, np.float32), np.empty(sums[:, 0].shape, np.float32))
+    for batch, (own_sums, own_sizes) in enumerate(zip(sums, sizes, strict=True)):
+        shifts = (own_sums - own_sizes * means) / (own_sizes + 1)
+        agreed = _agreed_length(shifts, own_sums, own_sizes[:, 0], far)
         longest = _SHIFT_ALLOWED * max(usual, agreed)
-        lengths = np.linalg.norm(own_shifts, axis=1, keepdims=True).clip(1e-30)
-        own_shifts *= np.minimum(longest / lengths, 1)
+        lengths = np.linalg.norm(shifts, axis=1, keepdims=True).clip(1e-30)
+        shifts *= np.minimum(longest / lengths, 1)
 
-    weights = np.broadcast_to(sizes, shifts.shape)
-    overall = np.quantile(shifts, 0.5, axis=1, weights=weights, method="inverted_cdf")
-    return Shifts(shifts, overall.astype(np.float32))
+        weights = np.broadcast_to(own_sizes, shifts.shape)
+        found.by_cluster[batch] = shifts
+        found.overall[batch] = np.quantile(shifts, 0.5, 0, weights=weights, method="inverted_cdf")
+    return found
+
+
+def bytes_of_shifts(n_batches: int, width: int) -> int:
+    """At the peak of `query_shifts`: all totals, and those of one run of cells."""
+    return n_batches * MOST_CLUSTERS * (8 * (width + 1) + padded(np.zeros(width)).nbytes)
 
 
 def correct_query(
