@@ -21,6 +21,7 @@ _CELLS_A_GROUP = 12
 _LEAST_CELLS = 2  # of a group that is judged
 _MOST_GROUPS = 2048
 _SAMPLE = 20 * _MOST_GROUPS  # cells, for k-means
+_BYTES_A_GENE = 90  # of a group: its sums, its expectations and their copies
 
 _OTHER_TYPE = 0.15  # a cosine distance
 _OTHERS_NEEDED = 0.1  # the share of a batch that must be of other types, to show its effect
@@ -34,6 +35,12 @@ class Profiles(NamedTuple):
     noise: np.ndarray
     """The variance that sampling gives each mean."""
     sizes: np.ndarray
+
+
+def bytes_of_profiles(n_cells: int, n_batches: int, n_genes: int) -> int:
+    """While the groups are judged."""
+    n_groups = min(n_cells // _CELLS_A_GROUP, _MOST_GROUPS) + n_batches
+    return _BYTES_A_GENE * n_groups * n_genes
 
 
 def like_groups(pcs: Matrix, batches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

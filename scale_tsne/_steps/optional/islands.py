@@ -64,9 +64,7 @@ class FindIslands(Step):
             )
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        n_searched = min(study.n_obs, SEARCHED)
-        width = mapped_width(study, self.key)
-        return estimate_scoring(study.n_obs, n_searched, width, threads, workers)
+        return estimate_islands(study, self.key, threads, workers)
 
     def run(self, study: Study, run: Run) -> Changes:
         subject = open_map(study, self.key, self.use_rep)
@@ -84,6 +82,11 @@ class FindIslands(Step):
             f"uns/{self.column}_colors": None,  # those were another map's
         }
         return Changes(record.entries(self.record_key, entries))
+
+
+def estimate_islands(study: Study, key: str, threads: int, workers: int) -> Estimate:
+    n_searched = min(study.n_obs, SEARCHED)
+    return estimate_scoring(study.n_obs, n_searched, mapped_width(study, key), threads, workers)
 
 
 def link_pieces(subject: MapAndMatrix, pieces: Pieces, run: Run) -> Islands:

@@ -8,10 +8,13 @@ import pandas as pd
 
 from scale_tsne._engine.matrix.rows import Rows, as_rows
 from scale_tsne._engine.runtime.estimate import Estimate, estimate_search
+from scale_tsne._engine.runtime.memory import check_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import Detail, InputError, say
+from scale_tsne._methods.batches.symphony import bytes_of_shifts
 from scale_tsne._methods.neighbors.points import NARROW
 from scale_tsne._methods.projection.placing import CELLS_A_BATCH, project
+from scale_tsne._methods.projection.profiles import bytes_of_profiles
 from scale_tsne._methods.projection.same_space import SAMPLE
 from scale_tsne._methods.projection.samples import drawn_rows, values_at
 from scale_tsne._options.counts import DECLINED
@@ -92,6 +95,21 @@ class Project(Step):
         held = neighbors_of_a_batch + tree_of_the_map + results
         return estimate_search(self.reference.n_obs, mapped.n_features, held, threads, workers)
 
+    def _check_memory_of_batches(
+        self, study: Study, route: Route, n_batches: int, run: Run
+    ) -> None:
+        """It takes the route to tell, which is too slow to find for each estimate."""
+        size = 0
+        if route.batch_columns is not None:
+            size = bytes_of_shifts(n_batches, route.known.n_features)
+        if self.options.labels and route.to_pcs and route.to_pcs.of_logs:
+            size = max(size, bytes_of_profiles(study.n_obs, n_batches, len(route.to_pcs.columns)))
+
+        def estimate_for(threads: int, workers: int) -> Estimate:
+            return self.memory(study, threads, workers).then(Estimate.of(size))
+
+        check_memory(study.n_obs, estimate_for, run)
+
     def run(self, study: Study, run: Run) -> Changes:
         reference, options = self.reference, self.options
         mapped, search = self._mapped()
@@ -99,6 +117,7 @@ class Project(Step):
         labels = {name: pd.Categorical(reference.column("obs", name)) for name in options.labels}
         route = find_route(study, reference, mapped, options)
         batches, batch_names = _batches(study, route)
+        self._check_memory_of_batches(study, route, len(batch_names), run)
         movable = None if options.correct is DECLINED else batches
         query = follow_route(route, study, reference, mapped, movable, run)
 

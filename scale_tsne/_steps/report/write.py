@@ -9,6 +9,7 @@ import pandas as pd
 from scale_tsne._display.pictures.color_names import GeneSource, find_column
 from scale_tsne._display.report.page import check_report, write_page
 from scale_tsne._display.saving import picture_png
+from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, noting_warnings, say, warn
 from scale_tsne._io.saving.targets import check_writable
@@ -17,7 +18,7 @@ from scale_tsne._steps.cluster_check import check_clusters
 from scale_tsne._steps.correction import correction_of
 from scale_tsne._steps.evaluation import open_map
 from scale_tsne._steps.map_records import map_record
-from scale_tsne._steps.optional.islands import link_pieces
+from scale_tsne._steps.optional.islands import estimate_islands, link_pieces
 from scale_tsne._steps.optional.quality import batch_scores, quality_record, sample_scores
 from scale_tsne._steps.step import Step
 from scale_tsne._study.anndata.objects import assemble
@@ -37,6 +38,7 @@ from .methods import methods_paragraph
 
 _MOST_GROUPINGS = 4  # that get a picture
 _MOST_LABELS = 60  # on a picture
+_DRAWING = 160e6  # bytes, for Matplotlib, its pictures, and the scores of a sample
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class WriteReport(Step):
         check_writable(self.target)
         for key in self.keys:
             map_key(study, key)
+
+    def memory(self, study: Study, threads: int, workers: int) -> Estimate:
+        islands = Estimate()
+        for key in self.keys:
+            islands = islands.then(estimate_islands(study, map_key(study, key), threads, workers))
+        return islands + Estimate.of_data(_DRAWING)
 
     def run(self, study: Study, run: Run) -> Changes:
         groups = group_tables(study)
