@@ -41,12 +41,14 @@ class TestedValues(NamedTuple):
 
 
 def matrix_to_test(study: Study, options: MarkerOptions) -> FeatureMatrix:
-    if named := named_place(study, options.layer, options.use_raw):
-        return feature_matrix(study, named)
-    features = feature_matrix(study, place_of_expression(study))
-    if features.key != usual_place(study):
+    named = named_place(study, options.layer, options.use_raw)
+    return feature_matrix(study, named or place_of_expression(study))
+
+
+def remark_on_choice(features: FeatureMatrix, options: MarkerOptions) -> None:
+    is_named = named_place(features.study, options.layer, options.use_raw)
+    if not is_named and features.key != usual_place(features.study):
         say(f"The counts in {features.name} are tested")
-    return features
 
 
 def normalises(features: FeatureMatrix, options: MarkerOptions) -> bool:
@@ -63,12 +65,16 @@ def normalises(features: FeatureMatrix, options: MarkerOptions) -> bool:
     return are_counts
 
 
+def takes_two_passes(features: FeatureMatrix, options: MarkerOptions) -> bool:
+    has_target = options.target_sum or features.target_sum
+    return options.method == "wilcoxon" or (not has_target and normalises(features, options))
+
+
 def values_to_test(
     features: FeatureMatrix, options: MarkerOptions, executor: Executor
 ) -> TestedValues:
     are_counts = normalises(features, options)
-    needs_totals = are_counts and not (options.target_sum or features.target_sum)
-    if needs_totals or options.method == "wilcoxon":  # each takes a second pass
+    if takes_two_passes(features, options):
         unpack(features.matrix, executor, until=0)
     rows = features.rows(executor.run, executor.stage)
     if are_counts:

@@ -9,6 +9,7 @@ from step_tools import says
 import scale_tsne
 from scale_tsne._engine.matrix import rows
 from scale_tsne._errors import InputError
+from scale_tsne._methods.counts import ranks
 
 RNG = np.random.default_rng(0)
 CODES = RNG.integers(3, size=300)
@@ -143,7 +144,8 @@ def test_on_workers_and_in_scanpys_plots(truth, worker_client, tmp_path):
 @pytest.mark.parametrize("values", [COUNTS, LOGS.round(1) - 4 * (LOGS > 5)])
 def test_wilcoxons_scores_are_scanpys(values, options, monkeypatch):
     monkeypatch.setattr(rows, "block_bounds", lambda n, *_: [*range(0, n, 70), n])
-    monkeypatch.setattr("scale_tsne._methods.counts.ranks._ENTRIES_A_STRIP", 2000)
+    monkeypatch.setattr(ranks, "_ENTRIES_A_TASK", 4000)
+    monkeypatch.setattr(ranks, "_ENTRIES_A_SORT", 500)
     theirs = annotated(LOGS if values is COUNTS else values)
     sc.tl.rank_genes_groups(theirs, "type", method="wilcoxon", **options)
     found, truth = (

@@ -1,10 +1,20 @@
 """The columns of scanpy's table of marker genes, from each group's sums."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from .gene_sums import GeneSums
+
+_STATISTICS = {
+    "names": object,
+    "scores": np.float32,
+    "pvals": np.float64,
+    "pvals_adj": np.float64,
+    "logfoldchanges": np.float32,
+}
 
 
 class Group(NamedTuple):
@@ -40,20 +50,21 @@ def compare_groups(
     tested: Mapping[str, int],
     against: np.ndarray,
     sizes: np.ndarray,
-    of_genes: np.ndarray,
+    of_genes: GeneSums,
+    genes: np.ndarray,
     wins: np.ndarray | None,
-) -> dict[str, Comparison]:
-    """Compare each tested group with the others of those `against`.
+) -> Iterator[tuple[str, Comparison]]:
+    """Compare each tested group with the others of those `against`, in these columns.
 
     The test is Wilcoxon's if there are `wins`, and otherwise Welch's.
     """
     pooled_cells = sizes[against].sum()
-    pooled_sums = of_genes[against].sum(axis=0)
-    comparisons = {}
+    pooled_sums = of_genes.pooled(np.flatnonzero(against))[genes]
     for name, at in tested.items():
-        group = Group(sizes[at], *of_genes[at].T)
+        sums = of_genes[at][genes]
+        group = Group(sizes[at], *sums.T)
         if against[at]:
-            other = Group(pooled_cells - group.cells, *(pooled_sums - of_genes[at]).T)
+            other = Group(pooled_cells - group.cells, *(pooled_sums - sums).T)
             wins_over_itself = float(group.cells) ** 2 / 2  # half of the pairs within it
         else:
             other = Group(pooled_cells, *pooled_sums.T)
@@ -62,8 +73,7 @@ def compare_groups(
             scores, pvals = welch(group, other)
         else:
             scores, pvals = wilcoxon(wins[at] - wins_over_itself, group, other)
-        comparisons[name] = Comparison(group, other, scores, pvals)
-    return comparisons
+        yield name, Comparison(group, other, scores, pvals)
 
 
 def welch(group: Group, other: Group) -> tuple[np.ndarray, np.ndarray]:
@@ -137,23 +147,38 @@ def highest_score_first(test: Comparison, either_way: bool) -> np.ndarray:
     return np.argsort(-merits, kind="stable")
 
 
-def record_arrays(of_groups: Mapping[str, Mapping[str, np.ndarray]]) -> dict:
-    """For each statistic a record array, with a field for each group."""
-    tables = {}
-    for statistic, first in next(iter(of_groups.values())).items():
-        fields = [(name, first.dtype) for name in of_groups]
-        columns = [statistics[statistic] for statistics in of_groups.values()]
-        tables[statistic] = np.rec.fromarrays(columns, dtype=fields)
-    return tables
+class ScanpysTables:
+    """They are filled a group at a time, so that nothing else need be held for all groups."""
 
+    def __init__(self, groups: Sequence[str], genes: pd.Index, n_kept: int) -> None:
+        self._groups = {name: place for place, name in enumerate(groups)}
+        self._genes = genes
+        self._ranked = {
+            key: np.recarray(n_kept, [(name, dtype) for name in groups])
+            for key, dtype in _STATISTICS.items()
+        }
+        self._by_gene: dict[str, np.ndarray] = {}
 
-def side_tables(
-    tests: Mapping[str, Comparison],
-    genes: pd.Index,
-    key: str,
-    statistic: Callable[[Group], np.ndarray],
-) -> dict[str, pd.DataFrame]:
-    """Genes by groups, as scanpy's `pts` and `pts_rest`: inside each group, and outside it."""
-    inside = {name: statistic(test.group) for name, test in tests.items()}
-    outside = {name: statistic(test.other) for name, test in tests.items()}
-    return {key: pd.DataFrame(inside, genes), f"{key}_rest": pd.DataFrame(outside, genes)}
+    @staticmethod
+    def size(n_groups: int, n_genes: int, n_kept: int, n_by_gene: int) -> int:
+        """In bytes, with so many tables such as `pts`."""
+        of_a_rank = sum(np.dtype(dtype).itemsize for dtype in _STATISTICS.values())
+        return n_groups * (of_a_rank * n_kept + 8 * n_by_gene * n_genes)
+
+    def put(self, group: str, columns: Mapping[str, np.ndarray], best: np.ndarray) -> None:
+        """The statistics are kept for the `best` genes, in that order, and the others for all."""
+        for key, column in columns.items():
+            if key in self._ranked:
+                self._ranked[key][group] = column[best]
+                continue
+            if key not in self._by_gene:
+                self._by_gene[key] = np.empty((len(self._groups), len(self._genes)))
+            self._by_gene[key][self._groups[group]] = column
+
+    def fields(self) -> dict[str, Any]:
+        """Record arrays with a field for each group, and tables of genes by groups."""
+        by_gene = {
+            key: pd.DataFrame(rows.T, self._genes, list(self._groups), copy=False)
+            for key, rows in self._by_gene.items()
+        }
+        return {**self._ranked, **by_gene}

@@ -1,9 +1,9 @@
 """Marker genes, in the slots of scanpy.tl.rank_genes_groups."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,31 +13,37 @@ from natsort import natsorted
 
 from scale_tsne._engine.runtime.estimate import Estimate, estimate_counts
 from scale_tsne._engine.runtime.executor import Executor
-from scale_tsne._engine.runtime.memory import spill_above
+from scale_tsne._engine.runtime.memory import release_freed_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, suggest
-from scale_tsne._methods.counts.genes import normalised_blocks
+from scale_tsne._methods.counts.gene_sums import estimate_gene_sums
 from scale_tsne._methods.counts.markers import (
     Comparison,
     Group,
+    ScanpysTables,
     compare_groups,
     differences,
     fold_changes,
     highest_score_first,
     log_ratios,
-    record_arrays,
-    side_tables,
     statistics_of,
 )
-from scale_tsne._methods.counts.ranks import count_wins
+from scale_tsne._methods.counts.ranks import bytes_of_wins, count_wins, estimate_ranking
 from scale_tsne._methods.counts.specificity import Scale, most_specific_first
-from scale_tsne._methods.counts.sums import GENES, N_CELLS, TOTAL, Summing
+from scale_tsne._methods.counts.sums import GENES, N_CELLS, TOTAL, Summing, Sums, estimate_summing
 from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
 from scale_tsne._options.counts import N_TOP_GENES
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._steps.plan import check_record_key
 from scale_tsne._steps.step import CLUSTERS, AlsoWrites, Step, Writes
-from scale_tsne._steps.tested_values import TestedValues, matrix_to_test, normalises, values_to_test
+from scale_tsne._steps.tested_values import (
+    TestedValues,
+    matrix_to_test,
+    normalises,
+    remark_on_choice,
+    takes_two_passes,
+    values_to_test,
+)
 from scale_tsne._steps.values import sum_and_learn
 from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.features.totals import refuse_if_totals_are_lost
@@ -49,7 +55,10 @@ from scale_tsne._study.records.model import Origin
 from scale_tsne._study.study import Changes, Entries, Study
 
 STAGE = "markers"
-_MAX_SUMS = 2**26  # groups times genes; the table then takes about 4 GB
+_MAX_SUMS = 2**26  # groups times genes; scanpy's tables of all genes then take 2 to 3 GB
+_USUAL_CLUSTERS = 50  # for an estimate, until they are found
+_BYTES_A_GENE = 600  # while one group is tested
+_BYTES_A_LINE = 400  # of the table for people, while it is put together and saved
 _MOST_SPECIFIC = 100  # genes of each group, whose order the record keeps
 _WITH_RATIOS = (*LOG_BASES, *LIKELY_COUNTS)
 
@@ -114,7 +123,13 @@ class MarkClusters(Step):
         return AlsoWrites(paths)
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        return self._for_each_column(study)[0].memory(study, threads, workers)
+        total = Estimate()
+        for step in self._for_each_column(study):
+            total = total.then(step.memory(study, threads, workers))
+        return total
+
+    def unpacks(self, study: Study) -> FeatureMatrix | None:
+        return self._for_each_column(study)[0].unpacks(study)
 
     def run(self, study: Study, run: Run) -> Changes:
         found = [step.find(study, run) for step in self._for_each_column(study)]
@@ -136,7 +151,7 @@ class MarkClusters(Step):
         for column in columns:
             key = f"rank_genes_{column}".replace("/", "_") if steps else "rank_genes_groups"
             options = MarkerOptions(groupby=column, pts=True, **shared).replacing(key_added=key)
-            steps.append(FindMarkers(options))
+            steps.append(FindMarkers(options, self.options.path))
         return steps
 
 
@@ -183,14 +198,48 @@ class FindMarkers(Step):
 
     def check(self, study: Study) -> None:
         counts = matrix_to_test(study, self.options)
+        remark_on_choice(counts, self.options)
         if normalises(counts, self.options):
             refuse_if_totals_are_lost(counts)
         if not study.is_coming(f"obs/{self.options.groupby}"):
             _groups(study, self.options, counts.matrix.shape[1])
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
-        n_genes = min(study.adata.n_vars, N_TOP_GENES)
-        return estimate_counts(study.n_obs, n_genes, 0, threads, workers)
+        options = self.options
+        features = matrix_to_test(study, options)
+        matrix = features.matrix
+        n_cells, n_genes = matrix.shape
+        n_groups = _USUAL_CLUSTERS
+        if not study.is_coming(f"obs/{options.groupby}"):
+            n_groups = study.column("obs", options.groupby).nunique()
+        n_summed = n_groups + 1  # with the cells in no group
+
+        work = estimate_summing(matrix, n_summed, threads, workers)
+        n_tested = n_groups if options.groups == "all" else len(options.groups)
+        results = self._bytes_of_results(n_tested, n_genes, features.expected_kind)
+        testing = Estimate.of(results + _BYTES_A_GENE * n_genes, pinned=results)
+        if options.method == "wilcoxon":
+            work = work.then(estimate_ranking(matrix, n_summed, threads, workers))
+            testing += Estimate.of_data(bytes_of_wins(n_summed, n_genes))
+        reading = estimate_counts(n_cells, min(n_genes, N_TOP_GENES), 0, threads, workers)
+        total = work.then(testing) + estimate_gene_sums(n_summed, n_genes)
+        return replace(total, seconds=reading.seconds)
+
+    def _bytes_of_results(self, n_tested: int, n_genes: int, kind: Kind) -> int:
+        n_kept = min(self.options.n_genes or n_genes, n_genes)
+        n_by_gene = 2 * len(_side_statistics(kind)) if self.options.pts else 0
+        tables = ScanpysTables.size(n_tested, n_genes, n_kept, n_by_gene)
+        return tables + _BYTES_A_LINE * n_tested * min(self._n_listed, n_genes)
+
+    @property
+    def _n_listed(self) -> int:
+        """Of each group's specific genes. The record alone needs only the first."""
+        wanted = self.options.n_genes or _MOST_SPECIFIC
+        return wanted if self.table else min(wanted, _MOST_SPECIFIC)
+
+    def unpacks(self, study: Study) -> FeatureMatrix | None:
+        features = matrix_to_test(study, self.options)
+        return features if takes_two_passes(features, self.options) else None
 
     def run(self, study: Study, run: Run) -> Changes:
         found = self.find(study, run)
@@ -201,6 +250,7 @@ class FindMarkers(Step):
         options = self.options
         executor = Executor(run, STAGE)
         counts = matrix_to_test(study, options)
+        remark_on_choice(counts, options)
         groups = _groups(study, options, counts.matrix.shape[1])
         values = values_to_test(counts, options, executor)
         is_normalised = values.target_sum is not None
@@ -210,19 +260,20 @@ class FindMarkers(Step):
         how = Summing(values.is_in_totals, values.target_sum, logged=is_normalised)
         span = (10, 99) if options.method == "t-test" else (10, 40)
         sums = sum_and_learn(counts, values.rows, codes, len(sizes), how, executor, span)
-        of_genes = sums.of_genes[:, values.is_tested]
+        genes = np.flatnonzero(values.is_tested)
 
         against = np.ones(len(sizes), bool)
         if options.reference != "rest":
             against = np.arange(len(sizes)) == groups.names.index(options.reference)
         wins = None
         if options.method == "wilcoxon":
-            n_entries = sums.of_genes[:, :, N_CELLS].sum(axis=0)
-            wins = _wins(values, codes, against, n_entries, executor)
+            release_freed_memory(run)
+            wins = _wins(values, sums, codes, against, executor)
+        release_freed_memory(run)
         tested = {name: groups.names.index(name) for name in groups.tested}
-        tests = compare_groups(tested, against, sizes, of_genes, wins)
+        tests = compare_groups(tested, against, sizes, sums.of_genes, genes, wins)
         kind = "log" if is_normalised else counts.kind
-        statistics, specific = self._ranked(tests, kind, values.names)
+        statistics, specific = self._ranked(groups.tested, tests, kind, values.names, run)
         if kind not in _WITH_RATIOS:
             line = f"{counts.holds}, so logfoldchanges holds the differences of the means"
             say(f"{line} (see `values`)")
@@ -240,7 +291,12 @@ class FindMarkers(Step):
         return Found(record.entries(options.key_added), record.params, values.names, specific)
 
     def _ranked(
-        self, tests: Mapping[str, Comparison], kind: Kind, genes: pd.Index
+        self,
+        groups: list[str],
+        tests: Iterable[tuple[str, Comparison]],
+        kind: Kind,
+        genes: pd.Index,
+        run: Run,
     ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         """The record's fields, and each group's table of specific genes.
 
@@ -248,22 +304,24 @@ class FindMarkers(Step):
         """
         options = self.options
         names = genes.to_numpy(object)
-        sides = _side_tables(tests, kind, genes) if options.pts else {}
-        by_score, specific = {}, {}
-        for group, test in tests.items():
+        n_kept = min(options.n_genes or len(genes), len(genes))
+        tables = ScanpysTables(groups, genes, n_kept)
+        specific = {}
+        for group, test in tests:
+            run.raise_if_stopped()
             columns = statistics_of(test, _effect_size(kind), names, options.corr_method)
-            best = highest_score_first(test, options.rankby_abs)[: options.n_genes]
-            by_score[group] = {key: column[best] for key, column in columns.items()}
+            if options.pts:
+                columns |= _inside_and_outside(test, kind)
+            tables.put(group, columns, highest_score_first(test, options.rankby_abs)[:n_kept])
 
-            columns |= {key: table[group].to_numpy() for key, table in sides.items()}
             order = most_specific_first(test, _scale(kind), options.rankby_abs)
-            best = order[: options.n_genes or _MOST_SPECIFIC]
+            best = order[: self._n_listed].copy()  # a view would keep the whole order
             specific[group] = pd.DataFrame(
                 {key: column[best] for key, column in columns.items()}, best
             )
         raised = [table["names"].where(table["scores"] > 0, "") for table in specific.values()]
         leading = np.array(raised, object)[:, :_MOST_SPECIFIC]
-        return record_arrays(by_score) | sides | {"specific": leading}, specific
+        return tables.fields() | {"specific": leading}, specific
 
     def _params(self, counts: FeatureMatrix, target_sum: float | None) -> RankingParams:
         params = RankingParams(
@@ -315,25 +373,14 @@ def _groups(study: Study, options: MarkerOptions, n_genes: int) -> _Groups:
 
 
 def _wins(
-    values: TestedValues,
-    codes: np.ndarray,
-    against: np.ndarray,
-    n_entries: np.ndarray,
-    executor: Executor,
+    values: TestedValues, sums: Sums, codes: np.ndarray, against: np.ndarray, executor: Executor
 ) -> np.ndarray:
-    """Mann and Whitney's U, for each group and tested gene. `n_entries` is for each column."""
-    spill_above(8 * int(n_entries.sum()), executor.run)
-    rows = values.rows
-    groups = [codes[first:last] for first, last in pairwise(rows.bounds)]
-    n_entries = n_entries.astype(np.int64)
+    """Mann and Whitney's U, for each group and tested gene."""
     genes = np.flatnonzero(values.is_tested)
-    if values.target_sum is None:
-        return count_wins(rows.blocks, groups, against, n_entries, executor)[:, genes]
-    places = np.arange(len(genes))
-    blocks = normalised_blocks(
-        rows, values.is_in_totals, genes, places, len(genes), values.target_sum
-    )
-    return count_wins(blocks, groups, against, n_entries[genes], executor)
+    n_entries = sums.of_genes.pooled()[genes, N_CELLS].astype(np.int64)
+    # Counts over their cell's total are in the order of their normalised logarithms.
+    divisors = sums.of_cells[:, TOTAL] if values.target_sum else np.ones(len(codes), np.float32)
+    return count_wins(values.rows, divisors, codes, against, genes, n_entries, executor)
 
 
 def _effect_size(kind: Kind) -> Callable[[Group, Group], np.ndarray]:
@@ -349,13 +396,19 @@ def _scale(kind: Kind) -> Scale:
     return "counts" if kind in LIKELY_COUNTS else "other"
 
 
-def _side_tables(
-    tests: Mapping[str, Comparison], kind: Kind, genes: pd.Index
-) -> dict[str, pd.DataFrame]:
+def _inside_and_outside(test: Comparison, kind: Kind) -> dict[str, np.ndarray]:
+    """As scanpy's `pts` and `pts_rest`."""
+    columns: dict[str, np.ndarray] = {}
+    for key, statistic in _side_statistics(kind).items():
+        columns |= {key: statistic(test.group), f"{key}_rest": statistic(test.other)}
+    return columns
+
+
+def _side_statistics(kind: Kind) -> dict[str, Callable[[Group], np.ndarray]]:
     """Only in counts does a zero mean that a gene is absent. Elsewhere the means say more."""
-    tables: dict[str, pd.DataFrame] = {}
+    statistics: dict[str, Callable[[Group], np.ndarray]] = {}
     if kind not in ("intensities", "scaled"):
-        tables |= side_tables(tests, genes, "pts", lambda side: side.shares)
+        statistics["pts"] = attrgetter("shares")
     if kind not in _WITH_RATIOS:
-        tables |= side_tables(tests, genes, "means", lambda side: side.means)
-    return tables
+        statistics["means"] = attrgetter("means")
+    return statistics
