@@ -1,8 +1,9 @@
 """Stored marker genes, ours or scanpy's, under the names that their groups have now."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,63 @@ class StoredMarkers(Record):
 
 @dataclass(frozen=True)
 class RankedGenes:
-    genes: dict[str, pd.Series]
-    """For each group, whether each gene is raised in it, the most specific first."""
+    """Each order is made when it is asked for: those of a thousand groups would take a gigabyte."""
+
+    markers: StoredMarkers
+    groups: list[str]
+    """Those that were tested, by their labels now."""
     against: str
     """A group, or "rest"."""
     names: Genes
     """The genes go by var_names. This has their symbols."""
+
+    def of(self, group: str) -> pd.Series:
+        """Whether each gene is raised in the group, the most specific first.
+
+        Where the record has no such order, or beyond its end, it is estimated.
+        """
+        place = self.groups.index(group)
+        names = _blanked(self._names[place])
+        scores = self._scores[place].astype(float) if self._scores else np.ones(len(names))
+        ranked = pd.Series(scores > 0, names)
+        if self._fold_changes:
+            ranked = ranked.iloc[estimated_order(scores, self._fold_changes[place].astype(float))]
+        if self.markers.specific is not None:
+            leading = pd.Series(True, self.markers.specific[place])
+            if self._was_filtered:
+                leading = leading[leading.index.isin(ranked.index)]
+            ranked = pd.concat([leading, ranked[~ranked.index.isin(leading.index)]])
+        return ranked[ranked.index != ""]
+
+    @cached_property
+    def _names(self) -> list[np.ndarray]:
+        return list(_by_group(self.markers.names).values())
+
+    @cached_property
+    def _scores(self) -> list[np.ndarray]:
+        return list(_by_group(self.markers.scores).values())
+
+    @cached_property
+    def _fold_changes(self) -> list[np.ndarray]:
+        """There are none of a logistic regression, and scanpy's of negative values are NaN."""
+        folds = list(_by_group(self.markers.logfoldchanges).values())
+        return folds if self._scores and not any(pd.isna(own).any() for own in folds) else []
+
+    @cached_property
+    def _was_filtered(self) -> bool:
+        """scanpy's filter_rank_genes_groups blanks what fails."""
+        return any((_blanked(names) == "").any() for names in self._names)
+
+
+def _by_group(table: Any) -> dict[str, np.ndarray]:
+    """Views of a record array's fields, or of a table's columns."""
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        return {name: table[name] for name in table.dtype.names}
+    return {name: column.to_numpy() for name, column in pd.DataFrame(table).items()}
+
+
+def _blanked(names: np.ndarray) -> np.ndarray:
+    return np.where(pd.isna(names), "", names.astype(object))
 
 
 def stored_markers(study: Study, key: str) -> StoredMarkers | None:
@@ -65,47 +117,17 @@ def ranked_genes(study: Study, key: str, markers: StoredMarkers, column: str) ->
     if markers.partition:
         tested, labels = markers.tested, labels_now(study, markers.partition, column)
     else:
-        tested = list(pd.DataFrame(markers.names))
+        tested = list(_by_group(markers.names))
         labels = _labels_of_another_tool(study, key, markers, column)
     if labels is None or not set(tested) <= labels.keys():
         raise InputError(
             f"uns[{key!r}] has no markers of {column!r}: they are of other groups of cells than "
             "that column now holds. Run `tl.markers` again."
         )
-    orders = _specific_first(markers)
-    genes = {labels[group]: order for group, order in zip(tested, orders, strict=True)}
+    groups = [labels[group] for group in tested]
     reference = markers.params.reference
     against = reference if reference == "rest" else labels.get(reference, reference)
-    return RankedGenes(genes, against, tested_genes(study, markers.params.use_raw))
-
-
-def _specific_first(markers: StoredMarkers) -> Iterator[pd.Series]:
-    """For each group. Where the record has no such order, or beyond its end, it is estimated."""
-    names = pd.DataFrame(markers.names).fillna("").to_numpy(object)
-    scores = np.ones(names.shape)
-    if markers.scores is not None:
-        scores = pd.DataFrame(markers.scores).to_numpy(float)
-    folds = _fold_changes(markers)
-    was_filtered = (names == "").any()  # scanpy's filter_rank_genes_groups blanks what fails
-
-    for place in range(names.shape[1]):
-        ranked = pd.Series(scores[:, place] > 0, names[:, place])
-        if folds is not None:
-            ranked = ranked.iloc[estimated_order(scores[:, place], folds[:, place])]
-        if markers.specific is not None:
-            leading = pd.Series(True, markers.specific[place])
-            if was_filtered:
-                leading = leading[leading.index.isin(ranked.index)]
-            ranked = pd.concat([leading, ranked[~ranked.index.isin(leading.index)]])
-        yield ranked[ranked.index != ""]
-
-
-def _fold_changes(markers: StoredMarkers) -> np.ndarray | None:
-    """None for a logistic regression, and for negative values, of which scanpy's are NaN."""
-    if markers.logfoldchanges is None or markers.scores is None:
-        return None
-    folds = pd.DataFrame(markers.logfoldchanges).to_numpy(float)
-    return None if np.isnan(folds).any() else folds
+    return RankedGenes(markers, groups, against, tested_genes(study, markers.params.use_raw))
 
 
 def tested_genes(study: Study, use_raw: bool | None) -> Genes:

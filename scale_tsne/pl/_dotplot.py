@@ -95,7 +95,8 @@ def _top_genes(
     genes = genes_in(adata, source)[0]
     in_obs = markers_in_obs(Study(adata))
     top = {}
-    for group, is_raised in ranked.genes.items():
+    for group in ranked.groups:
+        is_raised = ranked.of(group)
         present = is_raised.index[is_raised.index.isin([*genes.var_names, *in_obs])]
         best = present[:n_genes].unique()
         top[group] = [label for name in best for label in genes.labels_of(name) or [name]]

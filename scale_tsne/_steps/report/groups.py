@@ -65,8 +65,8 @@ def _columns_of_groups(study: Study) -> list[str]:
 
 
 def _top_genes(ranked: RankedGenes, group: str) -> str:
-    if group not in ranked.genes:
+    if group not in ranked.groups:
         return "not tested"
-    is_raised = ranked.genes[group]
+    is_raised = ranked.of(group)
     best = is_raised.index[is_raised][:_TOP_GENES]
     return ", ".join(map(ranked.names.label_of, best)) or "none"
