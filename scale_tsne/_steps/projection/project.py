@@ -9,10 +9,13 @@ from threadpoolctl import threadpool_limits
 
 from scale_tsne._engine.matrix.rows import Rows, as_rows
 from scale_tsne._engine.runtime.estimate import Estimate, estimate_search
+from scale_tsne._engine.runtime.memory import check_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import Detail, InputError, say
+from scale_tsne._methods.batches.symphony import bytes_of_shifts
 from scale_tsne._methods.neighbors.points import NARROW
 from scale_tsne._methods.projection.placing import CELLS_A_BATCH, project
+from scale_tsne._methods.projection.profiles import bytes_of_profiles
 from scale_tsne._methods.projection.same_space import SAMPLE
 from scale_tsne._methods.projection.samples import drawn_rows, values_at
 from scale_tsne._options.counts import DECLINED
@@ -95,6 +98,21 @@ class Project(Step):
         held = neighbors_of_a_batch + tree_and_spacings + results
         return estimate_search(self.reference.n_obs, mapped.n_features, held, threads, workers)
 
+    def _check_memory_of_batches(
+        self, study: Study, route: Route, n_batches: int, run: Run
+    ) -> None:
+        """It takes the route to tell, which is too slow to find for each estimate."""
+        size = 0
+        if route.batch_columns is not None:
+            size = bytes_of_shifts(n_batches, route.known.n_features)
+        if self.options.labels and route.to_pcs and route.to_pcs.of_logs:
+            size = max(size, bytes_of_profiles(study.n_obs, n_batches, len(route.to_pcs.columns)))
+
+        def estimate_for(threads: int, workers: int) -> Estimate:
+            return self.memory(study, threads, workers).then(Estimate.of(size))
+
+        check_memory(study.n_obs, estimate_for, run)
+
     def run(self, study: Study, run: Run) -> Changes:
         with threadpool_limits(1):  # after a small product, BLAS's threads spin on the tasks' cores
             return self._place(study, run)
@@ -106,6 +124,7 @@ class Project(Step):
         labels = {name: pd.Categorical(reference.column("obs", name)) for name in options.labels}
         route = self._routes.pop(study, None) or find_route(study, reference, mapped, options)
         batches, batch_names = _batches(study, route)
+        self._check_memory_of_batches(study, route, len(batch_names), run)
         movable = None if options.correct is DECLINED else batches
         query = follow_route(route, study, reference, mapped, movable, run)
 
