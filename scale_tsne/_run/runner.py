@@ -14,8 +14,13 @@ from scale_tsne._engine.matrix.stored import is_zarr
 from scale_tsne._engine.matrix.unpacking import bytes_to_keep
 from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.events import Say
-from scale_tsne._engine.runtime.heap import KEPT_BY_A_THREAD, reuse_freed_memory
-from scale_tsne._engine.runtime.memory import budget, release_freed_memory, tasks_that_fit
+from scale_tsne._engine.runtime.heap import reuse_freed_memory
+from scale_tsne._engine.runtime.memory import (
+    budget,
+    can_keep_freed_memory,
+    release_freed_memory,
+    tasks_that_fit,
+)
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import scratch_parent, working_folder
 from scale_tsne._engine.storage.urls import Url
@@ -71,7 +76,7 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
     files = opened.files
     run.scratch = _scratch_parent(files, run)
     run.held = _held(opened.source)
-    if 2 * (planned.estimate.driver + run.threads * KEPT_BY_A_THREAD) <= budget(run):
+    if can_keep_freed_memory(planned.estimate.driver, run):
         reuse_freed_memory()
     with working_folder(run.scratch) as scratch, ExitStack() as with_counts:
         snapshot = InputSnapshot(

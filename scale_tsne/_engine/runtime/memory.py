@@ -16,6 +16,7 @@ from scale_tsne._engine.storage.scratch import working_folder
 from scale_tsne._errors import InputError
 
 from .estimate import PROCESS, Estimate, gigabytes, row_bytes
+from .heap import KEPT_BY_A_THREAD
 from .limits import available_memory, is_in_memory
 from .run import Run
 
@@ -33,6 +34,11 @@ def spill_if_needed(n_cells: int, n_features: int, run: Run) -> None:
     size = n_cells * row_bytes(n_cells, n_features)
     if PROCESS + 4 * size > budget(run):
         _start_spilling(int(3 * size), run)
+
+
+def can_keep_freed_memory(needed: int, run: Run) -> bool:
+    """Whether the budget has ample room for `reuse_freed_memory`, beside so many bytes."""
+    return 2 * (needed + run.threads * KEPT_BY_A_THREAD) <= budget(run)
 
 
 def release_freed_memory(run: Run) -> None:

@@ -81,7 +81,7 @@ def sum_counts(
     rows: Rows, groups: np.ndarray, count: int, how: Summing, executor: Executor, span: Span
 ) -> Sums:
     """Sum the rows in `count` groups. A cell whose group is negative adds to none."""
-    tasks = _summing_tasks(rows, groups, how)
+    tasks = _summing_tasks(rows, groups, count, how)
     of_cells = np.empty((rows.shape[0], 3), np.float32)
     of_genes = GeneSums(count, rows.shape[1], executor.run.spill)
     digests: list[str] = []
@@ -110,10 +110,15 @@ def estimate_summing(matrix: Matrix, n_groups: int, threads: int, workers: int) 
     n_tasks = math.ceil(n_cells / max(cells_a_task, 1))
     n_entries = cells_a_task * entries_a_row(matrix)
     blocks = _BYTES_AN_ENTRY * n_entries + 4 * cells_a_task * width * is_dense(matrix)
-    part = _BYTES_A_SUM * min(n_entries, n_groups * width)
+    n_sums = n_groups * width
+    part = _BYTES_A_SUM * min(n_entries, n_sums)
+    joining = 0.0
+    if _are_joined(n_tasks, n_sums):
+        joining = _PARTS_JOINED * part + _BYTES_A_SUM * n_sums
+        part = _BYTES_A_SUM * min(_PARTS_JOINED * n_entries, n_sums)
     wave = tasks_a_wave(threads * max(workers, 1), _most_part_bytes(n_groups, width))
     # A worker has its own parts until the driver has them.
-    tasks = min(threads, n_tasks) * (blocks + part * bool(workers))
+    tasks = min(threads, n_tasks) * (blocks + joining + part * bool(workers))
     gathered = min(wave, n_tasks) * part + _BYTES_A_CELL * n_cells
     summing = Estimate.of_tasks(tasks, workers) + Estimate.of_data(gathered)
     return summing.then(Estimate.of(_BYTES_TO_JUDGE * n_cells))
@@ -165,7 +170,7 @@ def mito_shares(of_cells: np.ndarray) -> np.ndarray:
     return of_cells[:, MITO] / of_cells[:, TOTAL].astype(np.float64).clip(1e-30)
 
 
-def _summing_tasks(rows: Rows, groups: np.ndarray, how: Summing) -> list[Delayed]:
+def _summing_tasks(rows: Rows, groups: np.ndarray, count: int, how: Summing) -> list[Delayed]:
     shared = constant("summing", how)
     summing = partial(task, "sum-counts", _sum_blocks, shared, name=rows.name)
     tasks = []
@@ -174,15 +179,18 @@ def _summing_tasks(rows: Rows, groups: np.ndarray, how: Summing) -> list[Delayed
         first, last = rows.bounds[at], rows.bounds[at + len(blocks)]
         tasks.append(summing(*blocks, groups=groups[first:last], first_row=first))
 
-    # A task's sums are nearly as large as its counts, so a few are added up where they were made.
     width = rows.shape[1]
-    most_sums = (int(groups.max(initial=0)) + 1) * width
-    if len(tasks) <= _PARTS_JOINED or most_sums > _MOST_SUMS_JOINED:
+    if not _are_joined(len(tasks), count * width):
         return tasks
     return [
         task("join-sums", _joined, tasks[at : at + _PARTS_JOINED], width=width)
         for at in range(0, len(tasks), _PARTS_JOINED)
     ]
+
+
+def _are_joined(n_tasks: int, n_sums: int) -> bool:
+    """A task's sums are nearly as large as its counts, so a few are added where they were made."""
+    return n_tasks > _PARTS_JOINED and n_sums <= _MOST_SUMS_JOINED
 
 
 def _joined(given: list[_Part | InputError], width: int) -> _Part | InputError:

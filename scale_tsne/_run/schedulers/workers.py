@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from scale_tsne._engine.runtime.estimate import Estimate
 from scale_tsne._engine.runtime.events import Say
-from scale_tsne._engine.runtime.heap import KEPT_BY_A_THREAD, reuse_freed_memory
-from scale_tsne._engine.runtime.memory import budget
+from scale_tsne._engine.runtime.heap import reuse_freed_memory
+from scale_tsne._engine.runtime.memory import can_keep_freed_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.scratch import Scratch, working_folder
 from scale_tsne._errors import InputError, WorkerError
@@ -74,7 +74,7 @@ def workers_for(run: Run, site: Site, estimate: Estimate, say: Say) -> Iterator[
             run.has_dashboard = False
             run.check_workers = partial(_fail_if_all_died, site)
             in_all = estimate.driver + cluster.workers * estimate.worker
-            if 2 * (in_all + run.threads * KEPT_BY_A_THREAD) <= budget(run):
+            if can_keep_freed_memory(in_all, run):
                 run.client.run(reuse_freed_memory, on_error="ignore")
         elif isinstance(cluster, DaskScheduler):
             run.client = stack.enter_context(connect(cluster.address, _security(cluster, site)))
