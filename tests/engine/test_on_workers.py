@@ -73,7 +73,7 @@ def test_sums_that_are_joined_on_the_way_are_those_of_all_rows(worker_client, mo
 
     def summed(run):
         rows = as_rows(sp.csr_array(counts), "X", run, "counts")
-        assert len(sums._summing_tasks(rows, groups, how)) == 3  # for 22 blocks
+        assert len(sums._summing_tasks(rows, groups, 3, how)) == 3  # for 22 blocks
         return sums.sum_counts(rows, groups, 3, how, Executor(run, "counts"), (0, 100))
 
     for run in (Run(), Run(client=worker_client)):

@@ -168,7 +168,8 @@ def test_one_bad_file_is_named_before_any_work(cli, study, monkeypatch):
     )
     Path("runs/b.h5ad").write_bytes(Path("runs/b.h5ad").read_bytes()[:5000])
     before = set(Path().rglob("*"))
-    (line,) = cli("embed runs/*.h5ad --counts -o study.h5ad", status=2).err.splitlines()
+    *progress, line = cli("embed runs/*.h5ad --counts -o study.h5ad", status=2).err.splitlines()
+    assert all(" Files: " in each for each in progress)
     assert "b.h5ad" in line and set(Path().rglob("*")) == before
 
 
