@@ -12,6 +12,13 @@ from .lanes.type import F32, I32, Lowered, lowered
 NONE = 0xFFFFFFFF  # the id in a place that no cell fills
 
 
+def sort_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort each row by the first matrix and then by the second. Both hold 4 bytes, unsigned."""
+    halves = np.stack([second.view(uint32), first.view(uint32)], axis=2)
+    halves.view("<u8")[:, :, 0].sort(axis=1)
+    return halves[:, :, 1].copy().view(first.dtype), halves[:, :, 0].copy().view(second.dtype)
+
+
 @intrinsic
 def bits_of(_: Context, number: types.Float) -> Lowered:
     """The bits of a float32."""

@@ -12,14 +12,15 @@ from scale_tsne._engine.jit.lanes import WIDTH
 
 from .thinning import Thinning, kept_starts, sampled_share, thin_rows
 
-SPARE = 2 * WIDTH  # places after the last row, which lanes may read
+SHORT_ROW = 2 * WIDTH  # entries, among which a column is found at once
+SPARE = SHORT_ROW  # places after the last row, which lanes may read
 
 
 class Conditional(NamedTuple):
     """p(j|i) in CSR form, in an order that keeps neighbours near in memory.
 
-    Columns ascend in each row, and one that is no cell marks an empty place. Both arrays have
-    spare room at the end.
+    Columns ascend in each row that is not short, and one that is no cell marks an empty place.
+    Both arrays have spare room at the end.
     """
 
     order: np.ndarray  # the cell at each position

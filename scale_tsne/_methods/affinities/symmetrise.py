@@ -13,7 +13,7 @@ from scale_tsne._engine.jit.lanes import WIDTH, aligned_empty, find, lowest_bit
 from scale_tsne._engine.jit.sort_keys import bits_of, mix, pack
 from scale_tsne._engine.runtime.threads import Threads
 
-from .matrices import Conditional, Joint
+from .matrices import SHORT_ROW, Conditional, Joint
 
 # Sorting so many rows by length leaves little padding, and neighbours still near in memory.
 _SORTING_WINDOW = 512
@@ -155,7 +155,7 @@ def _join_rows(
             if not i < j < n:
                 continue
             low, size = starts[j], starts[j + 1] - starts[j]
-            while size > 2 * WIDTH:
+            while size > SHORT_ROW:
                 half = size >> 1
                 low, size = low + half * (columns[uint64(low + half)] <= i), size - half
             found = (find(columns, low, i) | find(columns, low + WIDTH, i) << WIDTH) & (

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scale_tsne._engine.jit.sort_keys import sort_pairs
 from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._engine.runtime.memory import release_freed_memory
-from scale_tsne._methods.affinities.matrices import SPARE, Conditional
+from scale_tsne._methods.affinities.matrices import SHORT_ROW, SPARE, Conditional
 from scale_tsne._methods.affinities.perplexity import conditional_weights, neighbors_needed
 from scale_tsne._methods.affinities.thinning import (
     PAIR,
@@ -199,13 +200,21 @@ def _calibrate(
             count = neighbors_needed(rule.perplexities, k)
             calibrated[rule.perplexities] = conditional_weights(squared, rule.perplexities, count)
         weights = calibrated[rule.perplexities].ravel()
-        results.append(thin_rows(starts, ids.ravel(), weights, first_row, rule.thinning, share))
+        rows = thin_rows(starts, ids.ravel(), weights, first_row, rule.thinning, share)
+        results.append(_findable(rows, len(ids)))
     return results
 
 
+def _findable(rows: ThinRows, n_rows: int) -> ThinRows:
+    """With the columns in the order that a `Conditional` needs."""
+    if len(rows.columns) <= SHORT_ROW * n_rows:
+        return rows
+    columns, weights = sort_pairs(
+        rows.columns.reshape(n_rows, -1), rows.weights.reshape(n_rows, -1)
+    )
+    return ThinRows(columns.ravel(), weights.ravel(), rows.sample)
+
+
 def _nearest(ids: np.ndarray, squared: np.ndarray, count: int) -> ThinRows:
-    # With the distance's bits in their upper half, these keys sort by distance and then by id.
-    keys = np.stack([ids, squared.view(np.uint32)], axis=2).view("<u8")[:, :, 0]
-    keys.sort(axis=1)
-    halves = keys[:, :count].ravel().view(np.uint32)
-    return ThinRows(halves[::2], halves[1::2].view(np.float32), np.empty(0, PAIR))
+    squared, ids = sort_pairs(squared, ids)
+    return ThinRows(ids[:, :count].ravel(), squared[:, :count].ravel(), np.empty(0, PAIR))

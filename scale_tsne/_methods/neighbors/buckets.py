@@ -14,6 +14,7 @@ from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._engine.storage.shelf import fetched
 from scale_tsne._options.sizes import along
 
+from .centres import nearest_centres
 from .points import Points
 from .scan import scan
 from .tiles import Tiles, make_tiles
@@ -90,7 +91,7 @@ class Buckets(NamedTuple):
     def _nearest(self, rows: np.ndarray, count: int, n_regions: int) -> np.ndarray:
         n_regions = min(n_regions, len(self.by_region.centres))
         regions, _ = nearest_in_one(rows, self.regions, n_regions)
-        found, _ = scan(rows, regions, self.by_region, count, reach=_REGION_REACH)
+        found, _ = nearest_centres(rows, regions, self.by_region, count, _REGION_REACH)
         empty = len(self.centres)
         found[found == NONE] = empty
         return found.astype(np.min_scalar_type(empty))
@@ -180,7 +181,7 @@ def one_bucket(rows: np.ndarray) -> Tiles:
 
 def nearest_in_one(rows: np.ndarray, tiles: Tiles, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The ids and squared distances of each row's nearest in `one_bucket`."""
-    return scan(rows, np.zeros((len(rows), 1), np.uint8), tiles, count)
+    return nearest_centres(rows, np.zeros((len(rows), 1), np.uint8), tiles, count)
 
 
 def _nearest_centre(rows: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -205,7 +206,7 @@ def _chain(centres: np.ndarray) -> np.ndarray:
     """The centres in the order of a walk that always goes on to the nearest one left."""
     n = len(centres)
     probes = np.zeros((n, 1), np.uint8)
-    ids, distances = scan(centres, probes, one_bucket(centres), n, by_id=True)
+    ids, distances = scan(centres, probes, one_bucket(centres), n, as_found=True)
     farthest_from_first = int(ids[0, distances[0].argmax()])
     path = [farthest_from_first]
     for _ in range(n - 1):

@@ -46,10 +46,9 @@ def bound_for(
     lows, highs, n_high = lanes.splat((0,), LOOSE), lanes.splat((0,), 0), 0
     for at in range(first, last, stride):
         some = lanes.load(distances, at)
-        lows = lanes.where_negative(some - lows, some, lows)
-        highs = lanes.where_negative(
-            highs - some, lanes.where_negative(some - LOOSE, some, highs), highs
-        )
+        lows = lanes.where_less(some, lows, some, lows)
+        finite = lanes.where_less(some, LOOSE, some, 0)
+        highs = lanes.where_less(highs, finite, finite, highs)
         n_high += lanes.count_bits(lanes.at_most(some, LOOSE))
     if n_high < k:
         return LOOSE
@@ -79,56 +78,59 @@ def bound_for(
 
 @helper
 def shrink(lists: Candidates, query: int, k: int, slack: int) -> None:
-    """Keep the nearest k to k + slack candidates."""
-    count, row, keys = lists.counts[query], query * lists.ids.shape[1], lists.keys
+    """Keep the nearest k to k + slack candidates, in their order."""
+    count = lists.counts[query]
+    row = query * lists.ids.shape[1]
     lanes.store(lists.distances, row + count, lanes.splat((0,), np.inf))
-    bound, end = bound_for(lists.distances, row, row + count, np.int64(WIDTH), k, slack), row
-    if bound < LOOSE:
-        for at in range(row, row + count, WIDTH):
-            distances, ids = lanes.load(lists.distances, at), lanes.load(lists.ids, at)
-            picked = lanes.at_most(distances, bound)
-            lanes.store_picked(lists.distances, end, distances, picked)
-            lanes.store_picked(lists.ids, end, ids, picked)
-            end += lanes.count_bits(picked)
-    else:  # ties, or one candidate far out: select exactly
-        for a in range(count):
-            keys[a] = pack(bits_of(max(lists.distances[query, a], float32(0))), lists.ids[query, a])
-        select(keys, np.int64(0), count, k)
-        bound, end = float32(0), row + k
-        for a in range(k):
-            lists.distances[query, a], lists.ids[query, a] = (
-                float_of(keys[a] >> uint64(32)),
-                uint32(keys[a]),
-            )
-            bound = max(bound, lists.distances[query, a])
-    lists.counts[query], lists.bounds[query] = end - row, bound
+    bound = bound_for(lists.distances, row, row + count, np.int64(WIDTH), k, slack)
+    if bound == LOOSE and count > k:
+        bound = _break_ties(lists.distances[query], lists.ids[query], count, k, lists.keys)
+    end = row
+    for at in range(row, row + count, WIDTH):
+        distances = lanes.load(lists.distances, at)
+        ids = lanes.load(lists.ids, at)
+        picked = lanes.at_most(distances, bound)
+        lanes.store_picked(lists.distances, end, distances, picked)
+        lanes.store_picked(lists.ids, end, ids, picked)
+        end += lanes.count_bits(picked)
+    lists.counts[query] = end - row
+    lists.bounds[query] = bound
+
+
+@helper
+def _break_ties(
+    distances: np.ndarray, ids: np.ndarray, count: int, k: int, keys: np.ndarray
+) -> float32:
+    """The k-th distance. All but the k nearest, by distance and then by id, are put at infinity."""
+    for a in range(count):
+        keys[a] = pack(bits_of(max(distances[a], float32(0))), ids[a])
+    select(keys, np.int64(0), count, k)
+    last = keys[0]
+    for a in range(k):
+        last = max(last, keys[a])
+    for a in range(count):
+        if pack(bits_of(max(distances[a], float32(0))), ids[a]) > last:
+            distances[a] = np.inf
+    return float_of(last >> uint64(32))
 
 
 @kernel
-def collect(lists: Candidates, own: np.ndarray, by_id: bool, found: np.ndarray) -> None:
-    """Each query's k nearest candidates but itself, as keys that sort by id or by distance."""
-    n, k = found.shape
-    for query in range(n):
-        for a in range(lists.counts[query] if own[query] != NONE else 0):
-            if lists.ids[query, a] == own[query]:
-                lists.counts[query] = last = lists.counts[query] - 1
-                lists.distances[query, a], lists.ids[query, a] = (
-                    lists.distances[query, last],
-                    lists.ids[query, last],
-                )
+def collect(
+    lists: Candidates, own: np.ndarray, k: int, ids: np.ndarray, distances: np.ndarray
+) -> None:
+    """Write each query's k nearest candidates but itself, row after row, and up to 16 more."""
+    for query in range(len(own)):
+        row = query * lists.ids.shape[1]
+        for at in range(0, lists.counts[query], WIDTH):
+            is_own = lanes.find(lists.ids, row + at, own[query])
+            if is_own:
+                lists.distances[query, at + lanes.lowest_bit(is_own)] = np.inf
                 break
-        if lists.counts[query] > k:
-            shrink(lists, query, k, np.int64(0))
-        count = uint64(lists.counts[query])
-        for a in range(count):
-            bits, neighbor = (
-                bits_of(max(lists.distances[query, a], float32(0))),
-                lists.ids[query, a],
-            )
-            found[query, a] = pack(neighbor, bits) if by_id else pack(bits, neighbor)
-        for a in range(count, uint64(k)):
-            found[query, a] = (
-                pack(NONE, bits_of(float32(np.inf)))
-                if by_id
-                else pack(bits_of(float32(np.inf)), NONE)
-            )
+        shrink(lists, query, k, np.int64(0))
+        for at in range(lists.counts[query], k):
+            lists.distances[query, at] = np.inf
+            lists.ids[query, at] = NONE
+        for at in range(0, k, WIDTH):
+            some = lanes.load(lists.distances, row + at)
+            lanes.store(distances, query * k + at, lanes.where_less(0, some, some, 0))
+            lanes.store(ids, query * k + at, lanes.load(lists.ids, row + at))

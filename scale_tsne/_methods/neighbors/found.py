@@ -18,7 +18,7 @@ class Found(NamedTuple):
     parts: list[Delayed]
     """Each gives (ids, squared distances) for a run of queries.
 
-    Ids ascend in a row, and NONE marks an empty place.
+    A row is in no special order, but its empty places come last, and NONE marks them.
     """
     bounds: np.ndarray
     """Where each part begins."""

@@ -346,5 +346,5 @@ def _search(
     tiles = ShardedTiles(lambda at: fetched(sources[at]), cuts)
     own = ids if skip_own else None
     return scan(
-        queries, probes, tiles, k, own, by_id=True, manhattan=manhattan, reach=probing.reach
+        queries, probes, tiles, k, own, as_found=True, manhattan=manhattan, reach=probing.reach
     )

@@ -10,6 +10,7 @@ length tells the compiler the number of parts.
 from .arithmetic import (
     absolute,
     at_most,
+    below,
     clip,
     count_bits,
     dot,
@@ -21,6 +22,7 @@ from .arithmetic import (
     reciprocal,
     splat,
     total,
+    where_less,
     where_negative,
 )
 from .loading import (

@@ -178,15 +178,34 @@ def where_negative(_: Context, test: Lanes, then: types.Type, otherwise: types.T
 
 
 @intrinsic
-def at_most(_: Context, value: Lanes, bound: types.Number) -> Lowered:
-    """One bit for each lane that does not exceed the bound."""
+def where_less(
+    _: Context, left: types.Type, right: types.Type, then: types.Type, otherwise: types.Type
+) -> Lowered:
+    """For lanes of one part, or numbers. A NaN is less than nothing, and nothing less than it."""
+    kinds = left, right, then, otherwise
 
-    def emit(code: Code, lanes: ir.Value, number: ir.Value) -> ir.Value:
-        return code.as_bits(
-            code.fcmp_ordered("<=", *code.parts(lanes, value), *code.parts(number, bound))
-        )
+    def emit(code: Code, *values: ir.Value) -> list[ir.Value]:
+        vectors = [code.parts(*each)[0] for each in zip(values, kinds, strict=True)]
+        return [code.select(code.fcmp_ordered("<", *vectors[:2]), *vectors[2:])]
 
-    return lowered(types.int64(value, bound), emit)
+    return lowered(Lanes(1)(*kinds), emit)
+
+
+def _comparison(symbol: str) -> Callable[[Context, Lanes, types.Type], Lowered]:
+    """One bit for each lane that compares so with the bound."""
+
+    def compare(_: Context, value: Lanes, bound: types.Type) -> Lowered:
+        def emit(code: Code, lanes: ir.Value, number: ir.Value) -> ir.Value:
+            sides = *code.parts(lanes, value), *code.parts(number, bound)
+            return code.as_bits(code.fcmp_ordered(symbol, *sides))
+
+        return lowered(types.int64(value, bound), emit)
+
+    return compare
+
+
+at_most = intrinsic(_comparison("<="))
+below = intrinsic(_comparison("<"))
 
 
 def _reduction(combine: str) -> Callable[[Context, Lanes], Lowered]:
