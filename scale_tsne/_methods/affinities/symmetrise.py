@@ -9,7 +9,7 @@ from numpy import float32, uint32, uint64
 
 from scale_tsne._engine.jit.atomics import increment
 from scale_tsne._engine.jit.compiling import inlined, kernel
-from scale_tsne._engine.jit.lanes import WIDTH, aligned_empty, find, lowest_bit
+from scale_tsne._engine.jit.lanes import WIDTH, aligned_empty, below, find, load, lowest_bit
 from scale_tsne._engine.jit.sort_keys import bits_of, mix, pack
 from scale_tsne._engine.runtime.threads import Threads
 
@@ -46,6 +46,7 @@ def symmetrise(conditional: Conditional, threads: Threads, *, thinned: bool) -> 
     n = len(order)
     blocks = np.array_split(weights[: starts[-1]], math.ceil(n / _ROWS_A_BLOCK))
     directed_total = math.fsum(threads.map(lambda block: float(block.sum()), blocks))
+    joining_sample = threads.pool.submit(_join_sample, sample)
     threads.over_rows(_join_rows, n, starts, columns, weights)
 
     floor_share = _FLOOR_IF_THINNED if thinned else _FLOOR_IF_WHOLE
@@ -61,7 +62,7 @@ def symmetrise(conditional: Conditional, threads: Threads, *, thinned: bool) -> 
     entries = _packed_entries(conditional, layout, n_own, coding, threads)
 
     total = 2 * directed_total
-    pairs, pair_weights = _join_sample(sample)
+    pairs, pair_weights = joining_sample.result()
     return Joint(
         order=layout.order,
         starts=layout.starts,
@@ -136,10 +137,29 @@ def _packed_entries(
 
 def _join_sample(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sampled pairs, and the sum of each one's two weights."""
-    lower, higher = np.sort([sample["row"], sample["column"]], axis=0).astype(np.int64)
+    lower = np.minimum(sample["row"], sample["column"]).astype(np.int64)
+    higher = np.maximum(sample["row"], sample["column"])
     keys, pair_of_entry = np.unique(lower << 32 | higher, return_inverse=True)
     pairs = np.stack([keys >> 32, keys & 0xFFFFFFFF])
     return pairs, np.bincount(pair_of_entry, sample["weight"])
+
+
+@inlined
+def _pointing_at(columns: np.ndarray, first: int, last: int, low: int, high: int) -> int:
+    """One bit for each of up to 32 entries whose column is from `low` to `high`.
+
+    A loop over these bits has no branch to guess for each entry.
+    """
+    bits = find(columns, first, low, high - low)
+    bits |= find(columns, first + WIDTH, low, high - low) << WIDTH
+    return bits & ((1 << min(last - first, SHORT_ROW)) - 1)
+
+
+@inlined
+def _signed(weights: np.ndarray, first: int, sign: float) -> int:
+    """One bit for each of 32 entries whose weight has this sign."""
+    bits = below(load(weights, first) * -sign, 0)
+    return bits | below(load(weights, first + WIDTH) * -sign, 0) << WIDTH
 
 
 @kernel
@@ -149,21 +169,22 @@ def _join_rows(
     """Give both entries of a mutual pair the negated sum of their weights."""
     n = len(starts) - 1
     for i in range(first, last):
-        # The lower row of a pair does the work of both, so no two threads touch one entry.
-        for place in range(uint64(starts[i]), uint64(starts[i + 1])):
-            j = columns[place]
-            if not i < j < n:
-                continue
-            low, size = starts[j], starts[j + 1] - starts[j]
-            while size > SHORT_ROW:
-                half = size >> 1
-                low, size = low + half * (columns[uint64(low + half)] <= i), size - half
-            found = (find(columns, low, i) | find(columns, low + WIDTH, i) << WIDTH) & (
-                (1 << size) - 1
-            )
-            if found:
-                reverse = uint64(low + lowest_bit(found))
-                weights[place] = weights[reverse] = -(weights[place] + weights[reverse])
+        for at in range(starts[i], starts[i + 1], SHORT_ROW):
+            # The lower row of a pair does the work of both, so no two threads touch one entry.
+            left = _pointing_at(columns, at, starts[i + 1], i + 1, n)
+            while left:
+                place = uint64(at + lowest_bit(left))
+                left &= left - 1
+                low = starts[columns[place]]
+                size = starts[columns[place] + uint64(1)] - low
+                while size > SHORT_ROW:
+                    half = size >> 1
+                    low += half * (columns[uint64(low + half)] <= i)
+                    size -= half
+                found = _pointing_at(columns, low, low + size, i, i + 1)
+                if found:
+                    reverse = uint64(low + lowest_bit(found))
+                    weights[place] = weights[reverse] = -(weights[place] + weights[reverse])
 
 
 @inlined
@@ -196,9 +217,12 @@ def _count(
                 )
             kept += weight != 0
         own[i] = kept
-        for place in range(uint64(starts[i]), uint64(starts[i + 1])):
-            if weights[place] > 0:
-                increment(incoming, columns[place], 1)
+        for at in range(starts[i], starts[i + 1], SHORT_ROW):
+            left = _pointing_at(columns, at, starts[i + 1], np.int64(0), len(own))
+            left &= _signed(weights, at, float32(1))
+            while left:
+                increment(incoming, columns[uint64(at + lowest_bit(left))], 1)
+                left &= left - 1
 
 
 @kernel
@@ -224,23 +248,26 @@ def _fill(
     last: int,
 ) -> None:
     """Write each row's own entries, or append its one-way ones to the rows from `low` to `high`."""
-    transposed, reach = low < high, uint64(high - low) if low < high else uint64(2**32)
+    transposed = low < high
     column_bits, step, base = np.int64(coding[0]), np.int64(coding[1]), np.int64(coding[2])
     for i in range(first, last):
         rank = 0
-        for place in range(uint64(starts[i]), uint64(starts[i + 1])):
-            j = columns[place]
-            if uint64(j - low) < reach and (
-                weights[place] > 0 or (weights[place] < 0 and not transposed)
-            ):
+        for at in range(starts[i], starts[i + 1], SHORT_ROW):
+            left = _signed(weights, at, float32(1))
+            if not transposed:
+                left |= _signed(weights, at, float32(-1))
+            left &= _pointing_at(columns, at, starts[i + 1], low, high or len(filled))
+            while left:
+                place = uint64(at + lowest_bit(left))
+                left &= left - 1
+                j = columns[place]
                 row, column = np.int64(position[i]), np.int64(position[j])
                 # Rounding up or down by the pair's hash leaves no bias in a weight of few bits.
                 dither = np.int64(_pair_hash(row, column) >> uint64(40)) & ((1 << step) - 1)
                 code = (np.int64(bits_of(abs(weights[place]))) - base + dither) >> step
                 if transposed:
-                    row, column, rank = column, row, int(filled[j])
+                    row, column, rank = column, row, np.int64(filled[j])
                     filled[j] += 1
-                entries[uint64(slices[row >> 4] + rank * WIDTH + (row & 15))] = (
-                    code << column_bits | column
-                )
+                target = uint64(slices[row >> 4] + rank * WIDTH + (row & 15))
+                entries[target] = code << column_bits | column
                 rank += 1

@@ -55,7 +55,7 @@ class Landmarks(NamedTuple):
         """
         origin, axes = main_directions(self.centres, n_axes, SEED)
         plain = along_axes(self.centres, origin, axes)
-        untangled = untangle(plain, path_lengths(self.centres, self.links))
+        untangled = untangle(plain, path_lengths(self.centres, self.links), executor.run.threads)
         untangled_part = untangling * untangled / (untangled.std() or 1)
         plain_part = (1 - untangling) * plain / (plain.std() or 1)
         places = (untangled_part + plain_part).astype(np.float32)

@@ -9,6 +9,7 @@ from numpy import float32, uint64
 
 from scale_tsne._engine.jit.compiling import kernel
 from scale_tsne._engine.jit.sort_keys import mix
+from scale_tsne._engine.runtime.threads import Threads
 
 _JUMP = 3.0  # what a way through empty space costs, against one through the data
 _FARTHEST = 60  # usual links; or a few far cells would leave all others in one spot
@@ -41,7 +42,7 @@ def shortest_paths(edges: np.ndarray) -> np.ndarray:
     return lengths
 
 
-def untangle(places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def untangle(places: np.ndarray, lengths: np.ndarray, n_threads: int = 1) -> np.ndarray:
     """The best of a few fits, turned to match `places`.
 
     Each is a stochastic descent on the stress (Zheng et al. 2019).
@@ -61,7 +62,8 @@ def untangle(places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     def stress(fit: np.ndarray) -> float:
         return float(np.sum(np.square(cdist(fit, fit) / lengths - 1)))
 
-    best = min(map(fit_with, range(_TRIES)), key=stress)
+    with Threads(n_threads) as threads:
+        best = min(threads.map(fit_with, range(_TRIES)), key=stress)
     best = best - best.mean(axis=0)
     left, _, right = np.linalg.svd(np.einsum("ia,ib->ab", best, places))
     return np.einsum("ia,ab->ib", best, left @ right).astype(float32)

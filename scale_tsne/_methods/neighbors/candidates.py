@@ -122,7 +122,7 @@ def collect(
     for query in range(len(own)):
         row = query * lists.ids.shape[1]
         for at in range(0, lists.counts[query], WIDTH):
-            is_own = lanes.find(lists.ids, row + at, own[query])
+            is_own = lanes.find(lists.ids, row + at, own[query], 1)
             if is_own:
                 lists.distances[query, at + lanes.lowest_bit(is_own)] = np.inf
                 break

@@ -188,15 +188,14 @@ def _picked_first_table(module: ir.Module) -> Value:
 
 
 @intrinsic
-def find(_: Context, array: Array, offset: Integer, wanted: Integer) -> Lowered:
-    """One bit for each of 16 integers that equals the wanted one."""
+def find(_: Context, array: Array, offset: Integer, low: Integer, count: Integer) -> Lowered:
+    """One bit for each of 16 integers that is among the `count` from `low` on."""
 
-    def emit(code: Code, data: Value, at: Value, number: Value) -> Value:
-        return code.as_bits(
-            code.icmp_unsigned("==", _read(code, array, data, at, I32), code.repeat(number))
-        )
+    def emit(code: Code, data: Value, at: Value, least: Value, span: Value) -> Value:
+        above = code.sub(_read(code, array, data, at, I32), code.repeat(least))
+        return code.as_bits(code.icmp_unsigned("<", above, code.repeat(span)))
 
-    return lowered(types.int64(array, types.intp, types.uint32), emit)
+    return lowered(types.int64(array, types.intp, types.uint32, types.uint32), emit)
 
 
 @intrinsic

@@ -194,7 +194,7 @@ def _interpolate(axes: Axes, unit: Lanes, scratch: np.ndarray) -> Field:
             weight = ((_BASIS[k, 3] * t + _BASIS[k, 2]) * t + _BASIS[k, 1]) * t + _BASIS[k, 0]
             lanes.store(scratch, _WEIGHTS + (4 * a + k) * WIDTH, weight)
     z, push = lanes.splat((0,), 0), lanes.splat(axes, 0)
-    for plane in range(4 ** (d - 2)):
+    for plane in range(4 if d == 3 else 1):
         field = _FIELD + plane * 4 * WIDTH
         for row in range(4):
             across = lanes.load(scratch, _WEIGHTS + (4 + row) * WIDTH)
@@ -246,7 +246,7 @@ def repel_group(
         lists,
     )
 
-    for plane in range(4 ** (d - 2)):
+    for plane in range(4 if d == 3 else 1):
         y = lanes.load_points(axes, rule.grid, plane * WIDTH) * lanes.broadcast(
             axes, scratch, _BOX + 4, 1
         )
