@@ -25,10 +25,13 @@ class Candidates(NamedTuple):
 
 
 def empty_lists(n_queries: int, k: int) -> Candidates:
-    room = 2 * k + 6 * WIDTH
+    room = k + k // 2 + 6 * WIDTH
+    # As one array. glibc then keeps the memory for the next search, where it would hand back
+    # smaller pieces, and take them anew page by page.
+    distances, ids = np.empty((2, n_queries, room), float32)
     return Candidates(
-        distances=np.empty((n_queries, room), float32),
-        ids=np.empty((n_queries, room), uint32),
+        distances=distances,
+        ids=ids.view(uint32),
         counts=np.empty(n_queries, np.int64),
         bounds=np.empty(n_queries, float32),
         keys=np.empty(room, uint64),

@@ -72,8 +72,7 @@ def scan(
         wanted = k + 1
         own = own.astype(uint32)
     metric = True if manhattan else None  # None compiles the other metric away
-    ids = np.empty(n * k + WIDTH, uint32)
-    distances = np.empty(n * k + WIDTH, float32)
+    distances, ids = np.empty((2, n * k + WIDTH), float32)
 
     for first in range(0, n, _BATCH):
         batch = slice(first, first + _BATCH)
@@ -87,7 +86,7 @@ def scan(
             del values, starts, centres  # before the next shard is fetched
         collect(lists, own[batch], k, ids[first * k :], distances[first * k :])
 
-    ids = ids[:-WIDTH].reshape(n, k)
+    ids = ids[:-WIDTH].reshape(n, k).view(uint32)
     distances = distances[:-WIDTH].reshape(n, k)
     if not as_found:
         distances, ids = sort_pairs(distances, ids)

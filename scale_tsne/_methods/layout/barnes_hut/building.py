@@ -78,10 +78,14 @@ class TreeBuilder:
         runs_of = {node: self._runs_of(node, positions) for node in nodes}
         all_runs = [run for runs in runs_of.values() for run in runs]
 
-        def part(run: _KeyRun) -> int:
-            return _part(positions, keys, run.first, run.last, run.axis, run.middle)
+        beyond: dict[_KeyRun, int] = {}
 
-        beyond = dict(zip(all_runs, self.threads.map(part, all_runs), strict=True))
+        def part(runs: list[_KeyRun]) -> None:
+            for run in runs:
+                beyond[run] = _part(positions, keys, run.first, run.last, run.axis, run.middle)
+
+        count = self.threads.count
+        self.threads.map(part, [all_runs[thread::count] for thread in range(count)])
 
         def join(node: int) -> None:
             runs = runs_of[node]
