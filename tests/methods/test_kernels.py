@@ -16,16 +16,20 @@ from sklearn.neighbors import kneighbors_graph
 from truth import clusters, exact_kl, exact_repulsion
 
 from scale_tsne._engine.jit.sort_keys import NONE
+from scale_tsne._engine.runtime.executor import Executor, constant
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import Threads
 from scale_tsne._methods.affinities.matrices import Conditional
 from scale_tsne._methods.affinities.perplexity import conditional_weights
 from scale_tsne._methods.affinities.symmetrise import slice_starts, symmetrise, weight_coding
 from scale_tsne._methods.affinities.thinning import Thinning, thin_rows
+from scale_tsne._methods.embedding.gather import RowRule, gather
 from scale_tsne._methods.layout.barnes_hut.repulsion import accuracy
 from scale_tsne._methods.layout.barnes_hut.steps import Stepper
 from scale_tsne._methods.layout.descent import kl_divergence
 from scale_tsne._methods.layout.new_points import place_cells
+from scale_tsne._methods.neighbors.centres import nearest_centres
+from scale_tsne._methods.neighbors.found import Found
 from scale_tsne._methods.neighbors.scan import scan
 from scale_tsne._methods.neighbors.tiles import make_tiles
 from scale_tsne._options.maps import MAX_CELLS
@@ -285,6 +289,56 @@ def test_scan_equals_brute_force(n, width, k, kind, manhattan, seed):
     np.testing.assert_allclose(found, squared[:, :real], rtol=1e-5, atol=1e-4)
     if kind == "ties":
         np.testing.assert_array_equal(ids[:, :real], np.argsort(exact, kind="stable")[:, :real])
+
+
+def centres_in_regions(n, width, rng):
+    """Centres, their tiles, and for 100 rows three of the five regions each."""
+    centres, rows = np.split(rng.normal(size=(n + 100, width)).astype(np.float32) + 50, [n])
+    region_of = rng.integers(5, size=n)
+    regions = rng.normal(size=(5, width)).astype(np.float32) + 50
+    probes = cdist(rows, regions).argsort(axis=1)[:, :3]
+    return centres, region_of, make_tiles(centres, region_of, regions, np.arange(n)), rows, probes
+
+
+@seeded
+@given(
+    n=st.integers(1, 400), width=st.sampled_from([1, 8, 17, 50]), k=st.integers(1, 40), seed=seeds
+)
+def test_nearest_centres_equal_brute_force(n, width, k, seed):
+    rng = np.random.default_rng(seed)
+    centres, region_of, tiles, rows, probes = centres_in_regions(n, width, rng)
+    ids, squared = nearest_centres(rows, probes, tiles, k)
+    is_probed = (probes[:, :, None] == region_of).any(axis=1)
+    exact = np.where(is_probed, cdist(rows, centres, "sqeuclidean"), np.inf)
+    exact = np.pad(exact, ((0, 0), (0, k)), constant_values=np.inf)  # for the empty places
+    np.testing.assert_allclose(squared, np.sort(exact)[:, :k], rtol=1e-5, atol=1e-4)
+    found = np.take_along_axis(exact, np.minimum(ids, n).astype(int), axis=1)
+    np.testing.assert_allclose(found, squared, rtol=1e-5, atol=1e-4)
+    np.testing.assert_array_equal(ids == NONE, np.isinf(squared))
+
+
+def test_a_rows_nearest_centres_do_not_depend_on_the_rows_beside_it():
+    _, _, tiles, rows, probes = centres_in_regions(300, 8, np.random.default_rng(0))
+    together = nearest_centres(rows, probes, tiles, 4, reach=0.5)
+    alone = [nearest_centres(rows[[i]], probes[[i]], tiles, 4, reach=0.5) for i in range(100)]
+    for ours, theirs in zip(together, zip(*alone, strict=True), strict=True):
+        np.testing.assert_array_equal(ours, np.vstack(theirs))
+    assert (together[0] != nearest_centres(rows, probes, tiles, 4)[0]).any()  # some were skipped
+
+
+@pytest.mark.parametrize("most", [25, 32, 33, None])
+def test_rows_in_the_order_of_a_search_are_joined_with_their_mutual_entries(most):
+    rng, n, k = np.random.default_rng(0), 300, 90
+    ids = np.uint32([(i + 1 + rng.permutation(n - 1)[:k]) % n for i in range(n)])
+    part = constant("part", (ids, rng.random((n, k), np.float32)))
+    found = Found([part], np.array([0, n]), np.arange(n), np.arange(n), "exact", 1.0)
+    (rows,) = gather(found, k, [RowRule((30,), Thinning(most))], Executor(Run(), "neighbors"))
+    graph = rows.to_matrix().toarray()
+    with Threads(2) as threads:
+        p = symmetrise(rows, threads, thinned=False)
+    expected = (graph + graph.T) / (2 * n)
+    np.testing.assert_allclose(p.to_matrix().toarray(), expected, rtol=1e-4, atol=1e-9)
+    assert np.count_nonzero(p.entries >> p.coding[0]) <= np.count_nonzero(expected)  # none twice
 
 
 def test_a_placed_cell_joins_the_heavier_of_two_groups_of_neighbours():

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import float32, uint32, uint64
 
 from scale_tsne._engine.jit.compiling import frozen, kernel
-from scale_tsne._engine.jit.lanes import WIDTH, load, splat, total, where_negative
+from scale_tsne._engine.jit.lanes import WIDTH, load, lowest_bit, splat, total, where_negative
 from scale_tsne._engine.jit.sort_keys import NONE, mix
 
 _SAMPLED_ENTRIES = 2**17
@@ -55,9 +55,8 @@ def thin_rows(
 ) -> ThinRows:
     """CSR rows, cut to the lengths that `kept_starts` gives. `share` of the entries is sampled."""
     kept = kept_starts(starts, thinning)
-    room = kept[-1] + 1  # the kernel writes each entry before it knows whether to keep it
-    thin_columns = np.empty(room, uint32)
-    thin_weights = np.empty(room, float32)
+    thin_columns = np.empty(kept[-1], uint32)
+    thin_weights = np.empty(kept[-1], float32)
     is_sampled = np.empty(starts[-1], np.bool_)
     longest = int(np.diff(starts).max())
     _thin(
@@ -80,7 +79,7 @@ def thin_rows(
     sample["row"] = first_row + np.searchsorted(starts, places, side="right") - 1
     sample["column"] = columns[places]
     sample["weight"] = weights[places]
-    return ThinRows(thin_columns[:-1], thin_weights[:-1], sample)
+    return ThinRows(thin_columns, thin_weights, sample)
 
 
 @kernel
@@ -129,12 +128,17 @@ def _thin(
         draw = mix(uint64(own) + (seed + uint64(1)) * uint64(0x9E3779B97F4A7C15)) >> uint64(40)
         running, at, end = np.int64(draw), kept[i], kept[i + 1]
         scale = float32(2**24) / threshold
-        for a in range(uint64(length)):
-            running += np.int64(min(row[a] * scale, float32(2**24)))
-            thin_columns[uint64(at)], thin_weights[uint64(at)] = (
-                columns[first + a],
-                max(row[a], threshold),
-            )
-            at, running = min(at + (running >> 24), end), running & (2**24 - 1)
+        for run in range(0, length, 64):
+            staying = 0  # a bit for each entry
+            for a in range(uint64(min(length - run, 64))):
+                running += np.int64(min(row[uint64(run) + a] * scale, float32(2**24)))
+                staying |= running >> 24 << np.int64(a)
+                running &= 2**24 - 1
+            while staying and at < end:
+                place = uint64(run + lowest_bit(staying))
+                staying &= staying - 1
+                thin_columns[uint64(at)] = columns[first + place]
+                thin_weights[uint64(at)] = max(row[place], threshold)
+                at += 1
         for place in range(at, end):
             thin_columns[place], thin_weights[place] = NONE, 0
