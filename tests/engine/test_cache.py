@@ -1,10 +1,14 @@
+import gc
 import importlib
+import subprocess
 import sys
 
 import numba
 import pytest
 
 from scale_tsne._engine.jit import compiling
+from scale_tsne._methods.layout import compile_ahead
+from scale_tsne._options.maps import MapOptions
 
 FILES = {
     "layout/kernels.py": (
@@ -56,3 +60,26 @@ def test_a_kernel_is_compiled_anew_only_if_a_file_that_it_uses_changes(
     assert as_a_new_process() == (111, False)
     (tmp_path / "toy" / edited).write_text(FILES[edited].replace("1", "2"))
     assert as_a_new_process() == (result, result == 111)
+
+
+def test_the_maps_of_a_job_wait_for_the_compiler_that_the_job_started(monkeypatch):
+    started = []
+
+    def start(options):
+        waits_for_input = [sys.executable, "-c", "input()"]
+        started.append(subprocess.Popen(waits_for_input, stdin=subprocess.PIPE))
+        return started[-1]
+
+    monkeypatch.setattr(compile_ahead, "_start_compiling", start)
+    monkeypatch.setattr(compile_ahead, "steps_must_compile", lambda: True)
+    with compile_ahead.compiling_ahead(MapOptions(), 2):
+        with compile_ahead.compiling_ahead(MapOptions(), 2):
+            (process,) = started
+            process.stdin.write(b"\n")
+            process.stdin.flush()
+        assert process.returncode == 0
+
+
+def test_compiling_leaves_the_garbage_collector_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling, "_cache_folder", lambda _: tmp_path)
+    assert compiling.kernel(lambda: 1)() == 1 and gc.isenabled()

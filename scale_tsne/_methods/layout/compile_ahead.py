@@ -1,4 +1,4 @@
-"""Compile the descent in a second process while this one compiles the search.
+"""Compile the descent in a second process while this one compiles the steps before it.
 
 Within a process, Numba compiles one thing at a time.
 """
@@ -19,21 +19,31 @@ from scale_tsne._options.maps import MapOptions
 
 from .barnes_hut.steps import Stepper, steps_can_be_cached, steps_must_compile
 
+_compilers: list[subprocess.Popen[bytes]] = []  # those that enclosing blocks have started
+
 
 @contextmanager
 def compiling_ahead(options: MapOptions, threads: int) -> Iterator[None]:
-    """The block's end waits until the cache is filled. If that fails, the descent compiles."""
-    worthwhile = threads > 1 and steps_must_compile() and steps_can_be_cached()
+    """The block's end waits until the cache is filled. If that fails, the descent compiles.
+
+    A whole job starts the process, and the block of its maps then only waits for it.
+    """
+    worthwhile = not _compilers and threads > 1 and steps_must_compile() and steps_can_be_cached()
     process = _start_compiling(options) if worthwhile else None
     if process is None:
         yield
+        for started in tuple(_compilers):
+            started.wait()
         return
     with process:
+        _compilers.append(process)
         try:
             yield
         except BaseException:
             process.kill()
             raise
+        finally:
+            _compilers.remove(process)
 
 
 def _start_compiling(options: MapOptions) -> subprocess.Popen[bytes] | None:
