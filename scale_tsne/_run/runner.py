@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from scale_tsne._errors import InputError, Stopped
 from scale_tsne._io.readers import Input
 from scale_tsne._io.saving.table import save_table
 from scale_tsne._io.snapshot import InputSnapshot
+from scale_tsne._methods.layout.compile_ahead import compiling_ahead
 from scale_tsne._steps.map_records import MapRecord, map_record
 from scale_tsne._steps.maps import KeepMap
 from scale_tsne._steps.report.write import WriteReport
@@ -110,8 +111,9 @@ def _run_steps(opened: OpenedJob, snapshot: InputSnapshot, run: Run, say: Say) -
     """If a step after the maps fails, the results so far are rescued."""
     made = opened.plan.states[0]
     try:
-        for state in opened.plan.run(run, say):
-            made = state
+        with _compiling_maps(opened.job, run):
+            for state in opened.plan.run(run, say):
+                made = state
     except BaseException as error:
         has_maps = made.is_new(f"obsm/{opened.job.all_maps[0].obsm_key}")
         if isinstance(error, Stopped) or not has_maps:
@@ -119,6 +121,13 @@ def _run_steps(opened: OpenedJob, snapshot: InputSnapshot, run: Run, say: Say) -
         with JobResults(opened, made, snapshot, run).rescuing():
             raise
     return made
+
+
+def _compiling_maps(job: Job, run: Run) -> AbstractContextManager[None]:
+    """A stated budget has no room for a second process beside the passes over the counts."""
+    if job.project or run.memory:
+        return nullcontext()
+    return compiling_ahead(job.all_maps[0], run.threads)
 
 
 def _scratch_parent(files: JobFiles, run: Run) -> Path:
