@@ -238,8 +238,9 @@ def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning,
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n, 8)) + rng.normal(size=(6, 8))[rng.integers(6, size=n)] * 3
     with_copies = np.vstack([X, np.tile(X.mean(axis=0), (2 * n, 1))])
-    alone, honest = (
-        neighbors_kept(X, map_of(rows)[:n]) for rows in (with_copies[: n + 1], with_copies)
+    alone, honest = (  # by one method, which the number of rows would otherwise choose
+        neighbors_kept(X, map_of(rows, neighbors="buckets")[:n])
+        for rows in (with_copies[: n + 1], with_copies)
     )
     monkeypatch.setattr(cells, "distinct_rows", lambda hashes: None)
     assert honest == pytest.approx(alone, abs=0.002 * 12_600 / n)
