@@ -251,7 +251,7 @@ def _fill(
     transposed = low < high
     column_bits, step, base = np.int64(coding[0]), np.int64(coding[1]), np.int64(coding[2])
     for i in range(first, last):
-        rank = 0
+        rank = np.int64(0)
         for at in range(starts[i], starts[i + 1], SHORT_ROW):
             left = _signed(weights, at, float32(1))
             if not transposed:

@@ -129,7 +129,7 @@ def _thin(
         running, at, end = np.int64(draw), kept[i], kept[i + 1]
         scale = float32(2**24) / threshold
         for run in range(0, length, 64):
-            staying = 0  # a bit for each entry
+            staying = np.int64(0)  # a bit for each entry
             for a in range(uint64(min(length - run, 64))):
                 running += np.int64(min(row[uint64(run) + a] * scale, float32(2**24)))
                 staying |= running >> 24 << np.int64(a)
@@ -140,5 +140,5 @@ def _thin(
                 thin_columns[uint64(at)] = columns[first + place]
                 thin_weights[uint64(at)] = max(row[place], threshold)
                 at += 1
-        for place in range(at, end):
-            thin_columns[place], thin_weights[place] = NONE, 0
+        for empty in range(at, end):
+            thin_columns[empty], thin_weights[empty] = NONE, 0
