@@ -307,6 +307,7 @@ def centres_in_regions(n, width, rng):
 def test_nearest_centres_equal_brute_force(n, width, k, seed):
     rng = np.random.default_rng(seed)
     centres, region_of, tiles, rows, probes = centres_in_regions(n, width, rng)
+    probes[::7, 2] = NONE
     ids, squared = nearest_centres(rows, probes, tiles, k)
     is_probed = (probes[:, :, None] == region_of).any(axis=1)
     exact = np.where(is_probed, cdist(rows, centres, "sqeuclidean"), np.inf)

@@ -35,13 +35,14 @@ class _Room(NamedTuple):
 def nearest_centres(
     rows: np.ndarray, probes: np.ndarray, tiles: Tiles, k: int, reach: float = np.inf
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `scan`, for tiles that hold centres, region by region. Every probe names a region."""
+    """As `scan`, for tiles that hold centres, region by region."""
     if k > _FEW:
         return scan(rows, probes, tiles, k, reach=reach)
     n, width = rows.shape
     heights = width, probes.shape[1], width, TILE, k, k
     room = _Room(*(lanes.aligned_empty((height, WIDTH), float32) for height in heights))
-    probes = probes.astype(np.min_scalar_type(len(tiles.centres)))
+    no_region = len(tiles.centres)
+    probes = np.minimum(probes, uint32(no_region)).astype(np.min_scalar_type(no_region))
     order = np.lexsort(probes[:, 1::-1].T)  # so that the 16 rows mostly probe the same regions
     ids = np.empty((n, k), uint32)
     squared = np.empty((n, k), float32)
@@ -97,7 +98,7 @@ def _find_nearest(
                     probe = lanes.where_less(region, probe, probe, np.inf)
                     upcoming = lanes.where_less(probe, upcoming, probe, upcoming)
                 region = lanes.lowest(upcoming)
-                if region == np.inf:
+                if region >= len(centres):
                     break
                 number = uint64(region)
                 norms = lanes.splat((0,), 0)
