@@ -1,5 +1,6 @@
 """Settings for a process that is the package's own. A caller's process is left as it is."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -12,7 +13,8 @@ _ROUNDS_BETWEEN_FULL_COLLECTIONS = 100  # Python's own is 10
 
 
 def collect_garbage_less_often() -> None:
-    """While the libraries are imported, each full collection walks them all and finds nothing."""
+    """Each full collection walks all libraries: as they are imported, and again at the exit."""
+    atexit.register(gc.freeze)
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, _ROUNDS_BETWEEN_FULL_COLLECTIONS)
 
