@@ -1,4 +1,3 @@
-import gc
 import importlib
 import subprocess
 import sys
@@ -78,8 +77,3 @@ def test_the_maps_of_a_job_wait_for_the_compiler_that_the_job_started(monkeypatc
             process.stdin.write(b"\n")
             process.stdin.flush()
         assert process.returncode == 0
-
-
-def test_compiling_leaves_the_garbage_collector_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "_cache_folder", lambda _: tmp_path)
-    assert compiling.kernel(lambda: 1)() == 1 and gc.isenabled()

@@ -1,4 +1,4 @@
-"""The one home of Numba's flags and of its cache, with the private parts that these need.
+"""The one home of Numba's flags, of its cache, and of the private parts of it that these need.
 
 Kernels are serial, release the GIL and allocate nothing. The one fast-math flag is `contract`: sums
 keep their order.
@@ -17,8 +17,6 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.dispatcher import Dispatcher
 
 from scale_tsne._errors import InputError, warn
-
-from .pipelines import HelperCompiler, KernelCompiler
 
 if numba.config.DISABLE_JIT:
     raise InputError(
@@ -40,12 +38,11 @@ _FLAGS = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
-_HELPER_FLAGS = _FLAGS | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
 
 def kernel(function: Callable[..., object]) -> Dispatcher:
     """Compile a function that Python calls, and cache it if there is anywhere to write."""
-    compiled = numba.njit(pipeline_class=KernelCompiler, **_FLAGS)(function)
+    compiled = numba.njit(**_FLAGS)(function)
     if folder := _cache_folder(_source_folders(function)):
         _cache_in(folder, compiled)
     return compiled
@@ -75,12 +72,12 @@ def _save_if_possible(save: Callable[..., None], folder: Path, *arguments: objec
 
 def helper(function: Callable[..., object]) -> Dispatcher:
     """Compile a function that only kernels call."""
-    return numba.njit(**_HELPER_FLAGS)(function)
+    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
 
 
 def inlined(function: Callable[..., object]) -> Dispatcher:
     """Compile a small function into its callers, so that lanes stay in registers."""
-    return numba.njit(forceinline=True, **_HELPER_FLAGS)(function)
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
