@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from scale_tsne._engine.matrix.containers import is_dask, is_lazy, is_lazy_table, take_rows, unwrap
-from scale_tsne._engine.matrix.elements import is_group, is_hdf5
+from scale_tsne._engine.matrix.elements import is_group, is_hdf5, path_of
 from scale_tsne._engine.matrix.hdf5 import writable_hdf5
 from scale_tsne._engine.matrix.stored import StoredMatrix, is_zarr
 from scale_tsne._engine.runtime.run import Run
@@ -116,6 +116,8 @@ def write_value(group: Any, key: str, value: Any, run: Run | None = None) -> Non
         value = storable(value, is_hdf5(group))
     if isinstance(value, pd.DataFrame) or is_lazy_table(value):
         _write_table(group, key, value)
+    elif isinstance(value, Mapping) and (store := _store_of_records(group)):
+        _write_record(store, group, key, value)
     elif isinstance(value, Mapping):
         ad.io.write_elem(group, key, {})
         inner = group[key]
@@ -127,6 +129,25 @@ def write_value(group: Any, key: str, value: Any, run: Run | None = None) -> Non
         _write_matrix(group, key, unwrap(value), run or Run())
     else:
         _write_element(group, key, value)
+
+
+def _store_of_records(group: Any) -> Path | None:
+    """The folder of the zarr store whose uns this is."""
+    return path_of(group) if group.name == "/uns" and not is_hdf5(group) else None
+
+
+def _write_record(store: Path, uns: Any, key: str, record: Mapping[str, Any]) -> None:
+    """By way of memory, where zarr makes its many small nodes three times as fast."""
+    import zarr
+
+    files: dict[str, Any] = {}
+    in_memory = zarr.create_group(files, path="uns", zarr_format=uns.metadata.zarr_format)
+    write_value(in_memory, key, record)
+    for name, content in files.items():
+        file = store / name
+        if not file.exists():  # the groups around it are there already
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content.to_bytes())
 
 
 def _write_element(group: Any, key: str, value: Any) -> None:

@@ -19,6 +19,7 @@ from scale_tsne._engine.matrix.stored import open_store
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
 from scale_tsne._io.saving import arrays, sparse
+from scale_tsne._io.saving.elements import open_for_writing, store_entries
 from scale_tsne._run.shell.app import main
 
 VALUES = np.random.default_rng(0).poisson(0.7, (60, 9)).astype(np.float32)
@@ -203,3 +204,17 @@ def test_offsets_are_as_narrow_as_the_indices_while_they_fit(
     with open_store(tmp_path / name) as root:
         assert root["X/indptr"].dtype == offsets
         np.testing.assert_array_equal(root["X/indptr"][:], matrix.indptr)
+
+
+@pytest.mark.parametrize("kind", ["zarr2", "zarr3"])
+def test_a_record_in_zarr_replaces_its_own_entry_and_no_other(kind, tmp_path):
+    adata = ad.AnnData(VALUES, uns={"record": {"old": 1}, "other": {"kept": "yes"}})
+    path = write(adata, tmp_path, kind)
+    record = {"params": {"zeros": np.zeros(3), "name": "é"}, "nothing": {}}
+    with open_for_writing(path) as root:
+        root["uns"].attrs["note"] = "mine"
+        store_entries(root, {"uns/record": record})
+    with open_for_writing(path) as root:
+        assert root["uns"].attrs["note"] == "mine"
+        found = ad.io.read_elem(root["uns"])
+    np.testing.assert_equal(found, {"record": record, "other": {"kept": "yes"}})
