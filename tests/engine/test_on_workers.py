@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from dask.tokenize import tokenize
 from distributed import Future
 
 from scale_tsne._engine.matrix import blocks
@@ -86,3 +87,12 @@ def test_sums_that_are_joined_on_the_way_are_those_of_all_rows(worker_client, mo
     counts[[700, 1300], 3] = np.nan
     with pytest.raises(InputError, match="row 700"):
         summed(Run())
+
+
+def test_dask_names_a_task_without_reading_its_constants():
+    class Unreadable:
+        def __dask_tokenize__(self):
+            raise AssertionError("it was read")
+
+    one, other = (constant("rows", Unreadable()) for _ in range(2))
+    assert tokenize(one.dask[one.key]) != tokenize(other.dask[other.key])

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,19 @@ class _Inline(Delayed):
     __slots__ = ()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Call:
+    key: str
+    function: Callable[..., object]
+
+    def __call__(self, *inputs: object) -> object:
+        return self.function(*map(fetched, inputs))
+
+    def __dask_tokenize__(self) -> str:
+        """Dask would otherwise pickle and hash every constant, on the driver."""
+        return self.key
+
+
 def task(
     name: str, function: Callable[..., object], /, *inputs: object, **constants: object
 ) -> Delayed:
@@ -47,7 +61,7 @@ def task(
         return value
 
     # dask.delayed and its layered graphs cost up to a millisecond for each task, and on one core.
-    call = partial(_call, partial(function, **constants))
+    call = _Call(key, partial(function, **constants))
     graph[key] = Task(key, call, *map(argument, inputs))
     return Delayed(key, graph)
 
@@ -167,10 +181,6 @@ class Executor:
                 self.run.report(self.stage, percent, 100, note=note, **details)
 
         return tick
-
-
-def _call(function: Callable[..., object], *inputs: object) -> object:
-    return function(*map(fetched, inputs))
 
 
 def _identity(value: object) -> object:
