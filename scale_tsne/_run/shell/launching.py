@@ -25,11 +25,9 @@ _THREADS = option(
     RUNNING, "Use at most this many threads. By default all that are allowed.", metavar="N", min=1
 )
 _WORKERS = option(
-    RUNNING, "Search on this many Dask worker processes on this machine.", metavar="N", min=0
+    RUNNING, "Start this many Dask worker processes on this machine.", metavar="N", min=0
 )
-_SCHEDULER = option(
-    RUNNING, "Search on the workers of a running Dask scheduler.", metavar="ADDRESS"
-)
+_SCHEDULER = option(RUNNING, "Use the workers of a running Dask scheduler.", metavar="ADDRESS")
 _MEMORY = option(
     RUNNING, "A budget, such as 8GB. What does not fit is spilled to disk.", metavar="SIZE"
 )
