@@ -74,7 +74,7 @@ def mapped(paths):
 
 
 def stored(path):
-    import FlowCal
+    FlowCal = pytest.importorskip("FlowCal")
 
     events = flowio.FlowData(path).as_array(preprocess=False)
     np.testing.assert_array_equal(FlowCal.io.FCSFile(str(path)).data, events)
@@ -106,7 +106,7 @@ def test_tubes_in_one_file_keep_every_value(dtype, top, tmp_path):
 
 
 def test_a_folder_gets_each_tube_with_its_own_keywords_and_scales(tmp_path):
-    import FlowCal
+    FlowCal = pytest.importorskip("FlowCal")
 
     amplified = {"$P2E": "4,1", "$P2R": 1024, "$P3G": "2.5"}
     paths = [
@@ -158,7 +158,7 @@ def test_tubes_whose_keywords_one_file_cannot_hold_need_a_folder(tmp_path, other
 def test_a_logarithmic_amplifier_reads_back_alike_in_two_libraries_and_in_one_that_ignores_it(
     tmp_path,
 ):
-    import FlowCal
+    FlowCal = pytest.importorskip("FlowCal")
 
     events = values(1, "u2", 1000)
     path = tube(
