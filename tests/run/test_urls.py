@@ -181,12 +181,14 @@ def test_in_a_bucket_a_stale_summary_misleads_no_more_than_on_disk(server, cells
 
 
 def test_a_server_may_deny_the_files_that_it_lacks(server):
-    path = stored(server.folder / "public" / "cells.zarr", small(), "format 2")
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        path = stored(server.folder / "public" / "cells.zarr", small(), "format 2")
     server.status_of_absent = 403
     url = server.url("http", path)
     assert_same(scale_tsne.read(url), small())
     (path / "X/data/2").unlink()
-    assert "status 403 for X/data/2" in refusal(read_whole, url)
+    message = refusal(read_whole, url)
+    assert "status 403 for X/data/2" in message and "answer 404" in message
 
 
 @by_each_protocol
@@ -199,7 +201,8 @@ def test_opening_asks_for_nothing_twice_and_for_no_counts(server, protocol):
     assert set(fetched.values()) == {1}
     assert not [path for path in fetched if "/X/" in path and "/c/" in path]
     n_metadata = len(list(cells.rglob("zarr.json")))
-    assert sum(requests.values()) <= {"s3": n_metadata + 8, "http": 15}[protocol]
+    n_masks = len(list(cells.rglob("mask")))  # with pandas 3, all text has one
+    assert sum(requests.values()) <= {"s3": n_metadata + 8, "http": 15 + n_masks}[protocol]
 
 
 @by_each_protocol

@@ -30,6 +30,10 @@ _SUMMARY = "consolidated_metadata"
 _PAUSES = (0.2, 1.0, 4.0)  # seconds, before each further try
 _SECONDS_TO_CONNECT = 10
 _SECONDS_OF_SILENCE = 60
+_OR_IT_IS_ABSENT = (
+    "If it is a chunk of zeros, which zarr does not write, have the server answer 404 for absent "
+    "files, or save the store with scale_tsne.write."
+)
 
 
 def is_metadata(key: str) -> bool:
@@ -270,7 +274,10 @@ class WebServer(Server):
             return self._failed(type(error).__name__)
         cause = f"status {error.status} for {key}"
         is_denied = error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-        return self._denied(cause) if is_denied else self._failed(cause)
+        if not is_denied:
+            return self._failed(cause)
+        denied = self._denied(cause)
+        return denied if is_metadata(key) else _Denied(f"{denied} {_OR_IT_IS_ABSENT}")
 
 
 def _range_header(span: slice) -> dict[str, str]:
