@@ -326,8 +326,8 @@ def test_the_sample_owes_nothing_to_the_seed_of_the_data(seed):
 
 
 def test_the_twenty_colours_are_scanpys():
-    from scanpy.plotting.palettes import default_20
+    import scanpy as sc
 
     from scale_tsne._display.pictures.palettes import _SCANPYS_TWENTY
 
-    assert list(_SCANPYS_TWENTY) == list(default_20)
+    assert list(_SCANPYS_TWENTY) == list(sc.pl.palettes.default_20)

@@ -168,6 +168,7 @@ def test_bad_arguments_are_refused_before_the_work(options, message):
 @pytest.mark.parametrize(
     "ending", ["display.finish(np.zeros((5, 2)), {})", "raise KeyboardInterrupt"]
 )
+@pytest.mark.slow
 def test_bars_in_a_real_terminal(ending):
     pty = pytest.importorskip("pty")
     script = f"""

@@ -125,6 +125,7 @@ def test_the_tables_of_too_many_groups_are_refused_before_the_work():
     assert not events
 
 
+@pytest.mark.slow
 def test_wilcoxons_test_has_the_same_bits_on_workers(worker_client, monkeypatch):
     monkeypatch.setattr(blocks, "_USUAL_HEIGHTS", (64, 64))
     adata = counts(600, 300, 4)

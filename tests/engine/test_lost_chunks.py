@@ -29,8 +29,10 @@ def counts(form=sp.csr_matrix):
 def stored(folder, matrix, layout="format 3", place="X"):
     """A store whose matrix at this place has chunks of 32 entries. Empty ones are not written."""
     zarr_format, options = LAYOUTS[layout]
-    adata = anndata.AnnData(counts(), layers={"counts": counts()}, obsp={"graph": counts()})
-    adata.raw = adata
+    adata = anndata.AnnData(counts())
+    if place != "X":
+        adata.layers["counts"], adata.obsp["graph"] = counts(), counts()
+        adata.raw = adata
     path = folder / "cells.zarr"
     root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
     anndata.io.write_elem(root, "/", adata)

@@ -37,6 +37,7 @@ def test_a_study_has_the_same_bits_on_any_number_of_threads(monkeypatch):
             np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.slow
 def test_more_cores_cause_no_refusal(monkeypatch):
     with_cores(monkeypatch, 128)
     adata = embedded(clusters(30_000)[0], memory="0.6GB", max_iter=5)

@@ -110,6 +110,7 @@ def test_a_study_reads_each_cell_once_and_gets_the_bits_of_plain_files(counts, r
 
 
 @pytest.mark.parametrize("has_disk", [True, False])
+@pytest.mark.slow
 def test_without_memory_they_wait_on_disk_and_without_that_are_read_again(
     counts, reads, disk, monkeypatch, has_disk
 ):
@@ -136,7 +137,7 @@ def test_a_matrix_by_columns_is_turned_once(counts, monkeypatch):
     assert_same(ad.read_h5ad("columns-out.h5ad"), ad.read_h5ad("rows-out.h5ad"))
 
 
-@pytest.mark.parametrize("output", ["out.h5ad", "out.zarr"])
+@pytest.mark.parametrize("output", ["out.h5ad", pytest.param("out.zarr", marks=pytest.mark.slow)])
 def test_workers_pack_the_counts_that_they_hold(counts, reads, worker_client, output):
     expected = study(counts, f"threads-{output}")
     reads.clear()
@@ -147,7 +148,11 @@ def test_workers_pack_the_counts_that_they_hold(counts, reads, worker_client, ou
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("plain.h5ad", "t-test"), ("packed.h5ad", "wilcoxon"), ("in.zarr", "t-test")],
+    [
+        pytest.param("plain.h5ad", "t-test", marks=pytest.mark.slow),
+        ("packed.h5ad", "wilcoxon"),
+        pytest.param("in.zarr", "t-test", marks=pytest.mark.slow),
+    ],
 )
 def test_with_workers_the_driver_makes_no_pass_over_the_counts(
     counts, reads, worker_client, monkeypatch, name, method

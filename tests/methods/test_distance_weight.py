@@ -36,6 +36,7 @@ def assert_better_distances(X, share=1 / 3, **options):
     [{}, {"schedule": "fast"}, {"n_components": 3}, {"init": "random"}, {"init": "spectral"}],
     ids=str,
 )
+@pytest.mark.slow
 def test_distances_gain_and_neighbours_stay(options):
     assert_better_distances(X, **options)
 

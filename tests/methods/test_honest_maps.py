@@ -209,6 +209,7 @@ def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning, 
     assert honest < 0.1 < hollowness(map_of(X), labels), honest
 
 
+@pytest.mark.slow
 def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinning):
     rng, ends, parts = np.random.default_rng(0), [np.zeros(30)], []
     for branch in range(7):

@@ -86,6 +86,7 @@ def found_share(X, **options):
     return (np.take_along_axis(graph, true, axis=1) > 0).mean(), adata
 
 
+@pytest.mark.slow
 def test_high_dimensional_noise_is_searched_until_the_aim_is_met(caplog):
     X = np.random.default_rng(0).normal(size=(60_000, 100)).astype(np.float32)
     assert found_share(X)[0] > 0.95
@@ -117,6 +118,7 @@ def test_the_buckets_are_probed_further_until_the_aim_is_met(few_probes, caplog)
     assert 0.95 <= affinities(few_probes)[1]["search_recall"] < 0.98
 
 
+@pytest.mark.slow
 def test_a_wider_search_is_the_same_on_any_threads_and_workers(few_probes, worker_client):
     alone = found_share(few_probes, n_jobs=1)[1].obsp["distances"]
     for options in ({"n_jobs": 3}, {"client": worker_client}):

@@ -87,6 +87,7 @@ def islands_in_noise(n, width, draws, **options):
 
 
 @pytest.mark.parametrize("width, draws", [(2, 8), (3, 8), (10, 2), (40, 2)])
+@pytest.mark.slow
 def test_noise_is_one_island(width, draws):
     assert islands_in_noise(1500, width, draws) == [1] * draws
 
@@ -120,6 +121,7 @@ def test_noise_of_any_size_is_one_island_99_times_in_100():
         pytest.param([6000, 2500, 500, 100, 40], 30, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_each_type_is_an_island_whatever_its_size(sizes, width):
     labels = np.repeat(np.arange(len(sizes)), sizes)
     centres = 15 * np.vstack([np.eye(width), -np.eye(width)])[labels]

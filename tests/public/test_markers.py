@@ -163,7 +163,7 @@ def test_wilcoxons_scores_are_scanpys(values, options, monkeypatch):
     [
         ["NK/T", "Mono/DC", "B"],
         ["NK", "NK/T", "/", "B"],
-        [f"cluster {number}" for number in range(900)],
+        pytest.param([f"cluster {number}" for number in range(900)], marks=pytest.mark.slow),
     ],
 )
 def test_any_table_of_markers_is_saved_and_read_whole(groups, ending, tmp_path):

@@ -143,6 +143,7 @@ def _swap_the_input_unseen(folder):
         (lambda folder: (folder / "out.h5ad").unlink(), "out.h5ad", True),
     ],
 )
+@pytest.mark.slow
 def test_a_change_is_never_taken_for_finished(folder, change, reason, same_map):
     file = write_workflow(folder, tsne=QUICK)
     command("run", file)

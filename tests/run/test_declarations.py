@@ -86,6 +86,7 @@ def test_an_error_names_the_flag_or_key_that_was_used(cli, flags, sections, flag
 
 @pytest.mark.parametrize("inputs", ["a.h5ad", "a.h5ad b.h5ad"])
 @pytest.mark.parametrize("filters", ["", "--min-genes 30"])
+@pytest.mark.slow
 def test_a_rescue_has_all_that_the_output_would_have(cli, samples, request, inputs, filters):
     line = f"embed {inputs} {STUDY} {filters} --correct batch --islands -o"
     cli(line, "whole.h5ad")

@@ -169,7 +169,7 @@ def test_many_names_are_copied_with_progress_and_any_change_in_them_is_seen(
     assert shares == [*(np.arange(0, cells.n_obs, 100) / cells.n_obs), 1]
 
 
-@pytest.mark.parametrize("name", ["in.h5ad", "in.zarr"])
+@pytest.mark.parametrize("name", ["in.h5ad", pytest.param("in.zarr", marks=pytest.mark.slow)])
 def test_in_place_replaces_what_we_wrote_and_nothing_else(cli, name):
     adata = scale_tsne.datasets.simulated_counts(200, 100, n_batches=2)
     theirs = adata.obsm["X_pca_harmony"] = np.ones((200, 4))

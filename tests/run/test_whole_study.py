@@ -69,6 +69,7 @@ def test_the_shell_a_workflow_and_python_give_one_study(cli, counts):
     )
 
 
+@pytest.mark.slow
 def test_a_stored_study_is_clustered_again_without_a_new_map(cli, counts):
     cli(STUDY, "-o study.h5ad")
     before = ad.read_h5ad("study.h5ad")

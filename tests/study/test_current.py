@@ -211,6 +211,7 @@ def test_another_tools_graph_counts_if_it_came_after_our_pcs(adata):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("uns_merge", ["same", "first", "unique", "only", None])
 @pytest.mark.parametrize("pairwise", [False, True])
+@pytest.mark.slow
 def test_two_whole_studies_can_be_joined_and_done_again(uns_merge, pairwise, tmp_path, dotted):
     parts = [counts(seed) for seed in (0, 1)]
     for part in parts:

@@ -233,12 +233,12 @@ def work_at_random(seed, folder, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_order_of_work_gives_an_untrue_result(seed, tmp_path, monkeypatch):
     work_at_random(seed, tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4, 24))
+@pytest.mark.parametrize("seed", range(2, 24))
 def test_nor_do_more_orders(seed, tmp_path, monkeypatch):
     work_at_random(seed, tmp_path, monkeypatch)

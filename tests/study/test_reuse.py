@@ -160,6 +160,7 @@ def test_a_spectral_start_unrolls_a_spiral():
     assert abs(np.corrcoef(Y[:, 0], t)[0, 1]) > 0.9
 
 
+@pytest.mark.slow
 def test_the_atlas_recipe_keeps_families_of_types_together():
     rng = np.random.default_rng(0)
     types = rng.integers(40, size=12_000)

@@ -131,6 +131,7 @@ def test_a_flat_folder_is_listed_once_for_each_reading(monkeypatch):
 
 
 @pytest.mark.parametrize("write", [write_h5, write_folder, write_geo, write_h5ad, write_table])
+@pytest.mark.slow
 def test_one_list_of_genes_is_kept_once(write):
     options = {"transpose": True} if write is write_table else {}
     paths = [write(number) for number in range(24)]
@@ -138,6 +139,7 @@ def test_one_list_of_genes_is_kept_once(write):
     assert bytes_for_each_gene_of_a_file(paths, **options) < 8
 
 
+@pytest.mark.slow
 def test_lists_that_differ_take_a_few_bytes_for_each_gene():
     paths = [write_h5ad(number, detected_by(number)) for number in range(24)]
     assert bytes_for_each_gene_of_a_file(paths, join="outer") < 24

@@ -84,6 +84,7 @@ def test_the_values_are_those_of_a_loaded_file(write):
 
 
 @pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.slow
 def test_it_takes_less_memory_than_its_values(write):
     counts = np.random.default_rng(0).integers(1, 9, (4000, len(GENES)))
     path = write(counts)
