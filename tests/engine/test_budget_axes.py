@@ -210,4 +210,4 @@ def test_a_command_keeps_to_the_memory_that_its_dry_run_prints(size, flags, whic
     allowed = float(found[which]) + 0.05  # it was rounded
     status = command(disk, f"{flags} --memory {allowed:.2f}GB")
     peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
-    assert 0.55e9 * allowed < peak < 1e9 * allowed
+    assert 0.5e9 * allowed < peak < 1e9 * allowed

@@ -18,7 +18,7 @@ from scale_tsne._engine.matrix import by_columns, containers
 from scale_tsne._engine.matrix.stored import open_store
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
-from scale_tsne._io.saving import arrays, sparse
+from scale_tsne._io.saving import arrays, growing, sparse
 from scale_tsne._io.saving.elements import open_for_writing, store_entries
 from scale_tsne._run.shell.app import main
 
@@ -103,8 +103,11 @@ def test_a_backed_object_follows_its_file(tmp_path):
 def test_no_matrix_is_loaded(form, tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "ELEMENTS_PER_STEP", 2**15)
     monkeypatch.setattr(containers, "ELEMENTS_PER_READ", 2**15)
-    matrix = np.ones((500, 4000), np.float32)
+    monkeypatch.setattr(sparse, "ENTRIES_PER_BLOCK", 2**15)
+    monkeypatch.setattr(growing, "HDF5_CHUNK", 2**13)
+    matrix = np.ones((1500, 4000), np.float32)
     lazy = open_lazily(write(ad.AnnData(form(matrix)), tmp_path, "h5ad"))
+    scale_tsne.write(tmp_path / "out.h5ad", lazy[:2])  # the imports
     for adata in (lazy, lazy[1:]):
         tracemalloc.start()
         scale_tsne.write(tmp_path / "out.h5ad", adata)
