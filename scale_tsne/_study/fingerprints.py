@@ -22,7 +22,6 @@ Texts = Annotated[list[str], BeforeValidator(lambda texts: [str(text) for text i
 _SKETCHED_SHARE = 1 / 16
 _FEWEST_SKETCHED = 4096
 _SUMMED_COLUMNS = 100
-_NAMES_AT_ONCE = 2**14  # pandas 3 makes a Python string of each
 
 
 class Stored(BaseModel):
@@ -147,12 +146,7 @@ def checksums_by_row(groups: pd.Categorical) -> np.ndarray:
 
 
 def checksums_by_name(groups: pd.Categorical, names: Iterable[pd.Index]) -> np.ndarray:
-    pieces = (
-        block[first : first + _NAMES_AT_ONCE].to_numpy(object)
-        for block in names
-        for first in range(0, max(len(block), 1), _NAMES_AT_ONCE)
-    )
-    hashes = [pd.util.hash_array(piece, categorize=False) for piece in pieces]
+    hashes = [pd.util.hash_array(block.to_numpy(object), categorize=False) for block in names]
     return _sum_by_group(groups, np.concatenate(hashes).astype(np.uint32))
 
 

@@ -24,6 +24,8 @@ from .anndata.private import become
 from .anndata.selection import detach_backed_view, take_cells, take_entry
 from .fingerprints import GONE, Edges, Fingerprint, edges_of, fingerprint, from_blocks
 
+_NAMES_AT_ONCE = 2**14  # pandas 3 makes a Python string of each that is read
+
 SAMPLE_COLUMNS = ("sample", "batch")  # of obs, which usually name the samples
 
 Entries = dict[str, object]
@@ -147,9 +149,11 @@ class Study:
 
     def cell_names(self) -> Iterator[pd.Index]:
         """In blocks."""
-        if self._on_disk is None:
-            return iter([self.adata.obs_names])
-        return self._on_disk.cell_names(self.rows)
+        if self._on_disk is not None:
+            return self._on_disk.cell_names(self.rows)
+        names = self.adata.obs_names
+        firsts = range(0, max(len(names), 1), _NAMES_AT_ONCE)
+        return (names[first : first + _NAMES_AT_ONCE] for first in firsts)
 
     def columns(self, table: str) -> list[str]:
         """Those of "obs" or of "var"."""
