@@ -14,7 +14,7 @@ from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._errors import InputError, say
 from scale_tsne._methods.counts.genes import median_total
 from scale_tsne._methods.counts.sums import Summing
-from scale_tsne._options.analysis import MarkerOptions
+from scale_tsne._options.markers import MarkerOptions
 from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix
 from scale_tsne._study.features.places import (
     markers_in_obs,

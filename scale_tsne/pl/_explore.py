@@ -14,8 +14,8 @@ from scale_tsne._display.pictures.palettes import Palette
 from scale_tsne._display.pictures.places import Places
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError
-from scale_tsne._options.analysis import MarkerOptions
 from scale_tsne._options.checks import validated
+from scale_tsne._options.markers import MarkerOptions
 from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._steps.calling import call
 from scale_tsne._steps.optional.markers import FindMarkers

@@ -5,8 +5,9 @@ from anndata import AnnData
 
 from scale_tsne._display.progress.display import Progress
 from scale_tsne._engine.storage.paths import AnyPath, local_path
-from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
+from scale_tsne._options.analysis import MarkerTableOptions
 from scale_tsne._options.checks import from_arguments
+from scale_tsne._options.markers import MarkerOptions
 from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.optional.markers import FindMarkers

@@ -17,8 +17,9 @@ from scale_tsne._engine.runtime.estimate import PROCESS
 from scale_tsne._engine.runtime.memory import budget, check_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._methods.counts import gene_sums, ranks
-from scale_tsne._options.analysis import DoubletsOptions, MarkerOptions
+from scale_tsne._options.analysis import DoubletsOptions
 from scale_tsne._options.counts import CountsOptions
+from scale_tsne._options.markers import MarkerOptions
 from scale_tsne._run import runner
 from scale_tsne._run.shell.app import main
 from scale_tsne._steps.correction import Correct

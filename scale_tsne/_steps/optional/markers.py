@@ -31,9 +31,10 @@ from scale_tsne._methods.counts.markers import (
 from scale_tsne._methods.counts.ranks import bytes_of_wins, count_wins, estimate_ranking
 from scale_tsne._methods.counts.specificity import Scale, most_specific_first
 from scale_tsne._methods.counts.sums import GENES, N_CELLS, TOTAL, Summing, Sums, estimate_summing
-from scale_tsne._options.analysis import MarkerOptions, MarkerTableOptions
+from scale_tsne._options.analysis import MarkerTableOptions
 from scale_tsne._options.counts import N_TOP_GENES
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._options.markers import MarkerOptions
 from scale_tsne._steps.plan import check_record_key
 from scale_tsne._steps.step import CLUSTERS, AlsoWrites, Step, Writes
 from scale_tsne._steps.tested_values import (
