@@ -96,8 +96,11 @@ def picture_png(
     from .pictures.colors import read_colors
     from .pictures.places import Places
 
+    return as_png(_figure(adata, [Places(adata, key)], read_colors(adata, colors), links, on_data))
+
+
+def as_png(figure: "Figure") -> bytes:
     file = io.BytesIO()
-    figure = _figure(adata, [Places(adata, key)], read_colors(adata, colors), links, on_data)
     figure.savefig(file, format="png", dpi=_DPI, facecolor="white")
     return file.getvalue()
 

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from .checks import Key, NewKey, Number, OptionsModel, Positive, RandomState
+from .conditions import DifferencesOptions
 from .counts import Columns
 
 
@@ -108,6 +109,16 @@ class QualityOptions(StepOptions):
     """Make this many more maps with other seeds, and follow the islands through them."""
 
 
+class CompareOptions(DifferencesOptions, StepOptions):
+    """Compare the conditions, with samples as replicates, and write tables and a report to this
+    folder."""
+
+    shorthand = "path"
+
+    path: Path
+    """A folder for the tables and the report."""
+
+
 # By their files in _steps/optional. They lie here so that --help need not import Numba.
 OPTIONS_OF_STEPS: dict[str, type[StepOptions]] = {
     "doublets": DoubletsOptions,
@@ -115,4 +126,5 @@ OPTIONS_OF_STEPS: dict[str, type[StepOptions]] = {
     "islands": IslandsOptions,
     "quality": QualityOptions,
     "markers": MarkerTableOptions,
+    "compare": CompareOptions,
 }

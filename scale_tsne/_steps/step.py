@@ -35,6 +35,8 @@ class Writes:
     """Other columns of obs, such as scores. Small outputs keep them."""
     tables: Sequence[Path] = ()
     """CSV files."""
+    files: Sequence[Path] = ()
+    """Other files, whose folder is made if it is missing."""
 
     @property
     def paths(self) -> list[str]:

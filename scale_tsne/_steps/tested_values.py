@@ -83,11 +83,17 @@ def values_to_test(
     if features.expected_kind in LOG_BASES:
         is_gene = features.is_gene
         return TestedValues(rows, np.ones_like(is_gene), is_gene, names[is_gene])
-    if features.key == "X" and (titles := markers_in_obs(features.study)):
-        rows = _with_columns_of_obs(rows, features.study, titles)
-        names = names.append(pd.Index(titles))
+    rows, names = with_markers_in_obs(features, rows)
     everything = np.ones(len(names), bool)
     return TestedValues(rows, everything, everything, names)
+
+
+def with_markers_in_obs(features: FeatureMatrix, rows: Rows) -> tuple[Rows, pd.Index]:
+    """The features' rows and names, and after them a cytometer's markers that are not mapped."""
+    names = features.var.index
+    if features.key == "X" and (titles := markers_in_obs(features.study)):
+        return _with_columns_of_obs(rows, features.study, titles), names.append(pd.Index(titles))
+    return rows, names
 
 
 def _normalised(

@@ -1,7 +1,7 @@
 """An AnnData with the changes so far, none of which has reached the object yet."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -59,6 +59,10 @@ class Changes:
     defaults: Defaults = Defaults()
     tables: Mapping[Path, pd.DataFrame] = field(default_factory=dict)
     """To be saved as CSV files, once the entries are."""
+    files: Mapping[Path, Callable[[Path], None]] = field(default_factory=dict)
+    """Likewise other files, each with what writes it."""
+    answer: Any = None
+    """What a public function returns, if the step stores nothing."""
     are_coming: bool = False
     """The entries only stand in for what is yet to be computed, as while steps are checked."""
 
@@ -82,6 +86,8 @@ class Study:
         self.adata = adata
         self.entries: dict[str, Any] = {}
         self.tables: dict[Path, pd.DataFrame] = {}
+        self.files: dict[Path, Callable[[Path], None]] = {}
+        self.answer: Any = None
         self.defaults = Defaults()
         self.rows: np.ndarray | None = None
         """Those of the first object that are left, once cells have gone."""
@@ -119,6 +125,8 @@ class Study:
             }
         later.entries = {**later.entries, **changes.entries}
         later.tables = {**self.tables, **changes.tables}
+        later.files = {**self.files, **changes.files}
+        later.answer = changes.answer
         later.defaults = self.defaults.updated(changes.defaults)
         paths = set(changes.entries)
         later._coming = self._coming | paths if changes.are_coming else self._coming - paths

@@ -1,3 +1,4 @@
+from ._abundance import abundance as abundance
 from ._dotplot import dotplot as dotplot
 from ._explore import explore as explore
 from ._qc import qc as qc

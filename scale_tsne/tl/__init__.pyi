@@ -1,3 +1,6 @@
+from ._conditions import abundance as abundance
+from ._conditions import compare as compare
+from ._conditions import pseudobulk as pseudobulk
 from ._islands import islands as islands
 from ._leiden import leiden as leiden
 from ._markers import markers as markers

@@ -17,8 +17,8 @@ def check_report(target: Path) -> None:
         raise InputError(f"Cannot write the report to {target}. End its name with .html.")
 
 
-def write_page(target: Path, methods: str, **contents: object) -> None:
-    """`contents` are the other names that page.html uses."""
+def write_page(target: Path, methods: str, template: str = "page.html", **contents: object) -> None:
+    """`contents` are the other names that the template uses."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -28,7 +28,7 @@ def write_page(target: Path, methods: str, **contents: object) -> None:
     )
     environment.filters["count"] = lambda n: f"{int(n):,}"
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    page = environment.get_template("page.html").render(
+    page = environment.get_template(template).render(
         version=__version__,
         shown=shown,
         meanings=MEANINGS,

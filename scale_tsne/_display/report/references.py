@@ -30,9 +30,17 @@ REFERENCES = {
         "Korsunsky et al. (2019). Fast, sensitive and accurate integration of single-cell data "
         "with Harmony. Nature Methods 16."
     ),
+    "Love et al., 2014": (
+        "Love, Huber and Anders (2014). Moderated estimation of fold change and dispersion for "
+        "RNA-seq data with DESeq2. Genome Biology 15."
+    ),
     "McInnes et al., 2018": (
         "McInnes, Healy and Melville (2018). UMAP: Uniform Manifold Approximation and "
         "Projection for dimension reduction. arXiv:1802.03426."
+    ),
+    "Muzellec et al., 2023": (
+        "Muzellec, Teleńczuk, Cabeli and Andreux (2023). PyDESeq2: a python package for bulk "
+        "RNA-seq differential expression analysis. Bioinformatics 39."
     ),
     "Satija et al., 2015": (
         "Satija, Farrell, Gennert, Schier and Regev (2015). Spatial reconstruction of "

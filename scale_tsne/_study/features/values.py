@@ -39,7 +39,7 @@ LIKELY_COUNTS: tuple[Kind, ...] = (*CERTAIN_COUNTS, "unsure")
 POSSIBLE_COUNTS: tuple[Kind, ...] = (*LIKELY_COUNTS, "levels", "amounts")
 """These are, where counts are asked for."""
 
-_LARGEST_LOG = 30  # even to base 2, it stands for a billion
+LARGEST_LOG = 30  # even to base 2, it stands for a billion
 _FEWEST_CELLS = 10  # fewer can agree by chance
 _NEARLY_WHOLE = 0.05
 _LARGEST_RATIO = round(_NEARLY_WHOLE / ROUNDING)  # beyond it, rounding hides what is whole
@@ -113,7 +113,7 @@ def _kind_of(cells: RowFacts, n_features: int) -> Kind:
         return "mixed" if is_among_counts else "scaled"
     largest = cells.largest.max()
     fractional = cells[cells.n_fractions > 0]
-    small = fractional[fractional.largest <= _LARGEST_LOG]
+    small = fractional[fractional.largest <= LARGEST_LOG]
     if logs := _logs_by_ratio(small):
         return logs if small.largest.max() == largest else "mixed"
 
@@ -134,7 +134,7 @@ def _kind_of(cells: RowFacts, n_features: int) -> Kind:
         whole = cells[cells.n_fractions == 0]
         if small.largest.max() < largest and _kind_of(whole, n_features) == "counts":
             return "mixed"
-    return "other" if largest <= _LARGEST_LOG else "amounts"
+    return "other" if largest <= LARGEST_LOG else "amounts"
 
 
 def _most(is_so: np.ndarray) -> bool:
@@ -196,5 +196,5 @@ def _shared_total(totals: np.ndarray) -> float | None:
     """To a hundredth, which allows for rounding, and for rare genes that were dropped since."""
     totals = totals[totals > 0]
     is_shared = len(totals) > 1 and totals.min() > 0.99 * totals.max()
-    are_shares = totals.max(initial=0) <= _LARGEST_LOG  # those add up to 1
+    are_shares = totals.max(initial=0) <= LARGEST_LOG  # those add up to 1
     return float(totals.max()) if is_shared and not are_shares else None

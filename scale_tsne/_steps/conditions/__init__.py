@@ -1,0 +1,1 @@
+"""What differs between the conditions of a study: its genes, and the shares of its groups."""

@@ -1,0 +1,1 @@
+"""The samples of a study, and which of them can be compared."""
