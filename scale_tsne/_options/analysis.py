@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from .checks import Key, NewKey, Number, OptionsModel, Positive, RandomState
 from .counts import Columns
+from .reading import Encoding
 
 
 class StepOptions(OptionsModel):
@@ -81,6 +82,23 @@ class MarkerTableOptions(StepOptions):
     """How many genes to keep for each group."""
 
 
+class NamesOptions(StepOptions):
+    """Name the clusters, by this table with a cluster and its name in each row."""
+
+    shorthand = "path"
+
+    path: Path
+    """The table. Its header may name the column of obs, as in leiden,annotation."""
+    groupby: Key | None = None
+    """The column of obs that holds the clusters. By default the one that fits the table."""
+    key_added: NewKey = "annotation"
+    """The column of obs for the names."""
+    replace: bool = False
+    """Also replace names that no table gave, such as the explorer's."""
+    encoding: Encoding = "utf-8"
+    """The table's text encoding, such as cp1252 or utf-16."""
+
+
 class DoubletsOptions(StepOptions):
     """Mark the droplets that held two cells, in each sample on its own."""
 
@@ -115,4 +133,5 @@ OPTIONS_OF_STEPS: dict[str, type[StepOptions]] = {
     "islands": IslandsOptions,
     "quality": QualityOptions,
     "markers": MarkerTableOptions,
+    "names": NamesOptions,
 }

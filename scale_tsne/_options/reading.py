@@ -4,12 +4,25 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from .values import StatedKind
 
 Names = tuple[Annotated[str, Field(min_length=1)], ...]
 Cofactor = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except LookupError:
+        raise ValueError(
+            "is not a known text encoding; usual ones are utf-8, utf-16 and cp1252"
+        ) from None
+    return encoding
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
 class ReadOptions(BaseModel):
@@ -40,7 +53,7 @@ class ReadOptions(BaseModel):
     By default it does unless it holds only numbers."""
     decimal: Literal[".", ","] | None = None
     """The table's decimal mark. By default the one that its numbers show."""
-    encoding: str = "utf-8"
+    encoding: Encoding = "utf-8"
     """The table's text encoding, such as cp1252 or utf-16."""
     values: StatedKind | None = None
     """What X holds, or the layer that is named: counts, also corrected ones or TPM; their
@@ -90,14 +103,3 @@ class ReadOptions(BaseModel):
                 )
             cofactors[channel] = value
         return cofactors
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str) -> str:
-        try:
-            "a".encode(encoding)
-        except LookupError:
-            raise ValueError(
-                "is not a known text encoding; usual ones are utf-8, utf-16 and cp1252"
-            ) from None
-        return encoding

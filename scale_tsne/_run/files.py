@@ -43,6 +43,7 @@ class JobFiles:
         """Those of the optional steps, by the steps' names."""
         steps = requested_steps(self.step_options, job.all_maps)
         self.tables = [table for step in steps for table in step.writes.tables]
+        self._names = self._locate(str(job.names.path)) if job.names else None
 
         if simulated is None:
             written = [*self.outputs, *self.for_loupe]
@@ -101,7 +102,8 @@ class JobFiles:
     @property
     def sources(self) -> list[Location]:
         """All that is read."""
-        return [path for path in (*self.inputs, self.read.samples, self.reference) if path]
+        others = (self.read.samples, self.reference, self._names)
+        return [*self.inputs, *filter(None, others)]
 
 
 def _changed_in_place(source: Location) -> Path:

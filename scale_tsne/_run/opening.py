@@ -118,7 +118,8 @@ def _check_nothing_is_lost(job: Job, files: JobFiles, before: Study, after: Stud
                 "Name it with `key_added`."
             )
         is_named_map = slot in ("obsm", "uns") and key in keys_of_maps
-        if not is_named_map and not is_ours(before, path):
+        is_for_names = job.names and path == f"obs/{job.names.key_added}"  # their step guards it
+        if not (is_named_map or is_for_names or is_ours(before, path)):
             raise InputError(
                 f"This would replace {slot}[{key!r}] of {files.target}, which we did not make. "
                 "Use `output=OUTPUT`."

@@ -12,12 +12,12 @@ from anndata import AnnData
 
 from scale_tsne._display.pictures.color_names import GeneSource
 from scale_tsne._display.pictures.colors import Colors, colors_by_name, read_colors
-from scale_tsne._display.pictures.palettes import category_palette, to_hex
 from scale_tsne._errors import InputError, say
 from scale_tsne._study.anndata.selection import detach_backed_view
 from scale_tsne._study.labels import NAMES
+from scale_tsne._study.naming import WouldReplace
 
-from .naming import WouldReplace, column_to_write, with_name
+from .naming import column_to_write, palette_of, with_name
 from .view import View
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Explorer:
         if old is not None:
             (old_colors,) = read_colors(self._adata, [column])
             known = colors_by_name(old_colors)
-        self._write(column, names, _palette_of(names.categories, known))
+        self._write(column, names, palette_of(names.categories, known))
         self._named_here.append(column)
 
     def store(self, name: str, *, replace: bool = False) -> None:
@@ -162,12 +162,6 @@ class Explorer:
             "To send it too, name it in `color`"
         )
         return list(wanted.values())
-
-
-def _palette_of(names: Sequence[str], known: dict[str, str]) -> list[str]:
-    """Each name keeps the colour that it had, and a new one gets another."""
-    fresh = category_palette(names, known, stored=(), chosen=None)
-    return [known.get(name, to_hex(rgb)) for name, rgb in zip(names, fresh, strict=True)]
 
 
 def _by_cell(mask: pd.Series, cells: pd.Index) -> np.ndarray:

@@ -1,27 +1,23 @@
 """The checks before a selection is written to obs. What is there is replaced only on request."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scale_tsne._display.pictures.color_names import GeneSource, is_a_gene
+from scale_tsne._display.pictures.palettes import category_palette, to_hex
 from scale_tsne._errors import InputError
+from scale_tsne._study.naming import is_name, no_names, with_names
 from scale_tsne._study.study import Study
-
-
-class WouldReplace(InputError):
-    """The widget asks the `question`, with a button for the answer."""
-
-    def __init__(self, question: str) -> None:
-        super().__init__(f"{question} Pass `replace=True`, or choose another column.")
-        self.question = question
 
 
 def column_to_write(
     adata: AnnData, column: str, mask: np.ndarray, source: GeneSource
 ) -> pd.Series | None:
     """What the column holds now, if it exists."""
-    if not _is_name(column) or "/" in column or column in ("_index", adata.obs_names.name):
+    if not is_name(column) or "/" in column or column in ("_index", adata.obs_names.name):
         raise InputError(
             "Give the column a name, without a slash, and other than that of the index."
         )
@@ -37,32 +33,12 @@ def column_to_write(
 
 
 def with_name(old: pd.Series | None, mask: np.ndarray, name: str, replace: bool) -> pd.Categorical:
-    """The other names keep their order. One that loses its last cell goes."""
-    if old is None:
-        names = pd.Categorical.from_codes(np.full(len(mask), -1), categories=[])
-    else:
-        names = pd.Categorical(old)
-    if not all(map(_is_name, [name, *names.categories])):
-        raise InputError("Give the cells a name, in a column that is new or holds only names.")
-    if not replace:
-        _refuse_other_names(names, mask, name)
-
-    still_used = {name, *names[~mask].unique()}
-    emptied = set(names[mask].unique()) - still_used
-    categories = dict.fromkeys([*names.categories, name])
-    names = names.set_categories([each for each in categories if each not in emptied])
-    codes = np.where(mask, names.categories.get_loc(name), names.codes)
-    return pd.Categorical.from_codes(codes, dtype=names.dtype)
+    names = no_names(len(mask)) if old is None else pd.Categorical(old)
+    given = pd.Categorical.from_codes(np.where(mask, 0, -1), pd.Index([name or ""], object))
+    return with_names(names, given, replace)
 
 
-def _is_name(value: object) -> bool:
-    return isinstance(value, str) and value != ""
-
-
-def _refuse_other_names(names: pd.Categorical, mask: np.ndarray, name: str) -> None:
-    taken = mask & names.notna() & (names != name)
-    if taken.any():
-        example = names[taken][0]
-        raise WouldReplace(
-            f"{taken.sum():,} of these cells have another name there, such as {example!r}."
-        )
+def palette_of(names: Sequence[str], known: dict[str, str]) -> list[str]:
+    """Each name keeps the colour that it had, and a new one gets another."""
+    fresh = category_palette(names, known, stored=(), chosen=None)
+    return [known.get(name, to_hex(rgb)) for name, rgb in zip(names, fresh, strict=True)]

@@ -10,8 +10,8 @@ from IPython import get_ipython
 
 from scale_tsne._display.pictures.colors import Categories, Colors
 from scale_tsne._errors import InputError
+from scale_tsne._study.naming import WouldReplace
 
-from .naming import WouldReplace
 from .page import Scene, read_asset
 from .view import View
 

@@ -89,7 +89,8 @@ class Flag:
                 spellings = [f"{self}/{_dashed(f'no_{self.name}')}"]
         if self.name == "output":
             spellings.insert(0, "-o")
-        is_required = self.field is not None and self.field.is_required()
+        is_of_a_step = self.path[0] in optional_steps()  # which need not be asked for
+        is_required = self.field is not None and self.field.is_required() and not is_of_a_step
         declared = option(panel, self._help(), *spellings, metavar=self._metavar())
         yield _parameter(self.name, kind, declared, is_required)
         if self.declining:
@@ -222,6 +223,9 @@ def _refusal(
 ) -> InputError:
     error = telling_error(failure)
     location = tuple(map(str, error["loc"]))
+    if error["type"] == "missing" and location in flags:
+        asked = next(flags[path] for path in given if path[0] == location[0])
+        return InputError(f"{asked} needs {flags[location]}. Add it.", location)
     for path in (location[:2], location[:1]):
         if path in given and flags[path].field is not None:
             typed = given[path]

@@ -71,7 +71,7 @@ def read_sheet(
             sheet = sheet.iloc[:, [at for at in range(sheet.shape[1]) if at != key]]
         sheet = annotations(sheet, samples)
         for name, column in sheet.select_dtypes("category").items():
-            _check_one_spelling(str(name), list(column.cat.categories))
+            check_one_spelling(str(name), list(column.cat.categories))
     report.notes.append(f"From {path}: {listed(list(sheet)) or 'no further columns'}")
     return sheet
 
@@ -147,7 +147,7 @@ def _find_header(rows: dict[int, Row], samples: Collection[str]) -> int:
     return max(with_key_title or n_distinct, key=n_distinct.__getitem__)
 
 
-def _check_one_spelling(name: str, labels: list[str]) -> None:
+def check_one_spelling(name: str, labels: list[str]) -> None:
     """Two labels that differ only as typing makes them differ would split a batch."""
     seen: dict[str, str] = {}
     for label in labels:
