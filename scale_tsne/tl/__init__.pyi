@@ -1,3 +1,4 @@
+from ._annotate import annotate as annotate
 from ._conditions import abundance as abundance
 from ._conditions import compare as compare
 from ._conditions import pseudobulk as pseudobulk
