@@ -11,7 +11,7 @@ from scale_tsne._engine.storage.paths import Location, loupe_files
 from scale_tsne._engine.storage.urls import Url
 from scale_tsne._errors import InputError
 from scale_tsne._io.saving.table import check_table
-from scale_tsne._io.saving.targets import check_writable
+from scale_tsne._io.saving.targets import check_writable, check_writable_in_new_folder
 from scale_tsne._options.analysis import StepOptions
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._steps.optional import optional_steps, requested_steps
@@ -31,7 +31,7 @@ class JobFiles:
 
     def __init__(self, job: Job, folder: Path = Path(), simulated: Path | None = None) -> None:
         self._folder = folder
-        self._is_small = job.output.small
+        self._has_no_matrices = job.output.small or job.only_compares
         self.output = self._locate(job.output.path)
         self.is_folder = self._is_typed_as_a_folder(job.output.path)
         """The output is a folder, for one FCS file for each input."""
@@ -43,15 +43,19 @@ class JobFiles:
         """Those of the optional steps, by the steps' names."""
         steps = requested_steps(self.step_options, job.all_maps)
         self.tables = [table for step in steps for table in step.writes.tables]
+        self.of_steps = [path for step in steps for path in step.writes.files]
         self._names = self._locate(str(job.names.path)) if job.names else None
 
         if simulated is None:
-            written = [*self.outputs, *self.for_loupe]
+            written = [*self.outputs, *self.for_loupe, *self.of_steps]
             self.inputs = typed_inputs(as_list(job.input.path), written, folder)
         else:
             self.inputs = (simulated,)
-        self.target = self.output or _changed_in_place(self.inputs[0])
-        """Where the maps are saved."""
+        if job.only_compares:
+            self.target = self.of_steps[0].parent
+        else:
+            self.target = self.output or _changed_in_place(self.inputs[0])
+        """Where the maps are saved, or else the comparison."""
         self.reference = typed_location(job.project.reference, folder) if job.project else None
         reading = job.input.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
         reading["samples"] = self._locate(job.input.samples)
@@ -84,7 +88,7 @@ class JobFiles:
     @property
     def is_whole_anndata(self) -> bool:
         """Whether the results are saved with all the slots of the input."""
-        return not (self._is_small or self.is_csv or self.is_fcs)
+        return not (self._has_no_matrices or self.is_csv or self.is_fcs)
 
     @property
     def outputs(self) -> list[Path]:
@@ -97,7 +101,7 @@ class JobFiles:
 
     @property
     def targets(self) -> list[Path]:
-        return list(dict.fromkeys([self.target, *self.outputs]))
+        return list(dict.fromkeys([self.target, *self.outputs, *self.of_steps]))
 
     @property
     def sources(self) -> list[Location]:
@@ -118,7 +122,7 @@ def _changed_in_place(source: Location) -> Path:
 def check_files(job: Job, files: JobFiles) -> None:
     """All that can be refused without opening the input, which for a large table takes minutes."""
     _check_endings(job, files)
-    written = [*files.outputs, *files.for_loupe]
+    written = [*files.outputs, *files.for_loupe, *files.of_steps]
     for path, count in Counter(path.resolve() for path in written).items():
         if count > 1:
             raise InputError(f"Two outputs both name {path}. Give each its own file.")
@@ -126,7 +130,9 @@ def check_files(job: Job, files: JobFiles) -> None:
         raise InputError("`in_place=True` adds a map to one file, as it is. Use `output=OUTPUT`.")
     for path in written:
         check_is_no_input(path, files.sources)
-        if not (files.is_folder and path == files.output):
+        if path in files.of_steps:
+            check_writable_in_new_folder(path)
+        elif not (files.is_folder and path == files.output):
             check_writable(path)
 
 

@@ -159,7 +159,15 @@ class Job(_OptionalSteps):  # type: ignore[valid-type, misc]
     """Place the input's cells on a finished map, in place of making one."""
     output: Annotated[
         OutputSection, BeforeValidator(_path_or_section, json_schema_input_type=OutputSection | str)
-    ]
+    ] = OutputSection()
+    """Where the results go. A job that only compares conditions needs none."""
+
+    @property
+    def only_compares(self) -> bool:
+        """Then it makes no map, and saves no study."""
+        others = self.model_fields_set & Job.model_fields.keys() - {"input", "compare", "output"}
+        is_saved = self.output != OutputSection()
+        return self.compare is not None and not is_saved and not others
 
     @property
     def recipe(self) -> CountsOptions | None:
@@ -170,7 +178,7 @@ class Job(_OptionalSteps):  # type: ignore[valid-type, misc]
     @property
     def layer(self) -> str | None:
         """The layer of features that it names, if any."""
-        section = self.counts or self.project
+        section = self.counts or self.project or (self.compare if self.only_compares else None)
         return section.layer if section else None
 
     @property
@@ -189,6 +197,8 @@ class Job(_OptionalSteps):  # type: ignore[valid-type, misc]
     @property
     def all_maps(self) -> list[MapOptions]:
         """Those that it makes, or places the cells on."""
+        if self.only_compares:
+            return []
         if self.project:
             return [self.project.target]
         return [self._whole_map(key) for key in self.maps] if self.maps else [self.tsne]
@@ -218,7 +228,7 @@ class Job(_OptionalSteps):  # type: ignore[valid-type, misc]
 def check_job(job: Job) -> None:
     """Refuse sections that do not go together. It looks at no file."""
     output = job.output
-    if output.in_place == (output.path is not None):
+    if output.in_place == (output.path is not None) and not job.only_compares:
         raise InputError(
             "Say where the map goes: either `output=OUTPUT` (.h5ad, .zarr or .csv) or "
             "`in_place=True`.",

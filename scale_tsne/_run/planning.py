@@ -25,6 +25,8 @@ from .job import Job
 def steps_of(
     job: Job, files: JobFiles, study: Study, reference: Study | None, parts: Sequence[Part]
 ) -> list[Step]:
+    if job.only_compares:
+        return requested_steps(files.step_options, [])
     # The recipe of new PCs records it too.
     word = [KeepWord(job.layer)] if job.input.values and not job.counts else []
     if job.project and reference:

@@ -13,7 +13,7 @@ _BYTES_OF_A_GRAPH = 100  # for each cell and each of its two matrices, at scanpy
 
 def check_room_for_results(job: Job, files: JobFiles, source: Input, planned: Study) -> None:
     """`planned` has stand-ins for them. Cells that the filters will drop still count."""
-    if files.is_fcs:  # checked with its events
+    if files.is_fcs or job.only_compares:  # FCS is checked with its events
         return
     target = resolved(files.target)
     if not files.is_whole_anndata:

@@ -79,6 +79,8 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
     run.held = _held(opened.source)
     if can_keep_freed_memory(planned.estimate.driver, run):
         reuse_freed_memory()
+    if opened.job.only_compares:
+        return _run_comparison(planned, run, user_log.say)
     with working_folder(run.scratch) as scratch, ExitStack() as with_counts:
         snapshot = InputSnapshot(
             files.inputs,
@@ -105,6 +107,9 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
         for path, table in made.tables.items():
             with _beside_the_map(path, files, user_log.say):
                 save_table(path, table)
+        for path in made.files:
+            with _beside_the_map(path, files, user_log.say):
+                _write(made, path)
         if files.plot:
             with _beside_the_map(files.plot, files, user_log.say):
                 draw_made(files.plot, made, keys, opened.colors, snapshot.names)
@@ -124,6 +129,21 @@ def run_job(planned: PlannedJob, run: Run, user_log: UserLog) -> dict[str, objec
                 with user_log.passing_lines_on():
                     report.run(made, run)
     return _account(opened, made, written)
+
+
+def _run_comparison(planned: PlannedJob, run: Run, say: Say) -> dict[str, object]:
+    opened = planned.opened
+    with _workers(planned, run, say), run.keeping_counts():
+        *_, made = opened.plan.run(run, say)
+    for path in made.files:
+        _write(made, path)
+        say(f"Wrote {path}")
+    return _account(opened, made, list(made.files))
+
+
+def _write(made: Study, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    made.files[path](path)
 
 
 def _run_steps(opened: OpenedJob, snapshot: InputSnapshot, run: Run, say: Say) -> Study:

@@ -55,6 +55,17 @@ def check_writable(target: AnyPath, source: AnyPath | Location | None = None) ->
     check_room(target, 0 if source is None else bytes_to_copy(source, target))
 
 
+def check_writable_in_new_folder(target: Path) -> None:
+    """Its own folder may be missing, and is then made when it is written."""
+    folder = target.parent
+    if folder.is_dir():
+        check_writable(target)
+    elif folder.exists():
+        raise InputError(f"{folder} is a file, and the results need a folder. Choose another.")
+    else:
+        check_writable_in_new_folder(folder)
+
+
 def _check_folder(folder: Path) -> None:
     if not (exists(folder) and folder.is_dir()):
         raise InputError(

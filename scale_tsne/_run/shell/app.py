@@ -12,7 +12,7 @@ from scale_tsne._run.exits import BAD_INPUT
 from scale_tsne._version import __version__
 
 from .flags import option
-from .job_commands import demo_command, embed_command, project_command
+from .job_commands import compare_command, demo_command, embed_command, project_command
 from .plot_command import plot_command
 from .workflow_commands import run_command, submit_command
 
@@ -26,6 +26,7 @@ app = typer.Typer(
 )
 app.command("demo")(demo_command)
 app.command("embed")(embed_command)
+app.command("compare")(compare_command)
 app.command("project")(project_command)
 app.command("plot")(plot_command)
 app.command("run")(run_command)

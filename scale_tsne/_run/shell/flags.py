@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 from scale_tsne._engine.storage.urls import without_secrets
 from scale_tsne._errors import InputError, OptionPath
+from scale_tsne._options.analysis import CompareOptions
 from scale_tsne._options.checks import reason, split_list, telling_error
 from scale_tsne._run.job import CORRECTION_OPTIONS, Job, check_job
 from scale_tsne._run.messages import SECTIONS
@@ -29,6 +30,7 @@ _PANELS = {
     "correct_strength": "Raw counts and batches",
     "project": "The projection",
     "input": "Reading",
+    "compare": "Conditions",
 }
 _PANEL_OF_STEPS = "Clusters, markers and scores"
 
@@ -162,6 +164,12 @@ def flags_of_embed() -> list[Flag]:
 
 def flags_of_project() -> list[Flag]:
     return [*_flags_of("output"), *_flags_of("project"), *_flags_of("input"), *_flags_of_steps()]
+
+
+def flags_of_compare() -> list[Flag]:
+    folder = Flag(("compare", "path"), "output", CompareOptions.model_fields["path"])
+    others = [flag for flag in _flags_of("compare") if flag.path != folder.path]
+    return [folder, *others, *_flags_of("input")]
 
 
 def _flags_of(section: str, prefix: str = "") -> Iterator[Flag]:

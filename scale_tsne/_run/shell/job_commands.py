@@ -1,4 +1,4 @@
-"""The commands that make a job of their flags: `embed`, `project` and `demo`."""
+"""The commands that make a job of their flags: `embed`, `project`, `compare` and `demo`."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -12,9 +12,9 @@ from scale_tsne._run.job import Job
 from scale_tsne._run.typed_paths import typed_location, typed_path
 
 from .console import exit_statuses, user_log_on_console
-from .flags import Flag, flags_of_embed, flags_of_project, job_from_flags, option
+from .flags import Flag, flags_of_compare, flags_of_embed, flags_of_project, job_from_flags, option
 from .launching import RUNNING, RunningFlags, launch
-from .spelling import as_flag, as_flag_after_embed
+from .spelling import as_flag, as_flag_after_embed, as_flag_of_compare
 
 Command = Callable[..., None]
 
@@ -24,7 +24,7 @@ _INPUTS = typer.Argument(
 )
 _CELLS = option(
     "Reading",
-    "Map only the cells with this value in obs. Repeat it for more values.",
+    "Take only the cells with this value in obs. Repeat it for more values.",
     metavar="KEY=VALUE",
 )
 _CHECKPOINT = option(RUNNING, "Save progress here. The same command then continues.", metavar="DIR")
@@ -71,6 +71,23 @@ def project_command(
     is_quiet = how.quiet and not how.dry_run
     with exit_statuses(), user_log_on_console(as_flag_after_embed, is_quiet) as user_log:
         job = job_from_flags(flags_of_project(), passed, _source(inputs, cells))
+        launch(job, how, user_log)
+
+
+@_with_flags(flags_of_compare())
+def compare_command(
+    inputs: Annotated[list[str], _INPUTS],
+    *,
+    cells: Annotated[list[str] | None, _CELLS] = None,
+    **passed: Any,
+) -> None:
+    """Find the genes and the groups that differ between conditions, with samples as replicates."""
+    how = _running_flags(passed)
+    is_quiet = how.quiet and not how.dry_run
+    with exit_statuses(), user_log_on_console(as_flag_of_compare, is_quiet) as user_log:
+        if not (passed["by"] and passed["output"]):
+            raise InputError("Name the column of the conditions with --by, and a folder with -o.")
+        job = job_from_flags(flags_of_compare(), passed, _source(inputs, cells))
         launch(job, how, user_log)
 
 

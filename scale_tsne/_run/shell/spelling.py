@@ -7,7 +7,7 @@ from scale_tsne._errors import OptionPath
 from scale_tsne._run.messages import option_path
 from scale_tsne._steps.optional import optional_steps
 
-from .flags import flags_of_embed, flags_of_project
+from .flags import flags_of_compare, flags_of_embed, flags_of_project
 
 # What messages name, and is no option of a job.
 _OTHERS = {
@@ -25,6 +25,7 @@ _OTHERS = {
     "tl.project": "`scale-tsne project`",
     **{f"tl.{step}": f"--{step}" for step in optional_steps()},
     "tl.leiden": "--leiden 1",
+    "tl.compare": "`scale-tsne compare`",
 }
 
 
@@ -35,6 +36,10 @@ def _flags() -> dict[OptionPath | None, str]:
 
 def as_flag(name: str, value: object, section: OptionPath) -> str | None:
     flag = _OTHERS.get(name) or _flags().get(option_path(name, section))
+    return _with_value(flag, value)
+
+
+def _with_value(flag: str | None, value: object) -> str | None:
     if flag is None or value is ... or value is True:
         return flag
     if value is False:
@@ -47,6 +52,13 @@ def as_flag_after_embed(name: str, value: object, section: OptionPath) -> str | 
     if name == "pp.pca_from_counts":
         return "`scale-tsne embed --counts`"
     return as_flag(name, value, section)
+
+
+def as_flag_of_compare(name: str, value: object, section: OptionPath) -> str | None:
+    own = {flag.name: str(flag) for flag in flags_of_compare()}
+    if name in own:
+        return _with_value(own[name], value)
+    return as_flag_after_embed(name, value, section)
 
 
 def _as_text(value: object) -> str:

@@ -17,6 +17,7 @@ _OTHERS = {
     "tl.project": "a project section",
     **{f"tl.{step}": f"'{step}: true'" for step in optional_steps()},
     "tl.leiden": "'leiden: 1'",
+    "tl.compare": "a compare section",
 }
 
 
