@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from scale_tsne._errors import warn
 from scale_tsne._options.conditions import SIGNIFICANT
@@ -53,7 +52,7 @@ def _draw_samples(panel: Axes, samples: pd.DataFrame, conditions: list[str]) -> 
     panel.set_xticks(range(len(names)), names, rotation=0 if len(names) <= 2 else 90)
     panel.set_xlim(-0.5, len(names) - 0.5)
     panel.set_ylim(0, _HEADROOM * (samples["share"].max() or 1))
-    panel.yaxis.set_major_formatter(PercentFormatter(1))
+    panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
 
 
 def _add_p_values(panel: Axes, tests: pd.DataFrame, conditions: list[str]) -> None:

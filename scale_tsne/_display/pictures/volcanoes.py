@@ -14,6 +14,7 @@ from .small_panels import MOST_PANELS, small_panels
 _LEAST_P = 1e-300  # DESeq2's can be zero
 _MOST_NAMED = 4
 _FEW_DOTS = 200
+_HEADROOM = 1.25  # above the highest dot, for the names
 
 
 def draw_volcanoes(figure: Figure, table: pd.DataFrame) -> list[Axes]:
@@ -40,17 +41,17 @@ def _draw_genes(panel: Axes, genes: pd.DataFrame) -> None:
         panel.scatter(changes[chosen], heights[chosen], size, color, linewidths=0)
     panel.axvline(0, color="lightgray", linewidth=0.8, zorder=0)
     reach = 1.1 * max([*changes.abs(), 1])
-    panel.set(xlim=(-reach, reach), ylim=(0, 1.1 * max([*heights, 2])))
+    panel.set(xlim=(-reach, reach), ylim=(0, _HEADROOM * max([*heights, 2])))
 
-    # In a column at the side, since the leading genes often lie on top of each other.
-    leading = heights[differs].head(_MOST_NAMED).sort_values(ascending=False)
-    for rank, row in enumerate(leading.index):
+    # In a row above, since the leading genes often lie on top of each other.
+    leading = changes[differs].head(_MOST_NAMED).sort_values()
+    for place, row in enumerate(leading.index):
         panel.annotate(
             genes["gene"][row],
             (changes[row], heights[row]),
-            (0.03, 0.96 - 0.08 * rank),
+            ((place + 0.5) / len(leading), 0.95),
             textcoords="axes fraction",
-            va="center",
+            ha="center",
             size="x-small",
-            arrowprops={"arrowstyle": "-", "color": "gainsboro", "linewidth": 0.5},
+            arrowprops={"arrowstyle": "-", "color": "silver", "linewidth": 0.5},
         )

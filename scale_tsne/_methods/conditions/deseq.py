@@ -34,8 +34,11 @@ def refuse_without_pydeseq2() -> None:
         )
 
 
-def genes_to_test(counts: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(counts.sum(axis=0) >= FEWEST_COUNTS)
+def counts_to_test(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The genes that have enough counts, and their columns."""
+    counts = np.rint(sums).astype(np.int64)  # corrected counts have fractions
+    genes = np.flatnonzero(counts.sum(axis=0) >= FEWEST_COUNTS)
+    return genes, counts[:, genes]
 
 
 def deseq2(counts: np.ndarray, contrast: Contrast, most_processes: int = 1) -> pd.DataFrame:

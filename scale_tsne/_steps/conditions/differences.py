@@ -14,10 +14,9 @@ from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, warn
 from scale_tsne._methods.conditions.contrast import Contrast
 from scale_tsne._methods.conditions.deseq import (
-    FEWEST_COUNTS,
+    counts_to_test,
     deseq2,
     estimate_deseq2,
-    genes_to_test,
     refuse_without_pydeseq2,
 )
 from scale_tsne._methods.conditions.t_tests import t_tests
@@ -97,6 +96,7 @@ class FindDifferences(Step):
         tests, left_out = _tests_of(census)
         summaries = summarise(matrix_to_summarise(study, self.options.layer), census.pools, run)
         if summaries.are_sums:
+            tests, left_out = _with_counts(summaries.values, tests, left_out)
             results = _tests_of_sums(summaries.values, tests, run)
         else:
             results = _tests_of_medians(summaries.values, tests, "arcsinh" in study.uns)
@@ -134,10 +134,26 @@ def _warn_of(left_out: Sequence[LeftOut], census: Census) -> None:
             groups[_MOST_NAMED:] = [f"and {len(groups) - _MOST_NAMED} more"]
         if groups:
             warn(
-                f"These groups have too few cells to test {condition!r} against "
-                f"{design.reference!r}, since a sample needs {design.options.min_cells}: "
+                f"These groups have too few cells or counts to test {condition!r} against "
+                f"{design.reference!r}, where a sample needs {design.options.min_cells} cells: "
                 f"{', '.join(groups)}."
             )
+
+
+def _with_counts(
+    sums: np.ndarray, tests: Sequence[GroupTest], left_out: Sequence[LeftOut]
+) -> tuple[list[GroupTest], list[LeftOut]]:
+    """A group of nearly empty cells is left out too."""
+    kept, empty = [], []
+    for test in tests:
+        _, counts = counts_to_test(sums[test.pools])
+        if counts.any(axis=1).all():
+            kept.append(test)
+        else:
+            empty.append(LeftOut(test.group, test.condition, "A sample has next to no counts"))
+    if not kept:
+        raise InputError("A sample has next to no counts. Drop the empty cells first.")
+    return kept, [*left_out, *empty]
 
 
 def _tests_of_sums(sums: np.ndarray, tests: Sequence[GroupTest], run: Run) -> list[pd.DataFrame]:
@@ -148,7 +164,7 @@ def _tests_of_sums(sums: np.ndarray, tests: Sequence[GroupTest], run: Run) -> li
             for test in tests
         ]
         return Executor(run, STAGE).compute(tasks)
-    results = []
+    results: list[pd.DataFrame] = []
     for test in tests:
         run.raise_if_stopped()
         run.report(STAGE, len(results), len(tests), note=test.group)
@@ -158,14 +174,8 @@ def _tests_of_sums(sums: np.ndarray, tests: Sequence[GroupTest], run: Run) -> li
 
 
 def _test_sums(sums: np.ndarray, contrast: Contrast, most_processes: int = 1) -> pd.DataFrame:
-    counts = np.rint(sums).astype(np.int64)  # corrected counts have fractions
-    genes = genes_to_test(counts)
-    if not len(genes) or not counts[:, genes].any(axis=1).all():
-        raise InputError(
-            f"A group has a sample with no counts in its genes of {FEWEST_COUNTS} counts or more. "
-            "Drop the empty cells, or raise `min_cells`."
-        )
-    return deseq2(counts[:, genes], contrast, most_processes).set_axis(genes)
+    genes, counts = counts_to_test(sums)
+    return deseq2(counts, contrast, most_processes).set_axis(genes)
 
 
 def _tests_of_medians(
@@ -198,8 +208,8 @@ def _tables_of_medians(
 
 def _labelled(result: pd.DataFrame, test: GroupTest, genes: Genes, reference: str) -> pd.DataFrame:
     """With its clearest differences first."""
-    order = np.argsort(-result["statistic"].abs().where(result["pvalue"].notna(), -1), stable=True)
-    result = result.iloc[order]
+    clearness = result["statistic"].abs().where(result["pvalue"].notna())
+    result = result.loc[clearness.sort_values(ascending=False, kind="stable").index]
     labels = {"group": test.group, "gene": genes.symbols[result.index]}
     if genes.have_ids:
         labels["gene_id"] = genes.ids[result.index]

@@ -37,6 +37,11 @@ class Summaries(NamedTuple):
     var: pd.DataFrame
     are_sums: bool
 
+    @property
+    def features(self) -> str:
+        """For messages."""
+        return "genes" if self.are_sums else "markers"
+
     def annotated(self, labels: pd.DataFrame, obs: pd.DataFrame) -> AnnData:
         """Each row is named by its `labels`."""
         names = numbered(labels.astype(str).agg("_".join, axis=1))

@@ -29,31 +29,32 @@ def write_comparison(
     from scale_tsne._display.pictures.abundance import draw_abundance
     from scale_tsne._display.pictures.volcanoes import draw_volcanoes
 
-    design = found.census.design
-    shares = None
-    if len(found.census.groups) > 1:
-        shares = as_png(draw_abundance(Figure(), abundance)[0].figure.figure)
-    differing = found.table[found.table["padj"] < SIGNIFICANT]
-    listed = ["gene", "log2_fold_change", "padj"]
+    volcanoes, shares = Figure(), Figure()
+    draw_volcanoes(volcanoes, found.table)
+    has_shares = len(found.census.groups) > 1
+    if has_shares:
+        draw_abundance(shares, abundance)
     write_page(
         target,
-        " ".join(_methods(found, has_shares=shares is not None)),
+        " ".join(_methods(found, has_shares)),
         template="comparison.html",
-        design=design,
-        samples=design.samples.join(design.covariates, rsuffix="_covariate"),
-        features="genes" if found.summaries.are_sums else "markers",
+        found=found,
         significant=SIGNIFICANT,
         overview=_overview(found),
         left_out=pd.DataFrame(found.left_out),
-        volcanoes=as_png(draw_volcanoes(Figure(), found.table)[0].figure.figure),
-        leading={
-            test: table[listed].head(_MOST_GENES)
-            for test, table in differing.groupby(_TEST, sort=False)
-        },
-        shares=shares,
+        volcanoes=as_png(volcanoes),
+        leading=_leading_genes(found.table),
+        shares=has_shares and as_png(shares),
         share_tests=abundance.tests,
         warnings=warnings,
     )
+
+
+def _leading_genes(table: pd.DataFrame) -> dict[object, pd.DataFrame]:
+    """Of each test in which any differ."""
+    tests = table[table["padj"] < SIGNIFICANT].groupby(_TEST, sort=False)
+    columns = ["gene", "log2_fold_change", "padj"]
+    return {test: genes[columns].head(_MOST_GENES) for test, genes in tests}
 
 
 def _overview(found: Differences) -> pd.DataFrame:

@@ -57,7 +57,7 @@ class Compare(FindDifferences):
 
 def _summary(found: Differences) -> str:
     differing = found.table.loc[found.table["padj"] < SIGNIFICANT]
-    features = "genes" if found.summaries.are_sums else "markers"
+    features = found.summaries.features
     n_groups = len({test.group for test in found.tests})
     return (
         f"{differing['gene'].nunique():,} {features} differ at {SIGNIFICANT:.0%}, in "
@@ -67,7 +67,6 @@ def _summary(found: Differences) -> str:
 
 def _save_pseudobulk(target: Path, found: Differences) -> None:
     design, pools = found.census.design, found.census.pools
-    samples = design.samples.join(design.covariates, rsuffix="_covariate")
-    obs = samples.iloc[pools.labels["sample"].cat.codes].reset_index(drop=True)
+    obs = design.with_covariates.iloc[pools.labels["sample"].cat.codes].reset_index(drop=True)
     obs = obs.assign(group=pools.labels["group"], n_cells=pools.sizes)
-    save_anndata(found.summaries.annotated(obs[["sample", "condition", "group"]], obs), target)
+    save_anndata(found.summaries.annotated(obs[["sample", "group"]], obs), target)

@@ -9,6 +9,7 @@ import pandas as pd
 from scale_tsne._errors import InputError, say, warn
 from scale_tsne._methods.conditions.contrast import Contrast
 from scale_tsne._options.conditions import DesignOptions
+from scale_tsne._study.features.gene_names import numbered
 from scale_tsne._study.records.model import CORRECTION_KEY
 from scale_tsne._study.records.reading import our_record
 from scale_tsne._study.sheet_columns import is_constant_within
@@ -41,6 +42,10 @@ class Design:
     reference: str
     conditions: list[str]
     """Those that are compared with the reference."""
+
+    @property
+    def with_covariates(self) -> pd.DataFrame:
+        return self.samples.join(self.covariates, rsuffix="_covariate")
 
     def contrast(self, condition: str, n_cells: np.ndarray | None = None) -> Contrast:
         """Of the samples that have enough cells: in all, or by these numbers."""
@@ -107,6 +112,8 @@ def design_of(study: Study, options: DesignOptions) -> Design:
     if options.paired:
         labels["pair"] = labels_in(study, options.paired)
     pools = pools_of(labels)
+    if not len(pools.sizes):
+        raise InputError(f"No cell has both a {options.by} and a {replicates}. Name other columns.")
     if n_left_out := study.n_obs - int(pools.sizes.sum()):
         say(f"Left out {n_left_out:,} cells that have no {options.by} or no {replicates}")
 
@@ -117,6 +124,7 @@ def design_of(study: Study, options: DesignOptions) -> Design:
         say(f"Some of obs[{replicates!r}] have several conditions, so the tests are paired")
         paired = replicates
         samples["pair"] = samples["sample"]
+    samples["sample"] = _names_of(pools, study, options)
 
     covariates = {name: _covariate(study, name, pools) for name in options.covariates}
     design = Design(
@@ -131,6 +139,29 @@ def design_of(study: Study, options: DesignOptions) -> Design:
     design = replace(design, conditions=_testable_conditions(design))
     _warn_of_confounded_batches(study, design)
     return design
+
+
+def _names_of(replicates: Pools, study: Study, options: DesignOptions) -> pd.Index:
+    """A donor's cells of one condition go by the name of their sample, if they are just one."""
+    names = replicates.labels["sample"].astype(str)
+    if options.paired and not options.sample and study.has("obs/sample"):
+        of_cells = study.column("obs", "sample")
+        if not _is_one_in_each(of_cells, replicates):
+            say(
+                f"The samples of one {options.paired} and {options.by} are added up, as one "
+                "replicate; `sample='sample'` keeps them apart"
+            )
+        elif (own := values_of_pools(of_cells, replicates)).is_unique:
+            return pd.Index(own.astype(str))
+    if not names.is_unique:
+        names += "_" + replicates.labels["condition"].astype(str)
+    return numbered(names)
+
+
+def _is_one_in_each(column: pd.Series, pools: Pools) -> bool:
+    is_in_a_pool = pools.of_cells >= 0
+    n_values = column[is_in_a_pool].groupby(pools.of_cells[is_in_a_pool]).nunique(dropna=False)
+    return bool(n_values.max() == 1)
 
 
 def _refuse_two_roles(options: DesignOptions) -> None:
@@ -163,9 +194,7 @@ def _failures(design: Design) -> Iterator[tuple[str, Untestable]]:
 def _covariate(study: Study, name: str, samples: Pools) -> pd.Series:
     """Numbers that samples mostly share, as those of batches, are categories."""
     of_cells = study.column("obs", name)
-    is_in_a_sample = samples.of_cells >= 0
-    n_values = of_cells[is_in_a_sample].groupby(samples.of_cells[is_in_a_sample]).nunique()
-    if n_values.max() > 1:
+    if not _is_one_in_each(of_cells, samples):
         raise InputError(
             f"obs[{name!r}] varies within a replicate, so it cannot be in `covariates`. "
             "Leave it out, or name finer replicates with `sample`."
