@@ -1,4 +1,4 @@
-"""Puts the example notebooks and workflows into the site, so that `../notebooks/...` links work
+"""Puts the example notebooks, workflows and scripts into the site, so that links to them work
 there as on GitHub.
 """
 
@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    for path in [*ROOT.glob("notebooks/*"), *ROOT.glob("workflows/*")]:
+    for path in [*ROOT.glob("notebooks/*"), *ROOT.glob("workflows/*"), *ROOT.glob("examples/*")]:
         if path.is_file():
             files.append(
                 File(

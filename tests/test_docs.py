@@ -26,7 +26,7 @@ from scale_tsne._run.workflow.workflow import load_workflow
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 SHELLS = ("sh", "bash")
-NOT_OURS = ("", "text", "r", "py")  # the last is a source file, which test_adding_a_step.py runs
+NOT_OURS = ("", "text", "r")
 
 
 def snippets(page):

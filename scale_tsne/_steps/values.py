@@ -1,4 +1,9 @@
-"""Steps learn what a matrix holds from the pass that they make anyway."""
+"""Steps learn what a matrix holds from the pass that they make anyway.
+
+A step plans by the kind that the first rows suggest, and its own first pass gathers the facts of
+all rows. If those differ, it raises `UnexpectedValues`, and is run again. So the first rows can
+cost time, but decide nothing.
+"""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,8 @@
-"""The one file that the architecture shows is a whole step, in the shell and in workflows."""
+"""The one file that the architecture names is a whole step, in the shell and in workflows."""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from workflow_tools import write_workflow
 
 import scale_tsne
 
-MANUAL = Path(__file__).parents[2] / "docs" / "architecture.md"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "depth.py"
 
 # The command, with one more folder in which it finds steps. It takes several lines at once.
 COMMANDS = """
@@ -46,8 +47,7 @@ LINES = {
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("step")
     (folder / "steps").mkdir()
-    source = re.search(r"```py\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.S)[1]
-    (folder / "steps" / "depth.py").write_text(source)
+    shutil.copy(EXAMPLE, folder / "steps")
     counts = np.random.default_rng(0).poisson(np.linspace(5, 25, 200)[:, None], (200, 60))
     adata = ad.AnnData(counts.astype(np.float32))
     scale_tsne.write(folder / "in.h5ad", adata)
