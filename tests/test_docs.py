@@ -2,20 +2,23 @@
 
 Python snippets are run, and YAML snippets are loaded as workflows. In shell snippets the lines that
 begin with `scale-tsne` are run, `submit` as a dry run. Other programs (pip, benchmarks, Snakemake)
-are only parsed, by bash.
+are only parsed, by bash. The two real studies run on their data, and all else on small simulations.
 """
 
 import glob
 import inspect
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import anndata
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
@@ -25,6 +28,7 @@ from scale_tsne._run.workflow.workflow import load_workflow
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+KANG, BCR_XL = ROOT / "docs" / "first-study.md", ROOT / "docs" / "cytometry-study.md"
 SHELLS = ("sh", "bash")
 NOT_OURS = ("", "text", "r")
 
@@ -155,28 +159,89 @@ def load_yaml(text):
     load_workflow(file)
 
 
-@pytest.mark.slow
-@each_page(
-    [page for page in PAGES if any(snippet.info not in NOT_OURS for snippet in snippets(page))]
-)
-def test_snippets_run_in_order(page, stand_ins, tmp_path, monkeypatch):
-    import anndata
+def run_snippets(page, names, kinds=(*SHELLS, "python", "yaml")):
+    """In the working folder. `names` are the variables of the Python snippets."""
     import matplotlib.pyplot as plt
+
+    for snippet in snippets(page):
+        if table := re.fullmatch(r'csv title="(.+)"', snippet.info):
+            Path(table[1]).write_text(snippet.content)
+        elif snippet.info not in kinds:
+            assert snippet.info in (*NOT_OURS, *SHELLS, "python")
+        elif snippet.info == "python":
+            padding = "\n" * (snippet.map[0] + 1)  # so that a traceback shows the page's own line
+            exec(compile(padding + snippet.content, page, "exec"), names)
+            plt.close("all")
+        elif snippet.info == "yaml":
+            load_yaml(snippet.content)
+        else:
+            run_shell(snippet.content)
+
+
+def needs_stand_ins(page):
+    is_ours = [snippet.info not in NOT_OURS for snippet in snippets(page)]
+    return any(is_ours) and page not in (KANG, BCR_XL)
+
+
+@pytest.mark.slow
+@each_page(list(filter(needs_stand_ins, PAGES)))
+def test_snippets_run_in_order(page, stand_ins, tmp_path, monkeypatch):
     import scanpy
 
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
     objects = {"adata": "map.h5ad", "reference": "study.h5ad", "query": "new.h5ad"}
-    names = {"scale_tsne": scale_tsne, "sc": scanpy} | {
-        name: anndata.read_h5ad(file) for name, file in objects.items()
+    names = {name: anndata.read_h5ad(file) for name, file in objects.items()}
+    run_snippets(page, {"scale_tsne": scale_tsne, "sc": scanpy} | names)
+
+
+def run_both_ways(page):
+    """Gives the cells' names and the changes, in which the shell and Python must agree."""
+    run_snippets(page, {}, SHELLS)
+    named = scale_tsne.read("study.h5ad").obs["annotation"]
+    saved = pd.read_csv("results/differences.csv")
+    names = {}
+    run_snippets(page, names, ["python"])
+    assert list(names["adata"].obs["annotation"]) == list(named)
+    assert list(names["changes"]["gene"]) == list(saved["gene"])
+    np.testing.assert_allclose(names["changes"]["padj"], saved["padj"], rtol=1e-3, atol=1e-300)
+    return names["adata"], saved
+
+
+@pytest.mark.slow
+def test_the_first_study(shared_data, tmp_path, monkeypatch):
+    kang = anndata.read_h5ad(shared_data / "kang.h5ad")
+    runpy.run_path(ROOT / "examples" / "download.py")["save_runs"](kang, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    # Only the strong genes, since PyDESeq2 takes minutes for all.
+    monkeypatch.setattr("scale_tsne._methods.conditions.deseq.FEWEST_COUNTS", 2000)
+    adata, changes = run_both_ways(KANG)
+
+    authors = kang.obs["label"][adata.obs_names]
+    ours_by_label = pd.crosstab(authors, adata.obs["annotation"]).idxmax(axis="columns")
+    assert ours_by_label.to_dict() == {
+        "B": "B",
+        "B Activated": "B",
+        "CD14 Mono": "CD14 monocytes",
+        "CD16 Mono": "CD16 monocytes",
+        "CD4 Memory T": "CD4 T",
+        "CD4 Naive T": "CD4 T",
+        "CD8 T": "NK and CD8 T",
+        "DC": "Dendritic cells",
+        "NK": "NK and CD8 T",
+        "T activated": "Activated T",
     }
-    for snippet in snippets(page):
-        if snippet.info == "python":
-            padding = "\n" * (snippet.map[0] + 1)  # so that a traceback shows the page's own line
-            exec(compile(padding + snippet.content, page, "exec"), names)
-            plt.close("all")
-        elif snippet.info in SHELLS:
-            run_shell(snippet.content)
-        elif snippet.info == "yaml":
-            load_yaml(snippet.content)
-        else:
-            assert snippet.info in NOT_OURS
+    target = changes[changes["gene"] == "ISG15"]
+    assert len(target) == 7 and target["log2_fold_change"].min() > 3 and target["padj"].max() < 1e-9
+
+
+@pytest.mark.slow
+def test_the_second_study(shared_data, tmp_path, monkeypatch):
+    (tmp_path / "tubes").symlink_to(shared_data / "bcr_xl")
+    shutil.copy(tmp_path / "tubes" / "sheet.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    adata, changes = run_both_ways(BCR_XL)
+
+    b_cells = adata[adata.obs["annotation"] == "B"].to_memory().to_df()
+    assert np.mean((b_cells["CD20"] > 2) & (b_cells["CD3"] < 2)) > 0.8
+    of_b_cells = changes[changes["group"] == "B"].set_index("gene")
+    assert of_b_cells.index[0] == of_b_cells["log2_fold_change"].abs().idxmax() == "pS6"

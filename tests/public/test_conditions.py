@@ -303,3 +303,42 @@ def test_the_picture_shows_every_sample():
     plt.close("all")
     with pytest.raises(TypeError, match=r"what tl\.abundance returns"):
         pl.abundance(counts_study())
+
+
+@pytest.fixture(scope="module")
+def monocytes(shared_data):
+    """With a tenth of the genes, for time. benchmarks/conditions.py takes all."""
+    kang = ad.read_h5ad(shared_data / "kang.h5ad")
+    return kang[kang.obs["label"] == "CD14 Mono", ::10].copy()
+
+
+@pytest.mark.slow
+def test_kangs_monocytes_are_as_by_hand(monocytes):
+    ours = tl.compare(monocytes, "condition", paired="donor", n_jobs=1).set_index("gene")
+    truth = by_pydeseq2(monocytes, "~donor + condition", ["condition", "stimulated", "control"])
+    found, by_hand = (set(table.index[table["padj"] < 0.05]) for table in (ours, truth))
+    assert len(by_hand) > 250 and len(found ^ by_hand) <= 2
+    changes = ours["log2_fold_change"][truth.index]
+    np.testing.assert_allclose(changes, truth["log2FoldChange"], atol=0.01)
+
+
+@pytest.mark.slow
+def test_donors_split_by_chance_differ_only_to_a_test_of_cells(monocytes):
+    cells = monocytes[monocytes.obs["condition"] == "control", ::3].copy()
+    rng = np.random.default_rng(0)
+    by_samples, by_cells = [], []
+    for _ in range(20):
+        half = rng.permutation(cells.obs["donor"].unique())[:4]
+        cells.obs["half"] = np.where(cells.obs["donor"].isin(half), "a", "b")
+        by_samples.append(sum(tl.compare(cells, "half")["padj"] < 0.05))
+        with pytest.warns(TSNEWarning, match=r"tl\.compare"):
+            tl.markers(cells, "half", groups=["a"])
+        by_cells.append(sum(sc.get.rank_genes_groups_df(cells, "a")["pvals_adj"] < 0.05))
+    assert np.median(by_samples) == 0 and np.median(by_cells) >= 2
+
+
+def test_markers_of_a_condition_point_to_compare():
+    adata = counts_study()
+    with pytest.warns(TSNEWarning, match=r"goes with obs..sample..*`tl\.compare`"):
+        tl.markers(adata, "condition")
+    tl.markers(adata, "type")  # any warning of ours fails a test
