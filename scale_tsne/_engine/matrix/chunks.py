@@ -26,7 +26,7 @@ def read_chunked_rows(array: h5py.Dataset, first: int, last: int) -> np.ndarray:
     dtype, row_shape = array.dtype, array.shape[1:]
     n_rows = len(range(array.shape[0])[first:last])
     row_bytes = math.prod(row_shape) * dtype.itemsize
-    filters = _filters(array)
+    filters = filters_of(array)
     is_small = n_rows * row_bytes < _LEAST_BYTES
     if is_small or filters not in _KNOWN_FILTERS or not _has_plain_chunks(array):
         return array[first:last]
@@ -63,7 +63,7 @@ def _read_plain(descriptor: int, offsets: list[int], spans: list[slice], out: np
             raise OSError("a chunk is cut short")
 
 
-def _filters(array: h5py.Dataset) -> list[int]:
+def filters_of(array: h5py.Dataset) -> list[int]:
     settings = array.id.get_create_plist()
     return [settings.get_filter(at)[0] for at in range(settings.get_nfilters())]
 

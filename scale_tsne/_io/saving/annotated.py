@@ -21,14 +21,16 @@ from scale_tsne._io.lazy import cell_name_blocks, count_rows, open_anndata, read
 from scale_tsne._study.anndata.objects import assemble
 
 from .copying import copy_group, rewrite_nullable_text
-from .elements import TABLES, open_for_writing, store_entries, write_value
+from .elements import open_for_writing, store_entries, write_value
 from .folders import copy_files
+from .portable import match_index_types, needs_plugins, nulls_of
 from .stores import consolidate, edit_store, summaries_renewed, zarr_groups_of
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
 
 CELL_SLOTS = ("obs", "obsm", "obsp", "layers")
 GENE_SLOTS = ("var", "varm", "varp")
+_SLOTS = (*CELL_SLOTS, *GENE_SLOTS, "X", "raw", "uns")
 ATTEMPTS = 5
 
 
@@ -100,7 +102,9 @@ def _save_once(
         _check_lengths(source, root, entries)
     in_place = source == target
     if in_place and target.is_dir():
-        edit_store(target, entries)
+        with open_store(target) as root:
+            nulls = nulls_of(root, skipped=entries, only_ours=True)
+        edit_store(target, nulls | entries)
     else:
         with replacing(target, check_unchanged) as staged:
             _write_copy(source, staged, entries, in_place, run)
@@ -140,21 +144,24 @@ def _write_copy(
     source: Location, staged: Path, entries: dict[str, Any], in_place: bool, run: Run
 ) -> None:
     replaced = frozenset(entries)
+    are_hdf5 = not is_zarr(source) and not is_zarr(staged)
     with open_store(source) as old:  # HDF5's lock keeps writers out meanwhile
         if isinstance(source, Path) and source.is_dir() and is_zarr(staged):
             copy_files(source, staged, run)
-        elif isinstance(source, Path) and not is_zarr(source) and not is_zarr(staged):
+        elif isinstance(source, Path) and are_hdf5 and (in_place or not needs_plugins(old)):
             shutil.copyfile(source, staged)
         else:
             with open_for_writing(staged) as new:
                 copy_group(source, old, new, replaced, run)
-        changed_groups = zarr_groups_of(staged, [*entries, *TABLES]) if is_zarr(staged) else []
+        changed_groups = zarr_groups_of(staged, [*entries, *_SLOTS]) if is_zarr(staged) else []
         with summaries_renewed(changed_groups), open_for_writing(staged) as new:
             if not in_place:  # in place, the rest of the file is the user's own and stays as it is
                 rewrite_nullable_text(old, new, skipped=replaced)
                 _mark_raw_var_as_table(old, new)
+                match_index_types(old, new, skipped=replaced)
             elif isinstance(source, Path) and not is_zarr(staged):
                 note_addition(new, source)
-            store_entries(new, entries)
+            nulls = nulls_of(new, skipped=replaced, only_ours=in_place)
+            store_entries(new, nulls | entries)
     if is_zarr(staged):
         consolidate(staged)

@@ -20,7 +20,7 @@ from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.marker_tables import storable
 
 from .arrays import set_encoding, steps, write_dense, write_text
-from .sparse import is_written_sparse, write_sparse
+from .sparse import is_written_sparse, with_one_index_type, write_sparse
 
 TABLES = ("obs", "var")
 # What is small goes first, so that a value that cannot be stored fails early.
@@ -92,10 +92,8 @@ def store_entries(root: Any, entries: Mapping[str, Any]) -> None:
         group = root[slot]
         if slot in TABLES:
             _add_column(group, slot, key, value)
-        elif value is not None:
+        else:
             write_value(group, key, value)
-        elif key in group:
-            del group[key]
 
 
 def _add_column(table: Any, slot: str, name: str, values: Any) -> None:
@@ -112,6 +110,8 @@ def write_value(group: Any, key: str, value: Any, run: Run | None = None) -> Non
     """anndata's write_elem, for what that would load whole, store as nullable text, or not pack."""
     if key in group:
         del group[key]
+    if value is None:  # anndata before 0.12 leaves it out too, and cannot open a file that has it
+        return
     if group.name.startswith("/uns/"):
         value = storable(value, is_hdf5(group))
     if isinstance(value, pd.DataFrame) or is_lazy_table(value):
@@ -152,7 +152,7 @@ def _write_record(store: Path, uns: Any, key: str, record: Mapping[str, Any]) ->
 
 def _write_element(group: Any, key: str, value: Any) -> None:
     try:
-        ad.io.write_elem(group, key, value)
+        ad.io.write_elem(group, key, with_one_index_type(value))
     except (OSError, MemoryError):
         raise
     except Exception as error:  # anndata, h5py and zarr each raise their own kinds

@@ -23,6 +23,7 @@ from scale_tsne._engine.matrix.containers import (
     stack_of,
 )
 from scale_tsne._engine.matrix.elements import is_hdf5, path_of
+from scale_tsne._engine.matrix.sizes import likely_entries_a_row
 from scale_tsne._engine.matrix.stored import StoredMatrix, how_many_fit
 from scale_tsne._engine.matrix.unpacking import read_compact, unpacked_bands
 from scale_tsne._engine.runtime.executor import Executor, constant, inline, task
@@ -46,8 +47,19 @@ class _Held(NamedTuple):
 
 
 def index_type(largest: int) -> np.dtype:
-    """Of the indices or the offsets."""
+    """Of both the indices and the offsets.
+
+    anndata 0.12 loads them as they are stored, and SciPy fails on a matrix of two types.
+    """
     return np.dtype(np.int32 if largest <= _LARGEST_INT32 else np.int64)
+
+
+def with_one_index_type(value: Any) -> Any:
+    """For what anndata is given to write."""
+    is_by_columns = is_sparse(value) and value.format == "csc"
+    if not is_by_columns or value.indices.dtype == value.indptr.dtype:
+        return value
+    return sp.csc_matrix((value.data, value.indices, value.indptr), value.shape)
 
 
 def is_written_sparse(matrix: object) -> bool:
@@ -75,16 +87,28 @@ def write_sparse(group: Any, matrix: Matrix, run: Run) -> None:
             run = replace(run, client=None)
         blocks = _blocks_of(matrix, run)
 
+    executor = Executor(run, _STAGE)
+    n_expected = round(n_rows * likely_entries_a_row(matrix))
+    dtype = index_type(max(n_columns, n_expected))
+    offsets = _write_rows(group, matrix, blocks, dtype, executor)
+    if not np.can_cast(index_type(offsets[-1]), dtype):  # there were more than expected
+        del group["data"], group["indices"]
+        dtype = index_type(offsets[-1])
+        _write_rows(group, matrix, blocks, dtype, executor)
+    create_array(group, "indptr", offsets.shape, dtype)[:] = offsets
+
+
+def _write_rows(
+    group: Any, matrix: Matrix, blocks: Sequence[Delayed], of_indices: np.dtype, executor: Executor
+) -> np.ndarray:
+    """The values and their columns. Gives the rows' offsets."""
     is_packed = is_saved_packed(matrix)
     arrays = [
-        growing_array(group, key, dtype, is_packed)
-        for key, dtype in (("data", matrix.dtype), ("indices", index_type(n_columns)))
+        growing_array(group, "data", matrix.dtype, is_packed),
+        growing_array(group, "indices", of_indices, is_packed),
     ]
-    lengths = _write_entries(blocks, arrays, Executor(run, _STAGE))
-    offsets = np.cumsum(np.concatenate([[0], *lengths]))
-    # anndata 0.12 loads both as they are stored, and SciPy cannot slice a matrix of two types.
-    dtype = index_type(max(n_columns, offsets[-1]))
-    create_array(group, "indptr", offsets.shape, dtype)[:] = offsets
+    lengths = _write_entries(blocks, arrays, executor)
+    return np.cumsum(np.concatenate([[0], *lengths]))
 
 
 def _workers_can_copy(matrix: Matrix, group: Any, run: Run) -> bool:

@@ -148,7 +148,16 @@ class Record(Stored):
         wrote = {*self.wrote, *others} - {f"obsm/{name}" for name in self.matrices}
         whole = self.replacing(wrote=sorted(wrote), methods=self.methods or list(self.sentences()))
         fields = whole.model_dump(exclude_none=True) | {"params": self.params.as_dict()}
-        return {**others, f"uns/{key}": fields}
+        return {**others, f"uns/{key}": _without_nulls(fields)}
+
+
+def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """anndata saves None in a way that its releases before 0.12 cannot open."""
+    return {
+        name: _without_nulls(value) if isinstance(value, Mapping) else value
+        for name, value in fields.items()
+        if value is not None
+    }
 
 
 class GraphParams(Params):
