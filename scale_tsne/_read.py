@@ -7,10 +7,12 @@ from typing import Literal
 from anndata import AnnData
 
 from scale_tsne._display.progress.display import Progress, open_display
+from scale_tsne._engine.runtime.memory import budget
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.runtime.threads import allowed_threads
 from scale_tsne._engine.storage.paths import check_is_local, located
 from scale_tsne._errors import InputError, log
+from scale_tsne._io.loading import load_graphs, load_maps
 from scale_tsne._io.readers import find_inputs, read_input
 from scale_tsne._io.readers.many.in_parallel import read_study
 from scale_tsne._options.checks import bytes_from, from_arguments
@@ -46,9 +48,12 @@ def read(
 ) -> AnnData:
     """Read one file, or the many files of a study, in any format that the command line takes.
 
-    Matrices in h5ad and zarr stay in their files, as Dask arrays. One file of another format is
-    loaded. Many are read in parallel into a hidden folder, which lasts as long as the result does.
-    It lies in Dask's `temporary-directory`, or else in the working folder.
+    Matrices in h5ad and zarr stay in their files, as Dask arrays. For scanpy's sake the maps are
+    loaded, and so is the neighbour graph, if it takes at most 0.5 GB and a quarter of `memory`.
+
+    One file of another format is loaded. Many are read in parallel into a hidden folder, which
+    lasts as long as the result does. It lies in Dask's `temporary-directory`, or else in the
+    working folder.
 
     Args:
         paths: A file or a Cell Ranger folder, a pattern such as `"runs/*/"`, the `s3://` or
@@ -123,4 +128,8 @@ def read(
     lines = source.notes if verbose else source.decisions
     for line in lines:
         log.info(line)
-    return source.adata.to_memory() if backed is False else source.adata
+    if backed is False:
+        return source.adata.to_memory()
+    load_maps(source.adata)
+    load_graphs(source.adata, budget(run))
+    return source.adata
