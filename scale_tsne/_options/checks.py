@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Annotated, Any, Self, TypeVar
 
@@ -100,6 +100,17 @@ def split_list(texts: list[str]) -> list[str]:
     for text in texts:
         items += next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
     return items
+
+
+def names_from(given: object, option: str) -> tuple[str, ...]:
+    """One name or several, each once."""
+    if isinstance(given, str):
+        return (given,)
+    if isinstance(given, Iterable) and not isinstance(given, Mapping):
+        names = list(given)
+        if all(isinstance(name, str) for name in names):
+            return tuple(dict.fromkeys(map(str, names)))
+    raise InputError(f"`{option}` should be a name, or a list of names.")
 
 
 def bytes_from(size: int | str) -> int:

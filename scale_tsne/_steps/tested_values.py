@@ -11,9 +11,10 @@ from scale_tsne._engine.matrix.containers import Block, as_dense
 from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.matrix.unpacking import unpack
 from scale_tsne._engine.runtime.executor import Executor, task
-from scale_tsne._errors import InputError, say
+from scale_tsne._errors import InputError, say, suggest
 from scale_tsne._methods.counts.genes import median_total
 from scale_tsne._methods.counts.sums import Summing
+from scale_tsne._options.expression import ExpressionOptions
 from scale_tsne._options.markers import MarkerOptions
 from scale_tsne._study.features.matrix import FeatureMatrix, feature_matrix
 from scale_tsne._study.features.places import (
@@ -39,19 +40,50 @@ class TestedValues(NamedTuple):
     target_sum: float | None = None
     """None if the values are tested as they are."""
 
+    def only(self, is_wanted: np.ndarray) -> "TestedValues":
+        """With fewer of the matrix's columns tested. The totals stay as they are."""
+        is_wanted = np.pad(is_wanted, (0, len(self.is_tested) - len(is_wanted)))
+        is_tested = self.is_tested & is_wanted
+        if not is_tested.any():
+            raise InputError("`mask_var` leaves no gene to test. Choose some.")
+        return self._replace(is_tested=is_tested, names=self.names[is_wanted[self.is_tested]])
 
-def matrix_to_test(study: Study, options: MarkerOptions) -> FeatureMatrix:
+
+def gene_mask(features: FeatureMatrix, mask: object) -> np.ndarray:
+    """From the name of a column of var, or from true or false for each feature."""
+    var = features.var
+    if isinstance(mask, str):
+        if mask not in var:
+            owner = "raw.var" if features.name == "raw.X" else "var"
+            raise InputError(f"`mask_var={mask!r}` is no column of {owner}. {suggest(mask, var)}")
+        mask = var[mask]
+    labels = mask.index if isinstance(mask, pd.Series) else var.index
+    if not (isinstance(labels, pd.RangeIndex) or labels.equals(var.index)):
+        raise InputError(
+            f"`mask_var` is labelled by other genes than those of {features.name}, or in another "
+            "order. Reindex it."
+        )
+    is_wanted = np.asarray(mask)
+    if is_wanted.dtype != bool or is_wanted.shape != (len(var),):
+        raise InputError(
+            f"`mask_var` should be true or false for each of the {len(var):,} genes of "
+            f"{features.name}, or name such a column of var."
+        )
+    return is_wanted
+
+
+def matrix_to_test(study: Study, options: ExpressionOptions) -> FeatureMatrix:
     named = named_place(study, options.layer, options.use_raw)
     return feature_matrix(study, named or place_of_expression(study))
 
 
-def remark_on_choice(features: FeatureMatrix, options: MarkerOptions) -> None:
+def remark_on_choice(features: FeatureMatrix, options: ExpressionOptions) -> None:
     is_named = named_place(features.study, options.layer, options.use_raw)
     if not is_named and features.key != usual_place(features.study):
         say(f"The counts in {features.name} are tested")
 
 
-def normalises(features: FeatureMatrix, options: MarkerOptions) -> bool:
+def normalises(features: FeatureMatrix, options: ExpressionOptions) -> bool:
     """Whether the values are counts, to be normalised and logged."""
     are_counts = options.normalize
     if are_counts is None:
@@ -65,13 +97,14 @@ def normalises(features: FeatureMatrix, options: MarkerOptions) -> bool:
     return are_counts
 
 
-def takes_two_passes(features: FeatureMatrix, options: MarkerOptions) -> bool:
+def takes_two_passes(features: FeatureMatrix, options: ExpressionOptions) -> bool:
     has_target = options.target_sum or features.target_sum
-    return options.method == "wilcoxon" or (not has_target and normalises(features, options))
+    ranks = isinstance(options, MarkerOptions) and options.method == "wilcoxon"
+    return ranks or (not has_target and normalises(features, options))
 
 
 def values_to_test(
-    features: FeatureMatrix, options: MarkerOptions, executor: Executor
+    features: FeatureMatrix, options: ExpressionOptions, executor: Executor
 ) -> TestedValues:
     are_counts = normalises(features, options)
     if takes_two_passes(features, options):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scale_tsne._engine.matrix.facts import RowFacts
 from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.run import Run
@@ -28,14 +29,20 @@ def sum_and_learn(
     """`sum_counts` of these features, whose `rows` may have more columns after theirs."""
     if features.is_seen:
         return sum_counts(rows, groups, n_groups, how, executor, span)
-    expected = features.expected_kind
     is_gene = np.pad(features.is_gene, (0, rows.shape[1] - len(features.is_gene)))
     sums = sum_counts(rows, groups, n_groups, how._replace(facts_of=is_gene), executor, span)
     assert sums.facts is not None
-    features.learn(sums.facts)
+    learn_or_run_again(features, sums.facts)
+    return sums._replace(facts=None)
+
+
+def learn_or_run_again(features: FeatureMatrix, facts: RowFacts) -> None:
+    """After a pass over all cells, which was planned for the expected kind of values."""
+    expected = features.expected_kind
+    if not features.is_seen:
+        features.learn(facts)
     if features.kind != expected:
         raise UnexpectedValues
-    return sums._replace(facts=None)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
@@ -9,6 +10,7 @@ from scale_tsne._options.analysis import GraphOptions
 from scale_tsne._options.checks import Seed, from_arguments, seed_from
 from scale_tsne._options.counts import batches_from, strength_from
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._options.not_offered import OF_NEIGHBORS, refuse_not_offered
 from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.graph import MakeGraph
@@ -28,8 +30,9 @@ def neighbors(
     use_rep: str | None = None,
     knn: Literal[True] = True,
     method: Literal["umap"] = "umap",
-    metric: str = "euclidean",
+    metric: str | None = "euclidean",
     random_state: Seed = 0,
+    rng: Seed | EllipsisType = ...,
     key_added: str | None = None,
     copy: bool = False,
     correct: str | Sequence[str] | Literal[False] | None = None,
@@ -39,6 +42,7 @@ def neighbors(
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
+    **of_scanpy: object,
 ) -> AnnData | None:
     """Compute the neighbour graph of `scanpy.pp.neighbors` with our search, for Leiden, PAGA and
     UMAP to run on.
@@ -52,6 +56,7 @@ def neighbors(
         method: Only scanpy's default is offered.
         metric: As in `tl.tsne`, but not `"precomputed"`.
         random_state: It is recorded, for scanpy's sake. The graph depends on the data alone.
+        rng: Another name for `random_state`.
         key_added: The key in `uns`; those in `obsp` then begin with it and an underscore.
         copy: Return a copy with the result, and leave `adata` as it is.
         correct: Columns of `obs` with the batches for Harmony, which runs first, as in `tl.tsne`.
@@ -62,6 +67,7 @@ def neighbors(
         client: A `distributed.Client` for the search. By default the current one, or threads if
             there is none.
         progress: As in `tl.tsne`.
+        **of_scanpy: scanpy's other arguments are refused by name, with the remedy.
 
     Returns:
         `None`, unless `copy` is `True`. It writes each cell's distances to its `n_neighbors - 1`
@@ -71,13 +77,15 @@ def neighbors(
     Examples:
         >>> scale_tsne.pp.neighbors(adata, n_neighbors=20)
     """
+    refuse_not_offered(of_scanpy, OF_NEIGHBORS, locals())
     if not knn or method != "umap" or metric == "precomputed":
         raise InputError(
             "Only `knn=True` with `method='umap'`, on the cells' values, is offered. For others, "
             "use scanpy's."
         )
     graph = from_arguments(GraphOptions, locals())
-    options = from_arguments(MapOptions, locals(), random_state=seed_from(random_state))
+    seed = seed_from(random_state if rng is ... else rng)
+    options = from_arguments(MapOptions, locals(), metric=metric or ..., random_state=seed)
     study = with_word(study_of(adata, copy), values)
     # Its key tells the steps before it which record it will replace.
     search = options.replacing(key_added=key_added or USUAL_KEY)

@@ -12,6 +12,7 @@ from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._errors import InputError
 from scale_tsne._options.checks import from_arguments
 from scale_tsne._options.counts import CountsOptions, Flavor
+from scale_tsne._options.not_offered import OF_PCA, refuse_not_offered
 from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.pcs.lineage import steps_from_counts
@@ -40,13 +41,15 @@ def pca_from_counts(
     mask_obs: str | ArrayLike | None = None,
     correct: str | Sequence[str] | Literal[False] | None = None,
     correct_strength: float | None = None,
+    copy: bool = False,
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
     checkpoint: AnyPath | None = None,
     memory: int | str | None = None,
     scratch: AnyPath | None = None,
-) -> None:
+    **of_scanpy: object,
+) -> AnnData | None:
     """Filter cells, normalise, take logs, pick variable genes and compute PCs, with the counts in
     memory or on disk.
 
@@ -84,6 +87,7 @@ def pca_from_counts(
             study are by default corrected as it was; `False` declines.
         correct_strength: Up to 10; by default 1. More joins batches that differ more; less keeps
             more of the types that only some batches have.
+        copy: Return a copy with the result, and leave `adata` as it is.
         n_jobs: The number of threads.
         client: A `distributed.Client` to read the counts on.
         progress: As in `tl.tsne`.
@@ -91,20 +95,22 @@ def pca_from_counts(
             it.
         memory: A budget in bytes, or as text such as `"8GB"`. What does not fit waits on disk.
         scratch: The folder for that. Workers must be able to read it.
+        **of_scanpy: scanpy's other arguments are refused by name, with the remedy.
 
     Returns:
-        `None`. Cells are dropped in place; matrices on disk stay there. It writes `obsm["X_pca"]`,
-        `varm["PCs"]`, `uns["pca"]` and `var["highly_variable"]`; `n_genes_by_counts`,
-        `total_counts`, `total_counts_mt` and `pct_counts_mt` in `obs`; and the recipe, with the
-        cells dropped from each sample, in `uns["tsne_counts"]`. A column that something else made
-        is kept. Later steps use `obsm["X_pca_unit"]`, the balanced recipe's PCs with each cell at
-        unit length. With `correct` they use `obsm["X_pca_harmony"]`, whose record is
-        `uns["tsne_harmony"]`.
+        `None`, unless `copy` is `True`. Cells are dropped in place; matrices on disk stay there. It
+        writes `obsm["X_pca"]`, `varm["PCs"]`, `uns["pca"]` and `var["highly_variable"]`;
+        `n_genes_by_counts`, `total_counts`, `total_counts_mt` and `pct_counts_mt` in `obs`; and the
+        recipe, with the cells dropped from each sample, in `uns["tsne_counts"]`. A column that
+        something else made is kept. Later steps use `obsm["X_pca_unit"]`, the balanced recipe's PCs
+        with each cell at unit length. With `correct` they use `obsm["X_pca_harmony"]`, whose record
+        is `uns["tsne_harmony"]`.
 
     Examples:
         >>> scale_tsne.pp.pca_from_counts(adata, min_genes=200, max_mito=0.1, correct="sample")
     """
-    study = with_word(study_of(adata), values, None if layer is ... else layer)
+    refuse_not_offered(of_scanpy, OF_PCA, locals())
+    study = with_word(study_of(adata, copy), values, None if layer is ... else layer)
     if not isinstance(mask, str | EllipsisType | None):
         raise InputError(
             "`mask` names a column of var that gives the genes. For a mask of cells, "
@@ -124,6 +130,7 @@ def pca_from_counts(
         scratch=scratch,
         checkpoint=checkpoint,
     )
+    return study.adata if copy else None
 
 
 def _cell_mask(adata: AnnData, mask: Any) -> np.ndarray:

@@ -32,6 +32,20 @@ def key_to_read(adata: AnnData, use: object, use_rep: str | None) -> str | None:
     return key
 
 
+def layer_to_read(use: object, layer: str | None) -> str | None:
+    """The `layer` that stands for either argument."""
+    if use is None:
+        return layer
+    if layer is not None:
+        raise InputError("`use` and `layer` both name the matrix. Pass only one.")
+    slot, key = _place(use)
+    if slot == "X" and not key:
+        return "X"
+    if slot != "layers" or not key:
+        raise InputError(f"`use={use!r}` names no matrix of genes. Write 'X' or 'layers.KEY'.")
+    return key
+
+
 def key_to_write(out: object, key_added: str | None) -> str | None:
     """The `key_added` that stands for either argument."""
     if isinstance(out, bool):

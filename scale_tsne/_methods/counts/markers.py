@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .gene_sums import GeneSums
+from .ranks import Ranks
 
 _STATISTICS = {
     "names": object,
@@ -52,11 +53,11 @@ def compare_groups(
     sizes: np.ndarray,
     of_genes: GeneSums,
     genes: np.ndarray,
-    wins: np.ndarray | None,
+    ranks: Ranks | None,
 ) -> Iterator[tuple[str, Comparison]]:
     """Compare each tested group with the others of those `against`, in these columns.
 
-    The test is Wilcoxon's if there are `wins`, and otherwise Welch's.
+    The test is Wilcoxon's if there are `ranks`, and otherwise Welch's.
     """
     pooled_cells = sizes[against].sum()
     pooled_sums = of_genes.pooled(np.flatnonzero(against))[genes]
@@ -69,10 +70,11 @@ def compare_groups(
         else:
             other = Group(pooled_cells, *pooled_sums.T)
             wins_over_itself = 0.0
-        if wins is None:
+        if ranks is None:
             scores, pvals = welch(group, other)
         else:
-            scores, pvals = wilcoxon(wins[at] - wins_over_itself, group, other)
+            ties = 0.0 if ranks.ties is None else ranks.ties[at]
+            scores, pvals = wilcoxon(ranks.wins[at] - wins_over_itself, ties, group, other)
         yield name, Comparison(group, other, scores, pvals)
 
 
@@ -89,12 +91,17 @@ def welch(group: Group, other: Group) -> tuple[np.ndarray, np.ndarray]:
     return scores, 2 * stdtr(freedom, -np.abs(scores))
 
 
-def wilcoxon(wins: np.ndarray, group: Group, other: Group) -> tuple[np.ndarray, np.ndarray]:
-    """From Mann and Whitney's U. As by default in scanpy, the variance ignores ties."""
+def wilcoxon(
+    wins: np.ndarray, ties: np.ndarray | float, group: Group, other: Group
+) -> tuple[np.ndarray, np.ndarray]:
+    """From Mann and Whitney's U. A gene with one value in all cells scores 0."""
     from scipy.special import ndtr
 
     pairs = float(group.cells) * other.cells
-    scores = (wins - pairs / 2) / np.sqrt(pairs * (group.cells + other.cells + 1) / 12)
+    n_cells = float(group.cells + other.cells)
+    variances = pairs * (n_cells + 1) / 12 * (1 - ties / (n_cells**3 - n_cells))
+    spreads = np.sqrt(np.maximum(variances, 0))
+    scores = np.divide(wins - pairs / 2, spreads, out=np.zeros(len(wins)), where=spreads > 0)
     return scores, 2 * ndtr(-np.abs(scores))
 
 

@@ -37,6 +37,15 @@ _ZERO = 2**31  # the bits that a value of 0 sorts by
 _CELL = np.dtype([("divisor", np.float32), ("group", np.uint32)])
 
 
+class Ranks(NamedTuple):
+    """Each has a row for each group, and a column for each gene."""
+
+    wins: np.ndarray
+    """Mann and Whitney's U."""
+    ties: np.ndarray | None = None
+    """The sum of t**3 - t over the sets of t equal values, in the group and those it is against."""
+
+
 class _Groups(NamedTuple):
     sizes: np.ndarray
     against: np.ndarray
@@ -54,8 +63,9 @@ def count_wins(
     against: np.ndarray,
     genes: np.ndarray,
     n_entries: np.ndarray,
+    with_ties: bool,
     executor: Executor,
-) -> np.ndarray:
+) -> Ranks:
     """For each group and each of these columns, the pairs of cells in which its own is higher.
 
     The other cell is of the groups `against`, and a tie counts half. A cell's values are divided by
@@ -66,29 +76,32 @@ def count_wins(
     [shared] = executor.keep([constant("cells", cells)], (_TURNING[0], _TURNING[0]))
     compared = _Groups(np.bincount(groups, minlength=len(against)), against)
     task_size = _entries_a_task(n_entries.sum())
+    n_tables = 1 + with_ties
     # A gene's wins take as much memory as a few entries for each group.
-    strips = _spans(n_entries + 2 * len(against), task_size)
+    strips = _spans(n_entries + 2 * n_tables * len(against), task_size)
     n_runs = math.ceil(max(n_entries.sum(), 1) / task_size)
     runs = _turned_runs(rows, n_runs, [genes[strip] for strip in strips])
     tops = np.array(rows.bounds[:-1])
     tasks = [
-        task("rank", _wins, entries, shared, tops=tops, groups=compared)
+        task("rank", _wins, entries, shared, tops=tops, groups=compared, with_ties=with_ties)
         for entries in _entries_of_strips(runs, strips, executor)
     ]
-    wins = np.empty((len(against), len(genes)))
+    tables = np.empty((n_tables, len(against), len(genes)))
 
     def receive(index: int, of_strip: np.ndarray) -> None:
-        wins[:, strips[index]] = of_strip.T
+        tables[:, :, strips[index]] = of_strip.transpose(0, 2, 1)
 
     executor.stream(tasks, receive, _RANKING, "ranking")
-    return wins
+    return Ranks(*tables)
 
 
-def bytes_of_wins(n_groups: int, n_genes: int) -> int:
-    return 8 * n_groups * n_genes
+def bytes_of_ranks(n_groups: int, n_genes: int, with_ties: bool) -> int:
+    return 8 * n_groups * n_genes * (1 + with_ties)
 
 
-def estimate_ranking(matrix: Matrix, n_groups: int, threads: int, workers: int) -> Estimate:
+def estimate_ranking(
+    matrix: Matrix, n_groups: int, with_ties: bool, threads: int, workers: int
+) -> Estimate:
     """Of `count_wins`."""
     n_cells, width = matrix.shape
     bounds = block_bounds(n_cells, width)
@@ -102,7 +115,7 @@ def estimate_ranking(matrix: Matrix, n_groups: int, threads: int, workers: int) 
     # A strip's pieces and their join, and the blocks of a run, which a thread's heap keeps.
     copies = 3 * turned * share_of_a_task
     turning = height * (_BYTES_TO_TURN * of_a_row + 4 * width * is_dense(matrix))
-    wins = bytes_of_wins(n_groups, width)
+    wins = bytes_of_ranks(n_groups, width, with_ties)
     keys = 2 * 8 * (n_cells + _ENTRIES_A_SORT)  # the next are made before the last go
     ranking = keys + min(wins, 4 * _entries_a_task(n_entries))
     tasks = threads * (copies + turning + ranking)
@@ -174,22 +187,29 @@ def _cut_and_join(runs: list[Entries], strip: slice, n_genes: int) -> Entries:
     return Entries.joined([_piece(fetched(run), strip, n_genes) for run in runs])
 
 
-def _wins(strip: Entries, cells: np.ndarray, tops: np.ndarray, groups: _Groups) -> np.ndarray:
-    """A row for each gene of the strip. `tops` are the first cells of the blocks."""
+def _wins(
+    strip: Entries, cells: np.ndarray, tops: np.ndarray, groups: _Groups, with_ties: bool
+) -> np.ndarray:
+    """The wins, and perhaps the ties, with a row for each gene of the strip.
+
+    `tops` are the first cells of the blocks.
+    """
     offsets = strip.offsets.astype(np.int64, copy=False)
     n_entries = np.diff(offsets).reshape(len(tops), -1).sum(axis=0)
     arrays = tuple(map(frozen, (strip.values, strip.columns, offsets, tops, cells)))
     sizes, against, shift = frozen(groups.sizes), frozen(groups.against), uint64(groups.bits)
 
     zeros = np.empty_like(groups.sizes)  # room for each group's cells without the gene
-    wins = np.zeros((len(n_entries), len(sizes)))
+    tables = np.zeros((1 + with_ties, len(n_entries), len(sizes)))
     for some in _spans(n_entries, _ENTRIES_A_SORT):
         starts = np.concatenate([[0], np.cumsum(n_entries[some])])
         keys = np.empty(starts[-1], uint64)
         _make_keys(*arrays, some.start, some.stop, shift, keys)
         keys.sort()
-        _count_wins(keys, starts, shift, sizes, against, zeros, wins[some])
-    return wins
+        _count_wins(keys, starts, shift, sizes, against, zeros, tables[0, some])
+        if with_ties:
+            _count_ties(keys, starts, shift, sizes, against, zeros, tables[1, some])
+    return tables
 
 
 @kernel
@@ -267,3 +287,52 @@ def _count_wins(
 
         for group in range(len(sizes)):
             own[group] += zeros[group] * (negative + their_zeros / 2)
+
+
+@kernel
+def _count_ties(
+    keys: np.ndarray,
+    starts: np.ndarray,
+    shift: int,
+    sizes: np.ndarray,
+    against: np.ndarray,
+    zeros: np.ndarray,
+    ties: np.ndarray,
+) -> None:
+    """The ties among the groups `against` count for all. Any other group adds its own cells."""
+    mask = (uint64(1) << shift) - uint64(1)
+    for gene in range(len(ties)):
+        own = ties[gene]
+        for group in range(len(sizes)):
+            zeros[group] = sizes[group]
+
+        shared = 0.0
+        first, end = starts[gene], starts[gene + 1]
+        while first < end:
+            last, theirs = first, 0
+            while last < end and keys[last] >> shift == keys[first] >> shift:
+                theirs += against[keys[last] & mask]
+                last += 1
+            shared += _tie_term(theirs)
+            size = theirs
+            for entry in range(first, last):
+                group = keys[entry] & mask
+                zeros[group] -= 1
+                is_same_group = entry > first and keys[entry] == keys[entry - 1]
+                size = size + 1 if is_same_group else theirs + 1
+                if not against[group]:
+                    own[group] += _tie_term(size) - _tie_term(size - 1)
+            first = last
+
+        their_zeros = 0
+        for group in range(len(sizes)):
+            their_zeros += zeros[group] * against[group]
+        for group in range(len(sizes)):
+            n_zeros = their_zeros if against[group] else their_zeros + zeros[group]
+            own[group] += shared + _tie_term(n_zeros)
+
+
+@inlined
+def _tie_term(n_equal: int) -> float:
+    size = np.float64(n_equal)
+    return size * size * size - size

@@ -28,7 +28,7 @@ from scale_tsne._methods.counts.markers import (
     log_ratios,
     statistics_of,
 )
-from scale_tsne._methods.counts.ranks import bytes_of_wins, count_wins, estimate_ranking
+from scale_tsne._methods.counts.ranks import Ranks, bytes_of_ranks, count_wins, estimate_ranking
 from scale_tsne._methods.counts.specificity import Scale, most_specific_first
 from scale_tsne._methods.counts.sums import GENES, N_CELLS, TOTAL, Summing, Sums, estimate_summing
 from scale_tsne._options.analysis import MarkerTableOptions
@@ -39,6 +39,7 @@ from scale_tsne._steps.plan import check_record_key
 from scale_tsne._steps.step import CLUSTERS, AlsoWrites, Step, Writes
 from scale_tsne._steps.tested_values import (
     TestedValues,
+    gene_mask,
     matrix_to_test,
     normalises,
     remark_on_choice,
@@ -67,6 +68,7 @@ _WITH_RATIOS = (*LOG_BASES, *LIKELY_COUNTS)
 class RankingParams(MarkerParams):
     method: str
     corr_method: str
+    tie_correct: bool = False
     target_sum: float | None = None
     values: Kind | None = None
     """What the matrix held."""
@@ -82,6 +84,8 @@ class MarkersRecord(StoredMarkers):
             "all other cells" if params.reference == "rest" else f"the group {params.reference}"
         )
         test = "Welch's t-test" if params.method == "t-test" else "Wilcoxon's rank-sum test"
+        if params.tie_correct:
+            test += " (corrected for ties)"
         if params.target_sum:
             test += " on log-normalised counts"
         yield (
@@ -191,6 +195,8 @@ class FindMarkers(Step):
 
     options: MarkerOptions
     table: Path | None = None
+    mask: object = None
+    """The genes to test, as the user gave them."""
 
     @property
     def writes(self) -> Writes:
@@ -202,6 +208,8 @@ class FindMarkers(Step):
         remark_on_choice(counts, self.options)
         if normalises(counts, self.options):
             refuse_if_totals_are_lost(counts)
+        if self.mask is not None:
+            gene_mask(counts, self.mask)
         if not study.is_coming(f"obs/{self.options.groupby}"):
             _groups(study, self.options, counts.matrix.shape[1])
 
@@ -220,8 +228,9 @@ class FindMarkers(Step):
         results = self._bytes_of_results(n_tested, n_genes, features.expected_kind)
         testing = Estimate.of(results + _BYTES_A_GENE * n_genes, pinned=results)
         if options.method == "wilcoxon":
-            work = work.then(estimate_ranking(matrix, n_summed, threads, workers))
-            testing += Estimate.of_data(bytes_of_wins(n_summed, n_genes))
+            ranking = estimate_ranking(matrix, n_summed, options.tie_correct, threads, workers)
+            work = work.then(ranking)
+            testing += Estimate.of_data(bytes_of_ranks(n_summed, n_genes, options.tie_correct))
         reading = estimate_counts(n_cells, min(n_genes, N_TOP_GENES), 0, threads, workers)
         total = work.then(testing) + estimate_gene_sums(n_summed, n_genes)
         return replace(total, seconds=reading.seconds)
@@ -254,6 +263,8 @@ class FindMarkers(Step):
         remark_on_choice(counts, options)
         groups = _groups(study, options, counts.matrix.shape[1])
         values = values_to_test(counts, options, executor)
+        if self.mask is not None:
+            values = values.only(gene_mask(counts, self.mask))
         is_normalised = values.target_sum is not None
 
         codes = groups.codes
@@ -266,13 +277,13 @@ class FindMarkers(Step):
         against = np.ones(len(sizes), bool)
         if options.reference != "rest":
             against = np.arange(len(sizes)) == groups.names.index(options.reference)
-        wins = None
+        ranks = None
         if options.method == "wilcoxon":
             release_freed_memory(run)
-            wins = _wins(values, sums, codes, against, executor)
+            ranks = _ranks(values, sums, codes, against, options.tie_correct, executor)
         release_freed_memory(run)
         tested = {name: groups.names.index(name) for name in groups.tested}
-        tests = compare_groups(tested, against, sizes, sums.of_genes, genes, wins)
+        tests = compare_groups(tested, against, sizes, sums.of_genes, genes, ranks)
         kind = "log" if is_normalised else counts.kind
         statistics, specific = self._ranked(groups.tested, tests, kind, values.names, run)
         if kind not in _WITH_RATIOS:
@@ -331,6 +342,8 @@ class FindMarkers(Step):
             layer=counts.key if counts.name.startswith("layers") else None,
             values=counts.kind,
         )
+        if self.options.tie_correct and self.options.method == "wilcoxon":
+            params = params.replacing(tie_correct=True)
         return params.replacing(target_sum=target_sum) if target_sum else params
 
 
@@ -373,15 +386,19 @@ def _groups(study: Study, options: MarkerOptions, n_genes: int) -> _Groups:
     return _Groups(of_cells, names, tested)
 
 
-def _wins(
-    values: TestedValues, sums: Sums, codes: np.ndarray, against: np.ndarray, executor: Executor
-) -> np.ndarray:
-    """Mann and Whitney's U, for each group and tested gene."""
+def _ranks(
+    values: TestedValues,
+    sums: Sums,
+    codes: np.ndarray,
+    against: np.ndarray,
+    with_ties: bool,
+    executor: Executor,
+) -> Ranks:
     genes = np.flatnonzero(values.is_tested)
     n_entries = sums.of_genes.pooled()[genes, N_CELLS].astype(np.int64)
     # Counts over their cell's total are in the order of their normalised logarithms.
     divisors = sums.of_cells[:, TOTAL] if values.target_sum else np.ones(len(codes), np.float32)
-    return count_wins(values.rows, divisors, codes, against, genes, n_entries, executor)
+    return count_wins(values.rows, divisors, codes, against, genes, n_entries, with_ties, executor)
 
 
 def _effect_size(kind: Kind) -> Callable[[Group, Group], np.ndarray]:

@@ -79,6 +79,11 @@ class Genes:
                 return names.get_indexer_for([wanted])
         return np.array([], int)
 
+    def find_all(self, names: Iterable[str]) -> np.ndarray:
+        """The places of all genes that go by any of these names, in their order and each once."""
+        places = [place for name in names for place in self.find(name)]
+        return pd.unique(np.array(places, int))
+
     def labels_of(self, var_name: str) -> list[str]:
         """It has several where var_names repeat, and none if the gene is gone."""
         if var_name not in self._by_var_name:

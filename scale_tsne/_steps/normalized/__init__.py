@@ -1,0 +1,1 @@
+"""A copy of the study in memory, with log-normalised values."""

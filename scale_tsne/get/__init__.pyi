@@ -1,0 +1,1 @@
+from ._normalized import normalized as normalized
