@@ -16,12 +16,16 @@ from scale_tsne._study.features.places import with_word_on_expression
 if TYPE_CHECKING:
     from distributed import Client
 
+# CellTypist only warns of another total. At the median of Kang's cells, its accuracy fell from 89%
+# to 59%.
+_USUAL_TOTAL = 1e4
+
 
 def normalized(
     adata: AnnData,
     genes: str | Iterable[str] | None = None,
     *,
-    target_sum: float | None = None,
+    target_sum: float | None = _USUAL_TOTAL,
     layer: str | None = None,
     use_raw: bool | None = None,
     values: StatedKind | None = None,
@@ -33,16 +37,17 @@ def normalized(
 ) -> AnnData:
     """Make an AnnData in memory of log-normalised values, for scanpy's plots and other libraries.
 
-    They are the values that `tl.markers` tests and `pl.tsne` draws. Each cell is normalised by the
-    total of all its genes, whichever of them are chosen. Values that are no counts come as they
-    are. It takes one pass, and a result that the budget cannot hold is refused.
+    Each cell is divided by its total in the study, whichever genes are chosen or were dropped.
+    Values that are no counts come as they are. It takes one pass, and a result that the budget
+    cannot hold is refused.
 
     Args:
         adata: An AnnData: in memory, backed, or lazy. It is not changed.
         genes: Symbols or IDs. By default all genes, without antibodies and the like; if named,
             those are only logged. With `[]` no counts are read, as for PAGA or UMAP.
-        target_sum: Each cell's total after normalising. By default that of `pp.pca_from_counts`, or
-            the median. CellTypist's models need `1e4`.
+        target_sum: Each cell's total after normalising. The default is the 10,000 that CellTypist's
+            models need. `None` gives the very values that `tl.markers`, `tl.score_genes` and
+            `pl.tsne` take: at the total of `pp.pca_from_counts`, or else the median.
         layer: The layer to take.
         use_raw: Whether to take `.raw`. By default the matrix that `tl.markers` tests.
         values: What the matrix holds, as in `read`.
@@ -61,13 +66,16 @@ def normalized(
     Examples:
         >>> cells = scale_tsne.get.normalized(adata, ["CD3D", "MS4A1"])
         >>> sc.pl.violin(cells, "CD3D", groupby="leiden")
-        >>> celltypist.annotate(scale_tsne.get.normalized(adata, target_sum=1e4), model)
+        >>> celltypist.annotate(scale_tsne.get.normalized(adata), model)
     """
     if hasattr(adata, "mod"):
         raise InputError("This is a MuData. Pass one modality, as in `mdata['rna']`.")
     if genes is not None:
         genes = names_from(genes, "genes")
-    step = Normalize(from_arguments(ExpressionOptions, locals()), genes)
+    options = from_arguments(ExpressionOptions, locals())
+    step = Normalize(options, genes)
+    if options.target_sum == _USUAL_TOTAL:  # no reason to refuse values that are no counts
+        step = Normalize(options.replacing(target_sum=None), genes, _USUAL_TOTAL)
     study = with_word_on_expression(study_of(adata), values, layer, use_raw)
     made = call(
         study, [step], n_jobs, client, progress, memory=memory, scratch=scratch, write=False

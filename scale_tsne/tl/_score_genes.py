@@ -50,9 +50,9 @@ def score_genes(
     """Score each cell for a set of genes, in counts that may stay on disk.
 
     The score is the mean of those genes, less that of control genes of like expression. It is that
-    of `scanpy.tl.score_genes` on the values that `tl.markers` tests, with the same controls for the
-    same seed. One pass finds every gene's mean, and a second scores the cells. Packed counts are
-    read from their file once for both, if there is room to keep them.
+    of `scanpy.tl.score_genes` on `get.normalized(adata, target_sum=None)`, with the same controls
+    for the same seed. One pass finds every gene's mean, and a second scores the cells. Packed
+    counts are read from their file once for both, if there is room to keep them.
 
     Args:
         adata: An AnnData: in memory, backed, or lazy.

@@ -16,7 +16,7 @@ def adata():
     return scale_tsne.datasets.simulated_counts(200, 80)
 
 
-def logs_of(counts, target=None):
+def logs_of(counts, target=1e4):
     counts = counts.toarray().astype(float)
     totals = counts.sum(axis=1, keepdims=True)
     target = target or np.median(totals[totals > 0])
@@ -50,10 +50,20 @@ def test_on_workers_and_in_many_blocks(worker_client, tmp_path):
 
 def test_a_part_keeps_the_totals_of_the_study(adata):
     scale_tsne.pp.pca_from_counts(adata, n_comps=5)
-    expected = logs_of(adata.X)
+    expected = logs_of(adata.X, None)
     deep = (adata.obs["total_counts"] > adata.obs["total_counts"].median()).to_numpy()
-    assert_values(normalized(adata[deep, :30]), expected[deep, :30])
-    assert_values(normalized(adata, target_sum=1e4), logs_of(adata.X, 1e4))
+    assert_values(normalized(adata[deep, :30], target_sum=None), expected[deep, :30])
+    assert_values(normalized(adata[deep, :30]), logs_of(adata.X)[deep, :30])
+
+
+@pytest.mark.parametrize("target", [None, 500])
+def test_other_totals(adata, target):
+    assert_values(normalized(adata, target_sum=target), logs_of(adata.X, target))
+
+
+def test_by_default_it_is_what_celltypist_expects(adata):
+    scale_tsne.pp.pca_from_counts(adata, n_comps=5)
+    np.testing.assert_allclose(normalized(adata).X.expm1().sum(axis=1), 1e4, atol=1)
 
 
 def test_the_result_is_a_copy_and_is_not_normalised_again(adata):
@@ -103,6 +113,8 @@ def test_other_values_come_as_they_are():
     result = normalized(ad.AnnData(values))
     np.testing.assert_array_equal(result.X, values)
     assert "log1p" not in result.uns
+    with pytest.raises(ValueError, match="`target_sum` would do nothing"):
+        normalized(ad.AnnData(values), target_sum=500)
 
 
 def test_logarithms_after_the_first_rows_of_counts_are_refused():

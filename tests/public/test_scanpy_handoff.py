@@ -44,7 +44,7 @@ def reopened(saved):
 
 @pytest.fixture
 def cells(reopened):
-    return scale_tsne.get.normalized(reopened)
+    return scale_tsne.get.normalized(reopened, target_sum=None)
 
 
 def paga_of(adata):

@@ -41,6 +41,8 @@ _BYTES_A_DENSE_VALUE = 4
 class Normalize(Step):
     options: ExpressionOptions
     genes: Sequence[str] | None
+    usual_total: float | None = None
+    """For counts, in place of the study's own."""
 
     def check(self, study: Study) -> None:
         features = matrix_to_test(study, self.options)
@@ -109,8 +111,8 @@ class Normalize(Step):
         if totals is None:
             totals = facts.totals.astype(np.float32)
         of_cells = totals[:, None]
-        target_sum = self.options.target_sum or counts.target_sum or median_total(of_cells)
-        return size_factors(of_cells, target_sum)
+        target_sum = self.options.target_sum or self.usual_total or counts.target_sum
+        return size_factors(of_cells, target_sum or median_total(of_cells))
 
 
 @dataclass(frozen=True)
