@@ -23,7 +23,7 @@ from scale_tsne._study.anndata.objects import assemble
 from .copying import copy_group, rewrite_nullable_text
 from .elements import open_for_writing, store_entries, write_value
 from .folders import copy_files
-from .portable import match_index_types, needs_plugins, nulls_of
+from .portable import match_index_types, needs_plugins, repairs_of_uns
 from .stores import consolidate, edit_store, summaries_renewed, zarr_groups_of
 from .targets import bytes_to_copy, check_room, check_writable, resolved
 from .whole import write_whole
@@ -103,8 +103,8 @@ def _save_once(
     in_place = source == target
     if in_place and target.is_dir():
         with open_store(target) as root:
-            nulls = nulls_of(root, skipped=entries, only_ours=True)
-        edit_store(target, nulls | entries)
+            repairs = repairs_of_uns(root, skipped=entries, only_ours=True)
+        edit_store(target, repairs | entries)
     else:
         with replacing(target, check_unchanged) as staged:
             _write_copy(source, staged, entries, in_place, run)
@@ -161,7 +161,7 @@ def _write_copy(
                 match_index_types(old, new, skipped=replaced)
             elif isinstance(source, Path) and not is_zarr(staged):
                 note_addition(new, source)
-            nulls = nulls_of(new, skipped=replaced, only_ours=in_place)
-            store_entries(new, nulls | entries)
+            repairs = repairs_of_uns(new, skipped=replaced, only_ours=in_place)
+            store_entries(new, repairs | entries)
     if is_zarr(staged):
         consolidate(staged)

@@ -18,6 +18,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._study.anndata.objects import quietly
 from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.marker_tables import storable
+from scale_tsne._study.records.fields import portable, step_of
 
 from .arrays import set_encoding, steps, write_dense, write_text
 from .sparse import is_written_sparse, with_one_index_type, write_sparse
@@ -112,6 +113,8 @@ def write_value(group: Any, key: str, value: Any, run: Run | None = None) -> Non
         del group[key]
     if value is None:  # anndata before 0.12 leaves it out too, and cannot open a file that has it
         return
+    if group.name == "/uns" and step_of(value):  # it may be of an earlier release
+        value = portable(value)
     if group.name.startswith("/uns/"):
         value = storable(value, is_hdf5(group))
     if isinstance(value, pd.DataFrame) or is_lazy_table(value):

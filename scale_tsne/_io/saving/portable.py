@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
+import anndata as ad
 import h5py
 import numpy as np
 
@@ -31,20 +32,29 @@ def needs_plugins(file: h5py.File) -> bool:
     return any(not _FILTERS_OF_H5PY.issuperset(filters_of(array)) for array in arrays)
 
 
-def nulls_of(root: Any, skipped: Container[str], only_ours: bool) -> dict[str, None]:
-    """The entries that delete the nulls in uns, or only those in records of ours."""
-    nulls: dict[str, None] = {}
+def repairs_of_uns(root: Any, skipped: Container[str], only_ours: bool) -> dict[str, Any]:
+    """Entries that write our earlier releases' records anew, and delete other nulls."""
+    repairs: dict[str, Any] = {}
     for key in root.get("uns", ()):
         path = f"uns/{key}"
         entry = root.get(path)
         if entry is None or path in skipped:
             continue
-        if only_ours and not (is_group(entry) and "format_version" in entry):
-            continue
-        for inner_path, element in _elements(entry, path):
-            if encoding(element) == "null":
-                nulls[inner_path] = None
-    return nulls
+        elements = _elements(entry, path)
+        if is_group(entry) and "format_version" in entry:
+            if any(_is_null(each) or _is_empty_matrix(each) for _, each in elements):
+                repairs[path] = ad.io.read_elem(entry)
+        elif not only_ours:
+            repairs |= {place: None for place, each in elements if _is_null(each)}
+    return repairs
+
+
+def _is_null(element: Any) -> bool:
+    return encoding(element) == "null"
+
+
+def _is_empty_matrix(element: Any) -> bool:
+    return encoding(element) == "array" and element.ndim > 1 and 0 in element.shape
 
 
 def match_index_types(source: Any, copy: Any, skipped: Container[str]) -> None:

@@ -35,6 +35,22 @@ def is_remnant(fields: object) -> bool:
     return "made_from" in fields or "wrote" in fields
 
 
+def portable(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A record's fields in a form that other programs can open.
+
+    anndata before 0.12 fails on None, and CELLxGENE's validator also on a matrix without rows.
+    """
+    kept = {}
+    for name, value in fields.items():
+        if isinstance(value, Mapping):
+            value = portable(value)
+        elif isinstance(value, np.ndarray) and not value.size:
+            value = value.ravel()
+        if value is not None:
+            kept[name] = value
+    return kept
+
+
 def in_memory(value: Any) -> Any:
     """anndata's read_lazy leaves even uns on disk, and R stores a number as an array of one."""
     if hasattr(value, "to_memory"):

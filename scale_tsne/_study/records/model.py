@@ -10,6 +10,8 @@ from scale_tsne._study.fingerprints import Fingerprint, Partition, Stored, Texts
 from scale_tsne._study.study import Entries
 from scale_tsne._version import __version__
 
+from .fields import portable
+
 FORMAT_VERSION = 3  # of all records. Raise it when a field changes its meaning, and add a migration
 
 RECIPE_KEY = "tsne_counts"  # in uns
@@ -148,16 +150,7 @@ class Record(Stored):
         wrote = {*self.wrote, *others} - {f"obsm/{name}" for name in self.matrices}
         whole = self.replacing(wrote=sorted(wrote), methods=self.methods or list(self.sentences()))
         fields = whole.model_dump(exclude_none=True) | {"params": self.params.as_dict()}
-        return {**others, f"uns/{key}": _without_nulls(fields)}
-
-
-def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """anndata saves None in a way that its releases before 0.12 cannot open."""
-    return {
-        name: _without_nulls(value) if isinstance(value, Mapping) else value
-        for name, value in fields.items()
-        if value is not None
-    }
+        return {**others, f"uns/{key}": portable(fields)}
 
 
 class GraphParams(Params):

@@ -12,6 +12,8 @@ from scale_tsne._engine.matrix.stored import open_store
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._io.saving import sparse
 from scale_tsne._io.saving.annotated import save_with_input
+from scale_tsne._study.islands import stored_islands
+from scale_tsne._study.study import Study
 
 NEW = {"obs/new": np.arange(60)}
 COUNTS = sp.random(60, 30, 0.4, "csr", np.float32, 0)
@@ -54,24 +56,34 @@ def test_no_record_has_a_null():
     assert nulls_in(dict(adata.uns)) == []
 
 
+def test_islands_without_links_leave_no_empty_matrix():
+    """CELLxGENE's validator fails on one."""
+    places = np.random.default_rng(0).uniform(size=(200, 2))
+    adata = ad.AnnData(places, obsm={"X_tsne": places})
+    assert scale_tsne.tl.islands(adata).empty
+    assert adata.uns["tsne_islands"]["pairs"].shape == (0,)
+    assert stored_islands(Study(adata), None).table.empty
+
+
 @pytest.fixture
 def with_nulls():
-    ours = {"format_version": 3, "params": {"layer": None, "method": "t-test"}}
+    params = {"layer": None, "method": "t-test"}
+    ours = {"format_version": 3, "step": "islands", "params": params, "pairs": np.zeros((0, 2))}
     return ad.AnnData(COUNTS, uns={"ours": ours, "log1p": {"base": None}, "nothing": None})
 
 
 @pytest.mark.parametrize("ending", ["h5ad", "zarr"])
-def test_older_nulls_are_left_out(with_nulls, ending, tmp_path):
+def test_older_records_are_repaired(with_nulls, ending, tmp_path):
     source = save(with_nulls, tmp_path / f"in.{ending}")
     scale_tsne.write(written := tmp_path / f"written.{ending}", scale_tsne.read(source))
     save_with_input(source, copy := tmp_path / f"copy.{ending}", NEW)
-    for path in (written, copy):
-        ours = {"format_version": 3, "params": {"method": "t-test"}}
-        assert load(path).uns == {"ours": ours, "log1p": {}}
-
-    before = set(nulls_in(dict(load(source).uns)))
     save_with_input(source, source, NEW)
-    assert before - set(nulls_in(dict(load(source).uns))) == {"/ours/params/layer"}
+    for path in (written, copy, source):
+        uns = dict(load(path).uns)
+        assert uns["ours"]["params"] == {"method": "t-test"}
+        assert uns["ours"]["pairs"].shape == (0,)
+        # In place, what is not ours stays as it is.
+        assert sorted(nulls_in(uns)) == (["/log1p/base", "/nothing"] if path == source else [])
 
 
 @pytest.mark.parametrize("ending", ["h5ad", "zarr"])
