@@ -1,6 +1,7 @@
 """The small matrices of an opened file come into memory, since scanpy takes them only there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 import scipy.sparse as sp
@@ -10,7 +11,7 @@ from scale_tsne._engine.matrix.containers import is_dask, is_sparse, load, unwra
 from scale_tsne._engine.matrix.sizes import bytes_in_memory
 from scale_tsne._engine.matrix.stored import StoredMatrix
 from scale_tsne._engine.runtime.estimate import gigabytes
-from scale_tsne._errors import say
+from scale_tsne._errors import InputError, say
 from scale_tsne._study.graphs import matrix_keys
 
 _MOST_AXES = 3  # of a map
@@ -28,7 +29,7 @@ def load_maps(adata: AnnData) -> None:
     """They take less room than the cells' names."""
     for key, matrix in _stored_numbers(adata.obsm).items():
         if matrix.form == "dense" and len(matrix.shape) == 2 and matrix.shape[1] <= _MOST_AXES:
-            adata.obsm[key] = loaded(matrix)
+            _load(adata.obsm, key)
 
 
 def load_graphs(adata: AnnData, budget: int) -> None:
@@ -43,13 +44,18 @@ def load_graphs(adata: AnnData, budget: int) -> None:
             left_on_disk += size
             continue
         room -= size
-        for key, matrix in graph.items():
-            adata.obsp[key] = loaded(matrix)
+        for key in graph:
+            _load(adata.obsp, key)
     if left_on_disk:
         say(
             f"A neighbour graph of {gigabytes(left_on_disk)} stays on disk. For scanpy's PAGA, "
             "UMAP and Leiden, `get.normalized(adata, genes=[])` loads it"
         )
+
+
+def _load(slot: MutableMapping[str, Any], key: str) -> None:
+    with suppress(InputError):  # a damaged matrix is refused only by the call that needs it
+        slot[key] = loaded(slot[key])
 
 
 def _keys_of_graphs(uns: Mapping[str, Any]) -> list[tuple[str, str]]:

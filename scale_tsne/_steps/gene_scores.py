@@ -22,7 +22,7 @@ from scale_tsne._study.markers import tested_genes
 from scale_tsne._study.study import Changes, Study
 
 from .step import Step, Writes
-from .tested_values import TestedValues, matrix_to_test, normalises, values_to_test
+from .tested_values import TestedValues, matrix_to_test, normalises, refuse_if_empty, values_to_test
 from .values import sum_and_learn
 
 STAGE = "scores"
@@ -41,6 +41,7 @@ class ScoreGenes(Step):
         return Writes(values=[self.options.score_name])
 
     def check(self, study: Study) -> None:
+        refuse_if_empty(study)
         features = matrix_to_test(study, self.options)
         if normalises(features, self.options):
             refuse_if_totals_are_lost(features)

@@ -77,6 +77,11 @@ def matrix_to_test(study: Study, options: ExpressionOptions) -> FeatureMatrix:
     return feature_matrix(study, named or place_of_expression(study))
 
 
+def refuse_if_empty(study: Study) -> None:
+    if not study.n_obs:
+        raise InputError("The object has no cells. Check how they were chosen.")
+
+
 def remark_on_choice(features: FeatureMatrix, options: ExpressionOptions) -> None:
     is_named = named_place(features.study, options.layer, options.use_raw)
     if not is_named and features.key != usual_place(features.study):

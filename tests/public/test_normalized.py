@@ -132,11 +132,17 @@ def test_bad_genes(adata, genes, message):
         normalized(adata, genes)
 
 
+@pytest.mark.parametrize("function", [normalized, scale_tsne.tl.score_genes])
+def test_no_cells(adata, function):
+    with pytest.raises(ValueError, match="has no cells"):
+        function(adata[:0], ["gene1"])
+
+
 def test_what_cannot_fit_is_refused_before_the_pass(adata, monkeypatch):
     monkeypatch.setattr(step, "BYTES_AN_ENTRY", 10**6)
     assert normalized(adata, "gene1", memory="2GB").shape == (200, 1)
     monkeypatch.delattr(step, "pieces_of")
-    with pytest.raises(ValueError, match=r"budget is 2.0 GB. Name only .* with `genes`"):
+    with pytest.raises(ValueError, match=r"not fit into 2.0 GB .* with `genes`"):
         normalized(adata, memory="2GB")
 
 

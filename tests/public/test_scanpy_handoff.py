@@ -1,6 +1,9 @@
 """scanpy's functions on a study that was saved and read again."""
 
+import shutil
+
 import anndata as ad
+import h5py
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -70,6 +73,14 @@ def test_a_large_graph_stays_on_disk_until_it_is_asked_for(study, saved, monkeyp
     some = np.arange(study.n_obs) % 3 > 0
     loaded = scale_tsne.get.normalized(adata[some], genes=[])
     np.testing.assert_array_equal(paga_of(loaded), paga_of(study[some].copy()))
+
+
+def test_a_damaged_graph_does_not_keep_the_counts_from_opening(saved, tmp_path):
+    with h5py.File(path := shutil.copy(saved, tmp_path), "r+") as file:
+        file["obsp/distances/indices"][0] = -1
+    adata = scale_tsne.read(path)
+    with pytest.raises(ValueError, match=r"obsp/distances .* is damaged"):
+        adata.obsp["distances"].compute()
 
 
 def test_leiden(reopened):
@@ -154,6 +165,13 @@ def test_markers_of_the_normalised_values_go_by_symbols(study, cells):
     theirs = sc.get.rank_genes_groups_df(cells, "0").set_index("names")
     pd.testing.assert_frame_equal(ours.loc[theirs.index], theirs, atol=1e-3, check_dtype=False)
     assert study.uns["rank_genes_groups"]["names"]["0"][0].startswith("ENSG")
+
+
+def test_a_study_that_anndata_opened_lazily(saved, cells):
+    lazy = scale_tsne.get.normalized(ad.experimental.read_lazy(saved), target_sum=None)
+    assert (lazy.X != cells.X).nnz == 0
+    ours, theirs = (sc.get.rank_genes_groups_df(each, "0") for each in (cells, lazy))
+    assert ours.to_csv() == theirs.to_csv()
 
 
 def test_the_normalised_copy_can_be_saved_by_anndata(cells, tmp_path):

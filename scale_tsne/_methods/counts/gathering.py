@@ -48,7 +48,7 @@ def _piece(block: Block, choice: tuple[np.ndarray, np.ndarray], name: str, first
 
 
 def joined(pieces: list[Entries], width: int) -> sp.csr_matrix:
-    """In float32. The list is emptied on the way, so that nothing is held twice."""
+    """In float32. The list is emptied on the way."""
     lengths = np.concatenate([[0], *(np.diff(piece.offsets) for piece in pieces)])
     offsets = np.cumsum(lengths)
     values = np.empty(offsets[-1], np.float32)

@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scale_tsne._engine.matrix.containers import Block, is_lazy, is_sparse, is_table, unwrap
+from scale_tsne._engine.matrix.containers import (
+    Block,
+    is_lazy,
+    is_lazy_table,
+    is_sparse,
+    is_table,
+    unwrap,
+)
 from scale_tsne._engine.matrix.sizes import bytes_in_memory
 from scale_tsne._io.loading import loaded
 from scale_tsne._study.anndata.objects import assemble
@@ -96,9 +103,11 @@ def _uns(uns: Mapping[str, Any], symbols: pd.Series) -> dict[str, Any]:
 
 def _entry(value: Any) -> Any:
     """Even anndata's read_lazy leaves none of it on disk."""
+    if is_lazy(value) or is_lazy_table(value):
+        return in_memory(value)
     if isinstance(value, Mapping):
         return {key: _entry(item) for key, item in value.items()}
-    return in_memory(value) if is_lazy(value) or hasattr(value, "to_memory") else deepcopy(value)
+    return deepcopy(value)
 
 
 def _point_markers_at_x(markers: dict[str, Any], new_names: dict[str, str]) -> None:

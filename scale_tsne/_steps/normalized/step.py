@@ -19,7 +19,7 @@ from scale_tsne._methods.counts.genes import median_total
 from scale_tsne._methods.counts.sums import estimate_summing, size_factors
 from scale_tsne._options.expression import ExpressionOptions
 from scale_tsne._steps.step import Step
-from scale_tsne._steps.tested_values import matrix_to_test, normalises
+from scale_tsne._steps.tested_values import matrix_to_test, normalises, refuse_if_empty
 from scale_tsne._steps.values import learn_or_run_again
 from scale_tsne._study.features.gene_names import genes_of
 from scale_tsne._study.features.matrix import FeatureMatrix
@@ -35,6 +35,7 @@ RESULT = "result"
 """The entry that holds the new object. It is no path in the study, and is never written there."""
 
 _BYTES_A_DENSE_VALUE = 4
+_BYTES_IN_A_PIECE = 3  # for a count, as a rule. The heap keeps them after the pieces are joined
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Normalize(Step):
     """For counts, in place of the study's own."""
 
     def check(self, study: Study) -> None:
+        refuse_if_empty(study)
         features = matrix_to_test(study, self.options)
         if len(self._columns(features)) and normalises(features, self.options):
             refuse_if_totals_are_lost(features)
@@ -85,7 +87,8 @@ class Normalize(Step):
         n_cells, width = features.matrix.shape
         stays_dense = is_dense(features.matrix) and not are_counts
         room = room.less(_BYTES_A_DENSE_VALUE * n_cells * len(columns) * stays_dense)
-        room.check(n_cells * likely_entries_a_row(features.matrix) * len(columns) / width)
+        n_expected = n_cells * likely_entries_a_row(features.matrix) * len(columns) / width
+        room.less(_BYTES_IN_A_PIECE * n_expected).check(n_expected)
 
         rows = features.rows(run, STAGE)
         pieces = []
@@ -93,6 +96,7 @@ class Normalize(Step):
         n_entries = 0
         for piece in pieces_of(rows, columns, features.is_gene, Executor(run, STAGE)):
             n_entries += len(piece.entries.values)
+            room = room.less(sum(array.nbytes for array in piece.entries))
             room.check(n_entries)  # the chosen genes may be fuller than most
             pieces.append(piece.entries)
             facts.append(piece.facts)
@@ -120,9 +124,9 @@ class _Room:
     """The budget, and the bytes of it that are spoken for."""
 
     run: Run
-    taken: int
+    taken: float
 
-    def less(self, n_bytes: int) -> "_Room":
+    def less(self, n_bytes: float) -> "_Room":
         return _Room(self.run, self.taken + n_bytes)
 
     def check(self, n_entries: float) -> None:
@@ -130,9 +134,9 @@ class _Room:
         needed = self.taken + BYTES_AN_ENTRY * n_entries + wider_columns
         if needed > budget(self.run):
             raise InputError(
-                f"This needs {gigabytes(needed)} or more in memory, and the budget is "
-                f"{gigabytes(budget(self.run))}. Name only the genes that you need with `genes`, "
-                "pass fewer cells, or raise `memory`."
+                f"The result does not fit into {gigabytes(budget(self.run))} of memory; it needs "
+                f"over {gigabytes(needed)}. Name only the genes that you need with `genes`, pass "
+                "fewer cells, or raise `memory`."
             )
 
 
