@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from .cells import CellChoice
 from .checks import Key, NewKey, Number, OptionsModel, Positive, RandomState
 from .counts import Columns
 from .reading import Encoding
@@ -53,6 +54,9 @@ class LeidenOptions(StepOptions):
     """The column in obs. With several resolutions each is added to it, as in leiden_0.5."""
     neighbors_key: Key | None = None
     """The stored graph to cluster. By default one of the matrix that is mapped."""
+    restrict_to: CellChoice | None = None
+    """Cluster only these cells, on their own PCs, into leiden_R. The other cells keep their values
+    there, and the study its PCs, clusters and map."""
     n_iterations: Annotated[int, Field(ge=-1, le=1000), Number, AfterValidator(_not_zero)] = 2
     """How often the algorithm runs, each time from its last result. With -1, until it gains
     nothing."""
@@ -62,9 +66,12 @@ class LeidenOptions(StepOptions):
     @property
     def columns(self) -> dict[str, float]:
         """The columns of obs, each with its resolution."""
+        key = self.key_added
+        if self.restrict_to and key == "leiden":  # as in scanpy, also where it is named
+            key = "leiden_R"
         if len(set(self.resolution)) == 1:
-            return {self.key_added: self.resolution[0]}
-        return {f"{self.key_added}_{value:.12g}": value for value in self.resolution}
+            return {key: self.resolution[0]}
+        return {f"{key}_{value:.12g}": value for value in self.resolution}
 
 
 class MarkerTableOptions(StepOptions):

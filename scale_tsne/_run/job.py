@@ -14,6 +14,7 @@ from pydantic import (
 
 from scale_tsne._errors import InputError
 from scale_tsne._options.analysis import StepOptions
+from scale_tsne._options.cells import CellChoice
 from scale_tsne._options.checks import Key, Number, reason
 from scale_tsne._options.counts import AS_THE_STUDY, Corrected, CountsOptions, Strength
 from scale_tsne._options.maps import MapOptions
@@ -21,15 +22,10 @@ from scale_tsne._options.projection import ProjectOptions
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._steps.optional import optional_steps
 
-from .schedulers.settings import FilePath, Section, as_list
+from .schedulers.settings import FilePath, Section
 
 MAX_MAPS = 100
 CORRECTION_OPTIONS = ("correct", "correct_strength")  # a job has them, and so has its `counts`
-
-
-def _as_texts(value: object) -> object:
-    """YAML reads the label `true` as a truth value."""
-    return [str(label) if isinstance(label, bool) else label for label in as_list(value)]
 
 
 def _path_or_section(value: object) -> object:
@@ -40,21 +36,6 @@ def _switch_or_section(value: object) -> object:
     if isinstance(value, bool):
         return {} if value else None
     return value
-
-
-_Label = str | float | bool
-_Labels = Annotated[
-    tuple[str, ...],
-    Field(min_length=1),
-    BeforeValidator(_as_texts, json_schema_input_type=list[_Label] | _Label),
-]
-
-
-class CellsSection(Section):
-    """Embed only the cells that have one of these values in this column of obs."""
-
-    column: Key
-    values: _Labels
 
 
 class InputSection(ReadOptions):
@@ -69,7 +50,7 @@ class InputSection(ReadOptions):
     """A sample sheet: a table with a row for each input, whose columns go to obs."""
     simulated_cells: Annotated[int, Field(ge=100, le=1_000_000)] | None = None
     """In place of a path: simulate this many cells' raw counts, to try a workflow without data."""
-    cells: CellsSection | None = None
+    cells: CellChoice | None = None
 
     @field_validator("samples")
     @classmethod

@@ -23,6 +23,7 @@ from scale_tsne._study.study import Changes, Study
 
 from .files import JobFiles
 from .job import Job
+from .lineages import sparing_parents, split_lineage
 from .planning import steps_of
 from .room import check_room_for_results
 from .schedulers.settings import as_list
@@ -44,15 +45,16 @@ def open_job(job: Job, files: JobFiles, scratch: Path, run: Run) -> OpenedJob:
     _check_target(job, files, source)
     study = with_word(study_in(source), job.input.values, job.layer)
     notes = list(source.notes)
-    if not (job.counts or job.project):
+    job = sparing_parents(job, files, study)
+    of_the_study, _ = split_lineage(job, study)
+    if not (of_the_study.counts or job.project):
         study = without_empty_cells(study, job.all_maps)
         if n_empty := study.n_at_first - study.n_obs:
             notes.append(left_out_line(n_empty))
     if cells := job.input.cells:
         rows = select_cells(study.column("obs", cells.column), cells.column, cells.values)
         study = study.after(Changes(kept=rows))
-        values = " or ".join(map(repr, cells.values))
-        notes.append(f"Chose {study.n_obs:,} cells whose {cells.column} is {values}")
+        notes.append(f"Chose {study.n_obs:,} cells {cells}")
 
     plan = check_steps(study, steps_of(job, files, study, reference, source.parts))
     planned = plan.states[-1]

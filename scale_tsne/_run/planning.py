@@ -20,6 +20,7 @@ from scale_tsne._study.study import Study
 
 from .files import JobFiles
 from .job import Job
+from .lineages import split_lineage
 
 
 def steps_of(
@@ -27,12 +28,13 @@ def steps_of(
 ) -> list[Step]:
     # The recipe of new PCs records it too.
     word = [KeepWord(job.layer)] if job.input.values and not job.counts else []
+    job, lineage = split_lineage(job, study)
     if job.project and reference:
-        optional = requested_steps(files.step_options, job.all_maps)
+        optional = _optional_steps(job, files, job.all_maps, lineage)
         return [*word, Project(reference, job.project), *in_order(optional)]
 
     preparing, maps = _before_the_maps(job, study)
-    optional = requested_steps(files.step_options, maps)
+    optional = _optional_steps(job, files, maps, lineage)
     making = MakeMaps(maps, replaces_only_maps=files.is_whole_anndata)
     mapping: list[Step] = [making]
     if job.downsample:
@@ -43,6 +45,15 @@ def steps_of(
         if not any(MATRIX in step.reads for step in optional):
             preparing = []
     return [*word, *preparing, *in_order([*optional, *mapping])]
+
+
+def _optional_steps(
+    job: Job, files: JobFiles, maps: Sequence[MapOptions], lineage: Step | None
+) -> list[Step]:
+    """The job's clustering may have changed since its files were located."""
+    asked = files.step_options | {"leiden": job.leiden}
+    steps = requested_steps({name: options for name, options in asked.items() if options}, maps)
+    return [lineage, *steps] if lineage else steps
 
 
 def _before_the_maps(job: Job, study: Study) -> tuple[list[Step], list[MapOptions]]:

@@ -18,11 +18,11 @@ from scale_tsne._io.saving.table import save_csv
 from scale_tsne._io.snapshot import InputSnapshot
 from scale_tsne._study.anndata.objects import assemble
 from scale_tsne._study.anndata.selection import spread_entry, take_cells
-from scale_tsne._study.labels import label_columns, score_columns
+from scale_tsne._study.labels import joined_labels, label_columns, score_columns
 from scale_tsne._study.records.reading import our_records
 from scale_tsne._study.study import Entries, Study, write_entries
 
-from .opening import OpenedJob
+from .opening import OpenedJob, study_in
 
 
 class JobResults:
@@ -110,6 +110,7 @@ class JobResults:
             for path, value in self._made.entries.items()
             if path not in left_out
         }
+        entries |= self._joined_labels()
         if self._source.lazy:
             source = self._files.inputs[0]
             save_with_input(
@@ -118,6 +119,20 @@ class JobResults:
         else:
             write_entries(self._source.adata, entries)
             save_anndata(self._source.adata, self._files.target, self._run)
+
+    def _joined_labels(self) -> Entries:
+        """For the columns in which the cells that were left out keep the labels that they had."""
+        rows = self._made.rows
+        if rows is None:
+            return {}
+        whole = study_in(self._source)
+        joins = {name: old for step in self._steps for name, old in step.writes.joins.items()}
+        entries: Entries = {}
+        for name, old in joins.items():
+            if whole.has(f"obs/{old}"):
+                labels = self._made.entries[f"obs/{name}"]
+                entries[f"obs/{name}"] = joined_labels(whole.column("obs", old), labels, rows)
+        return entries
 
     def _only_of_some_cells(self) -> set[str]:
         """scanpy would take a graph, or the PCA that it falls back on, for that of all cells."""

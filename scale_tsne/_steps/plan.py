@@ -84,7 +84,7 @@ class Plan:
                 so_far = so_far.then(estimate_for(run.tasks, 0))
                 lines: list[str] = []
                 with noting_warnings(study.warnings), noting_lines(lines), in_section(step.section):
-                    changes = _run_step(step, study, run)
+                    changes = run_step(step, study, run)
                 for line in lines:
                     if line not in said:
                         said.add(line)
@@ -98,7 +98,7 @@ class Plan:
             run.held = held_by_input
 
 
-def _run_step(step: Step, study: Study, run: Run) -> Changes:
+def run_step(step: Step, study: Study, run: Run) -> Changes:
     inherited_before = set(run.checkpoint.inherited)
     changes = _run_until_sure(step, study, run)
     if work := furthest_work(run.checkpoint.inherited - inherited_before):

@@ -31,6 +31,8 @@ class Writes:
     """Categorical columns of obs. They go wherever the map does: small outputs, CSV and FCS."""
     are_clusters: bool = False
     """Whether the labels are the groups that later steps take by default."""
+    joins: Mapping[str, str] = field(default_factory=dict)
+    """For some labels, the column of obs that gives those of the cells that a job leaves out."""
     values: Sequence[str] = ()
     """Other columns of obs, such as scores. Small outputs keep them."""
     tables: Sequence[Path] = ()

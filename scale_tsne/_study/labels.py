@@ -31,6 +31,17 @@ def label_columns(study: Study) -> dict[str, pd.Categorical]:
     return labels
 
 
+def joined_labels(whole: pd.Series, part: pd.Categorical, rows: np.ndarray) -> pd.Categorical:
+    """The cells in `rows` get the part's labels, which stand where their first old one stood."""
+    old = pd.Categorical(whole).rename_categories(str)
+    first = max(old.codes[rows].min(), 0)
+    in_order = [*old.categories[:first], *part.categories, *old.categories[first:]]
+    categories = pd.Index(dict.fromkeys(in_order), object)
+    codes = old.set_categories(categories).codes.copy()
+    codes[rows] = part.set_categories(categories).codes
+    return pd.Categorical.from_codes(codes, categories).remove_unused_categories()
+
+
 def score_columns(study: Study) -> dict[str, np.ndarray]:
     """The numbers that labels were called from, which a CSV has beside them."""
     if any(our_records(study, "doublets")) and study.has(f"obs/{DOUBLET_SCORE}"):

@@ -47,7 +47,7 @@ def find_matrix(study: Study, use_rep: str | None, n_pcs: int | None) -> Represe
         return find_matrix(study, "X", None)
     if use_rep is None:
         key = _default_key(study)
-        default = find_matrix(study, key, n_pcs) if key else _pca_to_compute(study, n_pcs)
+        default = find_matrix(study, key, n_pcs) if key else pca_to_compute(study, n_pcs)
         return replace(default, named=False)
     matrix, name = study.matrix(use_rep)
     if not matrix.shape[1]:
@@ -198,7 +198,7 @@ def marked_genes(study: Study) -> np.ndarray:
     return np.flatnonzero(study.column("var", "highly_variable").to_numpy(bool, na_value=False))
 
 
-def _pca_to_compute(study: Study, n_pcs: int | None) -> Representation:
+def pca_to_compute(study: Study, n_pcs: int | None) -> Representation:
     matrix, name = study.matrix("X")
     n_genes = len(marked_genes(study))
     most = min(study.n_obs, n_genes) - 1

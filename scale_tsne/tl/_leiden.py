@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
@@ -17,6 +18,7 @@ from scale_tsne._steps.graph import ProvideGraph
 from scale_tsne._steps.optional.leiden import FindClusters
 from scale_tsne._steps.preparing import before_a_search
 from scale_tsne._steps.step import Step
+from scale_tsne._steps.subclusters import ClusterLineage
 from scale_tsne._study.features.places import with_word
 from scale_tsne._study.graphs import USUAL_KEY, current_graph, has_foreign_graph
 from scale_tsne._study.study import Study
@@ -61,7 +63,10 @@ def leiden(
         resolution: A higher one gives more clusters. Several give a column each, such as
             `leiden_0.5`.
         restrict_to: A column of `obs` and some of its values. Only those cells are clustered, into
-            `leiden_R`, where the others keep their values.
+            `leiden_R`, where the others keep their values. If the study's PCs are ours, those cells
+            get their own genes, PCs, correction and graph by its recipe, none of which is kept.
+            Other values, such as intensities, get a new graph. A graph that you name is cut down to
+            those cells as in scanpy, and so is one that another tool made of its own PCs.
         random_state: The seed.
         key_added: The column in `obs`, and the key in `uns`. By default `"leiden"`.
         adjacency: A matrix of the cells' similarities, in place of the stored graph.
@@ -88,6 +93,7 @@ def leiden(
     Examples:
         >>> scale_tsne.tl.leiden(adata, resolution=[0.5, 1])
         >>> scale_tsne.pl.tsne(adata, color="leiden_0.5")
+        >>> scale_tsne.tl.leiden(adata, 0.5, restrict_to=("leiden_0.5", ["0"]))
     """
     if partition_type is not None:
         raise InputError("Only modularity is offered. Leave `partition_type` out, or use scanpy's.")
@@ -95,26 +101,39 @@ def leiden(
         raise InputError(
             "`adjacency`, `obsp` and `neighbors_key` each give the graph. Pass only one."
         )
-    key_added = key_added or "leiden"
-    if restrict_to is not None:
-        column, labels = restrict_to
-        restrict_to = column, [labels] if isinstance(labels, str) else list(map(str, labels))
-        if key_added == "leiden":  # as in scanpy, also where it is named
-            key_added = "leiden_R"
-    options = from_arguments(LeidenOptions, locals(), random_state=seed_from(random_state))
+    options = from_arguments(
+        LeidenOptions,
+        locals(),
+        key_added=key_added or "leiden",
+        restrict_to=_choice(restrict_to),
+        random_state=seed_from(random_state),
+    )
 
     study = with_word(study_of(adata, copy), values)
-    matrix = obsp or adjacency
-    steps: list[Step] = []
-    if matrix is None and not neighbors_key:
-        if key := _stored_graph(study):
-            options = options.replacing(neighbors_key=key)
-        else:
-            steps, (search,) = before_a_search(study, [MapOptions()], AS_THE_STUDY)
-            steps.append(ProvideGraph(search, [search]))
-    steps.append(FindClusters(options, matrix, restrict_to, use_weights))
+    steps = _steps(study, FindClusters(options, obsp or adjacency, use_weights))
     call(study, steps, n_jobs, client, progress, memory=memory, scratch=scratch)
     return study.adata if copy else None
+
+
+def _choice(restrict_to: object) -> dict[str, object] | None:
+    if restrict_to is None:
+        return None
+    if not (isinstance(restrict_to, tuple | list) and len(restrict_to) == 2):
+        raise InputError("`restrict_to` takes a column and its values, as in ('leiden', ['0']).")
+    column, values = restrict_to
+    return {"column": column, "values": values}
+
+
+def _steps(study: Study, clustering: FindClusters) -> list[Step]:
+    options = clustering.options
+    if clustering.adjacency is not None or options.neighbors_key:
+        return [clustering]
+    if options.restrict_to:
+        return [ClusterLineage(clustering)]
+    if key := _stored_graph(study):
+        return [replace(clustering, options=options.replacing(neighbors_key=key))]
+    steps, (search,) = before_a_search(study, [MapOptions()], AS_THE_STUDY)
+    return [*steps, ProvideGraph(search, [search]), clustering]
 
 
 def _stored_graph(study: Study) -> str | None:

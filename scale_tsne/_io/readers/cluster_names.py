@@ -1,6 +1,7 @@
 """A table of clusters and their names, as people type it or a spreadsheet saves it."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +34,7 @@ class ClusterNames(NamedTuple):
 
 def plain_label(label: object) -> str:
     """A spreadsheet or pandas may have made 3.0 or 03 of cluster 3."""
-    text = one_spelling(label).strip()
+    text = unicodedata.normalize("NFKC", str(label)).strip()
     number = _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else text
 

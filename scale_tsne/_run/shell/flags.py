@@ -12,11 +12,14 @@ from pydantic.fields import FieldInfo
 
 from scale_tsne._engine.storage.urls import without_secrets
 from scale_tsne._errors import InputError, OptionPath
+from scale_tsne._options.cells import CellChoice
 from scale_tsne._options.checks import reason, split_list, telling_error
 from scale_tsne._run.job import CORRECTION_OPTIONS, Job, check_job
 from scale_tsne._run.messages import SECTIONS
 from scale_tsne._run.typed_paths import typed_location, typed_path
 from scale_tsne._steps.optional import optional_steps
+
+from .choices import typed_choice
 
 Typed = str | list[str] | bool | None
 
@@ -82,7 +85,8 @@ class Flag:
         """For the signature from which typer makes the command."""
         panel = _PANELS.get(self.path[0], _PANEL_OF_STEPS)
         spellings = [str(self)]
-        kind: Any = list[str] if tuple in self.kinds else str
+        is_repeated = tuple in self.kinds or CellChoice in self.kinds
+        kind: Any = list[str] if is_repeated else str
         if bool in self.kinds:
             kind = bool
             if self.field is not None and self.path[0] != "output":  # a study or a file may say yes
@@ -112,6 +116,8 @@ class Flag:
     def _metavar(self) -> str | None:
         if self.path in _PATHS_AS_TEXT:
             return "PATH"
+        if CellChoice in self.kinds:
+            return "KEY=VALUE"
         words = {int: "N", float: "NUMBER", str: "NAME", Path: "PATH"}
         names = [word for kind, word in words.items() if kind in self.kinds]
         names += map(str, self.choices)
@@ -125,6 +131,8 @@ class Flag:
         """What the job's model is given."""
         if self.field is None or isinstance(typed, bool) or self.path == _COLORS:
             return typed
+        if isinstance(typed, list) and CellChoice in self.kinds:
+            return typed_choice(str(self), typed)
         if isinstance(typed, list):
             items = split_list(typed)
             takes_one_alone = get_origin(self.field.annotation) is not tuple

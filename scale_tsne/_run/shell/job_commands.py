@@ -11,6 +11,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._run.job import Job
 from scale_tsne._run.typed_paths import typed_location, typed_path
 
+from .choices import typed_choice
 from .console import exit_statuses, user_log_on_console
 from .flags import Flag, flags_of_embed, flags_of_project, job_from_flags, option
 from .launching import RUNNING, RunningFlags, launch
@@ -117,9 +118,4 @@ def _source(inputs: list[str], cells: list[str] | None) -> dict[str, object]:
         typed_location(text)  # its refusals say more than the model's
     if not cells:
         return {"path": inputs}
-    columns, signs, values = zip(*(choice.partition("=") for choice in cells), strict=True)
-    if not all(signs) or not all(columns) or len(set(columns)) > 1:
-        raise InputError(
-            "--cells takes KEY=VALUE for one column of obs, as in --cells type=B --cells type=NK."
-        )
-    return {"path": inputs, "cells": {"column": columns[0], "values": values}}
+    return {"path": inputs, "cells": typed_choice("--cells", cells)}

@@ -24,6 +24,7 @@ from scale_tsne._study.anndata.selection import select_cells
 from scale_tsne._study.edges import edge_weights, identical_cells
 from scale_tsne._study.fingerprints import Texts
 from scale_tsne._study.graphs import named_graph
+from scale_tsne._study.labels import joined_labels
 from scale_tsne._study.markers import markers_outdated_by
 from scale_tsne._study.records.model import Content, Params, Record, StoredGraph
 from scale_tsne._study.study import Changes, Entries, Study
@@ -59,8 +60,12 @@ class ClustersRecord(Record):
 def steps_of_a_job(options: LeidenOptions, maps: Sequence[MapOptions]) -> list[Step]:
     if key := options.neighbors_key or maps[0].neighbors_key:
         return [FindClusters(options.replacing(neighbors_key=key))]
-    search = MapOptions(**maps[0].model_dump(include={"use_rep", "n_pcs", "metric", "neighbors"}))
-    return [ProvideGraph(search, maps), FindClusters(options)]
+    return [ProvideGraph(search_for(maps[0]), maps), FindClusters(options)]
+
+
+def search_for(of_map: MapOptions) -> MapOptions:
+    """A job's graph is of the same matrix and metric as its map."""
+    return MapOptions(**of_map.model_dump(include={"use_rep", "n_pcs", "metric", "neighbors"}))
 
 
 @dataclass(frozen=True)
@@ -72,13 +77,15 @@ class FindClusters(Step):
     options: LeidenOptions
     adjacency: object = None
     """A matrix, or its key in obsp, in place of a graph with a record."""
-    restrict_to: tuple[str, Sequence[str]] | None = None
     use_weights: bool = True
 
     @property
     def writes(self) -> Writes:
         names = list(self.options.columns)
-        return Writes(dict.fromkeys(names, ClustersRecord), labels=names, are_clusters=True)
+        choice = self.options.restrict_to
+        joins = dict.fromkeys(names, choice.column) if choice else {}
+        records = dict.fromkeys(names, ClustersRecord)
+        return Writes(records, labels=names, are_clusters=True, joins=joins)
 
     def check(self, study: Study) -> None:
         if self.options.neighbors_key:
@@ -99,7 +106,7 @@ class FindClusters(Step):
         source = graph.connectivities_key if self.adjacency is None else self.adjacency
         weights = edge_weights(study, source, self.use_weights)
         chosen = self._chosen_cells(study)
-        if chosen is not None:
+        if chosen is not None and len(chosen) < study.n_obs:
             weights = sp.csr_array(weights[chosen][:, chosen])
         sets = identical_cells(study, graph, chosen) if self.adjacency is None else None
         of_graph = None
@@ -138,9 +145,7 @@ class FindClusters(Step):
                 older_markers=markers_outdated_by(study, name, column) or None,
             )
             entries |= record.entries(name, {f"obs/{name}": column})
-            for path in (f"uns/{name}_colors", f"uns/{name}_colors_by_name"):
-                if study.has(path):  # those were the earlier clusters'
-                    entries[path] = None
+            entries |= without_colors(study, name)
             say(
                 f"Found {record.n_clusters:,} clusters at resolution {resolution:g}, "
                 f"in obs[{name!r}]"
@@ -160,25 +165,21 @@ class FindClusters(Step):
         return named_graph(study, key) if key else StoredGraph()
 
     def _chosen_cells(self, study: Study) -> np.ndarray | None:
-        if self.restrict_to is None:
+        choice = self.options.restrict_to
+        if choice is None:
             return None
-        column, values = self.restrict_to
-        return select_cells(study.column("obs", column), column, values)
+        return select_cells(study.column("obs", choice.column), choice.column, choice.values)
 
     def _column(
         self, study: Study, labels: np.ndarray, chosen: np.ndarray | None
     ) -> pd.Categorical:
         names = [str(number) for number in range(labels.max() + 1)]
-        if self.restrict_to is None:
+        choice = self.options.restrict_to
+        if choice is None or chosen is None:
             return pd.Categorical.from_codes(labels, pd.Index(names, object))
-        from natsort import natsorted
-
-        column, values = self.restrict_to
-        names = [f"{'-'.join(values)},{name}" for name in names]
-        groups = pd.Categorical(study.column("obs", column)).rename_categories(str)
-        groups = groups.set_categories(natsorted({*groups.categories, *names}))
-        groups[chosen] = np.array(names, object)[labels]
-        return groups.remove_unused_categories()
+        names = [f"{'-'.join(choice.values)},{name}" for name in names]
+        clusters = pd.Categorical.from_codes(labels, pd.Index(names, object))
+        return joined_labels(study.column("obs", choice.column), clusters, chosen)
 
     def _tick(self, run: Run, turn: int, done: int) -> None:
         run.raise_if_stopped()
@@ -186,3 +187,9 @@ class FindClusters(Step):
         expected = done + 3 if is_open_ended else self.options.n_iterations
         share = (turn + done / expected) / len(self.options.columns)
         run.report(STAGE, int(100 * share), 100)
+
+
+def without_colors(study: Study, column: str) -> Entries:
+    """Those that are stored were the earlier clusters'."""
+    paths = (f"uns/{column}_colors", f"uns/{column}_colors_by_name")
+    return dict.fromkeys(filter(study.has, paths))

@@ -68,7 +68,8 @@ class NameClusters(Step):
 
     @property
     def writes(self) -> Writes:
-        return Writes({self._record_key: NamesRecord}, labels=[self.options.key_added])
+        key = self.options.key_added
+        return Writes({self._record_key: NamesRecord}, labels=[key], joins={key: key})
 
     @property
     def _record_key(self) -> str:
@@ -211,14 +212,15 @@ def _matched(clusters: pd.Categorical, column: str, names: Mapping[str, str]) ->
     """The names that are not blank, by their clusters as obs spells them."""
     labels = list(map(str, clusters.categories))
     spellings = {plain_label(label): label for label in labels} | {label: label for label in labels}
-    found = {typed: spellings.get(typed) or spellings.get(plain_label(typed)) for typed in names}
+    named = [typed for typed, name in names.items() if name]
+    found = {typed: spellings.get(typed) or spellings.get(plain_label(typed)) for typed in named}
     if unknown := [repr(typed) for typed, label in found.items() if label is None]:
         raise InputError(
             f"obs[{column!r}] has no cluster {listed(unknown, 6)}. Correct the names, or choose "
             f"their clusters with `groupby`. It has {listed(list(map(repr, labels)))}."
         )
-    name_of = names_by_cluster((found[typed], name) for typed, name in names.items())
-    return {label: name for label, name in name_of.items() if name}
+    names_by_cluster((found[typed], names[typed]) for typed in named)  # "3" and "3.0" must agree
+    return {str(found[typed]): names[typed] for typed in named}
 
 
 def _names_of_cells(clusters: pd.Categorical, name_of: Mapping[str, str]) -> pd.Categorical:

@@ -12,8 +12,14 @@ from scale_tsne._study.features.dominance import column_check
 from scale_tsne._study.features.matrix import feature_matrix
 from scale_tsne._study.records.model import Params, Record
 from scale_tsne._study.records.reading import origin_of
-from scale_tsne._study.representation import Representation, find_matrix, marked_genes, remark_on
-from scale_tsne._study.study import Changes, Study
+from scale_tsne._study.representation import (
+    Representation,
+    find_matrix,
+    marked_genes,
+    pca_to_compute,
+    remark_on,
+)
+from scale_tsne._study.study import Changes, Defaults, Study
 
 RECORD_KEY = "tsne_pca"
 
@@ -32,13 +38,15 @@ class PcaRecord(Record):
 class DefaultPCA(Step):
     searches: Sequence[MapOptions]
     """Those that follow. If none needs PCs that are missing, this does nothing."""
+    anew: bool = False
+    """Whether they take the place of those that are there, as for a lineage."""
 
     def check(self, study: Study) -> AlsoWrites | None:
         wanted = self._wanted(study)
         if wanted is None:
             return None
         remark_on(study, wanted)
-        return AlsoWrites(matrices={"X_pca": wanted.n_features})
+        return AlsoWrites(matrices={"X_pca": wanted.n_features}, defaults=self._defaults)
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         wanted = self._wanted(study)
@@ -61,10 +69,17 @@ class DefaultPCA(Step):
             made_from=origin_of(study, "X"),
             matrices=study.fingerprints_of({"X_pca": pcs}),
         )
-        return Changes(record.entries(RECORD_KEY, {"obsm/X_pca": pcs}))
+        entries = record.entries(RECORD_KEY, {"obsm/X_pca": pcs})
+        return Changes(entries, defaults=self._defaults)
+
+    @property
+    def _defaults(self) -> Defaults:
+        return Defaults(use_rep="X_pca" if self.anew else None)
 
     def _wanted(self, study: Study) -> Representation | None:
         """The widest of the PCs that are missing."""
+        if self.anew:
+            return pca_to_compute(study, self.searches[0].n_pcs)
         missing = []
         for search in self.searches:
             if not search.is_of_graph:

@@ -19,12 +19,16 @@ from .unit_length import ToUnitLength
 
 
 def steps_from_counts(
-    study: Study, options: CountsOptions, allowed: np.ndarray | None = None
+    study: Study, options: CountsOptions, allowed: np.ndarray | None = None, is_a_part: bool = False
 ) -> list[Step]:
-    """The PCs, and their correction. `allowed` is a mask of cells that is no column of obs."""
+    """The PCs, and their correction. `allowed` is a mask of cells that is no column of obs.
+
+    With `is_a_part` the cells take the study's recipe even if they are all of its cells.
+    """
 
     def is_a_part_of(whole: Record) -> bool:
-        return study.n_obs < whole.n_cells or options.drops_cells or allowed is not None
+        drops_cells = options.drops_cells or allowed is not None
+        return is_a_part or drops_cells or study.n_obs < whole.n_cells
 
     lines: list[str] = []
     recipe = earlier_recipe(study)
@@ -36,7 +40,7 @@ def steps_from_counts(
     if correction and options.correct == AS_THE_STUDY:
         if inherits_batches:
             cells = allowed_cells(study, options, allowed)
-            columns = _batches_among(study, cells, correction, lines)
+            columns = batches_among(study, cells, correction, lines)
             strength = options.correct_strength or correction.params.strength
             options = options.replacing(correct=columns, correct_strength=strength)
         else:
@@ -91,7 +95,7 @@ def _is_still_there(study: Study, name: str, value: Any) -> bool:
     return True
 
 
-def _batches_among(
+def batches_among(
     study: Study, cells: np.ndarray, correction: Correction, lines: list[str]
 ) -> tuple[str, ...]:
     """The columns that the study was corrected for, and in which these cells differ."""
