@@ -167,12 +167,14 @@ def test_another_tools_graph_is_cut_as_in_scanpy():
     assert adjusted_rand_score(adata.obs["leiden_R"][:120], halves[:120]) == 1
 
 
+@pytest.mark.slow
 def test_a_lineage_on_workers(study, joined, worker_client):
     adata = scale_tsne.read("study.h5ad")
     tl.leiden(adata, restrict_to=LINEAGE, client=worker_client)
     assert adjusted_rand_score(adata.obs["leiden_R"], joined) > 0.99
 
 
+@pytest.mark.slow
 def test_a_lineage_of_new_pcs_leaves_their_checkpoint(cli, study):
     line = "embed study.h5ad -o o.h5ad --counts --max-iter 5 --checkpoint work"
     cli(line, "--leiden-restrict-to leiden=0")

@@ -89,7 +89,8 @@ def test_a_stored_study_is_clustered_again_without_a_new_map(cli, counts):
     assert ad.read_h5ad("new.h5ad").uns["tsne"]["n_iter"] == 5
     cli("embed study.h5ad --leiden 1 --max-iter 5 --cells condition=well -o some.h5ad")
     some = ad.read_h5ad("some.h5ad")
-    assert some.obs["leiden"].isna().equals(some.obs["condition"] != "well")
+    assert some.obs["leiden"].equals(before.obs["leiden"])
+    assert some.obs["leiden_R"].str.startswith("well,").equals(some.obs["condition"] == "well")
     assert (some.obsp["connectivities"] != before.obsp["connectivities"]).nnz == 0
 
 
