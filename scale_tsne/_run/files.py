@@ -145,8 +145,8 @@ def _check_endings(job: Job, files: JobFiles) -> None:
         )
     if files.output and not files.is_folder and files.output.suffix.lower() not in _ENDINGS:
         raise InputError(
-            f"Cannot write {files.output}: its name should end in .h5ad, .zarr or .csv, "
-            "or for FCS input in .fcs or /."
+            f"Cannot write {files.output}: its name should end in .h5ad, .zarr, .csv or .fcs, "
+            "or in / for an FCS file for each sample."
         )
     if files.report:
         check_report(files.report)

@@ -16,7 +16,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._options.analysis import StepOptions
 from scale_tsne._options.cells import CellChoice
 from scale_tsne._options.checks import Key, Number, reason
-from scale_tsne._options.counts import AS_THE_STUDY, Corrected, CountsOptions, Strength
+from scale_tsne._options.counts import AS_THE_STUDY, Columns, Corrected, CountsOptions, Strength
 from scale_tsne._options.maps import MapOptions
 from scale_tsne._options.projection import ProjectOptions
 from scale_tsne._options.reading import ReadOptions
@@ -77,12 +77,14 @@ class OutputSection(Section):
     """Where the results go."""
 
     path: FilePath | None = None
-    """An .h5ad or .zarr with the input and the results, or a .csv of the maps and the labels. For
-    FCS input also an .fcs, or a folder ending in / for a file for each tube."""
+    """An .h5ad or .zarr with the input and the results, or a .csv of the maps and the labels. Also
+    an .fcs, or a folder ending in / for an FCS file for each sample."""
     in_place: bool = False
     """Add the results to the input, an h5ad or zarr."""
     small: bool = False
     """Save only the maps and their records, and the cells' names, labels and scores."""
+    obs: Columns = ()
+    """More columns of obs for a .csv, an .fcs or a small output, such as sample or condition."""
     plot: FilePath | None = None
     """Draw the maps as .png, .pdf or .svg, or the first as an .html page."""
     color: Key | tuple[Key, ...] | None = None

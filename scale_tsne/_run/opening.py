@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from scale_tsne._display.pictures.color_names import check_colors, is_a_gene
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._engine.storage.paths import Location
@@ -11,6 +13,7 @@ from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import StoredColumns, can_stay_on_disk, open_lazily
 from scale_tsne._io.readers import Input, format_of, read_inputs
 from scale_tsne._io.saving.fcs import check_fcs_output
+from scale_tsne._io.saving.fcs_study import check_study
 from scale_tsne._io.saving.targets import check_writable
 from scale_tsne._options.checks import split_list
 from scale_tsne._steps.pcs.left_out import left_out_line, without_empty_cells
@@ -27,6 +30,8 @@ from .lineages import sparing_parents, split_lineage
 from .planning import steps_of
 from .room import check_room_for_results
 from .schedulers.settings import as_list
+
+_MOST_LABELS_IN_FCS = 10_000
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,9 @@ def open_job(job: Job, files: JobFiles, scratch: Path, run: Run) -> OpenedJob:
     if job.output.in_place:
         _check_nothing_is_lost(job, files, study, planned)
     check_room_for_results(job, files, source, planned)
+    _check_columns(job, files, planned)
+    if files.is_fcs and not reads_tubes(source):
+        notes.append(check_study(files.target, study, as_folder=files.is_folder))
     colors = find_colors(planned, as_list(job.output.color or ()))
     return OpenedJob(job, files, source, plan, colors, [*notes, *plan.notes])
 
@@ -68,6 +76,22 @@ def open_job(job: Job, files: JobFiles, scratch: Path, run: Run) -> OpenedJob:
 def study_in(source: Input) -> Study:
     """Of a file that stays on disk, only the columns of obs that a step asks for are loaded."""
     return Study(source.adata, StoredColumns(source.parts[0].path) if source.lazy else None)
+
+
+def reads_tubes(source: Input) -> bool:
+    return all(part.is_fcs for part in source.parts)
+
+
+def _check_columns(job: Job, files: JobFiles, planned: Study) -> None:
+    """Those that the output is asked to carry."""
+    for name in job.output.obs:
+        column = planned.column("obs", name)
+        is_text = not pd.api.types.is_numeric_dtype(column)
+        if files.is_fcs and is_text and (n_labels := column.nunique()) > _MOST_LABELS_IN_FCS:
+            raise InputError(
+                f"obs[{name!r}] has {n_labels:,} labels, too many for the keywords of an FCS file. "
+                "Leave it out of `obs`, or save as .csv."
+            )
 
 
 def find_colors(study: Study, given: Sequence[str], layer: str | None = None) -> list[str]:
@@ -95,7 +119,7 @@ def _check_target(job: Job, files: JobFiles, source: Input) -> None:
             f"`in_place=True` works on h5ad and zarr only, not on {files.target}. "
             "Use `output=OUTPUT`."
         )
-    if files.is_fcs:
+    if files.is_fcs and reads_tubes(source):
         check_fcs_output(files.target, source.parts, files.read, as_folder=files.is_folder)
     elif source.lazy and files.is_whole_anndata:
         check_writable(files.target, files.inputs[0])

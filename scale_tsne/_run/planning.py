@@ -37,10 +37,12 @@ def steps_of(
     optional = _optional_steps(job, files, maps, lineage)
     making = MakeMaps(maps, replaces_only_maps=files.is_whole_anndata)
     mapping: list[Step] = [making]
+    has_other_work = optional or files.is_fcs or job.output.obs
+    may_keep_the_map = has_other_work and not job.asks_for_a_map
     if job.downsample:
         ends = [part.rows.stop for part in parts]
         mapping = [MapSample(making, job.downsample, ends), PlaceTheRest(maps)]
-    elif optional and not job.asks_for_a_map and (keeping := KeepMap.if_current(study)):
+    elif may_keep_the_map and (keeping := KeepMap.if_current(study)):
         mapping = [keeping]
         if not any(MATRIX in step.reads for step in optional):
             preparing = []

@@ -13,8 +13,9 @@ from scale_tsne._engine.runtime.run import Run
 from scale_tsne._io.lazy import cell_name_blocks, open_lazily
 from scale_tsne._io.saving.annotated import copy_cell_names, save_anndata, save_with_input
 from scale_tsne._io.saving.fcs import save_fcs
+from scale_tsne._io.saving.fcs_study import save_study
 from scale_tsne._io.saving.rescue import rescuing
-from scale_tsne._io.saving.table import save_csv
+from scale_tsne._io.saving.table import Column, save_csv
 from scale_tsne._io.snapshot import InputSnapshot
 from scale_tsne._study.anndata.objects import assemble
 from scale_tsne._study.anndata.selection import spread_entry, take_cells
@@ -22,7 +23,7 @@ from scale_tsne._study.labels import joined_labels, label_columns, score_columns
 from scale_tsne._study.records.reading import our_records
 from scale_tsne._study.study import Entries, Study, write_entries
 
-from .opening import OpenedJob, study_in
+from .opening import OpenedJob, reads_tubes, study_in
 
 
 class JobResults:
@@ -43,7 +44,8 @@ class JobResults:
             if files.is_fcs:
                 return self._save_fcs()
             if files.is_csv:
-                labels, scores = label_columns(self._made), score_columns(self._made)
+                asked = self._job.output.obs
+                labels, scores = label_columns(self._made, asked), score_columns(self._made, asked)
                 return save_csv(files.target, self._cell_names, self._maps(), labels, scores)
             if self._job.output.small:
                 self._save_small()
@@ -70,18 +72,20 @@ class JobResults:
         return chain.from_iterable(cell_name_blocks(self._snapshot.names, self._made.rows))
 
     def _save_fcs(self) -> list[Path]:
-        files = self._files
+        files, made, asked = self._files, self._made, self._job.output.obs
+        columns: dict[str, Column] = {**label_columns(made, asked), **score_columns(made, asked)}
+        if not reads_tubes(self._source):
+            return save_study(files.target, made, self._maps(), columns, as_folder=files.is_folder)
         maps = {key: self._spread(f"obsm/{key}", each) for key, each in self._maps().items()}
-        labels = {
-            name: self._spread(f"obs/{name}", column)
-            for name, column in label_columns(self._made).items()
-        }
+        columns = {name: self._spread(f"obs/{name}", each) for name, each in columns.items()}
         parts = self._source.parts
-        return save_fcs(files.target, parts, files.read, maps, labels, as_folder=files.is_folder)
+        return save_fcs(files.target, parts, files.read, maps, columns, as_folder=files.is_folder)
 
     def _small_entries(self) -> Entries:
+        made = self._made
         declared = {path for step in self._steps for path in step.writes.small_paths}
-        return {path: value for path, value in self._made.entries.items() if path in declared}
+        asked = {f"obs/{name}": made.column("obs", name).values for name in self._job.output.obs}
+        return {path: value for path, value in made.entries.items() if path in declared} | asked
 
     def _save_small(self) -> None:
         names = self._snapshot.names

@@ -19,6 +19,9 @@ from .targets import check_writable
 _FORMULA = re.compile(r"(?!-\d+$)[=+\-@\t\r]")
 _ROWS_AT_ONCE = 100_000
 
+Column = np.ndarray | pd.Categorical
+"""Numbers or labels, one for each cell."""
+
 
 def named_axes(maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Each axis under the name that it has outside AnnData. `maps` go by their keys in obsm."""
@@ -30,6 +33,13 @@ def named_axes(maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return axes
 
 
+def beside_axes(axes: Mapping[str, np.ndarray], columns: Mapping[str, Column]) -> dict[str, Column]:
+    """A column of obs such as tSNE_1 may be of an earlier map, and must not pass for this one."""
+    taken = {"Barcode", *axes}
+    own = {f"obs_{name}" if name in taken else name: column for name, column in columns.items()}
+    return {**axes, **own}
+
+
 def save_csv(
     target: Path,
     names: Callable[[], Iterable[str]],
@@ -39,7 +49,7 @@ def save_csv(
 ) -> list[Path]:
     """One row for each cell: its name, the axes of each map, its labels and its scores."""
     axes = named_axes(maps)
-    files: dict[Path, Mapping] = {target: {**axes, **labels, **scores}}
+    files: dict[Path, Mapping] = {target: beside_axes(axes, {**labels, **scores})}
     if labels:
         of_map, of_groups = loupe_files(target)
         files[of_map] = dict(islice(axes.items(), 2))
@@ -55,9 +65,7 @@ def save_csv(
     return list(files)
 
 
-def _write(
-    path: Path, cell_names: Iterable[str], columns: Mapping[str, np.ndarray | pd.Categorical]
-) -> int:
+def _write(path: Path, cell_names: Iterable[str], columns: Mapping[str, Column]) -> int:
     """Gives the number of names that looked like formulas."""
     remaining = iter(cell_names)
     done = n_formulas = 0
@@ -74,7 +82,7 @@ def _write(
     return n_formulas
 
 
-def _texts(column: np.ndarray | pd.Categorical) -> list[str]:
+def _texts(column: Column) -> list[str]:
     if isinstance(column, np.ndarray):
         return column.astype(str).tolist()
     labels = [_as_text(str(label)) for label in column.categories]

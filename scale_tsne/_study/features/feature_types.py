@@ -13,7 +13,7 @@ GENE = "Gene Expression"
 PEAK = "Peaks"
 _CONTROL_PROBE = "control probes"
 _SPIKE_IN = "spike-ins"
-_ANTIBODY = "Antibody Capture"
+ANTIBODY = "Antibody Capture"
 
 _TYPE_COLUMN = re.compile("(feature.?)?types?|modality|assay", re.I)
 _SPELLINGS = {GENE: "gene.?expression|gex|rna", PEAK: "peaks?|atac|chromatin.?accessibility"}
@@ -46,7 +46,7 @@ _BY_NAME = {
     _CONTROL_PROBE: (_CONTROL, ("blank", "neg", "control", "code", "region", "_")),
     _SPIKE_IN: (_SPIKE_IN_NAME, ("ercc", "sirv", "spike")),
     PEAK: (_PEAK_NAME, ("-", "_")),
-    _ANTIBODY: (_ANTIBODY_NAME, ("seq", "pabo", "adt", "hto")),
+    ANTIBODY: (_ANTIBODY_NAME, ("seq", "pabo", "adt", "hto")),
 }
 _FEWEST_PEAKS = 100
 

@@ -227,22 +227,24 @@ def test_a_tube_that_was_exported_anew_is_refused(pair, tmp_path, change):
         )
 
 
-def test_a_tube_that_is_gone_or_damaged_is_named(pair, tmp_path):
+def test_a_damaged_tube_is_named(pair, tmp_path):
     adata = mapped(pair)
     pair[1].write_bytes(pair[1].read_bytes()[:-50])
     assert_refused(adata, tmp_path, "b.fcs cannot be read")
-    pair[1].unlink()
-    assert_refused(adata, tmp_path, "b.fcs does not exist")
 
 
 @pytest.mark.filterwarnings("ignore:Observation names")
 @pytest.mark.parametrize("uns_merge", [None, "same", "unique", "first", "only"])
-def test_tubes_that_were_joined_by_hand_are_refused(pair, tmp_path, uns_merge):
+def test_tubes_that_were_joined_by_hand_never_get_other_events(pair, tmp_path, uns_merge):
     one, other = map(mapped, pair)
     for pieces in ([one, other], [one[:10], other[10:]], [one, one]):
-        assert_refused(
-            anndata.concat(pieces, uns_merge=uns_merge, label="sample", keys=["a", "b"]), tmp_path
-        )
+        joined = anndata.concat(pieces, uns_merge=uns_merge, label="sample", keys=["a", "b"])
+        if "path" in joined.uns.get("inputs", ()):
+            assert_refused(joined, tmp_path)
+        else:
+            scale_tsne.write(tmp_path / "values.fcs", joined)
+            written = stored(tmp_path / "values.fcs")
+            np.testing.assert_array_equal(written[:, : joined.n_vars], joined.X)
 
 
 def test_cells_keep_their_places_through_subsets_joins_and_files(pair, tmp_path):
@@ -271,7 +273,6 @@ EDITS = {
     "events from the end": lambda obs: obs.assign(event=obs["event"] - 21),
     "events as labels": lambda obs: obs.assign(event="relapse"),
     "checksums cleared": lambda obs: obs.assign(event_checksum=0),
-    "saved without checksums": lambda obs: obs.drop(columns="event_checksum"),
 }
 
 
