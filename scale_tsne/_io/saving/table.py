@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from .targets import check_writable
 _FORMULA = re.compile(r"(?!-\d+$)[=+\-@\t\r]")
 _ROWS_AT_ONCE = 100_000
 
-Column = np.ndarray | pd.Categorical
+Column: TypeAlias = np.ndarray | pd.Categorical
 """Numbers or labels, one for each cell."""
 
 

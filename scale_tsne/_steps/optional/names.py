@@ -117,7 +117,8 @@ class NameClusters(Step):
             return ClusterNames(names_by_cluster(self.names.items()))
         options = self.options
         known: set[str] = set()
-        for name in [options.groupby] if options.groupby else _clusterings(study):
+        columns = [options.groupby] if options.groupby else _clusterings(study)
+        for name in columns:
             if not study.is_coming(f"obs/{name}"):
                 known.update(_labels(study, name))
         return read_cluster_names(options.path, options.encoding, study.columns("obs"), known)
