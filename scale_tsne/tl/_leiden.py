@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
+from types import EllipsisType
 from typing import TYPE_CHECKING, Literal
 
 from anndata import AnnData
@@ -12,6 +13,7 @@ from scale_tsne._options.analysis import LeidenOptions
 from scale_tsne._options.checks import Seed, from_arguments, seed_from
 from scale_tsne._options.counts import AS_THE_STUDY
 from scale_tsne._options.maps import MapOptions
+from scale_tsne._options.not_offered import NotOffered, refuse_not_offered
 from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.graph import ProvideGraph
@@ -26,6 +28,19 @@ from scale_tsne._study.study import Study
 if TYPE_CHECKING:
     from distributed import Client
 
+_OF_ITS_LIBRARIES = NotOffered("The algorithm is our own; for igraph's options, use scanpy's.")
+_NOT_OFFERED = {
+    "out": NotOffered("Name the column with `key_added`.", (False,)),
+    "use": NotOffered("Name the graph with `neighbors_key` or `obsp`."),
+    # scanpy hands these to igraph or leidenalg.
+    "beta": _OF_ITS_LIBRARIES,
+    "initial_membership": _OF_ITS_LIBRARIES,
+    "max_comm_size": _OF_ITS_LIBRARIES,
+    "node_sizes": _OF_ITS_LIBRARIES,
+    "node_weights": _OF_ITS_LIBRARIES,
+    "objective_function": NotOffered("Only modularity is offered.", ("modularity",)),
+}
+
 
 def leiden(
     adata: AnnData,
@@ -33,6 +48,7 @@ def leiden(
     *,
     restrict_to: tuple[str, Sequence[str]] | None = None,
     random_state: Seed = 0,
+    rng: Seed | EllipsisType = ...,
     key_added: str | None = None,
     adjacency: Block | None = None,
     directed: bool | None = None,
@@ -42,13 +58,14 @@ def leiden(
     neighbors_key: str | None = None,
     obsp: str | None = None,
     copy: bool = False,
-    flavor: Literal["igraph", "leidenalg"] | None = None,
+    flavor: Literal["igraph", "leidenalg", "networkit"] | None = None,
     values: StatedKind | None = None,
     n_jobs: int | None = None,
     client: "Client | None" = None,
     progress: Progress = None,
     memory: int | str | None = None,
     scratch: AnyPath | None = None,
+    **of_scanpy: object,
 ) -> AnnData | None:
     """Cluster the cells by the Leiden algorithm (Traag et al. 2019), in place of
     `scanpy.tl.leiden`.
@@ -68,6 +85,7 @@ def leiden(
             Other values, such as intensities, get a new graph. A graph that you name is cut down to
             those cells as in scanpy, and so is one that another tool made of its own PCs.
         random_state: The seed.
+        rng: Another name for `random_state`.
         key_added: The column in `obs`, and the key in `uns`. By default `"leiden"`.
         adjacency: A matrix of the cells' similarities, in place of the stored graph.
         directed: It is ignored: an edge joins its two cells both ways.
@@ -85,6 +103,7 @@ def leiden(
         progress: As in `tsne`.
         memory: A budget, as in `tsne`.
         scratch: Where rows wait that the budget cannot hold.
+        **of_scanpy: scanpy's other arguments are refused by name, with the remedy.
 
     Returns:
         `None`, unless `copy` is `True`. It writes the clusters to `obs["leiden"]`, numbered by size
@@ -95,6 +114,7 @@ def leiden(
         >>> scale_tsne.pl.tsne(adata, color="leiden_0.5")
         >>> scale_tsne.tl.leiden(adata, 0.5, restrict_to=("leiden_0.5", ["0"]))
     """
+    refuse_not_offered(of_scanpy, _NOT_OFFERED, locals())
     if partition_type is not None:
         raise InputError("Only modularity is offered. Leave `partition_type` out, or use scanpy's.")
     if sum(each is not None for each in (adjacency, obsp, neighbors_key)) > 1:
@@ -106,7 +126,7 @@ def leiden(
         locals(),
         key_added=key_added or "leiden",
         restrict_to=_choice(restrict_to),
-        random_state=seed_from(random_state),
+        random_state=seed_from(random_state if rng is ... else rng),
     )
 
     study = with_word(study_of(adata, copy), values)
