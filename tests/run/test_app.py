@@ -171,7 +171,7 @@ REFUSED = {
     "-o out.h5ad --in-place": "either",
     "--in-place --small": "--small",
     "-o in.h5ad": "--in-place",
-    "-o out.xlsx": ".h5ad, .zarr or .csv",
+    "-o out.xlsx": ".h5ad, .zarr, .csv or .fcs",
     "-o in.h5ad/out.h5ad": "in.h5ad",
     "-o out.h5ad --plot in.h5ad/map.png": "in.h5ad",
     "-o out.h5ad --plot map.gif": ".png, .pdf or .svg",
