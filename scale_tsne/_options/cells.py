@@ -13,7 +13,7 @@ _Label = str | float | bool
 def _as_texts(value: Any) -> list[str]:
     """Clusters are often given as numbers, and YAML reads the label `true` as a truth value."""
     labels = sorted(value) if isinstance(value, set) else np.ravel(np.array(value, object))
-    if not all(map(np.isscalar, labels)):
+    if not len(labels) or not all(map(np.isscalar, labels)):
         raise ValueError("should name a value of the column, or a list of them")
     return list(map(str, labels))
 

@@ -13,17 +13,20 @@ from .job import Job
 
 
 def sparing_parents(job: Job, files: JobFiles, study: Study) -> Job:
-    """The clusters of `cells` join the column that chose them, if they would replace others."""
+    """The clusters of `cells` join the column that chose them, if they would replace others.
+
+    In place and beside a stored map, `cells` means what `restrict_to` does.
+    """
     cells, leiden = job.input.cells, job.leiden
     if not (cells and leiden and files.is_whole_anndata) or leiden.restrict_to:
         return job
-    if not any(study.has(f"obs/{name}") for name in leiden.columns):
-        return job
-    leiden = leiden.replacing(restrict_to=cells, key_added=f"{leiden.key_added}_R")
+    would_replace = any(study.has(f"obs/{name}") for name in leiden.columns)
+    key = f"{leiden.key_added}_R" if would_replace else leiden.key_added
+    leiden = leiden.replacing(restrict_to=cells, key_added=key)
     if job.output.in_place and _keeps_the_map(job, study):  # so only the clusters are wanted
         all_cells = job.input.model_copy(update={"cells": None})
         return job.model_copy(update={"leiden": leiden, "input": all_cells})
-    return job.model_copy(update={"leiden": leiden})
+    return job.model_copy(update={"leiden": leiden}) if would_replace else job
 
 
 def _keeps_the_map(job: Job, study: Study) -> bool:

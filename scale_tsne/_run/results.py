@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
+from scale_tsne._display.kept_colors import kept_colors
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._io.lazy import cell_name_blocks, open_lazily
 from scale_tsne._io.saving.annotated import copy_cell_names, save_anndata, save_with_input
@@ -135,7 +136,8 @@ class JobResults:
         for name, old in joins.items():
             if whole.has(f"obs/{old}"):
                 labels = self._made.entries[f"obs/{name}"]
-                entries[f"obs/{name}"] = joined_labels(whole.column("obs", old), labels, rows)
+                joined = joined_labels(whole.column("obs", old), labels, rows)
+                entries |= {f"obs/{name}": joined} | kept_colors(whole, name, joined)
         return entries
 
     def _only_of_some_cells(self) -> set[str]:

@@ -105,13 +105,16 @@ def test_options_of_the_pcs_are_the_lineages(cli, study):
 
 def test_a_map_of_some_cells_blanks_neither_clusters_nor_names(cli, study, joined):
     study.obs["annotation"] = pd.Categorical(np.where(study.obs["leiden"] == "1", "B", None))
+    study.uns["annotation_colors"] = ["#123456"]
     scale_tsne.write("study.h5ad", study)
     Path("names.csv").write_text("0,0,naive\n")
     cli(
         "embed study.h5ad -o o.h5ad --cells leiden=0 --counts --leiden 1 --names names.csv",
         "--max-iter 5 --perplexity 5",
     )
-    obs = ad.read_h5ad("o.h5ad").obs
+    saved = ad.read_h5ad("o.h5ad")
+    obs, colors = saved.obs, saved.uns["annotation_colors"]
+    assert dict(zip(obs["annotation"].cat.categories, colors, strict=True))["B"] == "#123456"
     assert obs["leiden"].tolist() == study.obs["leiden"].tolist()
     assert obs["leiden_R"].tolist() == joined
     assert obs["annotation"].eq("B").equals(obs["leiden"] == "1")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scale_tsne._display.explorer.naming import palette_of
+from scale_tsne._display.kept_colors import kept_colors
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, suggest
 from scale_tsne._io.readers.cluster_names import (
@@ -32,7 +32,7 @@ from scale_tsne._study.labels import cluster_columns
 from scale_tsne._study.naming import WouldReplace, is_name, no_names, with_names
 from scale_tsne._study.records.model import Record
 from scale_tsne._study.records.reading import our_record
-from scale_tsne._study.study import Changes, Entries, Study
+from scale_tsne._study.study import Changes, Study
 
 _OF_OTHER_TOOLS = ("leiden", "louvain", "seurat_clusters")  # columns of clusters
 
@@ -109,7 +109,7 @@ class NameClusters(Step):
         from_tables = partition_of(key, _without(names, ~is_ours), study.cell_names())
         record = NamesRecord(n_cells=study.n_obs, named=named, from_tables=from_tables)
         entries = record.entries(self._record_key, {f"obs/{key}": names})
-        entries |= _kept_colors(study, key, old, names)
+        entries |= kept_colors(study, key, names)
         return Changes(entries), list(_summary(key, column, clusters, name_of, names))
 
     def _table(self, study: Study) -> ClusterNames:
@@ -250,15 +250,6 @@ def _without(names: pd.Categorical, cells: np.ndarray) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, dtype=names.dtype).remove_unused_categories()
 
 
-def _kept_colors(study: Study, key: str, old: pd.Categorical, names: pd.Categorical) -> Entries:
-    """scanpy's list of colours goes by the order of the names, which may have changed."""
-    colors = study.uns.get(f"{key}_colors")
-    if colors is None:
-        return {}
-    known = dict(zip(old.categories, map(str, np.ravel(colors)), strict=False))
-    return {f"uns/{key}_colors": palette_of(list(names.categories), known)}
-
-
 def _summary(
     key: str,
     column: str,
@@ -266,10 +257,8 @@ def _summary(
     name_of: Mapping[str, str],
     names: pd.Categorical,
 ) -> Iterator[str]:
-    yield (
-        f"Gave {len(name_of):,} clusters of obs[{column!r}] {len(set(name_of.values())):,} names, "
-        f"in obs[{key!r}]"
-    )
+    share = f"{len(name_of):,} of {len(clusters.categories):,}"
+    yield f"Named {share} clusters of obs[{column!r}], in obs[{key!r}]"
     if left := [repr(str(label)) for label in clusters.categories if str(label) not in name_of]:
         n_nameless = np.count_nonzero(names.isna())
         fate = f"{n_nameless:,} cells have no name" if n_nameless else "those cells keep theirs"
