@@ -17,6 +17,7 @@ from scale_tsne._study.records.reading import our_records
 from scale_tsne._study.study import Study
 
 LINEAGE = ("leiden", ["0"])
+SLOW = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -76,9 +77,9 @@ def test_python_gives_the_lineage_its_own_pcs_and_leaves_the_study(study, finish
 @pytest.mark.parametrize(
     "command",
     [
-        "embed study.h5ad --in-place --leiden-restrict-to leiden=0",
+        pytest.param("embed study.h5ad --in-place --leiden-restrict-to leiden=0", marks=SLOW),
         "embed study.h5ad --in-place --cells leiden=0 --counts --leiden 1",
-        "run flow.yaml",
+        pytest.param("run flow.yaml", marks=SLOW),
     ],
 )
 def test_the_shell_and_a_workflow_give_the_same(cli, study, joined, command):
@@ -93,6 +94,7 @@ def test_the_shell_and_a_workflow_give_the_same(cli, study, joined, command):
     assert_only_gained_clusters(saved, before)
 
 
+@SLOW
 def test_options_of_the_pcs_are_the_lineages(cli, study):
     before = ad.read_h5ad("study.h5ad")
     cli(
@@ -170,14 +172,14 @@ def test_another_tools_graph_is_cut_as_in_scanpy():
     assert adjusted_rand_score(adata.obs["leiden_R"][:120], halves[:120]) == 1
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_lineage_on_workers(study, joined, worker_client):
     adata = scale_tsne.read("study.h5ad")
     tl.leiden(adata, restrict_to=LINEAGE, client=worker_client)
     assert adjusted_rand_score(adata.obs["leiden_R"], joined) > 0.99
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_lineage_of_new_pcs_leaves_their_checkpoint(cli, study):
     line = "embed study.h5ad -o o.h5ad --counts --max-iter 5 --checkpoint work"
     cli(line, "--leiden-restrict-to leiden=0")
