@@ -1,22 +1,21 @@
 """`scale_tsne.write`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from scale_tsne._engine.matrix.containers import is_dask, load, sources_of
 from scale_tsne._engine.runtime.run import start_run
 from scale_tsne._engine.storage.paths import check_is_local
 from scale_tsne._engine.storage.replacing import only_writer
-from scale_tsne._errors import InputError
+from scale_tsne._errors import InputError, say
 from scale_tsne._io.lazy import open_lazily
 from scale_tsne._io.saving.elements import named_values
-from scale_tsne._io.saving.table import save_csv
+from scale_tsne._io.saving.table import Column, save_csv
 from scale_tsne._io.saving.targets import check_writable, resolved
 from scale_tsne._io.saving.whole import write_whole
 from scale_tsne._study.anndata.objects import assemble
@@ -25,7 +24,7 @@ from scale_tsne._study.maps import is_map
 from scale_tsne._study.study import Study
 
 
-def write(path: str | os.PathLike[str], adata: AnnData) -> None:
+def write(path: str | os.PathLike[str], adata: AnnData, *, obs: str | Sequence[str] = ()) -> None:
     """Save an AnnData, whole or not at all.
 
     Matrices that lie on disk are copied block by block, and never loaded. The file is written
@@ -36,8 +35,10 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
         path: Its ending chooses the format. `.h5ad` and `.zarr` hold the whole object. `.csv` holds
             the cells' names, the t-SNE maps and the labels that this package made. For cells that
             `read` took from FCS files, `.fcs` holds those files' events with these as new channels,
-            and a text that ends in `/` names a folder for one such file per tube.
+            and a text that ends in `/` names a folder for one such file per tube. Other cells get
+            the values of `X` as channels, or of over 500 features only the antibodies.
         adata: The object. Its values do not change.
+        obs: More columns of `obs` for a `.csv` or an `.fcs`, such as `"condition"`.
 
     Raises:
         ValueError: The path cannot be written, or a value cannot be stored. No file has changed.
@@ -51,18 +52,18 @@ def write(path: str | os.PathLike[str], adata: AnnData) -> None:
     check_is_local(path)
     ending = Path(path).suffix.lower()
     as_folder = os.fspath(path).endswith(("/", os.sep)) and ending != ".zarr"
+    asked = [obs] if isinstance(obs, str) else list(obs)
     if as_folder or ending == ".fcs":
-        from scale_tsne._io.saving.fcs import save_events
-
-        save_events(resolved(path), adata, _maps(adata), _labels(adata), as_folder=as_folder)
+        _write_fcs(adata, resolved(path), asked, as_folder)
         return
     if ending not in (".h5ad", ".zarr", ".csv"):
         raise InputError(f"Cannot write {path}: its name should end in .h5ad, .zarr, .csv or .fcs.")
     check_writable(path)
     target = resolved(path)
     if ending == ".csv":
-        scores = score_columns(Study(adata))
-        save_csv(target, lambda: adata.obs_names, _maps(adata), _labels(adata), scores)
+        study = Study(adata)
+        labels, scores = label_columns(study, asked), score_columns(study, asked)
+        save_csv(target, lambda: adata.obs_names, _maps(adata), labels, scores)
     else:
         _write_object(adata, target)
 
@@ -77,8 +78,14 @@ def _maps(adata: AnnData) -> dict[str, np.ndarray]:
     return {key: np.asarray(load(adata.obsm[key])) for key in keys}
 
 
-def _labels(adata: AnnData) -> Mapping[str, pd.Categorical]:
-    return label_columns(Study(adata))
+def _write_fcs(adata: AnnData, target: Path, asked: list[str], as_folder: bool) -> None:
+    from scale_tsne._io.saving.fcs_study import check_study, save_study
+
+    study = Study(adata)
+    maps = _maps(adata)
+    columns: dict[str, Column] = {**label_columns(study, asked), **score_columns(study, asked)}
+    say(check_study(target, study, as_folder=as_folder))
+    save_study(target, study, maps, columns, as_folder=as_folder)
 
 
 def _write_object(adata: AnnData, target: Path) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scale_tsne._display.explorer.naming import palette_of
+from scale_tsne._display.kept_colors import kept_colors
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, suggest
 from scale_tsne._io.readers.cluster_names import (
@@ -32,7 +32,7 @@ from scale_tsne._study.labels import cluster_columns
 from scale_tsne._study.naming import WouldReplace, is_name, no_names, with_names
 from scale_tsne._study.records.model import Record
 from scale_tsne._study.records.reading import our_record
-from scale_tsne._study.study import Changes, Entries, Study
+from scale_tsne._study.study import Changes, Study
 
 _OF_OTHER_TOOLS = ("leiden", "louvain", "seurat_clusters")  # columns of clusters
 
@@ -68,7 +68,8 @@ class NameClusters(Step):
 
     @property
     def writes(self) -> Writes:
-        return Writes({self._record_key: NamesRecord}, labels=[self.options.key_added])
+        key = self.options.key_added
+        return Writes({self._record_key: NamesRecord}, labels=[key], joins={key: key})
 
     @property
     def _record_key(self) -> str:
@@ -108,7 +109,7 @@ class NameClusters(Step):
         from_tables = partition_of(key, _without(names, ~is_ours), study.cell_names())
         record = NamesRecord(n_cells=study.n_obs, named=named, from_tables=from_tables)
         entries = record.entries(self._record_key, {f"obs/{key}": names})
-        entries |= _kept_colors(study, key, old, names)
+        entries |= kept_colors(study, key, names)
         return Changes(entries), list(_summary(key, column, clusters, name_of, names))
 
     def _table(self, study: Study) -> ClusterNames:
@@ -116,7 +117,8 @@ class NameClusters(Step):
             return ClusterNames(names_by_cluster(self.names.items()))
         options = self.options
         known: set[str] = set()
-        for name in [options.groupby] if options.groupby else _clusterings(study):
+        columns = [options.groupby] if options.groupby else _clusterings(study)
+        for name in columns:
             if not study.is_coming(f"obs/{name}"):
                 known.update(_labels(study, name))
         return read_cluster_names(options.path, options.encoding, study.columns("obs"), known)
@@ -211,14 +213,15 @@ def _matched(clusters: pd.Categorical, column: str, names: Mapping[str, str]) ->
     """The names that are not blank, by their clusters as obs spells them."""
     labels = list(map(str, clusters.categories))
     spellings = {plain_label(label): label for label in labels} | {label: label for label in labels}
-    found = {typed: spellings.get(typed) or spellings.get(plain_label(typed)) for typed in names}
+    named = [typed for typed, name in names.items() if name]
+    found = {typed: spellings.get(typed) or spellings.get(plain_label(typed)) for typed in named}
     if unknown := [repr(typed) for typed, label in found.items() if label is None]:
         raise InputError(
             f"obs[{column!r}] has no cluster {listed(unknown, 6)}. Correct the names, or choose "
             f"their clusters with `groupby`. It has {listed(list(map(repr, labels)))}."
         )
-    name_of = names_by_cluster((found[typed], name) for typed, name in names.items())
-    return {label: name for label, name in name_of.items() if name}
+    names_by_cluster((found[typed], names[typed]) for typed in named)  # "3" and "3.0" must agree
+    return {str(found[typed]): names[typed] for typed in named}
 
 
 def _names_of_cells(clusters: pd.Categorical, name_of: Mapping[str, str]) -> pd.Categorical:
@@ -247,15 +250,6 @@ def _without(names: pd.Categorical, cells: np.ndarray) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, dtype=names.dtype).remove_unused_categories()
 
 
-def _kept_colors(study: Study, key: str, old: pd.Categorical, names: pd.Categorical) -> Entries:
-    """scanpy's list of colours goes by the order of the names, which may have changed."""
-    colors = study.uns.get(f"{key}_colors")
-    if colors is None:
-        return {}
-    known = dict(zip(old.categories, map(str, np.ravel(colors)), strict=False))
-    return {f"uns/{key}_colors": palette_of(list(names.categories), known)}
-
-
 def _summary(
     key: str,
     column: str,
@@ -263,10 +257,8 @@ def _summary(
     name_of: Mapping[str, str],
     names: pd.Categorical,
 ) -> Iterator[str]:
-    yield (
-        f"Gave {len(name_of):,} clusters of obs[{column!r}] {len(set(name_of.values())):,} names, "
-        f"in obs[{key!r}]"
-    )
+    share = f"{len(name_of):,} of {len(clusters.categories):,}"
+    yield f"Named {share} clusters of obs[{column!r}], in obs[{key!r}]"
     if left := [repr(str(label)) for label in clusters.categories if str(label) not in name_of]:
         n_nameless = np.count_nonzero(names.isna())
         fate = f"{n_nameless:,} cells have no name" if n_nameless else "those cells keep theirs"
