@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from scale_tsne._study.islands import Islands
 
-    from .pictures.colors import Colors
+    from .pictures.colors import Categories, Colors
     from .pictures.places import Places
 
 ENDINGS = (".png", ".pdf", ".svg", ".html")
@@ -44,20 +44,27 @@ def save_picture(
     values: StatedKind | None = None,
     dimensions: Sequence[int] = (0, 1),
     links: bool = False,
+    split: str | None = None,
     names: "Callable[[np.ndarray], Sequence[str]] | None" = None,
 ) -> None:
     """By the ending: a panel for each key of obsm and each colour, or a page of the first key.
 
+    `split` is a column of obs, with panels for each of its categories.
     `names` gives a page the names of the cells with some row numbers, if they are not in obs.
     """
     from .pictures.color_names import GeneSource
-    from .pictures.colors import read_colors
+    from .pictures.colors import read_categories, read_colors
     from .pictures.places import Places
 
     check_picture(target)
     is_page = target.suffix.lower() == ".html"
+    if is_page and split is not None:
+        raise InputError(
+            f"A page has one panel. For `split`, end {target} with .png, .pdf or .svg."
+        )
     if is_page:
         keys = keys[:1]
+    split_by = None if split is None else read_categories(adata, split, "split")
     maps = [Places(adata, key, dimensions) for key in keys]
     colorings = read_colors(adata, colors, GeneSource(layer, values=values))
     if is_page:
@@ -66,7 +73,7 @@ def save_picture(
         names_of_rows = names or (lambda rows: adata.obs_names[rows])
         Scene(maps[0], colorings, names_of_rows).save_page(target, colorings)
     else:
-        save_figure(_figure(adata, maps, colorings, links), target)
+        save_figure(_figure(adata, maps, colorings, links, split=split_by), target)
 
 
 def save_figure(figure: "Figure", target: Path, bbox_inches: str | None = None) -> None:
@@ -108,13 +115,14 @@ def _figure(
     colorings: "list[Colors]",
     links: "bool | Islands",
     on_data: bool = False,
+    split: "Categories | None" = None,
 ) -> "Figure":
     from matplotlib.figure import Figure
 
     from .pictures.figure import PanelStyle, draw_figure, plan_panels
     from .pictures.links import read_links
 
-    groups = plan_panels(maps, colorings)
+    groups = plan_panels(maps, colorings, split)
     if links:
         links_of = {each: read_links(adata, each) if links is True else links for each in maps}
         for group in groups:

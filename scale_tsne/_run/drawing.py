@@ -9,7 +9,7 @@ from anndata import AnnData
 from scale_tsne._display.saving import check_picture, save_picture
 from scale_tsne._engine.storage.paths import Location
 from scale_tsne._io.lazy import read_cell_names
-from scale_tsne._io.readers import read_input
+from scale_tsne._io.readers import Input, read_input
 from scale_tsne._io.saving.targets import check_writable
 from scale_tsne._options.reading import ReadOptions
 from scale_tsne._options.values import StatedKind
@@ -35,6 +35,13 @@ def with_columns(study: Study, names: Sequence[str]) -> AnnData:
     return study.adata
 
 
+def open_to_draw(file: Location, target: Path) -> Input:
+    check_picture(target)
+    check_is_no_input(target, [file])
+    check_writable(target)
+    return read_input(file, ReadOptions(), [])
+
+
 def draw_stored(
     file: Location,
     target: Path,
@@ -45,16 +52,17 @@ def draw_stored(
     values: StatedKind | None,
     dimensions: Sequence[int],
     links: bool,
+    split: str | None = None,
 ) -> None:
-    check_picture(target)
-    check_is_no_input(target, [file])
-    check_writable(target)
-    source = read_input(file, ReadOptions(), [])
+    source = open_to_draw(file, target)
     study = study_in(source)
     keys = [map_key(study, key) for key in keys] or [map_key(study, None)]
     colors = find_colors(study, colors, layer)
     islands = [result_key(key, "island") for key in keys] if links else []
-    adata = with_columns(study, [*colors, *islands])
+    splits = [] if split is None else [split]
+    for name in splits:
+        study.column("obs", name)  # it refuses a column that is missing
+    adata = with_columns(study, [*colors, *islands, *splits])
     names = _reader_of_names(file, None) if source.lazy else None
     save_picture(
         target,
@@ -65,6 +73,7 @@ def draw_stored(
         values=values,
         dimensions=dimensions,
         links=links,
+        split=split,
         names=names,
     )
 

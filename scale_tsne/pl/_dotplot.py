@@ -1,6 +1,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from inspect import signature
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
 
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -8,7 +10,9 @@ from matplotlib.figure import Figure
 
 from scale_tsne._display.pictures.color_names import GeneSource, genes_in
 from scale_tsne._display.pictures.colors import read_categories
-from scale_tsne._display.pictures.dots import draw_dots
+from scale_tsne._display.pictures.dots import LOOKS, DotStyle, draw_dots
+from scale_tsne._engine.runtime.run import start_run
+from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._errors import InputError
 from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._study.anndata.objects import check_annotated
@@ -16,7 +20,11 @@ from scale_tsne._study.features.places import markers_in_obs
 from scale_tsne._study.markers import RankedGenes, ranked_genes, stored_markers
 from scale_tsne._study.study import Study
 
-from ._tsne import Save, as_names, file_to_save, finish
+from ._scanpys_arguments import OF_DOTPLOT, refuse_others
+from ._tsne import Save, as_sets, file_to_save, finish
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def dotplot(
@@ -31,10 +39,18 @@ def dotplot(
     values: StatedKind | None = None,
     gene_symbols: str | None = None,
     standard_scale: Literal["var", "group"] | None = None,
+    expression_cutoff: float = 0.0,
+    mean_only_expressed: bool = False,
+    categories_order: Sequence[str] | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     save: Save = None,
     return_fig: bool = False,
+    n_jobs: int | None = None,
+    client: "Client | None" = None,
+    memory: int | str | None = None,
+    scratch: AnyPath | None = None,
+    **looks: Any,
 ) -> Axes | list[Axes] | Figure | None:
     """Draw scanpy's dot plot, also of raw counts on disk. The arguments not listed are those of
     `pl.tsne`.
@@ -48,11 +64,24 @@ def dotplot(
         key: The key of the markers in `uns`. They follow renamed clusters, and are refused after
             new ones.
         standard_scale: Scale the means of each gene, or of each group, to run from 0 to 1.
+        expression_cutoff: A dot's size is the share of the cells above this value.
+        mean_only_expressed: Take the mean of those cells alone.
+        categories_order: The groups, from the top.
+        n_jobs: The number of threads.
+        client: A `distributed.Client` for the pass. By default the current one, or threads if there
+            is none.
+        memory: A budget, as in `tl.tsne`.
+        scratch: Where values wait that the budget cannot hold.
+        **looks: scanpy's arguments for the drawing, such as `cmap`, `swap_axes`, `dot_max` and
+            `title`. Its others are refused by name.
 
     Examples:
         >>> scale_tsne.pl.dotplot(adata, ["MS4A1", "CD3D"], "cell_type", save="markers.pdf")
     """
     check_annotated(adata)
+    others = {name: value for name, value in looks.items() if name not in LOOKS}
+    refuse_others("pl.dotplot", others, OF_DOTPLOT, [*signature(dotplot).parameters, *LOOKS])
+    run = start_run(n_jobs, client, memory=memory, scratch=scratch)
     target = file_to_save(save, "dotplot_")
     source = GeneSource(layer, use_raw, gene_symbols, kind_from(values), only_genes=True)
     markers = stored_markers(Study(adata), key)
@@ -65,6 +94,8 @@ def dotplot(
             "`standard_scale` should be 'var', 'group' or None, "
             "and `n_genes` a whole number above 0."
         )
+    if not isinstance(expression_cutoff, Real):
+        raise InputError(f"`expression_cutoff={expression_cutoff!r}` should be a number.")
     groups = read_categories(adata, groupby, "groupby")
     if var_names is None:
         if markers is None:
@@ -79,9 +110,10 @@ def dotplot(
         var_names = _top_genes(
             adata, ranked_genes(Study(adata), key, markers, groupby), source, n_genes
         )
-    sets = var_names if isinstance(var_names, Mapping) else {"": var_names}
-    genes = {str(name): as_names(some) for name, some in sets.items() if len(some)}
-    drawn = draw_dots(adata, genes, groups, source, standard_scale, ax)
+    style = DotStyle(
+        standard_scale, expression_cutoff, mean_only_expressed, categories_order, looks
+    )
+    drawn = draw_dots(adata, as_sets(var_names), groups, source, style, run, ax)
     return finish([drawn], ax is None, target, show, return_fig)
 
 

@@ -1,10 +1,13 @@
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
@@ -21,10 +24,10 @@ from scale_tsne._display.pictures.colors import (
     read_colors,
 )
 from scale_tsne._display.pictures.figure import (
+    Painter,
     Panel,
     PanelStyle,
     draw_figure,
-    draw_panel,
     plan_panels,
 )
 from scale_tsne._display.pictures.links import read_links
@@ -34,6 +37,9 @@ from scale_tsne._display.saving import save_figure
 from scale_tsne._errors import InputError, suggest
 from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._study.anndata.objects import check_annotated
+from scale_tsne._study.study import Study
+
+from ._scanpys_arguments import OF_TSNE, refuse_others
 
 Save = bool | str | Path | None
 _PANEL_INCHES = 4
@@ -49,6 +55,7 @@ def tsne(
     reference: AnnData | None = None,
     links: bool = False,
     groups: str | Sequence[str] | None = None,
+    mask_obs: str | np.ndarray | pd.Series | None = None,
     dimensions: Sequence[int] | None = None,
     components: str | None = None,
     layer: str | None = None,
@@ -64,13 +71,19 @@ def tsne(
     size: float | None = None,
     legend_loc: str | None = "right margin",
     legend_fontsize: float | str | None = None,
+    legend_fontweight: int | str = "bold",
+    legend_fontoutline: float | None = None,
+    colorbar_loc: str | None = "right",
     title: str | Sequence[str] | None = None,
-    frameon: bool = True,
+    frameon: bool | None = True,
     ncols: int | None = None,
+    wspace: float | None = None,
+    hspace: float | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
     save: Save = None,
+    **others: object,
 ) -> Axes | list[Axes] | Figure | None:
     """Draw every cell of a map. No category hides another, and rare ones are drawn on top.
 
@@ -80,11 +93,13 @@ def tsne(
         color: Columns of `obs` or genes, by symbol or ID, with a panel for each. By default the
             density of cells. Raw counts are drawn normalised and on a log scale.
         key: The map's key in `obsm`. By default `"X_tsne"`.
-        split: A column of `obs`, with a panel for each of its categories, on the same axes.
+        split: A column of `obs`, with a panel for each of its categories, on the same axes and
+            above all cells in grey. There may be up to 400.
         reference: The object that the cells were projected onto. Its map is drawn beneath them in
             grey.
         links: Draw the joins between islands that `tl.islands` found.
         groups: Colour only these categories, and the others in grey.
+        mask_obs: Likewise only these cells: True and False, or a column of `obs` that holds them.
         dimensions: The two axes to draw of a 3-D map, counted from 0. By default the first two.
         components: The same counted from 1, as in `"1,3"`.
         layer: Read genes from this layer.
@@ -104,14 +119,20 @@ def tsne(
         size: The area of a dot in square points.
         legend_loc: `"right margin"`, `"on data"`, `None`, or one of matplotlib's places.
         legend_fontsize: In points, or a name such as `"small"`.
+        legend_fontweight: That of the labels on the data.
+        legend_fontoutline: The width of their white edge, in points.
+        colorbar_loc: `"right"`, or `None` for no colour bar.
         title: A title for each panel.
         frameon: Draw the frame and the names of the axes.
         ncols: The number of panels in a row.
+        wspace: The least gap between columns, as a share of a panel. Legends always get room.
+        hspace: The same between rows.
         ax: Draw the only panel here.
         show: Show the figure. By default it is shown unless `ax` or `return_fig` is given.
         return_fig: Return the figure.
         save: A file for the figure. `True`, or an ending such as `"_types.png"`, goes to scanpy's
             folder of figures.
+        **others: scanpy's other arguments are refused by name, with what to do instead.
 
     Returns:
         The axes, or a list of them if there are several panels; `None` with `show=True`. They are
@@ -123,8 +144,22 @@ def tsne(
         ... )
     """
     check_annotated(adata)
+    refuse_others("pl.tsne", others, OF_TSNE, signature(tsne).parameters)
     target = file_to_save(save, "tsne")
-    style = PanelStyle(legend_loc or "none", legend_fontsize, size, sort_order, frameon, ncols)
+    style = PanelStyle(
+        legend_loc=legend_loc or "none",
+        legend_fontsize=legend_fontsize,
+        legend_fontweight=legend_fontweight,
+        legend_fontoutline=legend_fontoutline,
+        colorbar_loc=colorbar_loc,
+        size=size,
+        sort_order=sort_order,
+        frameon=frameon is None or frameon,
+        ncols=ncols,
+        wspace=wspace,
+        hspace=hspace,
+    )
+    mask = None if mask_obs is None else _mask(adata, mask_obs, as_names(color))
     dimensions = _dimensions(dimensions, components)
     places = Places(adata, key, dimensions)
     beneath = None if reference is None else _reference_places(reference, places.key, dimensions)
@@ -135,6 +170,8 @@ def tsne(
     shading = Shading(palette, color_map if cmap is None else cmap, vmin, vmax)
     colorings = read_colors(adata, as_names(color), source, shading)
     shown = colorings if groups is None else _only(colorings, groups)
+    if mask is not None:
+        shown = [each.within(mask) for each in shown]
 
     panels = plan_panels([places], shown, split_by)
     titles = iter(as_names(title))
@@ -190,6 +227,12 @@ def as_names(given: str | Iterable[str] | None) -> list[str]:
     return list(given)
 
 
+def as_sets(given: str | Sequence[str] | Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+    """Names by the name of their set. A plain list is one set, with the name ""."""
+    sets = given if isinstance(given, Mapping) else {"": given}
+    return {str(name): as_names(some) for name, some in sets.items() if len(some)}
+
+
 def _draw(panels: list[list[Panel]], style: PanelStyle, ax: Axes | None) -> list[Axes]:
     if ax is None:
         return draw_figure(plt.figure(), panels, style, _PANEL_INCHES)
@@ -197,7 +240,7 @@ def _draw(panels: list[list[Panel]], style: PanelStyle, ax: Axes | None) -> list
         raise InputError(
             "`ax` holds one panel. Name one `color` and no `split`, or leave `ax` out."
         )
-    draw_panel(ax, panels[0][0], style)
+    Painter(style).draw(ax, panels[0][0])
     return [ax]
 
 
@@ -214,6 +257,15 @@ def _dimensions(dimensions: Sequence[int] | None, components: str | None) -> Seq
     if dimensions is not None or not all(number.strip().isdecimal() for number in numbers):
         raise InputError("Name two axes once: as `components='1,3'`, or as `dimensions=(0, 2)`.")
     return tuple(int(number) - 1 for number in numbers)
+
+
+def _mask(adata: AnnData, given: str | np.ndarray | pd.Series, colors: list[str]) -> np.ndarray:
+    if not colors:
+        raise InputError("`mask_obs` says which cells get their `color`. Name one.")
+    mask = pd.Series(Study(adata).column("obs", given) if isinstance(given, str) else given)
+    if mask.dtype.kind != "b" or len(mask) != adata.n_obs:
+        raise InputError(f"`mask_obs` should be True or False for each of {adata.n_obs:,} cells.")
+    return mask.to_numpy(bool, na_value=False)
 
 
 def _only(colorings: list[Colors], groups: str | Sequence[str]) -> list[Colors]:

@@ -9,11 +9,14 @@ import pandas as pd
 import pytest
 import scanpy as sc
 import scipy.sparse as sp
+from distributed import get_task_stream
 
 from scale_tsne import datasets, pl, tl
-from scale_tsne._display.pictures import dots
+from scale_tsne._display.pictures import dot_sums
+from scale_tsne._engine.runtime import executor, memory
 from scale_tsne._errors import InputError
 from scale_tsne._io.lazy import open_lazily
+from scale_tsne._methods.counts import dots
 
 
 @pytest.fixture(autouse=True)
@@ -129,8 +132,7 @@ def test_bad_arguments_are_refused_before_a_figure_opens(counts, options, messag
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_genes(monkeypatch):
-    monkeypatch.setattr(dots, "_VALUES_AT_ONCE", 2**20)
+def test_memory_does_not_grow_with_the_genes():
     matrix = sp.random(200_000, 100, 0.02, "csr", np.float32, np.random.default_rng(0))
     adata, peaks = ad.AnnData(matrix, {"half": pd.Categorical(np.arange(200_000) % 2)}), []
     for n_genes in 10, 100:
@@ -139,3 +141,43 @@ def test_memory_does_not_grow_with_the_genes(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 0.1 * 90 * 200_000 * 4
+
+
+def test_the_workers_read_the_counts_once(worker_client, tmp_path):
+    counts = datasets.simulated_counts(5000, 60)
+    counts.write_h5ad(tmp_path / "a.h5ad")
+    genes = ["gene7", "gene3", "gene20"]
+    theirs = sc.pl.dotplot(normalised(counts), genes, "cell_type", show=False)
+    stored = open_lazily(tmp_path / "a.h5ad")
+    with get_task_stream(worker_client) as stream:
+        ours = pl.dotplot(stored, genes, "cell_type", client=worker_client, show=False)
+    assert_same_dots(ours, theirs)
+    assert sum(task["key"].startswith("pick-genes") for task in stream.data) == 2  # the blocks
+
+
+def test_genes_wait_on_disk_if_the_budget_is_small(counts, tmp_path, monkeypatch):
+    monkeypatch.setattr(dot_sums, "_BYTES_A_COLUMN_NUMBER", 10**6)  # as if there were many cells
+    monkeypatch.setattr(memory, "is_in_memory", lambda _: False)
+    shelved, shelve = [], executor.shelve
+    monkeypatch.setattr(executor, "shelve", lambda *given: shelved.append(1) or shelve(*given))
+    theirs = sc.pl.dotplot(normalised(counts), "gene7", "cell_type", show=False)
+    ours = pl.dotplot(counts, "gene7", "cell_type", memory="600MB", scratch=tmp_path, show=False)
+    assert_same_dots(ours, theirs)
+    assert shelved and not list(tmp_path.rglob("*.npz"))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_genes_of_two_modalities_that_have_other_cells(counts):
+    mudata = pytest.importorskip("mudata")
+    some = np.arange(299, 100, -2)
+    protein = ad.AnnData(np.float32(some[:, None] - 150.5), var=pd.DataFrame(index=["CD4"]))
+    protein.obs_names = counts.obs_names[some]
+    both = mudata.MuData({"rna": counts, "protein": protein})
+    both.obs["kind"] = counts.obs["cell_type"]
+    sizes = (
+        pl.dotplot(both, "protein:CD4", "kind", dot_max=1, show=False).collections[0].get_sizes()
+    )
+    shares = (some > 150).astype(float)
+    kinds = counts.obs["cell_type"].iloc[some]
+    expected = pd.Series(shares, kinds.index).groupby(kinds, observed=False).mean().fillna(0)
+    np.testing.assert_allclose((sizes / 200) ** (1 / 1.5), expected, atol=1e-6)

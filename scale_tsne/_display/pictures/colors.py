@@ -106,6 +106,12 @@ class Categories:
         labels = [*self.labels[:-1], "other"]
         return replace(self, codes=codes, labels=labels, rare_among_all=self.rare)
 
+    def within(self, mask: np.ndarray) -> Self:
+        """With all other cells in grey."""
+        codes = np.where(mask, self.codes, MISSING_CODE).astype(self.codes.dtype)
+        labels = [*self.labels[:-1], "other"]
+        return replace(self, codes=codes, labels=labels, rare_among_all=self.rare)
+
 
 @dataclass(frozen=True, eq=False)
 class Amounts:
@@ -128,6 +134,10 @@ class Amounts:
 
     def rgb(self, rows: np.ndarray | slice) -> np.ndarray:
         return on_ramp(self.ramp, self.shares(self.values[rows]))
+
+    def within(self, mask: np.ndarray) -> Self:
+        """With all other cells in grey."""
+        return replace(self, values=np.where(mask, self.values, np.nan), has_missing=True)
 
 
 Colors = Categories | Amounts

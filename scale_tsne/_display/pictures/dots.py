@@ -1,25 +1,48 @@
-"""The dot plot. Each group's mean and share of cells are summed here, and scanpy draws them."""
+"""The dot plot. Each group's mean and share of cells are found here, and scanpy draws them."""
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from scanpy.plotting import DotPlot
 
-from scale_tsne._errors import InputError
+from scale_tsne._engine.runtime.run import Run
+from scale_tsne._errors import InputError, suggest
+from scale_tsne._methods.counts.dots import N_ABOVE, N_KNOWN, SUM, SUM_ABOVE
 
-from .blocks import blocks
-from .color_names import Column, GeneSource, find_columns
-from .colors import Categories, gene_values
+from .color_names import GeneSource
+from .colors import Categories
+from .dot_sums import sum_dots
 from .fonts import set_fonts
+from .grouped import Grouped, Sets, choose
 
-_MOST_GROUPS = 200
-_MOST_GENES = 600
-_VALUES_AT_ONCE = 2**26
+# scanpy's arguments that change only the drawing, by the method of its DotPlot that takes them.
+_OF_THE_PLOT = (
+    *("title", "figsize", "vmin", "vmax", "vcenter", "norm"),
+    *("var_group_positions", "var_group_labels", "var_group_rotation"),
+)
+_OF_THE_STYLE = ("cmap", "dot_max", "dot_min", "smallest_dot")
+_OF_THE_LEGEND = ("colorbar_title", "size_title")
+LOOKS = (*_OF_THE_PLOT, *_OF_THE_STYLE, *_OF_THE_LEGEND, "swap_axes")
 _GROUP_COLUMN = "/"  # which is no gene's name
 
-Sets = dict[str, list[str]]
-"""Genes by the name of their set. A plain list of genes is one set, with the name ""."""
+
+@dataclass(frozen=True)
+class DotStyle:
+    """The names are those of scanpy's arguments."""
+
+    standard_scale: str | None
+    expression_cutoff: float
+    mean_only_expressed: bool
+    categories_order: Sequence[str] | None
+    looks: Mapping[str, Any]
+    """Any of LOOKS."""
+
+    def among(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: self.looks[name] for name in names if self.looks.get(name) is not None}
 
 
 def draw_dots(
@@ -27,68 +50,67 @@ def draw_dots(
     sets: Sets,
     groups: Categories,
     source: GeneSource,
-    scale: str | None,
+    style: DotStyle,
+    run: Run,
     ax: Axes | None,
 ) -> Axes:
     """A set of genes that has a name gets a bracket."""
-    genes = [gene for some in sets.values() for gene in some]
-    n_groups = np.count_nonzero(groups.counts[:-1])
-    if not (0 < n_groups <= _MOST_GROUPS and 0 < len(genes) <= _MOST_GENES):
-        raise InputError(
-            f"A dot plot takes 1 to {_MOST_GROUPS} groups and 1 to {_MOST_GENES} genes. "
-            "Choose others."
-        )
-    found = find_columns(adata, genes, source)
-    sets = {name: [found[gene].title for gene in some] for name, some in sets.items()}
-    titles = [found[gene].title for gene in genes]
-    by_title = {column.title: column for column in found.values()}
-    shares, means, all_were_counts = _summarize(adata, by_title, groups, source)
+    chosen = choose(adata, sets, groups, source)
+    labels = _in_order(chosen.labels, style.categories_order)
+    shares, means, all_were_counts = _summarize(chosen, style, run)
 
-    labels = list(means.index)
     obs = pd.DataFrame({_GROUP_COLUMN: pd.Categorical(labels, categories=labels)}, index=labels)
-    one_cell_per_group = AnnData(means, obs)
+    one_cell_per_group = AnnData(means.loc[labels], obs)
     plot = DotPlot(
         one_cell_per_group,
-        var_names=sets.get("", sets),
+        var_names=chosen.sets.get("", chosen.sets),
         groupby=_GROUP_COLUMN,
         ax=ax,
-        dot_size_df=shares[titles],
-        standard_scale=scale,
-        var_group_rotation=90,
+        dot_size_df=shares.loc[labels, chosen.titles],
+        standard_scale=style.standard_scale,
+        **{"var_group_rotation": 90} | style.among(_OF_THE_PLOT),
     )
-    any_expressed = shares.to_numpy().any()
-    plot.style(dot_max=None if any_expressed else 1)  # scanpy would divide by zero
-    parts = plot.legend(colorbar_title=_unit(scale, all_were_counts)).get_axes()
+    if style.looks.get("swap_axes"):
+        plot.swap_axes()
+    dot_max = None if shares.to_numpy().any() else 1  # scanpy would divide by zero
+    plot.style(**{"dot_max": dot_max} | style.among(_OF_THE_STYLE))
+    unit = _unit(style.standard_scale, all_were_counts)
+    plot.legend(**{"colorbar_title": unit} | style.among(_OF_THE_LEGEND))
+    parts = plot.get_axes()
     set_fonts(*parts.values())
     return parts["mainplot_ax"]
 
 
+def _in_order(labels: list[str], order: Sequence[str] | None) -> list[str]:
+    if order is None:
+        return labels
+    wanted = [str(label) for label in order]
+    if sorted(wanted) != sorted(labels):
+        raise InputError(
+            f"`categories_order` should name each group that has cells, once. {suggest('', labels)}"
+        )
+    return wanted
+
+
 def _summarize(
-    adata: AnnData, genes: dict[str, Column], groups: Categories, source: GeneSource
+    chosen: Grouped, style: DotStyle, run: Run
 ) -> tuple[pd.DataFrame, pd.DataFrame, bool]:
-    """Groups by genes: the shares of cells above 0, and the means. And whether all were counts.
+    """Groups by genes: the shares of cells above the cutoff, and the means.
 
-    So many genes are read in a pass as fit a fixed memory.
+    And whether all were counts.
     """
-    columns = list(genes.items())
-    present = np.flatnonzero(groups.counts[:-1])
-    labels = [groups.labels[code] for code in present]
-    bins = groups.codes.astype(np.intp) + 1  # 0 is no group
-
-    def sum_by_group(values: np.ndarray) -> pd.Series:
-        return pd.Series(np.bincount(bins, values)[present + 1], index=labels)
-
-    shares, means = {}, {}
+    shares, means = [], []
     all_were_counts = True
-    genes_per_pass = max(_VALUES_AT_ONCE // len(bins), 1)
-    for some in blocks(len(columns), genes_per_pass):
-        for gene, values, were_counts in gene_values(adata, dict(columns[some]), source):
-            n_cells = sum_by_group(np.isfinite(values))
-            shares[gene] = sum_by_group(values > 0) / n_cells
-            means[gene] = sum_by_group(np.nan_to_num(values, posinf=0, neginf=0)) / n_cells
-            all_were_counts = all_were_counts and were_counts
-        del values  # it would keep this pass's genes in memory during the next
-    return pd.DataFrame(shares).fillna(0), pd.DataFrame(means).fillna(0), all_were_counts
+    for part in chosen.parts:
+        arrays, were_counts = sum_dots(part, style.expression_cutoff, run)
+        sums = [pd.DataFrame(each, chosen.labels, part.titles) for each in arrays]
+        shares.append(sums[N_ABOVE] / sums[N_KNOWN])
+        if style.mean_only_expressed:
+            means.append(sums[SUM_ABOVE] / sums[N_ABOVE])
+        else:
+            means.append(sums[SUM] / sums[N_KNOWN])
+        all_were_counts = all_were_counts and were_counts
+    return pd.concat(shares, axis=1).fillna(0), pd.concat(means, axis=1).fillna(0), all_were_counts
 
 
 def _unit(scale: str | None, all_were_counts: bool) -> str:

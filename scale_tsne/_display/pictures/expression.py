@@ -16,7 +16,7 @@ from scale_tsne._study.features.totals import kept_totals
 from scale_tsne._study.features.values import CERTAIN_COUNTS
 from scale_tsne._study.study import Study
 
-from .color_names import Column, GeneSource, read_obs_column
+from .color_names import Column, GeneSource
 
 _run: ContextVar[Run | None] = ContextVar("run", default=None)
 
@@ -36,11 +36,7 @@ def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray,
 
     Raw counts come back as log(1 + x). Genes are first normalised to the study's own total.
     """
-    owner, matrix = genes[0].owner, genes[0].matrix
-    if matrix is None:  # markers that were left out of X
-        return np.array([read_obs_column(marker) for marker in genes], np.float32), False
-    study = with_word_on_expression(Study(owner), source.values, source.layer, source.use_raw)
-    counts = feature_matrix(study, matrix)
+    counts = features_of(genes[0], source)
     wanted = np.array([gene.position for gene in genes])
     if counts.expected_kind not in CERTAIN_COUNTS:
         return read_columns(counts.matrix, wanted), False
@@ -48,15 +44,27 @@ def read_genes(genes: Sequence[Column], source: GeneSource) -> tuple[np.ndarray,
     values, facts = _values_and_facts(counts, wanted)
     if counts.kind not in CERTAIN_COUNTS:
         return values, False
+    factors = factors_of_cells(counts, facts)
+    for row in np.flatnonzero(counts.is_gene[wanted]):
+        values[row] *= factors
+    return np.log1p(values, out=values), True
+
+
+def features_of(gene: Column, source: GeneSource) -> FeatureMatrix:
+    """The matrix that holds it."""
+    study = with_word_on_expression(Study(gene.owner), source.values, source.layer, source.use_raw)
+    return feature_matrix(study, gene.matrix)
+
+
+def factors_of_cells(counts: FeatureMatrix, facts: RowFacts) -> np.ndarray:
+    """What brings each cell's genes to the study's own total, or else to the median one."""
     totals = kept_totals(counts)
     if totals is None:
         totals = facts.totals.astype(np.float32)
-    if totals.any():
-        target_sum = counts.target_sum or np.median(totals[totals > 0])
-        factors = np.divide(target_sum, totals, out=np.zeros_like(totals), where=totals > 0)
-        for row in np.flatnonzero(counts.is_gene[wanted]):
-            values[row] *= factors
-    return np.log1p(values, out=values), True
+    if not totals.any():
+        return np.ones_like(totals)
+    target_sum = counts.target_sum or np.median(totals[totals > 0])
+    return np.divide(target_sum, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
 def _values_and_facts(counts: FeatureMatrix, wanted: np.ndarray) -> tuple[np.ndarray, RowFacts]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +13,9 @@ from matplotlib.figure import Figure
 from scale_tsne._errors import InputError, suggest
 
 from . import legends
-from .colors import Categories, Colors
+from .colors import MISSING_CODE, Categories, Colors
 from .fonts import set_fonts
+from .label_places import label_places
 from .links import add_links
 from .places import Places
 from .raster import SIZE, Canvas, Viewport, dot_radius
@@ -22,7 +24,10 @@ if TYPE_CHECKING:
     from scale_tsne._study.islands import Islands
 
 BACKDROP = "#e4e4e4"
-_MOST_SPLITS = 100
+_MOST_SPLITS = 400
+_MOST_LARGE_COLUMNS = 4  # more share the width of so many
+_LEAST_INCHES = 1.4
+_LETTERS_AN_INCH = 14  # of a small panel's title
 _GAP_INCHES = 0.12
 _POINTS_PER_INCH = 72
 _RADIUS_ON_REFERENCE = SIZE / 250  # the largest, unless the reference's own dots are larger
@@ -38,6 +43,11 @@ class PanelStyle:
     sort_order: bool = False
     frameon: bool = True
     ncols: int | None = None
+    legend_fontweight: int | str = "bold"
+    legend_fontoutline: float | None = None
+    colorbar_loc: str | None = "right"
+    wspace: float | None = None
+    hspace: float | None = None
 
     def __post_init__(self) -> None:
         if self.legend_loc not in legends.LEGEND_PLACES:
@@ -47,6 +57,12 @@ class PanelStyle:
             raise InputError("`size` should be one number above 0.")
         if self.ncols is not None and not _is_positive(self.ncols, (int, np.integer)):
             raise InputError("`ncols` should be one whole number above 0.")
+        if self.colorbar_loc not in ("right", None):
+            raise InputError("`colorbar_loc` should be 'right', or None for no colour bar.")
+        for name in ("legend_fontoutline", "wspace", "hspace"):
+            value = getattr(self, name)
+            if value and not _is_positive(value, (float, int, np.integer)):
+                raise InputError(f"`{name}` should be one number, and not negative.")
 
 
 def _is_positive(value: float, types: tuple[type, ...]) -> bool:
@@ -100,13 +116,14 @@ def plan_panels(
 def _facets(split: Categories | None) -> Sequence[Facet | None]:
     if split is None:
         return [None]
-    count = np.count_nonzero(split.counts)
-    if count > _MOST_SPLITS:
+    codes = np.flatnonzero(split.counts).tolist()  # the last may be that of missing values
+    if len(codes) > _MOST_SPLITS:
         raise InputError(
-            f"`split={split.title!r}` would make {count:,} panels, and {_MOST_SPLITS} is the limit."
+            f"`split={split.title!r}` would make {len(codes):,} panels, and {_MOST_SPLITS} is the "
+            "limit. Name a column with fewer values, or draw some of the cells."
         )
-    entries, _ = split.legend()
-    return [Facet(split, entry.code) for entry in entries]
+    n_categories = len(split.labels) - 1
+    return [Facet(split, code if code < n_categories else MISSING_CODE) for code in codes]
 
 
 def _title(colors: Colors | None, map_name: str, facet: Facet | None) -> str:
@@ -118,60 +135,85 @@ def _title(colors: Colors | None, map_name: str, facet: Facet | None) -> str:
 def draw_figure(
     figure: Figure, groups: list[list[Panel]], style: PanelStyle, inches: float
 ) -> list[Axes]:
-    """Each panel is `inches` wide. The figure grows around them to hold their legends."""
+    """Each panel is `inches` wide, unless there are many. The figure grows to hold the legends."""
+    n_columns = _count_columns(len(groups[0]), ncols=None)
+    painter = Painter(style)
+    if n_columns > _MOST_LARGE_COLUMNS:
+        small_inches = max(inches * _MOST_LARGE_COLUMNS / n_columns, _LEAST_INCHES)
+        painter = Painter(style, small_inches / inches, int(small_inches * _LETTERS_AN_INCH))
+        inches = small_inches
     figure.set_layout_engine("none")
     figure.set_size_inches(inches, inches)
     grid = {}
     for position, panel, with_legend in _grid(groups, style.ncols):
         grid[position] = figure.add_axes((0, 0, 1, 1))
-        draw_panel(grid[position], panel, style, with_legend)
-    _arrange(figure, grid, inches)
+        painter.draw(grid[position], panel, with_legend)
+    _arrange(figure, grid, inches, style)
     return list(grid.values())
 
 
-def draw_panel(axes: Axes, panel: Panel, style: PanelStyle, with_legend: bool = True) -> None:
-    _draw_cells(axes, panel, style)
-    axes.set(xticks=[], yticks=[], frame_on=style.frameon, title=legends.wrapped(panel.title))
-    if style.frameon:
-        xlabel, ylabel = panel.places.axis_names
-        axes.set(xlabel=xlabel, ylabel=ylabel)
-    _add_cell_count(axes, panel)
-    if panel.links is not None:
-        add_links(axes, panel.places, panel.links)
+class Painter:
+    """Draws the panels of one figure. What they share is worked out once."""
 
-    colors = panel.colors
-    labels = []
-    if not isinstance(colors, Categories):
-        if with_legend:
-            legends.add_color_bar(axes, colors)
-    elif style.legend_loc == "on data":
-        labels = legends.add_labels(axes, panel.places, colors, style.legend_fontsize)
-    elif with_legend and style.legend_loc != "none":
-        legends.add_legend(axes, colors, style.legend_loc, style.legend_fontsize)
-    set_fonts(axes)
-    if labels:
-        legends.separate_labels(axes, labels)
+    def __init__(self, style: PanelStyle, scale: float = 1, title_width: int = 40) -> None:
+        self._style = style
+        self._is_small = scale < 1
+        self._title_width = title_width
+        self._label_places = cache(label_places)
+        self._backdrop = cache(partial(_backdrop, size=round(SIZE * scale)))
+
+    def draw(self, axes: Axes, panel: Panel, with_legend: bool = True) -> None:
+        style = self._style
+        self._draw_cells(axes, panel)
+        axes.set(xticks=[], yticks=[], frame_on=style.frameon)
+        axes.set_title(legends.wrapped(panel.title, self._title_width))
+        if self._is_small:
+            axes.title.set_fontsize("small")
+        elif style.frameon:
+            xlabel, ylabel = panel.places.axis_names
+            axes.set(xlabel=xlabel, ylabel=ylabel)
+        _add_cell_count(axes, panel)
+        if panel.links is not None:
+            add_links(axes, panel.places, panel.links)
+
+        colors = panel.colors
+        labels = []
+        if not isinstance(colors, Categories):
+            if with_legend and style.colorbar_loc:
+                legends.add_color_bar(axes, colors)
+        elif style.legend_loc == "on data":
+            font = style.legend_fontsize, style.legend_fontweight, style.legend_fontoutline
+            places = self._label_places(panel.places, colors)
+            labels = legends.add_labels(axes, places, colors, *font)
+        elif with_legend and style.legend_loc != "none":
+            legends.add_legend(axes, colors, style.legend_loc, style.legend_fontsize)
+        set_fonts(axes)
+        if labels:
+            legends.separate_labels(axes, labels)
+
+    def _draw_cells(self, axes: Axes, panel: Panel) -> None:
+        places, facet, style = panel.places, panel.facet, self._style
+        radius = _radius(axes, panel, style.size)
+        canvas = self._backdrop(places, panel.reference, None if facet is None else radius).copy()
+        subset = None if facet is None else facet.contains
+        canvas.paint(places, panel.colors, radius, subset, highest=style.sort_order)
+        axes.imshow(
+            canvas.pixels,
+            extent=canvas.viewport.extent,
+            origin="lower",
+            aspect="equal",
+            interpolation="antialiased",
+        )
 
 
-def _draw_cells(axes: Axes, panel: Panel, style: PanelStyle) -> None:
-    places, reference = panel.places, panel.reference
-    viewport = Viewport.around([places] if reference is None else [places, reference])
-    canvas = Canvas(viewport)
-    radius = _radius(axes, panel, style.size)
+def _backdrop(places: Places, reference: Places | None, radius: float | None, size: int) -> Canvas:
+    """The reference in grey, and with a radius all cells too."""
+    canvas = Canvas(Viewport.around([places] if reference is None else [places, reference], size))
     if reference is not None:
         canvas.paint_plain(reference, BACKDROP, dot_radius(reference.n_placed))
-    subset = None
-    if panel.facet is not None:
+    if radius is not None:
         canvas.paint_plain(places, BACKDROP, radius)
-        subset = panel.facet.contains
-    canvas.paint(places, panel.colors, radius, subset, highest=style.sort_order)
-    axes.imshow(
-        canvas.pixels,
-        extent=viewport.extent,
-        origin="lower",
-        aspect="equal",
-        interpolation="antialiased",
-    )
+    return canvas
 
 
 def _radius(axes: Axes, panel: Panel, size: float | None) -> float:
@@ -179,7 +221,10 @@ def _radius(axes: Axes, panel: Panel, size: float | None) -> float:
     if size is not None:
         panel_points = _POINTS_PER_INCH * min(axes.bbox.size) / axes.figure.dpi
         return size**0.5 / 2 * SIZE / panel_points
-    radius = dot_radius(panel.places.n_placed)
+    n_cells = panel.places.n_placed
+    if panel.facet is not None:  # the same in all panels
+        n_cells //= int(np.count_nonzero(panel.facet.column.counts))
+    radius = dot_radius(n_cells)
     if panel.reference is None:
         return radius
     largest = max(dot_radius(panel.reference.n_placed), _RADIUS_ON_REFERENCE)
@@ -211,8 +256,7 @@ def _count_cells(places: Places, facet: Facet | None) -> tuple[int, int]:
     n_cells = int(facet.column.counts[facet.code])
     if places.n_placed == places.n_cells:
         return n_cells, n_cells
-    placed_counts = facet.column.count(places.has_place())
-    return n_cells, int(placed_counts[facet.code])
+    return n_cells, sum(points.shape[1] for _, _, points in places.placed(facet.contains))
 
 
 def _grid(
@@ -222,6 +266,8 @@ def _grid(
     group_size = len(groups[0])
     if group_size == 1:
         n_columns = _count_columns(len(groups), ncols)
+        if ncols is None:
+            n_columns = min(n_columns, _MOST_LARGE_COLUMNS)
         for number, (panel,) in enumerate(groups):
             yield divmod(number, n_columns), panel, True
         return
@@ -239,12 +285,16 @@ def _count_columns(n_panels: int, ncols: int | None) -> int:
         return min(n_panels, ncols)
     if n_panels == 4:
         return 2
-    return min(n_panels, 3) if n_panels <= 9 else 4
+    return min(n_panels, 3) if n_panels <= 9 else math.ceil(math.sqrt(n_panels))
 
 
-def _arrange(figure: Figure, grid: dict[tuple[int, int], Axes], inches: float) -> None:
+def _arrange(
+    figure: Figure, grid: dict[tuple[int, int], Axes], inches: float, style: PanelStyle
+) -> None:
     """Leave room around each panel. matplotlib's layouts would shrink the map for a long legend."""
     column_margins, row_margins = _margins(figure, grid)
+    _widen_gaps(column_margins, (style.wspace or 0) * inches)
+    _widen_gaps(row_margins, (style.hspace or 0) * inches)
     column_ends = np.cumsum(column_margins.sum(axis=1) + inches)  # from the left
     row_ends = np.cumsum(row_margins.sum(axis=1) + inches)  # from the top
     width, height = column_ends[-1], row_ends[-1]
@@ -255,6 +305,11 @@ def _arrange(figure: Figure, grid: dict[tuple[int, int], Axes], inches: float) -
         left = column_ends[column] - right_margin - inches
         bottom = height - row_ends[row] + bottom_margin
         axes.set_position((left / width, bottom / height, inches / width, inches / height))
+
+
+def _widen_gaps(margins: np.ndarray, least: float) -> None:
+    """Each gap is the margin after one panel and that before the next."""
+    margins[:-1, 1] = np.maximum(margins[:-1, 1], least - margins[1:, 0])
 
 
 def _margins(figure: Figure, grid: dict[tuple[int, int], Axes]) -> tuple[np.ndarray, np.ndarray]:

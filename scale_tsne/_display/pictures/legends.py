@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,15 @@ from matplotlib.patheffects import withStroke
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from .colors import MISSING_CODE, Amounts, Categories
+from .colors import Amounts, Categories
 from .palettes import MISSING, ramp
-from .places import Places
-from .sampling import sample_rows
 
 LEGEND_PLACES = ("right margin", "on data", "none", *Legend.codes)
 _LINES_PER_INCH = 5
 _LEAST_LINES_PER_COLUMN = 10
 _MANY_LINES = 60  # more than these are set in a smaller font
 _SMALLER_FONT_GAIN = 1.4  # so many times as many of its lines fit a column
-_CELLS_FOR_MEDIANS = 100_000
-_HALO = [withStroke(linewidth=2, foreground="white")]
+_HALO = 2  # points
 _EXTEND_BY_CLIPPED_ENDS = {
     (False, False): "neither",
     (True, False): "min",
@@ -82,38 +80,31 @@ def _marker(color: str) -> Line2D:
 
 
 def add_labels(
-    panel: Axes, places: Places, colors: Categories, fontsize: float | str | None
+    panel: Axes,
+    places: Mapping[int, np.ndarray],
+    colors: Categories,
+    fontsize: float | str | None,
+    fontweight: int | str,
+    outline: float | None,
 ) -> list[Text]:
-    """Write each category's name on its cells, the largest category first."""
-    rows = sample_rows(places.n_cells, _CELLS_FOR_MEDIANS, [colors], places.has_place())
-    points = places.of(rows).T
-    codes = colors.codes[rows]
-    entries, _ = colors.legend()
+    """Write each category's name at its place, the largest category first."""
+    halo = withStroke(linewidth=_HALO if outline is None else outline, foreground="white")
     labels = []
-    for entry in sorted(entries, key=lambda entry: -colors.counts[entry.code]):
-        own_points = points[codes == entry.code]
-        if entry.code == MISSING_CODE or not len(own_points):
-            continue
-        x, y = _nearest_to_median(own_points)
+    for code in sorted(places, key=lambda code: -colors.counts[code]):
+        x, y = places[code]
         label = panel.text(
             x,
             y,
-            wrapped(entry.label, width=24),
+            wrapped(colors.labels[code], width=24),
             ha="center",
-            va="bottom" if colors.rare[entry.code] else "center",  # it would cover a rare type
+            va="bottom" if colors.rare[code] else "center",  # it would cover a rare type
             color="black",
-            weight="bold",
+            weight=fontweight,
             size=fontsize or "small",
-            path_effects=_HALO,
+            path_effects=[halo],
         )
         labels.append(label)
     return labels
-
-
-def _nearest_to_median(points: np.ndarray) -> np.ndarray:
-    """Unlike the median itself, this point is never in a gap."""
-    squared_distances = np.square(points - np.median(points, axis=0)).sum(axis=1)
-    return points[squared_distances.argmin()]
 
 
 def separate_labels(panel: Axes, labels: list[Text]) -> None:

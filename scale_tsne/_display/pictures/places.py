@@ -1,6 +1,6 @@
 """Two axes of a stored map, read block by block from memory or from disk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from scale_tsne._study.maps import is_map, map_key
 from .blocks import blocks
 
 _FIRST_ROWS = slice(0, 10_000)
+
+Subset = Callable[[slice], np.ndarray]
+"""Says which cells of a block are drawn."""
 
 
 class Places:
@@ -47,14 +50,22 @@ class Places:
         first_places = self._read(_FIRST_ROWS, self._matrix_in(adata))
         return not np.array_equal(first_places, self._first_places, equal_nan=True)
 
-    def placed(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """For each block: its rows, which of them have a place, and those places, a row an axis."""
+    def placed(
+        self, subset: Subset | None = None
+    ) -> Iterator[tuple[slice | np.ndarray, np.ndarray, np.ndarray]]:
+        """For each block: its rows, which of them have a place, and those places, a row an axis.
+
+        Only the rows of a subset are looked at, so many small ones cost little more than all cells.
+        """
         for rows in blocks(self.n_cells):
-            points = self._read(rows, self._matrix)
+            chosen = None if subset is None else np.flatnonzero(subset(rows))
+            if chosen is not None and not len(chosen):
+                continue
+            points = self._read(rows, self._matrix, chosen)
             finite = np.isfinite(points).all(axis=0)
             if not finite.all():
                 points = points.compress(finite, axis=1)
-            yield rows, finite, points
+            yield rows if chosen is None else rows.start + chosen, finite, points
 
     def has_place(self) -> np.ndarray:
         return np.concatenate([finite for _, finite, _ in self.placed()])
@@ -64,7 +75,7 @@ class Places:
         points = np.empty((2, len(cells)))
         for rows in blocks(self.n_cells):
             here = np.flatnonzero((rows.start <= cells) & (cells < rows.stop))
-            points[:, here] = self._read(rows, self._matrix)[:, cells[here] - rows.start]
+            points[:, here] = self._read(rows, self._matrix, cells[here] - rows.start)
         return points
 
     def inside(self, corners: np.ndarray) -> np.ndarray:
@@ -94,6 +105,8 @@ class Places:
             f"Choose two of them in place of `dimensions={dimensions!r}`."
         )
 
-    def _read(self, rows: slice, matrix: Any) -> np.ndarray:
+    def _read(self, rows: slice, matrix: Any, chosen: np.ndarray | None = None) -> np.ndarray:
         block = as_dense(load(take_rows(matrix, rows)))
+        if chosen is not None:
+            block = block[chosen]
         return np.array([block[:, axis] for axis in self.axes], np.float64)

@@ -1,4 +1,6 @@
-"""A few columns of a matrix that a run has unpacked, picked where its rows lie."""
+"""A few columns of a matrix, picked where its rows lie."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,8 +8,9 @@ from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._engine.runtime.run import Run
 
 from .blocks import Entries
-from .containers import Matrix
+from .containers import Block, Matrix, as_dense, is_sparse
 from .facts import RowFacts, facts_of
+from .rows import Rows, as_rows
 from .scanning import read_columns
 from .unpacking import unpacked_bands
 
@@ -27,3 +30,16 @@ def pick_columns(
 def _pick(band: Entries, wanted: np.ndarray, is_gene: np.ndarray) -> tuple[np.ndarray, RowFacts]:
     block = band.to_scipy(len(is_gene))
     return read_columns(block, wanted), facts_of(block, is_gene)
+
+
+def rows_of_columns(matrix: Matrix, wanted: np.ndarray, name: str, run: Run, stage: str) -> Rows:
+    """Dense blocks of these columns alone."""
+    if is_sparse(matrix) and matrix.format == "csc":  # the others need not be turned
+        matrix, wanted = matrix[:, wanted], np.arange(len(wanted))
+    whole = as_rows(matrix, name, run, stage)
+    blocks = [task("pick-columns", _dense_columns, block, wanted=wanted) for block in whole.blocks]
+    return replace(whole, shape=(whole.shape[0], len(wanted)), blocks=blocks, sparse=False)
+
+
+def _dense_columns(block: Block, wanted: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(as_dense(block[:, wanted]))

@@ -5,6 +5,8 @@ of columns from all of them, and sorts each column by group and value.
 """
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -28,18 +30,35 @@ _VALUE_BITS = 32
 _LOWEST_VALUE = -(2**31)
 _ALL_BUT_THE_SIGN = 2**31 - 1
 
+_Summary = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From a column's values and the codes of their cells. A sparse column comes without its zeros."""
+
 
 def group_medians(rows: Rows, codes: np.ndarray, n_groups: int, executor: Executor) -> np.ndarray:
     """NumPy's medians of the float32 values, with a row for each group.
 
     A cell whose code is -1 is in no group. An empty group gets NaN.
     """
-    n_cells, width = rows.shape
-    medians = np.full((n_groups, width), np.nan, np.float32)
     sizes = np.bincount(codes[codes >= 0], minlength=n_groups)
-    if not sizes.any() or not width:
-        return medians
+    if not sizes.any() or not rows.shape[1]:
+        return np.full((n_groups, rows.shape[1]), np.nan, np.float32)
+    return _summarize_columns(rows, codes, partial(_medians, sizes=sizes), n_groups, executor)
 
+
+def medians_and_quantiles(
+    rows: Rows, codes: np.ndarray, n_groups: int, shares: Sequence[float], executor: Executor
+) -> np.ndarray:
+    """Of the finite values in dense rows: each group's medians, then quantiles of all cells."""
+    summary = partial(_medians_and_quantiles, n_groups=n_groups, shares=shares)
+    return _summarize_columns(rows, codes, summary, n_groups + len(shares), executor)
+
+
+def _summarize_columns(
+    rows: Rows, codes: np.ndarray, summary: _Summary, length: int, executor: Executor
+) -> np.ndarray:
+    """Each whole column's summary, which has this length, side by side."""
+    n_cells, width = rows.shape
+    summaries = np.empty((length, width), np.float32)
     n_tasks = _count_tasks(n_cells, width, rows.sparse)
     strips = _even_slices(width, n_tasks)
     runs = [
@@ -48,15 +67,15 @@ def group_medians(rows: Rows, codes: np.ndarray, n_groups: int, executor: Execut
     ]
     [shared] = executor.keep([constant("groups", codes.astype(np.int32))], (0, 0))
     tasks = [
-        task("medians", _medians_of_strip, inline(strip), shared, sizes=sizes)
+        task("medians", _summarize_strip, inline(strip), shared, summary=summary)
         for strip in _strips_of(runs, strips, executor)
     ]
 
     def receive(index: int, of_strip: np.ndarray) -> None:
-        medians[:, strips[index]] = of_strip.T
+        summaries[:, strips[index]] = of_strip.T
 
     executor.stream(tasks, receive, _SORTING, "finding medians")
-    return medians
+    return summaries
 
 
 def estimate_medians(matrix: Matrix, n_groups: int, threads: int, workers: int) -> Estimate:
@@ -120,18 +139,29 @@ def _joined(pieces: list[Block]) -> Block:
     return sp.hstack(pieces, format="csr") if sp.issparse(pieces[0]) else np.hstack(pieces)
 
 
-def _medians_of_strip(strip: Block, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    if not sp.issparse(strip):
-        return np.array([_medians(values, codes, sizes) for values in strip])
-    medians = []
+def _summarize_strip(strip: Block, codes: np.ndarray, summary: _Summary) -> np.ndarray:
+    if isinstance(strip, np.ndarray):
+        return np.array([summary(values, codes) for values in strip])
+    summaries = []
     for first, last in pairwise(strip.indptr):
         cells = strip.indices[first:last]
-        medians.append(_medians(strip.data[first:last], codes[cells], sizes))
-    return np.array(medians)
+        summaries.append(summary(strip.data[first:last], codes[cells]))
+    return np.array(summaries)
+
+
+def _medians_and_quantiles(
+    values: np.ndarray, codes: np.ndarray, n_groups: int, shares: Sequence[float]
+) -> np.ndarray:
+    is_known = np.isfinite(values)
+    if not is_known.all():
+        values, codes = values[is_known], codes[is_known]
+    sizes = np.bincount(codes + 1, minlength=n_groups + 1)[1:]
+    quantiles = np.quantile(values, shares) if len(values) else np.full(len(shares), np.nan)
+    return np.append(_medians(values, codes, sizes), quantiles)
 
 
 def _medians(values: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Of one column. The cells that a group has beyond its given values are zeros."""
+    """The cells that a group has beyond its given values are zeros."""
     keys = codes.astype(np.int64)
     keys <<= _VALUE_BITS
     keys += _flip_negatives(values.view(np.int32))
