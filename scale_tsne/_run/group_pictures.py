@@ -94,7 +94,7 @@ def _key_of_markers(adata: AnnData, options: dict[str, Any]) -> str:
                 ranked_genes(study, key, markers, groupby)
                 return key
     say(f"The file has no markers of {groupby!r}, so they are found now")
-    tl.markers(adata, key_added=_MARKERS, n_genes=_GENES_KEPT, **options)
+    tl.markers(adata, key_added=_MARKERS, n_genes=_GENES_KEPT, progress=False, **options)
     return _MARKERS
 
 

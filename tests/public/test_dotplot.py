@@ -123,6 +123,7 @@ def test_a_gene_that_no_cell_has(counts):
         ({"var_names": "gene1", "groupby": "pseudotime"}, "holds amounts"),
         ({"var_names": [], "groupby": "kind"}, "1 to 600 genes"),
         ({"groupby": "kind", "n_genes": 0}, "above 0"),
+        ({"var_names": "gene1", "groupby": "kind", "cmap": "reds"}, "Did you mean 'Reds'"),
     ],
 )
 def test_bad_arguments_are_refused_before_a_figure_opens(counts, options, message):

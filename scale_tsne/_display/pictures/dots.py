@@ -18,6 +18,7 @@ from .colors import Categories
 from .dot_sums import sum_dots
 from .fonts import set_fonts
 from .grouped import Grouped, Sets, choose
+from .palettes import ramp
 
 # scanpy's arguments that change only the drawing, by the method of its DotPlot that takes them.
 _OF_THE_PLOT = (
@@ -40,6 +41,9 @@ class DotStyle:
     categories_order: Sequence[str] | None
     looks: Mapping[str, Any]
     """Any of LOOKS."""
+
+    def __post_init__(self) -> None:
+        ramp(self.looks.get("cmap"))  # it refuses what is no colour map
 
     def among(self, names: Sequence[str]) -> dict[str, Any]:
         return {name: self.looks[name] for name in names if self.looks.get(name) is not None}
