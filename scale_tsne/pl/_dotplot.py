@@ -1,6 +1,5 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from inspect import signature
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,13 +13,14 @@ from scale_tsne._display.pictures.dots import LOOKS, DotStyle, draw_dots
 from scale_tsne._engine.runtime.run import start_run
 from scale_tsne._engine.storage.paths import AnyPath
 from scale_tsne._errors import InputError
+from scale_tsne._options.not_offered import refuse_not_offered
 from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._study.anndata.objects import check_annotated
 from scale_tsne._study.features.places import markers_in_obs
 from scale_tsne._study.markers import RankedGenes, ranked_genes, stored_markers
 from scale_tsne._study.study import Study
 
-from ._scanpys_arguments import OF_DOTPLOT, refuse_others
+from ._scanpys_arguments import OF_DOTPLOT
 from ._tsne import Save, as_sets, file_to_save, finish
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def dotplot(
     """
     check_annotated(adata)
     others = {name: value for name, value in looks.items() if name not in LOOKS}
-    refuse_others("pl.dotplot", others, OF_DOTPLOT, [*signature(dotplot).parameters, *LOOKS])
+    refuse_not_offered(others, OF_DOTPLOT, locals() | dict.fromkeys(LOOKS))
     run = start_run(n_jobs, client, memory=memory, scratch=scratch)
     target = file_to_save(save, "dotplot_")
     source = GeneSource(layer, use_raw, gene_symbols, kind_from(values), only_genes=True)

@@ -2,7 +2,6 @@ import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from inspect import signature
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -35,11 +34,12 @@ from scale_tsne._display.pictures.palettes import Palette
 from scale_tsne._display.pictures.places import Places
 from scale_tsne._display.saving import save_figure
 from scale_tsne._errors import InputError, suggest
+from scale_tsne._options.not_offered import refuse_not_offered
 from scale_tsne._options.values import StatedKind, kind_from
 from scale_tsne._study.anndata.objects import check_annotated
 from scale_tsne._study.study import Study
 
-from ._scanpys_arguments import OF_TSNE, refuse_others
+from ._scanpys_arguments import OF_TSNE
 
 Save = bool | str | Path | None
 _PANEL_INCHES = 4
@@ -83,7 +83,7 @@ def tsne(
     show: bool | None = None,
     return_fig: bool = False,
     save: Save = None,
-    **others: object,
+    **of_scanpy: object,
 ) -> Axes | list[Axes] | Figure | None:
     """Draw every cell of a map. No category hides another, and rare ones are drawn on top.
 
@@ -132,7 +132,7 @@ def tsne(
         return_fig: Return the figure.
         save: A file for the figure. `True`, or an ending such as `"_types.png"`, goes to scanpy's
             folder of figures.
-        **others: scanpy's other arguments are refused by name, with what to do instead.
+        **of_scanpy: scanpy's other arguments are refused by name, with the remedy.
 
     Returns:
         The axes, or a list of them if there are several panels; `None` with `show=True`. They are
@@ -144,7 +144,7 @@ def tsne(
         ... )
     """
     check_annotated(adata)
-    refuse_others("pl.tsne", others, OF_TSNE, signature(tsne).parameters)
+    refuse_not_offered(of_scanpy, OF_TSNE, locals())
     target = file_to_save(save, "tsne")
     style = PanelStyle(
         legend_loc=legend_loc or "none",

@@ -168,8 +168,7 @@ def test_genes_wait_on_disk_if_the_budget_is_small(counts, tmp_path, monkeypatch
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_genes_of_two_modalities_that_have_other_cells(counts):
-    mudata = pytest.importorskip("mudata")
+def test_genes_of_two_modalities_that_have_other_cells(counts, mudata):
     some = np.arange(299, 100, -2)
     protein = ad.AnnData(np.float32(some[:, None] - 150.5), var=pd.DataFrame(index=["CD4"]))
     protein.obs_names = counts.obs_names[some]
