@@ -59,7 +59,7 @@ class Part:
         return np.broadcast_to(np.float32(1), (len(self.codes), len(self.columns)))
 
     def rows(self, run: Run) -> Rows:
-        """Dense blocks of these columns alone."""
+        """Blocks of these columns alone."""
         if self.features is None:
             return self._rows_of_obs()
         return rows_of_columns(self.features.matrix, self.positions, self.features.name, run, STAGE)

@@ -8,9 +8,9 @@ from scale_tsne._engine.runtime.executor import Executor, task
 from scale_tsne._engine.runtime.run import Run
 
 from .blocks import Entries
-from .containers import Block, Matrix, as_dense, is_sparse
+from .containers import Block, Matrix, is_sparse
 from .facts import RowFacts, facts_of
-from .rows import Rows, as_rows
+from .rows import Rows, as_float32, as_rows
 from .scanning import read_columns
 from .unpacking import unpacked_bands
 
@@ -33,13 +33,13 @@ def _pick(band: Entries, wanted: np.ndarray, is_gene: np.ndarray) -> tuple[np.nd
 
 
 def rows_of_columns(matrix: Matrix, wanted: np.ndarray, name: str, run: Run, stage: str) -> Rows:
-    """Dense blocks of these columns alone."""
+    """Blocks of these columns alone."""
     if is_sparse(matrix) and matrix.format == "csc":  # the others need not be turned
         matrix, wanted = matrix[:, wanted], np.arange(len(wanted))
     whole = as_rows(matrix, name, run, stage)
-    blocks = [task("pick-columns", _dense_columns, block, wanted=wanted) for block in whole.blocks]
-    return replace(whole, shape=(whole.shape[0], len(wanted)), blocks=blocks, sparse=False)
+    blocks = [task("pick-columns", _columns, block, wanted=wanted) for block in whole.blocks]
+    return replace(whole, shape=(whole.shape[0], len(wanted)), blocks=blocks)
 
 
-def _dense_columns(block: Block, wanted: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(as_dense(block[:, wanted]))
+def _columns(block: Block, wanted: np.ndarray) -> Block:
+    return as_float32(block[:, wanted])

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from scale_tsne._engine.matrix.blocks import Entries
+from scale_tsne._engine.matrix.blocks import Entries, with_dtype
 from scale_tsne._engine.matrix.containers import Block, as_dense
 from scale_tsne._engine.matrix.facts import RowFacts, facts_of
 
@@ -18,18 +18,18 @@ def genes_and_facts(
     return Entries.compact(sp.csr_array(block[:, positions])), facts_of(block, is_gene)
 
 
-def unpacked(genes: Entries, width: int) -> np.ndarray:
-    return as_dense(genes.to_scipy(width)).astype(np.float32, copy=False)
+def unpacked(genes: Entries, width: int) -> sp.csr_array:
+    return with_dtype(genes.to_scipy(width), np.dtype(np.float32))
 
 
-def logged(counts: np.ndarray, factors: np.ndarray, is_gene: np.ndarray) -> np.ndarray:
+def logged(counts: sp.csr_array, factors: np.ndarray, is_gene: np.ndarray) -> sp.csr_array:
     """Antibodies and the like are not normalised."""
-    values = counts.copy()
-    np.multiply(values, factors[:, None], out=values, where=is_gene)
-    return np.log1p(values, out=values)
+    of_entries = np.repeat(factors, np.diff(counts.indptr))
+    values = np.where(is_gene[counts.indices], counts.data * of_entries, counts.data)
+    return sp.csr_array((np.log1p(values), counts.indices, counts.indptr), counts.shape)
 
 
-def sum_block(block: np.ndarray, codes: np.ndarray, n_groups: int, cutoff: float) -> np.ndarray:
+def sum_block(block: Block, codes: np.ndarray, n_groups: int, cutoff: float) -> np.ndarray:
     """The four sums, each by group and gene. A cell whose code is -1 adds to none."""
     n_cells, n_genes = block.shape
     sums = np.zeros((N_SUMS, n_groups, n_genes))
@@ -39,8 +39,9 @@ def sum_block(block: np.ndarray, codes: np.ndarray, n_groups: int, cutoff: float
         cells = np.flatnonzero(codes[rows] >= 0)
         places = codes[rows][cells], cells
         members = sp.csr_array((np.ones(len(cells)), places), (n_groups, rows.stop - rows.start))
-        is_known = np.isfinite(block[rows])
-        values = np.where(is_known, block[rows], 0)
+        values = as_dense(block[rows])
+        is_known = np.isfinite(values)
+        values = np.where(is_known, values, 0)
         is_above = is_known & (values > cutoff)
         sums[N_KNOWN] += members @ is_known
         sums[SUM] += members @ values

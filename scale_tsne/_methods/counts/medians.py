@@ -6,6 +6,7 @@ of columns from all of them, and sorts each column by group and value.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -13,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
-from scale_tsne._engine.matrix.containers import Block, Matrix
+from scale_tsne._engine.matrix.containers import Block, Matrix, as_dense
 from scale_tsne._engine.matrix.rows import Rows
 from scale_tsne._engine.matrix.sizes import entries_a_row, is_dense
 from scale_tsne._engine.runtime.estimate import Estimate, usual_entries_a_row
@@ -48,7 +49,9 @@ def group_medians(rows: Rows, codes: np.ndarray, n_groups: int, executor: Execut
 def medians_and_quantiles(
     rows: Rows, codes: np.ndarray, n_groups: int, shares: Sequence[float], executor: Executor
 ) -> np.ndarray:
-    """Of the finite values in dense rows: each group's medians, then quantiles of all cells."""
+    """Of the finite values: each group's medians, then quantiles of all cells. For few columns."""
+    dense = [task("densify", as_dense, block) for block in rows.blocks]
+    rows = replace(rows, blocks=dense, sparse=False)
     summary = partial(_medians_and_quantiles, n_groups=n_groups, shares=shares)
     return _summarize_columns(rows, codes, summary, n_groups + len(shares), executor)
 
