@@ -1,6 +1,6 @@
 # From the root of a clone:  rattler-build build --recipe recipe --channel conda-forge --output-dir ~/conda-bld
 context:
-  version: "0.3.0"
+  version: "0.4.0"
 
 package:
   name: scale-tsne

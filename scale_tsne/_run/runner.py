@@ -65,9 +65,8 @@ def plan_job(job: Job, files: JobFiles, site: Site, run: Run, user_log: UserLog)
         user_log.say(f"Memory: {estimate}")
     if run.memory and run.memory < estimate.least:
         gigabytes = math.ceil(estimate.least / 1e8) / 10
-        raise InputError(
-            f"This run needs at least `memory='{gigabytes}GB'`. Raise it, or lower the perplexity."
-        )
+        remedy = "Raise it, or lower the perplexity" if job.all_maps else "Raise it"
+        raise InputError(f"This run needs at least `memory='{gigabytes}GB'`. {remedy}.")
     return PlannedJob(opened, site, estimate)
 
 

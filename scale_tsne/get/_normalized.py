@@ -10,7 +10,7 @@ from scale_tsne._options.checks import from_arguments, names_from
 from scale_tsne._options.expression import ExpressionOptions
 from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
-from scale_tsne._steps.normalized.step import RESULT, Normalize
+from scale_tsne._steps.normalized.step import Normalize
 from scale_tsne._study.features.places import with_word_on_expression
 
 if TYPE_CHECKING:
@@ -77,7 +77,4 @@ def normalized(
     if options.target_sum == _USUAL_TOTAL:  # no reason to refuse values that are no counts
         step = Normalize(options.replacing(target_sum=None), genes, _USUAL_TOTAL)
     study = with_word_on_expression(study_of(adata), values, layer, use_raw)
-    made = call(
-        study, [step], n_jobs, client, progress, memory=memory, scratch=scratch, write=False
-    )
-    return made.entries[RESULT]
+    return call(study, [step], n_jobs, client, progress, memory=memory, scratch=scratch).answer

@@ -135,7 +135,7 @@ def _fit_driver(n_cells: int, estimate_for: Callable[[int], Estimate], run: Run)
         raise InputError(
             f"{n_cells:,} cells need a budget of at least {rounded_up} GB, "
             f"and there is {gigabytes(max(allowed, 0))}. "
-            f"{remedy}, lower the perplexity, or make one map at a time."
+            f"{remedy}. For maps, you can also lower the perplexity, or make one at a time."
         )
     if estimate.driver > allowed and estimate.disk:
         _start_spilling(estimate.disk, run)

@@ -21,17 +21,17 @@ if TYPE_CHECKING:
 
 RUNNING = "Running"
 
-_THREADS = option(
+THREADS = option(
     RUNNING, "Use at most this many threads. By default all that are allowed.", metavar="N", min=1
 )
-_WORKERS = option(
+WORKERS = option(
     RUNNING, "Start this many Dask worker processes on this machine.", metavar="N", min=0
 )
-_SCHEDULER = option(RUNNING, "Use the workers of a running Dask scheduler.", metavar="ADDRESS")
-_MEMORY = option(
+SCHEDULER = option(RUNNING, "Use the workers of a running Dask scheduler.", metavar="ADDRESS")
+MEMORY = option(
     RUNNING, "A budget, such as 8GB. What does not fit is spilled to disk.", metavar="SIZE"
 )
-_SCRATCH = option(RUNNING, "Where to spill. By default beside the output.", metavar="DIR")
+SCRATCH = option(RUNNING, "Where to spill. By default beside the output.", metavar="DIR")
 _DRY_RUN = option(RUNNING, "Check the input, print the memory estimate, and stop.", "--dry-run")
 _QUIET = option(RUNNING, "Print only warnings and errors.", "-q", "--quiet")
 
@@ -40,11 +40,11 @@ _QUIET = option(RUNNING, "Print only warnings and errors.", "-q", "--quiet")
 class RunningFlags:
     """Where and how a job runs. None of them changes its results."""
 
-    threads: Annotated[int | None, _THREADS] = None
-    workers: Annotated[int, _WORKERS] = 0
-    scheduler: Annotated[str | None, _SCHEDULER] = None
-    memory: Annotated[str | None, _MEMORY] = None
-    scratch: Annotated[str | None, _SCRATCH] = None
+    threads: Annotated[int | None, THREADS] = None
+    workers: Annotated[int, WORKERS] = 0
+    scheduler: Annotated[str | None, SCHEDULER] = None
+    memory: Annotated[str | None, MEMORY] = None
+    scratch: Annotated[str | None, SCRATCH] = None
     dry_run: Annotated[bool, _DRY_RUN] = False
     quiet: Annotated[bool, _QUIET] = False
 
@@ -53,7 +53,7 @@ def launch(job: Job, how: RunningFlags, user_log: UserLog, checkpoint: str | Non
     from scale_tsne._engine.runtime.run import Run
     from scale_tsne._engine.runtime.threads import allowed_threads
 
-    site = _site(how)
+    site = site_of(how)
     run = Run(allowed_threads(how.threads))
     if how.memory is not None:
         run.memory = bytes_from(how.memory)
@@ -83,7 +83,7 @@ def launch(job: Job, how: RunningFlags, user_log: UserLog, checkpoint: str | Non
             run_job(planned, run, user_log)
 
 
-def _site(how: RunningFlags) -> Site:
+def site_of(how: RunningFlags) -> Site:
     if how.workers and how.scheduler:
         raise InputError(
             "--workers starts a Dask scheduler here, and --scheduler uses one that runs. "

@@ -15,7 +15,7 @@ from scale_tsne._run.typed_paths import typed_location, typed_path
 
 from .console import exit_statuses, user_log_on_console
 from .flags import option
-from .launching import _MEMORY, _SCHEDULER, _SCRATCH, _THREADS, _WORKERS, RunningFlags, _site
+from .launching import MEMORY, SCHEDULER, SCRATCH, THREADS, WORKERS, RunningFlags, site_of
 from .spelling import as_flag_after_embed
 
 _MAP = "The map"
@@ -64,11 +64,11 @@ def plot_command(
     heatmap: Annotated[str | None, _HEATMAP] = None,
     dotplot: Annotated[str | None, _DOTPLOT] = None,
     genes: Annotated[list[str] | None, _GENES] = None,
-    threads: Annotated[int | None, _THREADS] = None,
-    workers: Annotated[int, _WORKERS] = 0,
-    scheduler: Annotated[str | None, _SCHEDULER] = None,
-    memory: Annotated[str | None, _MEMORY] = None,
-    scratch: Annotated[str | None, _SCRATCH] = None,
+    threads: Annotated[int | None, THREADS] = None,
+    workers: Annotated[int, WORKERS] = 0,
+    scheduler: Annotated[str | None, SCHEDULER] = None,
+    memory: Annotated[str | None, MEMORY] = None,
+    scratch: Annotated[str | None, SCRATCH] = None,
 ) -> None:
     """Draw a stored map, or a heatmap or a dot plot of its clusters. The file is not changed."""
     picture = "dotplot" if heatmap is None else "heatmap"
@@ -108,7 +108,7 @@ def plot_command(
             from scale_tsne._run.schedulers.workers import with_processes
 
             run = start_run(threads, None, memory=memory, scratch=scratch and typed_path(scratch))
-            with with_processes(_site(how)) as site:  # before the imports start threads
+            with with_processes(site_of(how)) as site:  # before the imports start threads
                 from scale_tsne._run.group_pictures import GroupPicture, draw_groups
 
                 wanted = GroupPicture(heatmap is not None, groupby, genes or [], layer, kind)

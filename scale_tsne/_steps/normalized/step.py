@@ -31,8 +31,6 @@ from scale_tsne._study.study import Changes, Study
 from .annotations import annotated, bytes_of_annotations
 
 STAGE = "expression"
-RESULT = "result"
-"""The entry that holds the new object. It is no path in the study, and is never written there."""
 
 _BYTES_A_DENSE_VALUE = 4
 _BYTES_IN_A_PIECE = 3  # for a count, as a rule. The heap keeps them after the pieces are joined
@@ -68,7 +66,7 @@ class Normalize(Step):
             matrix, log_base = sp.csr_matrix((study.n_obs, 0), dtype=np.float32), None
         result = annotated(matrix, features, columns, log_base)
         run.report(STAGE, 100, 100)
-        return Changes({RESULT: result})
+        return Changes(answer=result)
 
     def _columns(self, features: FeatureMatrix) -> np.ndarray:
         if self.genes is not None:

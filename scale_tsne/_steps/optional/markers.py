@@ -15,7 +15,7 @@ from scale_tsne._engine.runtime.estimate import Estimate, estimate_counts
 from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.memory import release_freed_memory
 from scale_tsne._engine.runtime.run import Run
-from scale_tsne._errors import InputError, say, suggest
+from scale_tsne._errors import InputError, say, suggest, warn
 from scale_tsne._methods.counts.gene_sums import estimate_gene_sums
 from scale_tsne._methods.counts.markers import (
     Comparison,
@@ -47,10 +47,12 @@ from scale_tsne._steps.tested_values import (
     values_to_test,
 )
 from scale_tsne._steps.values import sum_and_learn
+from scale_tsne._study.conditions.replicates import samples_behind
 from scale_tsne._study.features.matrix import FeatureMatrix
 from scale_tsne._study.features.totals import refuse_if_totals_are_lost
 from scale_tsne._study.features.values import LIKELY_COUNTS, LOG_BASES, Kind
 from scale_tsne._study.fingerprints import fingerprint_of_counts, groups_of, partition_of
+from scale_tsne._study.labels import label_columns
 from scale_tsne._study.marker_tables import marker_table
 from scale_tsne._study.markers import MarkerParams, StoredMarkers, tested_genes
 from scale_tsne._study.records.model import Origin
@@ -212,6 +214,7 @@ class FindMarkers(Step):
             gene_mask(counts, self.mask)
         if not study.is_coming(f"obs/{self.options.groupby}"):
             _groups(study, self.options, counts.matrix.shape[1])
+            _warn_if_of_samples(study, self.options.groupby)
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:
         options = self.options
@@ -345,6 +348,14 @@ class FindMarkers(Step):
         if self.options.tie_correct and self.options.method == "wilcoxon":
             params = params.replacing(tie_correct=True)
         return params.replacing(target_sum=target_sum) if target_sum else params
+
+
+def _warn_if_of_samples(study: Study, groupby: str) -> None:
+    if groupby not in label_columns(study) and (samples := samples_behind(study, groupby)):
+        warn(
+            f"obs[{groupby!r}] goes with obs[{samples!r}], and a sample's cells are no replicates, "
+            "so these p-values are far too small. To compare conditions, use `tl.compare`."
+        )
 
 
 def _groups(study: Study, options: MarkerOptions, n_genes: int) -> _Groups:

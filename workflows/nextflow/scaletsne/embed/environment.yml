@@ -4,4 +4,4 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - local::scale-tsne=0.3.0
+  - local::scale-tsne=0.4.0
