@@ -1,5 +1,5 @@
 site_name: scale_tsne
-site_description: Whole single-cell studies, from files to clusters, markers and a t-SNE map
+site_description: t-SNE on Dask, and the single-cell study around it
 strict: true
 use_directory_urls: false  # so that the pages also open from a folder
 hooks: [docs/examples_hook.py]
@@ -38,10 +38,12 @@ plugins:
             show_source: false
 
 nav:
-  - Start: index.md
+  - Start:
+      - Install: index.md
+      - A first study: first-study.md
+      - A study of cytometry: cytometry-study.md
   - Make a map:
-      - Map a whole study: study.md
-      - Switch from another tool: migrating.md
+      - The steps of a study: study.md
       - Read your files: input.md
       - What the values are: values.md
       - Start from raw counts: counts.md
@@ -50,6 +52,8 @@ nav:
   - Use a map:
       - Draw and explore it: pictures.md
       - Check it: trust.md
+      - Compare conditions: conditions.md
+      - Go on in scanpy: scanpy.md
       - Place new cells on it: projection.md
   - Run a pipeline:
       - Run from the shell: command-line.md

@@ -35,7 +35,7 @@ class Plan:
     _estimates: dict[tuple[int, int, int], Estimate] = field(default_factory=dict, init=False)
 
     def memory(self, threads: int, workers: int) -> Estimate:
-        total = Estimate()
+        total = Estimate.of(0)
         for at in range(len(self.steps)):
             total = total.then(self._planned_memory(at, threads, workers))
         return total

@@ -78,7 +78,7 @@ class _RankSelection(FindMarkers):
 
     def run(self, study: Study, run: Run) -> Changes:
         (table,) = self.find(study, run).specific.values()
-        return Changes({f"uns/{self.options.key_added}": table})
+        return Changes(answer=table)
 
 
 def _top_genes(
@@ -106,10 +106,8 @@ def _top_genes(
         "key_added": "of the selection",
     }
     options = validated(MarkerOptions, given)
-    made = call(
-        study, [_RankSelection(options)], n_jobs=None, client=None, progress=False, write=False
-    )
-    table = made.uns[options.key_added].drop(columns="pvals").reset_index(drop=True)
+    made = call(study, [_RankSelection(options)], n_jobs=None, client=None, progress=False)
+    table = made.answer.drop(columns="pvals").reset_index(drop=True)
     gene_lists = genes_in(adata, source)
     table["names"] = [prefix + _label(name, gene_lists) for name in table["names"]]
     return table[table["scores"] > 0]

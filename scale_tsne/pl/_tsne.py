@@ -87,6 +87,16 @@ def tsne(
 ) -> Axes | list[Axes] | Figure | None:
     """Draw every cell of a map. No category hides another, and rare ones are drawn on top.
 
+    Categories without colours in `uns` get scanpy's first 20, less the pale ones, and then colours
+    that are as unlike as can be. Each has a contrast of at least 2:1 with white and with a dark
+    theme, in which the explorer also lightens stored colours that would vanish. Whole numbers are
+    categories if there are at most 50, or if they count up without a gap; `cmap` makes them
+    amounts.
+
+    The colours of a column of amounts end at its 1st or 99th percentile, if the cells beyond would
+    add over a quarter to the range. The key then has an arrow or a `≥`. With `vmin` or `vmax`, the
+    other end is the extreme value.
+
     Args:
         adata: An AnnData or a MuData with a map: in memory, backed, or lazy. Colours are noted in
             its `uns`.

@@ -114,8 +114,10 @@ def tsne(
         client: A `distributed.Client` for the search. By default the current one, or threads if
             there is none.
         progress: By default a widget in a notebook and a bar in a terminal. `False` is silent. A
-            callable receives events with `stage`, `done`, `total` and `kl`, and may return `True`
-            to end the descent.
+            callable receives events, and may return `True` to end the descent. An event has a
+            `stage`, a `note`, and the counts `done` and `total`. During the layout it also has
+            `kl`, and `positions`, a function from row numbers to their present places. `workers`
+            and `dashboard` describe a Dask client.
         color: A column of `obs`, or a gene, that colours the widget's picture.
         checkpoint: A folder in which to save the work as it goes. The same call then continues from
             it.
