@@ -55,7 +55,7 @@ def paga_of(adata):
     return adata.uns["paga"]["connectivities"].toarray()
 
 
-@pytest.mark.parametrize("name", ["study.h5ad", "study.zarr"])
+@pytest.mark.parametrize("name", ["study.h5ad", pytest.param("study.zarr", marks=pytest.mark.slow)])
 def test_paga_is_that_of_the_study_before_it_was_saved(study, name, tmp_path):
     scale_tsne.write(tmp_path / name, study)
     adata = scale_tsne.read(tmp_path / name)
@@ -167,6 +167,7 @@ def test_markers_of_the_normalised_values_go_by_symbols(study, cells):
     assert study.uns["rank_genes_groups"]["names"]["0"][0].startswith("ENSG")
 
 
+@pytest.mark.slow
 def test_a_study_that_anndata_opened_lazily(saved, cells):
     lazy = scale_tsne.get.normalized(ad.experimental.read_lazy(saved), target_sum=None)
     assert (lazy.X != cells.X).nnz == 0

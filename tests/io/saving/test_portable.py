@@ -103,7 +103,7 @@ def test_each_matrix_gets_one_index_type(ending, tmp_path):
         np.testing.assert_array_equal(saved.obsp["graph"].toarray(), np.eye(60))
 
 
-@pytest.mark.parametrize("ending", ["h5ad", "zarr"])
+@pytest.mark.parametrize("ending", ["h5ad", pytest.param("zarr", marks=pytest.mark.slow)])
 def test_both_are_wide_beyond_the_limit(ending, tmp_path, monkeypatch):
     source = save(ad.AnnData(with_types(COUNTS, np.int32, np.int64)), tmp_path / f"in.{ending}")
     monkeypatch.setattr(sparse, "_LARGEST_INT32", 500)
