@@ -1,4 +1,4 @@
-"""Makes the pictures in docs/images, from the real widgets in JupyterLab.
+"""Makes the pictures of widgets in docs/images, from the real ones in JupyterLab.
 
 python tests/widget_picture.py
 python tests/widget_picture.py explorer ../shared/data/bendall20k.h5ad
@@ -44,10 +44,6 @@ import anndata, scale_tsne
 adata = anndata.read_h5ad({path!r})
 adata.obs["gate"] = adata.obs.pop("label").astype(int)
 scale_tsne.tl.tsne(adata, progress=False)
-figure = scale_tsne.pl.tsne(
-    adata, color=["gate", "145-CD4", "142-CD19"], legend_loc="on data", return_fig=True
-)
-figure.savefig("marrow.png", dpi=90)
 print("ready")
 """
 EXPLORE = 'scale_tsne.pl.explore(adata, color="gate")'
@@ -75,7 +71,6 @@ def explorer(path):
         page = notebook.page
         notebook.start(0)
         expect(notebook.output(0)).to_contain_text("ready")
-        save((Path(folder) / "marrow.png").read_bytes(), "bone_marrow.png")
         notebook.start(1)
         viewer = notebook.output(1).frame_locator("iframe")
         expect(viewer.locator("#title")).to_have_text("gate")

@@ -1,6 +1,13 @@
 """The content of a matrix, a graph or a partition of the cells, in a few numbers.
 
 Each outlasts saving and a new order of the cells. All are 32 bits wide, since R has no wider ones.
+
+- A matrix is known by the sum of its rows' hashes, and by the lowest hashes. Those tell a subset of
+  the cells from another matrix; for 100 cells of a large study, that fails once in 600 times.
+- Counts are known by each cell's total and number of genes, which also outlast dropping genes.
+- A graph is known by its number of edges, and the sum of its weights' bits.
+- A group of cells is known by a sum over its cells' rows, and one over their names. So the groups
+  may be renamed, and the cells either renamed or reordered.
 """
 
 from collections.abc import Iterable, Sequence

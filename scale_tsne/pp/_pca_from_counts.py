@@ -79,7 +79,9 @@ def pca_from_counts(
             cells with under 10 counts are dropped.
         max_mito: Drop the cells with a greater share of mitochondrial counts, such as 0.1. Those
             genes are the ones in `var["mt"]`, or else those with names such as `MT-ND1`,
-            `mm10_mt-Nd1` or `COX1`.
+            `mm10_mt-Nd1` or `COX1`. It is refused if there are none, or if the names show that one
+            of the 13 proteins is missing. That does not hold if `var["mt"]` marks the genes, or
+            only the faint ATP8, ND4L and ND6 are missing, or only the two that 10x's probes omit.
         qc: Set those of these three limits that are not given, for each sample from its own median
             and spread. `pl.qc` shows them.
         mask_obs: The cells to keep: a true/false column of `obs`, or an array.

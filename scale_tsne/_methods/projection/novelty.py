@@ -1,4 +1,8 @@
-"""How unlike the reference a cell is, on a scale set by a sample of the reference's own cells."""
+"""How unlike the reference a cell is, on a scale set by a sample of the reference's own cells.
+
+The distance gives more weight to directions in which neighbours seldom differ, and allows for how
+sparse the reference is there.
+"""
 
 from collections.abc import Callable
 
