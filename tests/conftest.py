@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +15,33 @@ signal.signal(
 # zarr replaces thousands of small files, each of which waits for a disk.
 if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 12e9:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+# Idle threads of OpenBLAS and OpenMP sleep at once, rather than spin on another test's core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# The tests start many processes, which should not each compile the libraries.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# jsonschema would import it to check IRIs, which no schema here has. That takes seconds.
+sys.modules["rfc3987_syntax"] = None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports leave little garbage, and each search for it walks all that came before."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_garbage_collections():
+    """What outlives a file of tests is mostly libraries and compiled code: walk it only once."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
