@@ -56,6 +56,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def worker_client():
     """Two real single-threaded worker processes. It is not the current client: pass it."""
+    import dask
     from distributed import Client
 
     options = {
@@ -64,8 +65,29 @@ def worker_client():
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
     }
-    with Client(set_as_default=False, **options) as client:
+    # It idles through most tests, and would spend 7% of a core on watching itself.
+    quiet = {
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "10s",
+        "distributed.worker.memory.monitor-interval": "5s",
+        "distributed.worker.profile.enabled": False,
+    }
+    with dask.config.set(quiet):
+        client = Client(set_as_default=False, **options)
+    with client:
         yield client
+
+
+@pytest.fixture
+def share_of_cores(monkeypatch):
+    """For tests that judge many maps, whose bits do not depend on the threads.
+
+    Threads that lack a core of their own spend much of a descent waiting for each other.
+    """
+    from dask.system import cpu_count
+
+    share = cpu_count() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    monkeypatch.setattr("dask.system.cpu_count", lambda: max(share, 1))
 
 
 @pytest.fixture

@@ -1,8 +1,12 @@
 """Runs steps on a given Run, which the public functions make for themselves."""
 
 import re
+from collections.abc import Mapping
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
+
+import numpy as np
+import scipy.sparse as sp
 
 from scale_tsne._errors import log
 from scale_tsne._options.maps import MapOptions
@@ -15,8 +19,19 @@ from scale_tsne._study.study import Study
 
 
 def contents(adata):
-    slots = {slot: repr(dict(getattr(adata, slot))) for slot in ("obsm", "obsp", "varm", "uns")}
+    slots = {slot: _comparable(getattr(adata, slot)) for slot in ("obsm", "obsp", "varm", "uns")}
     return slots, adata.obs.to_csv(), adata.var.to_csv()
+
+
+def _comparable(value):
+    if isinstance(value, Mapping):
+        return [(key, _comparable(each)) for key, each in value.items()]
+    if sp.issparse(value):
+        value = value.toarray()
+    if isinstance(value, np.ndarray):
+        values = repr(value.tolist()) if value.dtype.hasobject else value.tobytes()
+        return value.dtype, value.shape, values
+    return repr(value)
 
 
 def run_steps(adata, steps, run):

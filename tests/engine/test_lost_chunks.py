@@ -18,8 +18,6 @@ LAYOUTS = {
     "flat format 3": (3, {"chunk_key_encoding": {"name": "default", "separator": "."}}),
     "shards": (3, {"shards": (64,)}),
 }
-in_each_layout = pytest.mark.parametrize("layout", LAYOUTS)
-zipped_or_not = pytest.mark.parametrize("zipped", [False, True])
 
 
 def counts(form=sp.csr_matrix):
@@ -53,12 +51,16 @@ def packed(path):
     return shutil.make_archive(path, "zip", path)
 
 
-@in_each_layout
-@zipped_or_not
+@pytest.fixture(scope="module", params=LAYOUTS)
+def whole_store(request, tmp_path_factory):
+    return stored(tmp_path_factory.mktemp("whole"), counts(), request.param)
+
+
+@pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize("array", ["data", "indices", "indptr"])
 @pytest.mark.parametrize("number", [0, 2])
-def test_a_lost_chunk_is_refused(tmp_path, number, array, zipped, layout):
-    path = stored(tmp_path, counts(), layout)
+def test_a_lost_chunk_is_refused(tmp_path, number, array, zipped, whole_store):
+    path = shutil.copytree(whole_store, tmp_path / "cells.zarr")
     lose(path, f"X/{array}", number)
     with pytest.raises(InputError, match=f"X in .*cells.zarr.* lacks the chunk {array}/"):
         scale_tsne.read(packed(path) if zipped else path)
@@ -103,17 +105,17 @@ def with_first_rows(row):
     return sp.csr_matrix(dense)
 
 
-@in_each_layout
-@zipped_or_not
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     "matrix",
     [with_stored_zeros(), with_first_rows(0), with_first_rows(np.eye(N)[0]), 0 * sp.eye(N, k=N)],
     ids=["stored zeros", "empty rows", "a run of index 0", "no entries"],
 )
-def test_chunks_that_were_never_written_are_read(tmp_path, matrix, zipped, layout):
+def test_chunks_that_were_never_written_are_read(tmp_path, matrix, layout):
     path = stored(tmp_path, matrix.tocsr(), layout)
-    adata = scale_tsne.read(packed(path) if zipped else path)
-    np.testing.assert_array_equal(as_dense(load(adata.X)), matrix.toarray())
+    for source in (path, packed(path)):
+        adata = scale_tsne.read(source)
+        np.testing.assert_array_equal(as_dense(load(adata.X)), matrix.toarray())
 
 
 def test_a_dense_matrix_may_lack_chunks(tmp_path):

@@ -28,6 +28,8 @@ from scale_tsne._methods.projection.placing import nearest
 from scale_tsne._options import sizes
 from scale_tsne._options.maps import MapOptions
 
+pytestmark = pytest.mark.usefixtures("share_of_cores")
+
 THINNEST = {1: min(sizes.KEPT_OF_90.values())}
 slow = pytest.mark.slow
 

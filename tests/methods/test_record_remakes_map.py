@@ -23,11 +23,11 @@ def cells(n):
 
 
 def assert_remade(fresh, **options):
-    """Map a copy of the cells, and another by the record of the first. Gives that record."""
+    """Map a copy of the cells, and another on one thread by its record. Gives that record."""
     first, again = fresh.copy(), fresh.copy()
     scale_tsne.tl.tsne(first, **options)
     record = first.uns["tsne"]
-    scale_tsne.tl.tsne(again, **options_in(record))
+    scale_tsne.tl.tsne(again, n_jobs=1, **options_in(record))
     np.testing.assert_array_equal(again.obsm["X_tsne"], first.obsm["X_tsne"])
     assert options_in(again.uns["tsne"]) == options_in(record)
     return record

@@ -10,6 +10,8 @@ from scale_tsne._methods.scores import links
 from scale_tsne._study.islands import stored_islands
 from scale_tsne._study.study import Study
 
+pytestmark = pytest.mark.usefixtures("share_of_cores")
+
 
 def ribbon(n, shift=30):
     """A continuum of length 100 whose map is cut at 40, beside a blob.

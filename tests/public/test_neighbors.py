@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -128,7 +129,6 @@ def test_workers_give_the_same_graph(worker_client):
     assert (one != other).nnz == 0
 
 
-# Without Numba, scanpy's side takes seconds at this size; with it, a minute of compiling.
 SCANPYS_SIDE = """
 import numpy as np, scanpy as sc
 from scanpy.neighbors._connectivity import umap
@@ -151,6 +151,14 @@ copies.write_h5ad("copies.h5ad")
 """
 
 
+def run_scanpys_side(folder):
+    """Without Numba it takes seconds at this size; with it, over a minute of compiling."""
+    command = [sys.executable, "-c", SCANPYS_SIDE]
+    uncompiled = subprocess.run(command, cwd=folder, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    if uncompiled.returncode:  # scanpy 1.13 calls parts of umap-learn that exist only compiled
+        subprocess.run(command, cwd=folder, check=True)
+
+
 @pytest.mark.slow
 def test_the_graph_is_scanpys_and_its_tools_run_on_it(tmp_path):
     adata, copies = graph_of(X), annotated(WITH_COPIES)
@@ -159,7 +167,7 @@ def test_the_graph_is_scanpys_and_its_tools_run_on_it(tmp_path):
     for k in (2, 15):
         scale_tsne.pp.neighbors(copies, k, use_rep="rep", key_added=f"k{k}")
     copies.write_h5ad(tmp_path / "copies.h5ad")
-    subprocess.run([sys.executable, "-c", SCANPYS_SIDE], cwd=tmp_path, check=True)
+    run_scanpys_side(tmp_path)
     adata, copies = (anndata.read_h5ad(tmp_path / name) for name in ("plain.h5ad", "copies.h5ad"))
 
     for k in (2, 15):

@@ -105,9 +105,10 @@ def exit_code(target, *arguments):
     return process.exitcode
 
 
-def clusters_of(file):
+def results_of(file):
     study = anndata.read_h5ad(file.parent / "out.h5ad")
-    return study.obs["leiden"].tolist(), study.uns["rank_genes_groups"]["scores"].tolist()
+    maps = {key: value.tobytes() for key, value in study.obsm.items()}
+    return maps, study.obs["leiden"].tolist(), study.uns["rank_genes_groups"]["scores"].tolist()
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +118,11 @@ def unbroken(tmp_path_factory):
     command("run", file)
     assert maps_of(file).keys() == {"X_pca", "X_pca_harmony", "X_pca_unit", "fast", "classic"}
     return file
+
+
+@pytest.fixture(scope="module")
+def expected(unbroken):
+    return results_of(unbroken)
 
 
 @pytest.fixture
@@ -142,7 +148,7 @@ def file(unbroken, tmp_path):
     ],
 )
 def test_a_signal_in_any_stage_changes_no_bit(
-    file, unbroken, monkeypatch, number, stage, share, map_number
+    file, expected, monkeypatch, number, stage, share, map_number
 ):
     killed = number == signal.SIGKILL
     assert exit_code(run_until_signal, file, number, stage, share, map_number) == (
@@ -169,7 +175,7 @@ def test_a_signal_in_any_stage_changes_no_bit(
             lambda *_, **__: pytest.fail("P was made again"),
         )
     command("run", file)
-    assert maps_of(file) == maps_of(unbroken) and clusters_of(file) == clusters_of(unbroken)
+    assert results_of(file) == expected
 
     under_way = [
         (name, part) for name, part in events if 0 < part < 1
@@ -181,16 +187,16 @@ def test_a_signal_in_any_stage_changes_no_bit(
 @pytest.mark.parametrize(
     ("saves_before", "least_kills"), [(0, 4), (2, 2)], ids=["first save", "over an older one"]
 )
-def test_a_kill_while_checkpointing_changes_no_bit(file, unbroken, saves_before, least_kills):
+def test_a_kill_while_checkpointing_changes_no_bit(file, expected, saves_before, least_kills):
     attempts = (exit_code(run_until_half_written, file, saves_before) for _ in range(30))
     kills = list(itertools.takewhile(lambda code: code == -signal.SIGKILL, attempts))
     assert len(kills) >= least_kills
     assert record_of(file)["status"] == "finished", log_of(file)
-    assert maps_of(file) == maps_of(unbroken)
+    assert results_of(file) == expected
 
 
-def test_a_kill_while_saving_loses_no_map(file, unbroken):
+def test_a_kill_while_saving_loses_no_map(file, expected):
     assert exit_code(run_until_output_is_renamed, file) == -signal.SIGKILL
     assert not (file.parent / "out.h5ad").exists()
     command("run", file)
-    assert maps_of(file) == maps_of(unbroken)
+    assert results_of(file) == expected
