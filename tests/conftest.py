@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +15,33 @@ signal.signal(
 # zarr replaces thousands of small files, each of which waits for a disk.
 if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 12e9:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+# Idle threads of OpenBLAS and OpenMP sleep at once, rather than spin on another test's core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# The tests start many processes, which should not each compile the libraries.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# jsonschema would import it to check IRIs, which no schema here has. That takes seconds.
+sys.modules["rfc3987_syntax"] = None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports leave little garbage, and each search for it walks all that came before."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_garbage_collections():
+    """What outlives a file of tests is mostly libraries and compiled code: walk it only once."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +56,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def worker_client():
     """Two real single-threaded worker processes. It is not the current client: pass it."""
+    import dask
     from distributed import Client
 
     options = {
@@ -35,8 +65,29 @@ def worker_client():
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
     }
-    with Client(set_as_default=False, **options) as client:
+    # It idles through most tests, and would spend 7% of a core on watching itself.
+    quiet = {
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "10s",
+        "distributed.worker.memory.monitor-interval": "5s",
+        "distributed.worker.profile.enabled": False,
+    }
+    with dask.config.set(quiet):
+        client = Client(set_as_default=False, **options)
+    with client:
         yield client
+
+
+@pytest.fixture
+def share_of_cores(monkeypatch):
+    """For tests that judge many maps, whose bits do not depend on the threads.
+
+    Threads that lack a core of their own spend much of a descent waiting for each other.
+    """
+    from dask.system import cpu_count
+
+    share = cpu_count() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    monkeypatch.setattr("dask.system.cpu_count", lambda: max(share, 1))
 
 
 @pytest.fixture
