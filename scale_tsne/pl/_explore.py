@@ -106,7 +106,9 @@ def _top_genes(
         "key_added": "of the selection",
     }
     options = validated(MarkerOptions, given)
-    made = call(study, [_RankSelection(options)], n_jobs=None, client=None, progress=False)
+    made = call(
+        study, [_RankSelection(options)], n_jobs=None, client=None, progress=False, write=False
+    )
     table = made.answer.drop(columns="pvals").reset_index(drop=True)
     gene_lists = genes_in(adata, source)
     table["names"] = [prefix + _label(name, gene_lists) for name in table["names"]]
