@@ -2,13 +2,14 @@
 
   agreement kang.h5ad   CD14 monocytes, paired by donor, beside PyDESeq2 on scanpy.get.aggregate
   chance kang.h5ad      the same cells of the control samples, whose donors are split by chance
-  sums FILE [COLUMN]    tl.pseudobulk from the file, beside loading it for scanpy.get.aggregate
+  passes FILE COLUMN    tl.pseudobulk, get.normalized and tl.score_genes, beside loading for scanpy
 
 FILE has obs["sample"], and COLUMN the groups. Kang's also has `label`, `donor` and `condition`.
 """
 
 import argparse
 import time
+import timeit
 import warnings
 from itertools import combinations
 
@@ -21,7 +22,7 @@ from anndata import AnnData
 import scale_tsne
 
 N_SPLITS = 20
-REPEATS = 3
+REPEATS = 2
 
 
 def monocytes_in(file: str) -> AnnData:
@@ -72,25 +73,36 @@ def chance(file: str) -> None:
     print(pd.DataFrame(rows, columns=["tl.compare", "tl.markers"]).describe().to_string())
 
 
-def sums(file: str, column: str = "label") -> None:
-    def ours() -> float:
-        return scale_tsne.tl.pseudobulk(scale_tsne.read(file), column, progress=False).X.sum()
+def passes(file: str, column: str) -> None:
+    genes = list(scale_tsne.read(file).var_names[::100][:50])
 
-    def scanpys() -> float:
-        bulk = sc.get.aggregate(anndata.read_h5ad(file), ["sample", column], "sum")
-        return bulk.layers["sum"].sum(dtype=float)
+    def loaded_logs() -> AnnData:
+        adata = anndata.read_h5ad(file)
+        sc.pp.normalize_total(adata, target_sum=1e4)
+        sc.pp.log1p(adata)
+        return adata
 
-    for program in (ours, scanpys):
-        seconds = []
-        for _ in range(REPEATS):
-            began = time.perf_counter()
-            total = program()
-            seconds.append(time.perf_counter() - began)
-        print(f"{program.__name__}: {min(seconds):.2f} s at best, {total:,.0f} counts")
+    pairs = {
+        "tl.pseudobulk": (
+            lambda: scale_tsne.tl.pseudobulk(scale_tsne.read(file), column, progress=False),
+            lambda: sc.get.aggregate(anndata.read_h5ad(file), ["sample", column], "sum"),
+        ),
+        "get.normalized": (
+            lambda: scale_tsne.get.normalized(scale_tsne.read(file), progress=False),
+            loaded_logs,
+        ),
+        "tl.score_genes": (
+            lambda: scale_tsne.tl.score_genes(scale_tsne.read(file), genes, progress=False),
+            lambda: sc.tl.score_genes(loaded_logs(), genes),
+        ),
+    }
+    for name, programs in pairs.items():
+        ours, scanpys = (min(timeit.repeat(each, number=1, repeat=REPEATS)) for each in programs)
+        print(f"{name}: {ours:.1f} s, scanpy {scanpys:.1f} s, {scanpys / ours:.1f} times as fast")
 
 
 def main() -> None:
-    measures = {"agreement": agreement, "chance": chance, "sums": sums}
+    measures = {"agreement": agreement, "chance": chance, "passes": passes}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=measures)
     parser.add_argument("arguments", nargs="+")

@@ -115,7 +115,7 @@ def _cache_folder(sources: frozenset[Path]) -> Path | None:
     Numba's cache notices neither flags nor edits to helpers in other files, so both go into the
     path.
     """
-    settings = numba.__version__, numba.config.BOUNDSCHECK, CPU_FEATURES
+    settings = numba.__version__, numba.config.BOUNDSCHECK, numba.config.OPT, CPU_FEATURES
     key = hashlib.sha256(repr(settings).encode())
     for source in sorted({path for folder in sources for path in folder.rglob("*.py")}):
         key.update(source.read_bytes())

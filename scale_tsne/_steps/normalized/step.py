@@ -13,6 +13,7 @@ from scale_tsne._engine.runtime.estimate import Estimate, gigabytes
 from scale_tsne._engine.runtime.executor import Executor
 from scale_tsne._engine.runtime.memory import budget
 from scale_tsne._engine.runtime.run import Run
+from scale_tsne._engine.runtime.threads import Threads
 from scale_tsne._errors import InputError, did_you_mean, say
 from scale_tsne._methods.counts.gathering import BYTES_AN_ENTRY, joined, log_normalise, pieces_of
 from scale_tsne._methods.counts.genes import median_total
@@ -101,11 +102,12 @@ class Normalize(Step):
         of_all_cells = RowFacts.stacked(facts)
         learn_or_run_again(features, of_all_cells)
 
-        matrix = joined(pieces, len(columns))
-        if not are_counts:
-            return matrix.toarray() if stays_dense else matrix, LOG_BASES.get(features.kind)
-        factors = self._size_factors(features, of_all_cells)
-        log_normalise(matrix, factors, features.is_gene[columns], rows.bounds)
+        with Threads(run.tasks) as threads:
+            matrix = joined(pieces, len(columns), threads)
+            if not are_counts:
+                return matrix.toarray() if stays_dense else matrix, LOG_BASES.get(features.kind)
+            factors = self._size_factors(features, of_all_cells)
+            log_normalise(matrix, factors, features.is_gene[columns], rows.bounds, threads)
         return matrix, LOG_BASES["log"]
 
     def _size_factors(self, counts: FeatureMatrix, facts: RowFacts) -> np.ndarray:
