@@ -52,7 +52,7 @@ def kang(folder: Path) -> None:
 def save_runs(cells: ad.AnnData, folder: Path) -> None:
     rows = []
     for (donor, condition), own in cells.obs.groupby(["donor", "condition"], observed=True):
-        sample = f"{donor}_{condition}"
+        sample = f"{donor:0>4}_{condition}"  # so that a shell lists them in natural order
         run = folder / "runs" / sample
         run.mkdir(parents=True)
         counts = scipy.sparse.csr_array(cells[own.index].X, dtype=int)

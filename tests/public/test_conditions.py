@@ -309,7 +309,7 @@ def test_the_picture_shows_every_sample():
 def monocytes(shared_data):
     """With a tenth of the genes, for time. benchmarks/conditions.py takes all."""
     kang = ad.read_h5ad(shared_data / "kang.h5ad")
-    return kang[kang.obs["label"] == "CD14 Mono", ::10].copy()
+    return kang[kang.obs["label"] == "CD14 Mono", kang.var_names[::10]].copy()
 
 
 @pytest.mark.slow
@@ -324,7 +324,7 @@ def test_kangs_monocytes_are_as_by_hand(monocytes):
 
 @pytest.mark.slow
 def test_donors_split_by_chance_differ_only_to_a_test_of_cells(monocytes):
-    cells = monocytes[monocytes.obs["condition"] == "control", ::3].copy()
+    cells = monocytes[monocytes.obs["condition"] == "control", monocytes.var_names[::3]].copy()
     rng = np.random.default_rng(0)
     by_samples, by_cells = [], []
     for _ in range(20):

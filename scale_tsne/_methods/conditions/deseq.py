@@ -13,6 +13,7 @@ from scale_tsne._errors import InputError
 from .contrast import Contrast
 
 FEWEST_COUNTS = 10  # of a gene, in all samples of a test; DESeq2's authors suggest it
+FEW_DEGREES = 3  # of freedom; up to here PyDESeq2 doubts its prior of the dispersions
 _GENES_A_PROCESS = 1000  # fewer are fitted sooner than a process starts
 _PROCESS = 250e6  # bytes, with PyDESeq2's imports
 _BYTES_A_COUNT = 160  # for its layers and their copies

@@ -14,6 +14,7 @@ from scale_tsne._engine.runtime.run import Run
 from scale_tsne._errors import InputError, say, warn
 from scale_tsne._methods.conditions.contrast import Contrast
 from scale_tsne._methods.conditions.deseq import (
+    FEW_DEGREES,
     counts_to_test,
     deseq2,
     estimate_deseq2,
@@ -158,6 +159,8 @@ def _with_counts(
 
 def _tests_of_sums(sums: np.ndarray, tests: Sequence[GroupTest], run: Run) -> list[pd.DataFrame]:
     """Each table goes by the places of its genes."""
+    if min(test.contrast.degrees_of_freedom for test in tests) <= FEW_DEGREES:
+        say("Some tests have so few replicates that DESeq2's p-values are only rough")
     if run.client is not None:
         tasks = [
             task("deseq2", _test_sums, sums=sums[test.pools], contrast=test.contrast)
