@@ -50,7 +50,6 @@ requirements:
     - scanpy >=1.11.4
     - scikit-learn >=1.7
     - scipy >=1.14
-    - statsmodels >=0.14.5
     - threadpoolctl >=3.5
     - typer >=0.16
     - zarr >=3.1

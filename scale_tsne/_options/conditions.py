@@ -1,5 +1,6 @@
 """The options of a comparison of conditions."""
 
+from numbers import Real
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -11,9 +12,13 @@ FEWEST_CELLS = 10
 SIGNIFICANT = 0.05  # the adjusted p-value below which a difference is counted and marked
 
 
-def _as_text(label: object) -> object:
-    """A condition may be a number or a truth value, in obs and in YAML."""
-    return None if label is None else str(label)
+def label_text(label: object) -> str:
+    """A condition may be a number or a truth value. In a column with gaps, 1 has become 1.0."""
+    return str(label).removesuffix(".0") if isinstance(label, Real) else str(label)
+
+
+def _as_text(label: object) -> str | None:
+    return None if label is None else label_text(label)
 
 
 _Label = Annotated[

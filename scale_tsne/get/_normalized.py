@@ -5,12 +5,12 @@ from anndata import AnnData
 
 from scale_tsne._display.progress.display import Progress
 from scale_tsne._engine.storage.paths import AnyPath
-from scale_tsne._errors import InputError
 from scale_tsne._options.checks import from_arguments, names_from
 from scale_tsne._options.expression import ExpressionOptions
 from scale_tsne._options.values import StatedKind
 from scale_tsne._steps.calling import call, study_of
 from scale_tsne._steps.normalized.step import Normalize
+from scale_tsne._study.anndata.objects import refuse_modalities
 from scale_tsne._study.features.places import with_word_on_expression
 
 if TYPE_CHECKING:
@@ -68,8 +68,7 @@ def normalized(
         >>> sc.pl.violin(cells, "CD3D", groupby="leiden")
         >>> celltypist.annotate(scale_tsne.get.normalized(adata), model)
     """
-    if hasattr(adata, "mod"):
-        raise InputError("This is a MuData. Pass one modality, as in `mdata['rna']`.")
+    refuse_modalities(adata)
     if genes is not None:
         genes = names_from(genes, "genes")
     options = from_arguments(ExpressionOptions, locals())

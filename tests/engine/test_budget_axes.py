@@ -18,10 +18,12 @@ from scale_tsne._engine.runtime.memory import budget, check_memory
 from scale_tsne._engine.runtime.run import Run
 from scale_tsne._methods.counts import gene_sums, ranks
 from scale_tsne._options.analysis import DoubletsOptions
+from scale_tsne._options.conditions import PseudobulkOptions
 from scale_tsne._options.counts import CountsOptions
 from scale_tsne._options.markers import MarkerOptions
 from scale_tsne._run import runner
 from scale_tsne._run.shell.app import main
+from scale_tsne._steps.conditions.pseudobulk import Pseudobulk
 from scale_tsne._steps.correction import Correct
 from scale_tsne._steps.optional.doublets import FindDoublets
 from scale_tsne._steps.optional.markers import FindMarkers
@@ -79,6 +81,8 @@ def few_sums_held(monkeypatch):
         (markers(n_genes=10, pts=True), (600, 4000, 50)),
         (markers(method="wilcoxon"), (4000, 1000, 3, 250)),
         (markers(method="wilcoxon", n_genes=10), (600, 4000, 50)),
+        (Pseudobulk(PseudobulkOptions(sample="group")), (40_000, 100, 3, 5)),
+        (Pseudobulk(PseudobulkOptions(sample="batch", within="group")), (600, 4000, 50)),
         (Correct(("batch",)), (4000, 100, 400)),
         (Correct(("batch", "group")), (4000, 100, 20)),
     ],

@@ -46,7 +46,9 @@ def test_the_sums_are_scanpys(ending, tmp_path):
     truth = sc.get.aggregate(adata, ["sample", "type"], "sum")
     assert np.array_equal(bulk[truth.obs_names].X, truth.layers["sum"])
     assert list(bulk.obs) == ["sample", "type", "condition", "donor", "n_cells"]
-    assert list(bulk.obs["n_cells"]) == list(adata.obs.value_counts(["sample", "type"], sort=False))
+    assert list(bulk.obs["n_cells"]) == list(
+        adata.obs.groupby(["sample", "type"], observed=True).size()
+    )
     assert (bulk.obs["sample"].astype(str).str[:2] == bulk.obs["donor"].astype(str)).all()
 
 
@@ -198,7 +200,7 @@ def test_each_condition_meets_the_reference():
     obs = adata.obs
     doses = np.where(obs["donor"].isin(["d0", "d1"]), 10, 2)
     doses[obs["donor"] == "d4"] = 50
-    obs["dose"] = np.where(obs["condition"] == "control", 0, doses)
+    obs["dose"] = np.where(obs["condition"] == "control", 0.0, doses)
     with pytest.warns(TSNEWarning, match="'50' is not tested. '50' has only one sample"):
         table = tl.compare(adata, "dose", paired="donor")
     assert list(table["condition"].unique()) == ["2", "10"] and set(table["reference"]) == {"0"}

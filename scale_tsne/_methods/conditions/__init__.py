@@ -1,1 +1,1 @@
-"""Tests with samples as replicates. The statistics are those of PyDESeq2, SciPy and statsmodels."""
+"""Tests with samples as replicates. The statistics are PyDESeq2's and SciPy's."""

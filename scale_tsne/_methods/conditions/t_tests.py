@@ -42,7 +42,7 @@ def _test(values: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarra
     is_treated, pairs = contrast.is_treated, contrast.pairs
     has_repeats = pairs is not None and len(pairs) > 2 * (pairs.max() + 1)
     if contrast.covariates.size or has_repeats:
-        return _linear_models(values, contrast.matrix)
+        return _linear_models(values, contrast)
 
     treated, reference = values[is_treated], values[~is_treated]
     if pairs is None:
@@ -55,12 +55,13 @@ def _test(values: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarra
 
 
 def _linear_models(
-    values: np.ndarray, matrix: np.ndarray
+    values: np.ndarray, contrast: Contrast
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    from statsmodels.regression.linear_model import OLS
-
-    fits = [OLS(column, matrix).fit() for column in values.T]
-    differences = np.array([fit.params[-1] for fit in fits])
-    statistics = np.array([fit.tvalues[-1] for fit in fits])
-    pvalues = np.array([fit.pvalues[-1] for fit in fits])
-    return differences, statistics, pvalues
+    """Least squares for all columns at once. statsmodels would invert the matrix for each."""
+    matrix, degrees = contrast.matrix, contrast.degrees_of_freedom
+    inverse = np.linalg.pinv(matrix)
+    coefficients = inverse @ values
+    variances = np.square(values - matrix @ coefficients).sum(axis=0) / degrees
+    errors = np.sqrt(variances * np.square(inverse[-1]).sum())
+    statistics = coefficients[-1] / errors
+    return coefficients[-1], statistics, 2 * stats.t.sf(np.abs(statistics), degrees)

@@ -63,12 +63,13 @@ class FindDifferences(Step):
         return True
 
     def check(self, study: Study) -> None:
+        features = matrix_to_summarise(study, self.options.layer)
         coming = [path for path in self.reads if study.is_coming(path)]
         if not coming:
             _tests_of(census_of(study, self.options))
         elif coming == [f"obs/{self.options.within}"]:
             design_of(study, self.options)
-        if matrix_to_summarise(study, self.options.layer).expected_kind == "counts":
+        if features.expected_kind == "counts":
             refuse_without_pydeseq2()
 
     def memory(self, study: Study, threads: int, workers: int) -> Estimate:

@@ -8,6 +8,8 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData, OldFormatWarning
 
+from scale_tsne._errors import InputError
+
 
 def check_annotated(adata: object, name: str = "adata") -> None:
     """A MuData has the slots that a map needs, so it passes for an AnnData throughout."""
@@ -16,6 +18,11 @@ def check_annotated(adata: object, name: str = "adata") -> None:
             f"{name} must be an AnnData or a MuData, not {type(adata).__name__}. "
             "For arrays, use scale_tsne.TSNE."
         )
+
+
+def refuse_modalities(adata: AnnData) -> None:
+    if hasattr(adata, "mod"):
+        raise InputError("This is a MuData. Pass one modality, as in `mdata['rna']`.")
 
 
 @contextmanager

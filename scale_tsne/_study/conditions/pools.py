@@ -8,6 +8,7 @@ import pandas as pd
 from natsort import natsorted
 
 from scale_tsne._errors import InputError
+from scale_tsne._options.conditions import label_text
 from scale_tsne._study.study import Study
 
 _FEW_VALUES = 50  # so many can be labels, however few the cells are
@@ -40,7 +41,7 @@ def labels_in(study: Study, name: str) -> pd.Categorical:
             f"obs[{name!r}] has {len(labels.categories):,} values, too many for labels. "
             "Name a column that many cells share."
         )
-    texts = labels.categories.astype(str)
+    texts = labels.categories.map(label_text)
     in_order = texts.unique() if column.dtype == "category" else natsorted(texts.unique())
     categories = pd.Index([text for text in in_order if text.strip()], dtype=object)
     new_codes = np.append(categories.get_indexer(texts), -1)  # the last is for the code -1

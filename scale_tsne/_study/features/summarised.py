@@ -1,6 +1,7 @@
 """Which matrix a sample is summarised by: the sums of its counts, or its markers' medians."""
 
 from scale_tsne._errors import InputError
+from scale_tsne._study.anndata.objects import refuse_modalities
 from scale_tsne._study.anndata.parts import matrix_x
 from scale_tsne._study.study import Study
 
@@ -13,6 +14,7 @@ _LARGEST_PANEL = 500  # of markers or antibodies; more features are genes, whose
 
 def matrix_to_summarise(study: Study, layer: str | None) -> FeatureMatrix:
     """It holds counts, or else values of which medians can be taken."""
+    refuse_modalities(study.adata)
     if layer or study.defaults.features:
         features = feature_matrix(study, layer or study.defaults.features)
     else:
