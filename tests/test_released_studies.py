@@ -18,6 +18,11 @@ format3/balanced_study.h5ad holds simulated counts:
     scale-tsne embed counts.h5ad -o balanced_study.h5ad --counts --qc --doublets --n-top-genes 40
         --n-comps 6 --correct batch --correct-strength 2 --perplexity 8 --leiden 1
         --markers markers.csv --markers-n-genes 5 --islands --quality
+
+format3/named_study.h5ad is from 0.4.0, with a table that calls the clusters 0 and 1 T and B:
+
+    scale-tsne embed balanced_study.h5ad -o named_study.h5ad --names names.csv
+        --leiden-restrict-to leiden=0 --markers markers.csv --markers-n-genes 5
 """
 
 import pickle
@@ -122,3 +127,14 @@ def test_a_balanced_study_is_current_and_takes_new_cells(tmp_path):
     tl.report(study, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert all(words in page for words in ("<h2>Doublets", "<h2>Cells kept", "at strength 2"))
+
+
+def test_stored_names_are_known_as_a_tables_and_a_lineage_as_current():
+    study = scale_tsne.read(FIXTURES / "format3/named_study.h5ad")
+    records = dict(our_records(Study(study)))
+    assert {"annotation_names", "leiden_R"} < set(records)
+    assert not any(why_stale(Study(study), record) for record in records.values())
+
+    tl.annotate(study, {"0": "NK"}, groupby="leiden")  # other names would be refused
+    assert (study.obs["annotation"] == "NK").equals(study.obs["leiden"] == "0")
+    assert list(study.obs["annotation"].cat.categories) == ["NK"]
