@@ -27,13 +27,17 @@ sys.modules["rfc3987_syntax"] = None
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Imports leave little garbage, and each search for it walks all that came before."""
-    gc.disable()
+    """Imports leave little garbage, and each search for it walks all that came before.
+
+    The search is not disabled: Dask would note that as it is imported, and keep it so.
+    """
+    usual = gc.get_threshold()
+    gc.set_threshold(10**7)
     try:
         return (yield)
     finally:
         gc.freeze()
-        gc.enable()
+        gc.set_threshold(*usual)
 
 
 @pytest.fixture(scope="module", autouse=True)

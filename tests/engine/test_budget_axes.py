@@ -72,6 +72,7 @@ def few_sums_held(monkeypatch):
     monkeypatch.setattr(gene_sums, "_MOST_HELD", 500_000)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("step", "size"),
     [

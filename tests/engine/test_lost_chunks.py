@@ -66,6 +66,7 @@ def test_a_lost_chunk_is_refused(tmp_path, number, array, zipped, whole_store):
         scale_tsne.read(packed(path) if zipped else path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("place", ["X", "layers/counts", "raw/X", "obsp/graph"])
 @pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_matrix])
 def test_every_matrix_is_checked_however_it_is_read(tmp_path, form, place):
@@ -105,6 +106,7 @@ def with_first_rows(row):
     return sp.csr_matrix(dense)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     "matrix",

@@ -20,6 +20,7 @@ def with_cores(monkeypatch, count):
     monkeypatch.setattr("dask.system.cpu_count", lambda: count)
 
 
+@pytest.mark.long
 def test_a_study_has_the_same_bits_on_any_number_of_threads(monkeypatch):
     counts, results = scale_tsne.datasets.simulated_counts(12_000, 300), []
     counts.obs["sample"] = np.arange(12_000) % 3

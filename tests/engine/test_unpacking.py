@@ -96,6 +96,7 @@ def assert_same(one, other):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["t-test", "wilcoxon"])
 def test_a_study_reads_each_cell_once_and_gets_the_bits_of_plain_files(counts, reads, method):
     plain = study(counts, "plain.h5ad", f"--markers-method {method}", compression=None)
@@ -124,6 +125,7 @@ def test_without_memory_they_wait_on_disk_and_without_that_are_read_again(
     assert not list(disk.iterdir())
 
 
+@pytest.mark.long
 def test_a_matrix_by_columns_is_turned_once(counts, monkeypatch):
     monkeypatch.setattr(by_columns, "ENTRIES_PER_STRIP", 20_000)
     monkeypatch.setattr(unpacking, "ENTRIES_PER_STRIP", 20_000)
@@ -137,6 +139,7 @@ def test_a_matrix_by_columns_is_turned_once(counts, monkeypatch):
     assert_same(ad.read_h5ad("columns-out.h5ad"), ad.read_h5ad("rows-out.h5ad"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("output", ["out.h5ad", pytest.param("out.zarr", marks=pytest.mark.slow)])
 def test_workers_pack_the_counts_that_they_hold(counts, reads, worker_client, output):
     expected = study(counts, f"threads-{output}")
@@ -146,6 +149,7 @@ def test_workers_pack_the_counts_that_they_hold(counts, reads, worker_client, ou
     assert reads["b.h5"] < 480
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "method"),
     [

@@ -197,6 +197,7 @@ def test_real_types_are_told_apart_better_than_by_scanpys_recipe(shared_data):
     assert ours < 0.9 * scanpys
 
 
+@pytest.mark.long
 def test_a_real_continuum_stays_one_island(shared_data):
     adata = ad.read_h5ad(shared_data / "paul15.h5ad")
     pp.pca_from_counts(adata)
@@ -206,6 +207,7 @@ def test_a_real_continuum_stays_one_island(shared_data):
         assert adata.obs["tsne_island"].value_counts(normalize=True).max() > 0.9
 
 
+@pytest.mark.long
 def test_every_type_of_kang_is_joined_across_the_conditions_by_its_strength(kang):
     def least_mixing(**options):
         space = space_of(kang, correct="sample", **options)
@@ -215,6 +217,7 @@ def test_every_type_of_kang_is_joined_across_the_conditions_by_its_strength(kang
     assert least_mixing() > 0.6 > 0.3 > least_mixing(correct_strength=0.25)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("own", "most"), [("B", 0.1), ("CD16 Mono", 0.1), ("NK", 0.3)])
 def test_a_type_that_only_one_condition_has_is_kept(kang, own, most):
     """After scanpy's recipe and harmonypy, these shares are 0.10, 0.09 and 0.38."""

@@ -46,11 +46,13 @@ def test_a_tree_gains_too():
     assert_better_distances(branching(20_000))
 
 
+@pytest.mark.long
 def test_real_cells_gain(shared_data):
     X = anndata.read_h5ad(shared_data / "cytof930k.h5ad").X
     assert_better_distances(X[np.random.default_rng(0).permutation(len(X))[:10_000]])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("width", [3, 20])
 def test_noise_gets_no_spikes_and_no_clumps(width):
     noise = np.random.default_rng(0).normal(size=(12_000, width))

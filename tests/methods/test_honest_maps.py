@@ -78,6 +78,7 @@ def test_easy_data_is_still_probed_widely(monkeypatch, case):
     assert min(counts) == least
 
 
+@pytest.mark.long
 @quick_and_slow("n", 150_000, 500_000)
 def test_rare_cells_get_their_true_neighbours(monkeypatch, n):
     X, labels = rare_types_benchmark.cells(n)
@@ -137,6 +138,7 @@ def keep_the_heaviest(starts, columns, weights, first_row, thinning, share):
     )
 
 
+@pytest.mark.long
 @quick_and_slow("offset", 1.8, 3)
 def test_rare_types_stay_beside_their_parents(monkeypatch, offset):
     beside_their_parents = rare_types(offset)
@@ -169,6 +171,7 @@ def pieces_of(Y):
     return np.sum(np.bincount(connected_components(links, directed=False)[1]) >= len(Y) / 100)
 
 
+@pytest.mark.long
 @quick_and_slow("case", ("pca", [0]), ("pca", [1, 2]), ("spectral", [0, 1, 2]))
 def test_a_large_tree_stays_whole(case):
     init, seeds = case
@@ -199,6 +202,7 @@ def hollowness(Y, labels):
     return max(shares)
 
 
+@pytest.mark.long
 @quick_and_slow("types", 5, 20)
 def test_plain_types_unfold_without_cracks_or_spurs(monkeypatch, each_thinning, types):
     rng = np.random.default_rng(0)
@@ -236,6 +240,7 @@ def test_a_branching_trajectory_survives_a_random_start(monkeypatch, each_thinni
     assert honest < 2 < pieces(), honest
 
 
+@pytest.mark.long
 @quick_and_slow("n", 4000, 12_600)
 def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning, n):
     rng = np.random.default_rng(0)
@@ -250,6 +255,7 @@ def test_many_copies_of_one_row_do_not_harm_the_rest(monkeypatch, each_thinning,
     assert neighbors_kept(X, map_of(with_copies)[:n]) < alone - 0.01, alone
 
 
+@pytest.mark.long
 def test_exaggerated_maps_are_not_torn_and_leave_no_cell_far_out(shared_data, each_thinning):
     values = anndata.read_h5ad(shared_data / "bendall20k.h5ad").X
     fast, classic = (map_of(values, exaggeration=4, schedule=name) for name in ("fast", "classic"))

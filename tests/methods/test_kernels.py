@@ -83,6 +83,7 @@ def cloud(kind, n, axes, width, rng):
     return Y.astype(np.float32)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("axes", "dof"), VARIANTS)
 @pytest.mark.parametrize("kind", ["blob", "clusters", "line", "copies", "outlier", "heavy"])
 def test_tree_forces_match_the_exact_sums(axes, dof, kind):

@@ -194,6 +194,7 @@ def labelled(query, reference, **options):
     return query.obs["cell_type_predicted"].astype(str), query
 
 
+@pytest.mark.long
 def test_an_absent_type_is_unknown_mixed_or_sorted_and_known_ones_are_not(study, tmp_path):
     reference, query = study
     (called, placed), is_b = labelled(query, reference), query.obs["is_b"]

@@ -48,6 +48,7 @@ def test_the_default_map(n, schedule, thinned):
     assert record["thinned"] is thinned
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize(
     "options",

@@ -42,6 +42,7 @@ def test_wide_sparse_rows_give_the_dense_result():
     )
 
 
+@pytest.mark.long
 def test_the_bucket_search_reaches_and_reports_its_recall():
     X, _ = clusters(20_000, width=30, types=2)
     P, record = affinities(X)

@@ -30,6 +30,7 @@ def predicted(query, reference, label="type", **options):
     return query.obs[f"{label}_predicted"].astype(str)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("width", "n_types"), [(8, 6), (10, 25), (20, 12)])
 @pytest.mark.parametrize("change", ["rotated", "permuted", "flipped"])
 def test_another_models_space_gets_no_wrong_labels(width, n_types, change):

@@ -129,6 +129,7 @@ def test_groups_with_next_to_no_counts_do_not_end_the_comparison():
     assert set(table["gene"]) == {"g0", "g1"} and not (table["padj"] < 0.05).any()
 
 
+@pytest.mark.long
 def test_workers_give_the_same_tables(paired_table, worker_client):
     adata = of_type(counts_study(), "B")
     table = tl.compare(adata, "condition", within="type", paired="donor", client=worker_client)

@@ -36,6 +36,7 @@ def test_every_step_refuses_and_names_the_column(call, width):
     assert not adata.obsm and not adata.obsp
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("width", [10, 60])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csc_matrix])
 @pytest.mark.parametrize("order", [np.argsort(DAPI), RNG.permutation(N)], ids=["sorted", "mixed"])

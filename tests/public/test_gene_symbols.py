@@ -82,6 +82,7 @@ def labels_of(axes):
     return [text.get_text() for text in axes.get_xticklabels()]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", FORMS)
 def test_markers_are_shown_by_symbol_and_stored_by_var_names(plain, form, tmp_path):
     adata = in_form(plain, form, tmp_path)

@@ -45,6 +45,7 @@ def tree():
     return with_graph(branching(3000))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "resolution"), [("paul15", 1), ("pbmc3k", 2), ("bendall20k", 0.5), (None, 1)]
 )

@@ -77,6 +77,7 @@ def test_every_option_reaches_the_pipeline(monkeypatch):
     assert [options.model_dump(exclude_defaults=True) for options in seen] == calls
 
 
+@pytest.mark.long
 def test_the_map_is_as_good_as_scikit_learns():
     theirs = TSNE(random_state=0, max_iter=750).fit(X)
     assert embedded(X).uns["tsne"]["kl_divergence"] < 1.03 * theirs.kl_divergence_

@@ -393,6 +393,7 @@ def chunks_fetched(server, array):
     return [n for (method, path), n in requests if method == "GET" and f"/{array}/c/" in path]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("protocol", "form", "output"),
     [

@@ -95,6 +95,7 @@ def outcome(step, adata):
         return str(error).partition(" (")[0]  # the samples are named in their order
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(24))
 def test_the_result_is_that_of_the_counts_or_the_same_refusal(seed, shared_data, tmp_path):

@@ -233,6 +233,7 @@ def work_at_random(seed, folder, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(2))
 def test_no_order_of_work_gives_an_untrue_result(seed, tmp_path, monkeypatch):
     work_at_random(seed, tmp_path, monkeypatch)
